@@ -1,0 +1,64 @@
+"""Ridge and polynomial regression in JAX: the closed form, training, and proof that they agree."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxridge import descent, exact
+    from jaxridge.core.checks import TooLargeError
+    from jaxridge.core.objective import Params, loss
+    from jaxridge.core.status import AccuracyWarning, ConvergenceWarning, GridEdgeWarning
+    from jaxridge.estimators.ridge import Ridge, load
+    from jaxridge.estimators.ridge_cv import RidgeCV
+    from jaxridge.study.compare import compare
+    from jaxridge.study.convert import convert_lam
+    from jaxridge.study.inputs import summarize
+    from jaxridge.study.path import ridge_path
+    from jaxridge.study.sweep import sweep
+
+__version__ = "0.1.0"
+__all__ = [
+    "AccuracyWarning",
+    "ConvergenceWarning",
+    "GridEdgeWarning",
+    "Params",
+    "Ridge",
+    "RidgeCV",
+    "TooLargeError",
+    "compare",
+    "convert_lam",
+    "descent",
+    "exact",
+    "load",
+    "loss",
+    "ridge_path",
+    "summarize",
+    "sweep",
+]
+
+# Names load on first use, so that `jaxridge --help` does not wait for JAX.
+_HOMES = {
+    "core.checks": ["TooLargeError"],
+    "core.objective": ["Params", "loss"],
+    "core.status": ["AccuracyWarning", "ConvergenceWarning", "GridEdgeWarning"],
+    "estimators.ridge": ["Ridge", "load"],
+    "estimators.ridge_cv": ["RidgeCV"],
+    "study.compare": ["compare"],
+    "study.convert": ["convert_lam"],
+    "study.inputs": ["summarize"],
+    "study.path": ["ridge_path"],
+    "study.sweep": ["sweep"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxridge' has no attribute {name!r}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxridge.{home}"), name)
+    return importlib.import_module(f"jaxridge.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The objective, the features, the summary of the rows, and the result types."""

@@ -1,0 +1,98 @@
+"""Lets one piece of linear algebra run on NumPy arrays or on JAX arrays.
+
+JAX arrays get jit, vmap, grad and accelerators. NumPy arrays get no compilation, which would be
+nearly all the time of a small fit, and may branch on their values.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import numpy as np
+import scipy.linalg
+
+Array = Any  # a NumPy or a JAX array
+STATIC = {"static": True}  # marks a dataclass field that jit treats as a constant
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def namespace(*arrays: Array) -> Any:
+    return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
+
+
+def on_host(array: Array) -> bool:
+    return not isinstance(array, jax.Array)
+
+
+def constant(tree: T) -> T:
+    """The same values, hidden from differentiation."""
+    return jax.tree.map(lambda a: a if on_host(a) else jax.lax.stop_gradient(a), tree)
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """GPUs round float32 products to 10 bits unless asked for the highest precision."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def epsilon(array: Array) -> float:
+    return float(np.finfo(array.dtype).eps)
+
+
+def nonzero(array: Array) -> Array:
+    """Zeros replaced by ones, for use as a divisor."""
+    return namespace(array).where(array == 0, 1, array)
+
+
+def norms(matrix: Array) -> Array:
+    """The length of each column, safe from overflow and differentiable at 0."""
+    xp = namespace(matrix)
+    top = constant(xp.max(abs(matrix), axis=0, initial=0))
+    squares = xp.sum((matrix / nonzero(top)) ** 2, axis=0)
+    return top * xp.sqrt(nonzero(squares))
+
+
+def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array:
+    """Solve R x = b, or Rᵀx = b, by substitution."""
+    if namespace(R, b) is np:
+        return scipy.linalg.solve_triangular(R, b, trans=int(transpose), check_finite=False)
+    return jax.scipy.linalg.solve_triangular(R, b, trans=int(transpose))
+
+
+def pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]:
+    """Q, R, order with matrix[:, order] = QR, accurate row by row whatever the rows' sizes."""
+    xp = namespace(matrix)
+    rows = xp.argsort(-xp.max(abs(matrix), axis=1, initial=0))
+    if xp is np:
+        qr = functools.partial(scipy.linalg.qr, check_finite=False)
+    else:
+        qr = functools.partial(jax.scipy.linalg.qr)
+    Q, R, order = qr(matrix[rows], mode="economic", pivoting=True)
+    return Q[xp.argsort(rows)], R, order
+
+
+def rank_tolerance(matrix: Array) -> float:
+    """A unit column this close to the span of the others is taken to lie in it."""
+    factor = 32 if matrix.dtype == np.float64 else 4  # float32 has few digits to give away
+    return factor * epsilon(matrix) * max(matrix.shape[1], 1) ** 0.5
+
+
+def smallest_singular_value(R: Array) -> Array:
+    """Of an invertible triangular matrix. Large ones get an estimate by inverse iteration."""
+    if not on_host(R) or len(R) <= 64:
+        return namespace(R).linalg.svd(R, compute_uv=False)[-1]
+    R = np.asfortranarray(R)
+    v = np.random.default_rng(0).standard_normal(len(R))
+    for _ in range(8):
+        v = solve_upper(R, solve_upper(R, v / np.linalg.norm(v), transpose=True))
+    return np.linalg.norm(v) ** -0.5

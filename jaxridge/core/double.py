@@ -1,0 +1,106 @@
+"""Double-double arithmetic: a number is the unevaluated sum of two floats, good to 32 digits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxridge.core.arrays import Array
+
+EPSILON = 2.0**-104
+
+
+@dataclass(frozen=True)
+class Double:
+    high: Array
+    low: Array
+
+    @staticmethod
+    def of(value: Array) -> Double:
+        if isinstance(value, Double):
+            return value
+        value = np.asarray(value, float)
+        return Double(value, np.zeros_like(value))
+
+    @staticmethod
+    def join(parts: list[Any], axis: int) -> Double:
+        parts = [Double.of(part) for part in parts]
+        return Double(
+            np.concatenate([part.high for part in parts], axis),
+            np.concatenate([part.low for part in parts], axis),
+        )
+
+    @property
+    def T(self) -> Double:
+        return Double(self.high.T, self.low.T)
+
+    def __getitem__(self, index: Any) -> Double:
+        return Double(self.high[index], self.low[index])
+
+    def __neg__(self) -> Double:
+        return Double(-self.high, -self.low)
+
+    def __add__(self, other: Array) -> Double:
+        other = Double.of(other)
+        total = _two_sum(self.high, other.high)
+        return _two_sum(total.high, total.low + (self.low + other.low))
+
+    def __sub__(self, other: Array) -> Double:
+        return self + -other
+
+    def __mul__(self, other: Array) -> Double:
+        other = Double.of(other)
+        product = self.high * other.high
+        (a, b), (c, d) = _halves(self.high), _halves(other.high)
+        error = ((a * c - product) + a * d + b * c) + b * d
+        return _two_sum(product, error + (self.high * other.low + self.low * other.high))
+
+    def __matmul__(self, other: Array) -> Double:
+        """Ozaki's scheme: cut both sides into slices so short that BLAS multiplies them exactly.
+
+        The error is relative to the largest entries of the row and of the column that meet.
+        """
+        bits = (53 - int(self.high.shape[1]).bit_length()) // 2
+        other = Double.of(other)
+        left, left_rest = _slices(self, 1, bits)
+        right, right_rest = _slices(other, 0, bits)
+        tail = left_rest[2] @ other.high + sum(left[i] @ right_rest[2 - i] for i in range(3))
+        total = Double.of(left[0] @ right[0])
+        for i, j in [(0, 1), (1, 0), (0, 2), (1, 1), (2, 0)]:
+            total += left[i] @ right[j]
+        return total + tail
+
+    def scaled(self, powers_of_two: Array) -> Double:
+        return Double(self.high * powers_of_two, self.low * powers_of_two)
+
+
+def power_of_two(values: Array) -> Array:
+    """The next power of two above each magnitude. Scaling by it rounds nothing."""
+    return np.ldexp(1.0, np.maximum(np.frexp(values)[1], -900))
+
+
+def _two_sum(a: Array, b: Array) -> Double:
+    total = a + b
+    part = total - a
+    return Double(total, (a - (total - part)) + (b - part))
+
+
+def _halves(a: Array) -> tuple[Array, Array]:
+    spread = a * (2.0**27 + 1)
+    high = spread - (spread - a)
+    return high, a - high
+
+
+def _slices(matrix: Double, axis: int, bits: int) -> tuple[list[Array], list[Array]]:
+    """Three slices of `bits` bits each, and what is left after each."""
+    grid = power_of_two(np.max(abs(matrix.high), axis=axis, keepdims=True, initial=0))
+    rest, slices, rests = matrix.high, [], []
+    for _ in range(3):
+        grid = grid * 2.0**-bits
+        rounder = grid * (1.5 * 2.0**52)  # adding it rounds to a multiple of the grid
+        slices.append((rest + rounder) - rounder)
+        rest = rest - slices[-1]
+        rests.append(rest + matrix.low)
+    return slices, rests

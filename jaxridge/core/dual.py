@@ -1,0 +1,83 @@
+"""The dual form, for more features than rows.
+
+At the minimum lam·d²∘θ = Aᵀ(z − Aθ), so d∘θ lies in the span of the rows of A/d. In an orthonormal
+basis of that span the problem is square, and no features × features matrix is ever formed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxridge.core import gram
+from jaxridge.core.arrays import (
+    Array,
+    namespace,
+    nonzero,
+    norms,
+    on_host,
+    pivoted_qr,
+    rank_tolerance,
+    solve_upper,
+)
+from jaxridge.core.problem import Problem
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Maps the narrow problem's unknowns to θ. The free columns come first and map to themselves."""
+
+    Q: Array | None = None  # None is the identity
+    R: Array | None = None  # if given, the orthonormal basis is Q·R⁻¹, which is never formed
+    inverse: Array = None  # 1/d, and 0 for a free column
+    free: tuple[int, ...] = ()
+
+    def lift(self, v: Array) -> Array:
+        if self.Q is None:
+            return v
+        n_free = len(self.free)
+        rest = v[n_free:] if self.R is None else solve_upper(self.R, v[n_free:])
+        theta = self.inverse[:, None] * (self.Q @ rest)
+        if on_host(theta):
+            theta[list(self.free)] = v[:n_free]
+            return theta
+        return theta.at[np.array(self.free, int)].set(v[:n_free])
+
+
+def narrow(problem: Problem) -> tuple[Problem, Basis]:
+    """An equivalent problem that is not wide."""
+    if not problem.wide:
+        return problem, Basis()
+    A, d, xp = problem.A, problem.d, namespace(problem.A)
+    k, free = len(A), np.array(problem.free, int)
+    penalised = xp.asarray(~np.isin(np.arange(len(d)), free))
+    inverse = xp.where(penalised, 1 / xp.where(penalised, d, 1), 0)
+    B = A if on_host(A) and (d == 1).all() else A * inverse[None]
+    R = gram.cholesky(B @ B.T) if on_host(A) and gram.worthwhile(len(d), k) else None
+    squared = R is not None and bool(np.diag(R).all())
+    if R is not None and squared:
+        basis, square = Basis(B.T, R, inverse, problem.free), R.T
+    else:
+        basis, square = _by_qr(B, inverse, problem.free)
+    return replace(
+        problem,
+        A=xp.hstack([A[:, free], square]),
+        d=xp.concatenate([xp.zeros(len(free), d.dtype), xp.ones(square.shape[1], d.dtype)]),
+        free=tuple(range(len(free))),
+        squared=problem.squared or squared,
+    ), basis
+
+
+def _by_qr(B: Array, inverse: Array, free: tuple[int, ...]) -> tuple[Basis, Array]:
+    xp, k = namespace(B), len(B)
+    if k == 0:  # one row, centred
+        B = xp.zeros((1, B.shape[1]), B.dtype)
+    Q, R, order = pivoted_qr(B.T)
+    # Step j leaves rounding errors in proportion to the columns that are still to be eliminated.
+    sizes = xp.sort(norms(B))
+    top = nonzero(sizes[-1])
+    remaining = top * xp.sqrt(xp.cumsum((sizes / top) ** 2))[::-1][: len(R)]
+    keep = (abs(xp.diag(R)) > rank_tolerance(R) * remaining).astype(R.dtype)
+    square = (R * keep[:, None]).T[xp.argsort(order)]
+    return Basis(Q * keep[None], None, inverse, free), square[:k]

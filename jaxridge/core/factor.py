@@ -1,0 +1,123 @@
+"""The triangular factor of the penalised problem at one lam, singular or not.
+
+Ridge is least squares on the stack [A; √lam·diag(d)]. Its columns are scaled to unit length before
+a pivoted QR, so that neither the rank nor the accuracy depends on the columns' units.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxridge.core import gram
+from jaxridge.core.arrays import (
+    Array,
+    epsilon,
+    namespace,
+    nonzero,
+    norms,
+    on_host,
+    pivoted_qr,
+    rank_tolerance,
+    smallest_singular_value,
+    solve_upper,
+)
+from jaxridge.core.problem import Problem
+
+
+@dataclass(frozen=True)
+class Factor:
+    R: Array  # dependent columns are replaced by those of the identity
+    z: Array  # the targets, rotated as the rows were
+    order: Array
+    keep: Array  # in pivoted order: True for an independent column
+    lengths: Array  # of the stack's columns; 0 for a column of zeros
+    squared: bool  # a Gram product was used, here or before
+    tie: Array  # among minimisers, the one with the least ‖tie∘θ‖ is the limit lam → 0
+    null: Array | None = None  # for each dependent column, how the others cancel it
+    orthonormal_null: Array | None = None  # the same span, orthonormal in the norm ‖tie∘θ‖
+
+    @property
+    def rank(self) -> Array:
+        return self.keep.sum() - (self.lengths == 0).sum()
+
+    @property
+    def condition(self) -> Array:
+        """1 / the least singular value of the independent columns, scaled to unit length."""
+        return 1 / smallest_singular_value(self.R)
+
+    def back(self, u: Array) -> Array:
+        """θ = R⁻¹u, with 0 for each dependent column."""
+        xp = namespace(self.R)
+        scaled = solve_upper(self.R, xp.where(self.keep[:, None], u, 0))
+        inverse = xp.where(self.lengths == 0, 0, 1 / nonzero(self.lengths))
+        return scaled[xp.argsort(self.order)] * inverse[:, None]
+
+    def solve(self, g: Array) -> Array:
+        """(AᵀA + lam·d²)⁻¹g on the independent columns."""
+        scaled = (g / nonzero(self.lengths)[:, None])[self.order]
+        return self.back(solve_upper(self.R, scaled, transpose=True))
+
+    def shortest(self, theta: Array) -> Array:
+        """The θ of least norm with the same predictions."""
+        if (N := self.orthonormal_null) is not None:
+            for _ in range(2):  # the second pass removes what rounding left of the first
+                theta = theta - N @ (N.T @ (self.tie[:, None] ** 2 * theta))
+        return theta
+
+    def minimiser(self) -> Array:
+        return self.shortest(self.back(self.z))
+
+
+def factorize(problem: Problem, lam: Array) -> Factor:
+    A, d, xp = problem.A, problem.d, namespace(problem.A)
+    p, ridge = len(d), xp.sqrt(lam) * d
+    lengths = xp.hypot(norms(A), ridge)
+    A, ridge = A / nonzero(lengths)[None], xp.where(lengths == 0, 1, ridge / nonzero(lengths))
+    # Next to a penalised column, a free one counts for nothing when a tie is broken.
+    least = xp.min(xp.where(d > 0, d, nonzero(d.max())))
+    tie = xp.where(d > 0, d, epsilon(A) ** 0.5 * least)
+
+    if on_host(A) and gram.worthwhile(len(A) + p, p):
+        R = gram.cholesky(A.T @ A + np.diag(ridge**2))
+        if R is not None:
+            z = solve_upper(R, A.T @ problem.z, transpose=True)
+            return Factor(R, z, np.arange(p), np.ones(p, bool), lengths, True, tie)
+
+    Q, R, order = pivoted_qr(xp.vstack([A, xp.diag(ridge)]))
+    keep = ~(abs(xp.diag(R)) <= rank_tolerance(R))
+    basic = xp.where(keep[:, None] & keep[None], R, xp.eye(p, dtype=R.dtype))
+    factor = Factor(basic, Q[: len(A)].T @ problem.z, order, keep, lengths, problem.squared, tie)
+    if on_host(A) and keep.all():
+        return factor
+    coupling = solve_upper(basic, xp.where(keep[:, None] & ~keep[None], R, 0))
+    # Left in, rounding noise here would be magnified by the ratio of the columns' units.
+    coupling = xp.where(abs(coupling) > rank_tolerance(R), coupling, 0)
+    null = (xp.diag((~keep).astype(R.dtype)) - coupling)[xp.argsort(order)]
+    return _with_null(factor, null / nonzero(lengths)[:, None])
+
+
+def _with_null(factor: Factor, null: Array) -> Factor:
+    xp = namespace(null)
+    unit = null / nonzero(norms(factor.tie[:, None] * null))[None]
+    padding = xp.diag(factor.keep.astype(null.dtype))  # stands in for the columns that are 0
+    R = xp.linalg.qr(xp.vstack([factor.tie[:, None] * unit, padding]), mode="r")
+    return replace(factor, null=null, orthonormal_null=solve_upper(R, unit.T, transpose=True).T)
+
+
+def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -> Array:
+    """An estimate of |θ − θ*|, entry by entry, if the data are perturbed by a relative `eps`.
+
+    It is the perturbation bound of least squares: κ·(‖θ‖ + ‖y‖) + κ²·‖residual‖, on unit columns.
+    A Gram product makes every term κ².
+    """
+    xp, kappa = namespace(theta), factor.condition
+    size = norms(factor.lengths[:, None] * theta)
+    residual = norms(xp.vstack([problem.A @ theta - problem.z, xp.sqrt(problem.c)]))
+    # Where the penalty outweighs the data, so does it outweigh the data's errors.
+    share = xp.max(norms(problem.A) / nonzero(factor.lengths))
+    first = kappa**2 if factor.squared else kappa
+    scaled = 2 * eps * (first * (size + share * problem.spread) + kappa**2 * share * residual)
+    inverse = xp.where(factor.lengths == 0, 0, 1 / nonzero(factor.lengths))
+    return inverse[:, None] * scaled[None]

@@ -1,0 +1,58 @@
+"""Sums over blocks of rows, spread over the cores."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from jaxridge.core.arrays import Array, on_host
+from jaxridge.core.data import Rows
+
+_lock = threading.Lock()
+
+
+def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[Array]:
+    """Add up `terms(block)` over blocks of `size` rows.
+
+    BLAS threads a thin product poorly and NumPy's other work not at all, so each of the threads
+    that BLAS would have used takes its own share of the rows.
+    """
+
+    def add_up(part: Rows) -> list[Array]:
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
+            return functools.reduce(_add, map(terms, part.blocks(size)))
+
+    if not on_host(rows.X) or len(rows.X) <= size:
+        return add_up(rows)
+    with serial_blas() as threads:
+        edges = np.linspace(0, len(rows.X), min(threads, len(rows.X) // size + 1) + 1).astype(int)
+        parts = [rows.take(slice(*pair)) for pair in zip(edges, edges[1:])]  # noqa: RUF007
+        with ThreadPoolExecutor(len(parts)) as pool:
+            return functools.reduce(_add, list(pool.map(add_up, parts)))
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield how many it had."""
+    if not _lock.acquire(blocking=False):  # another call holds the limit, and will restore it
+        yield 1
+        return
+    try:
+        threads = min((library["num_threads"] for library in _blas().info()), default=1)
+        with _blas().limit(limits=1):
+            yield threads
+    finally:
+        _lock.release()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _add(first: list[Array], second: list[Array]) -> list[Array]:
+    return [a + b for a, b in zip(first, second)]

@@ -1,0 +1,109 @@
+"""A summary and a model, posed as one least-squares problem with a diagonal penalty.
+
+    J(θ) = ‖Aθ − z‖² + c + lam·‖d∘θ‖²
+
+Weights, standardising, penalty factors and the intercept all end here, so the solvers know none
+of them. θ has a column for each target.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import jax
+
+from jaxridge.core.arrays import STATIC, Array, namespace, norms
+from jaxridge.core.model import Model
+from jaxridge.core.objective import Params, objective, penalty_scale
+from jaxridge.core.summary import Summary
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    A: Array
+    z: Array
+    c: Array
+    d: Array
+    # What was subtracted from [X | y]: the mean, in two parts, or 0.
+    origin: Array
+    shift: Array
+    centred: bool = field(metadata=STATIC)  # centring has eliminated the intercept
+    ones: bool = field(metadata=STATIC)  # the intercept is θ's last row
+    free: tuple[int, ...] = field(metadata=STATIC)  # where d is 0
+    squared: bool = field(metadata=STATIC)  # A came through a Gram product
+
+    @property
+    def n_features(self) -> int:
+        return self.A.shape[1] - self.ones
+
+    @property
+    def wide(self) -> bool:
+        return self.A.shape[0] + len(self.free) < self.A.shape[1]
+
+    @property
+    def spread(self) -> Array:
+        """For each target, the root of J at θ = 0."""
+        xp = namespace(self.z)
+        return norms(xp.vstack([self.z, xp.sqrt(self.c)]))
+
+    def loss(self, theta: Array, lam: Array) -> Array:
+        return objective(self.A @ theta - self.z, self.d[:, None] * theta, lam) + self.c
+
+    def radius(self, theta: Array) -> Array:
+        """The norm that the penalty squares and the constraint bounds."""
+        return norms(self.d[:, None] * theta)
+
+    def targets(self, index: Array) -> Problem:
+        """The problem of some of the targets."""
+        xp, p = namespace(self.z), self.n_features
+        origin, shift = (xp.concatenate([v[:p], v[p:][index]]) for v in (self.origin, self.shift))
+        return replace(self, z=self.z[:, index], c=self.c[index], origin=origin, shift=shift)
+
+    def theta(self, params: Params) -> Array:
+        """The inverse of `params`, for one solution."""
+        coef, intercept = params
+        return namespace(coef).vstack([coef.T, intercept]) if self.ones else coef.T
+
+    def params(self, theta: Array) -> Params:
+        """Coefficients (…, targets, features) and intercepts (…, targets) from θ (…, p, targets)."""
+        p = self.n_features
+        coef = theta[..., :p, :].swapaxes(-1, -2)
+        if self.ones:
+            return Params(coef, theta[..., p, :])
+        mean, slope = self.origin + self.shift, coef @ (self.origin + self.shift)[:p]
+        return Params(coef, namespace(slope).broadcast_to(mean[p:], slope.shape) - slope)
+
+    def rows(self, F: Array, Y: Array) -> tuple[Array, Array]:
+        """Features and targets as rows of this problem: the residuals are rows·θ − targets."""
+        xp, p = namespace(F), self.n_features
+        F = F - self.origin[None, :p]
+        F -= self.shift[None, :p]
+        Y = Y - self.origin[None, p:] - self.shift[None, p:]
+        return xp.hstack([F, xp.ones_like(F[:, :1])]) if self.ones else F, Y
+
+    def on(self, summary: Summary) -> Problem:
+        """The same unknowns and penalty, with the error taken on another summary's rows."""
+        xp, p = namespace(summary.R), summary.R.shape[1]
+        mean = (summary.origin - self.origin) + (summary.shift - self.shift)
+        A = xp.vstack([summary.R, mean[:p]])
+        if self.ones:
+            A = xp.hstack([A, (xp.arange(len(A)) == len(A) - 1).astype(A.dtype)[:, None]])
+        return replace(self, A=A, z=xp.vstack([summary.z, mean[p:]]), c=summary.c)
+
+
+def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
+    """With `centring=False` a free intercept stays an unknown, as in the textbook problem."""
+    xp, p = namespace(summary.R), summary.R.shape[1]
+    deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
+    d, free = penalty_scale(deviation, model), model.free
+    centred = model.fit_intercept and centring and not model.penalize_intercept
+    ones = model.fit_intercept and not centred
+    if ones:
+        d = xp.append(d, xp.asarray(model.penalize_intercept, d.dtype))
+        free = free if model.penalize_intercept else (*free, p)
+    origin, shift = (v if centred else xp.zeros_like(v) for v in (summary.origin, summary.shift))
+    problem = Problem(
+        summary.R, summary.z, summary.c, d, origin, shift, centred, ones, free, summary.squared
+    )
+    return problem if centred else problem.on(summary)

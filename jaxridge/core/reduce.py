@@ -1,0 +1,148 @@
+"""One blocked pass from rows to their summary: by a Gram product if that is enough, else by QR."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxridge.core import checks, gram, parallel, shards
+from jaxridge.core.arrays import Array, namespace, on_host
+from jaxridge.core.data import Data, Layout, Rows, block_rows
+from jaxridge.core.features import expand, expand_exactly, feature_names
+from jaxridge.core.model import Model
+from jaxridge.core.objective import penalty_scale
+from jaxridge.core.summary import Summary, centre, project
+
+LARGEST = 1e150  # beyond it, a square overflows
+DEVICE_CELLS = 2**26  # a device wants few, large blocks
+
+
+def summarize(data: Data, model: Model, lam: float = 0.0) -> Summary:
+    """The summary of the data, accurate enough for any penalty from `lam` up."""
+    check_size(data, model)
+    if data.sharded:
+        return shards.reduce(next(data.chunks()), lambda r: reduce(r, data.layout, model, lam))
+    return merge_all(reduce(chunk, data.layout, model, lam) for chunk in data.chunks())
+
+
+def check_size(data: Data, model: Model) -> None:
+    n_inputs, t = len(data.layout.inputs), len(data.layout.targets)
+    p = model.n_features(n_inputs)
+    checks.fits_in_memory(
+        4 * min(data.n_rows + 4, 3 * p) * (p + t),
+        f"Degree {model.degree} in {n_inputs:,} inputs gives {p:,} features. Fitting them",
+        "Lower the degree or use fewer inputs.",
+    )
+
+
+def merge_all(summaries: Iterable[Summary | None]) -> Summary:
+    """Merge as they come, several at a time, so that memory stays bounded and QR is seldom run."""
+    held: list[Summary] = []
+    for summary in filter(None, summaries):
+        held.append(summary)
+        if sum(len(part.R) + 1 for part in held) > 4 * summary.R.shape[1]:
+            held = [held[0].merge(*held[1:])]
+    if not held:
+        raise ValueError("There are no rows with a weight above zero.")
+    return held[0].merge(*held[1:]) if len(held) > 1 else held[0]
+
+
+def reduce(
+    rows: Rows, layout: Layout, model: Model, lam: float = 0.0, *, fast: bool = True
+) -> Summary | None:
+    """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
+    count = len(rows.X) if rows.weight is None else int((rows.weight > 0).sum())
+    if count == 0:
+        return None
+    p = model.n_features(len(layout.inputs))
+    with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
+        summary = None
+        if fast and count > p and gram.worthwhile(count, p):
+            summary = _by_gram(rows, model, p, lam, count)
+        if summary is None:
+            size = len(rows.X) if count <= p else 2 * _block_size(rows, p)
+            blocks = (block.counted() for block in rows.blocks(size))
+            summary = merge_all(uncompressed(b, model).compress() for b in blocks if len(b.X))
+            summary = jax.device_get(summary)
+        parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
+        if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
+            check_values(rows, layout, model)
+            raise ValueError("The data overflow float64. Rescale them, or the weights.")
+    return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+
+
+def uncompressed(rows: Rows, model: Model) -> Summary:
+    if model.degree == 1 or not on_host(rows.X):
+        summary = centre(expand(rows.X, model), rows.Y, rows.weight)
+        return summary if on_host(rows.X) else jax.device_get(summary.compress())
+    F = expand_exactly(rows.X, model)
+    return centre(F.high, rows.Y, rows.weight, F.low)
+
+
+def _block_size(rows: Rows, p: int) -> int:
+    return block_rows(p) if on_host(rows.X) else block_rows(p, DEVICE_CELLS)
+
+
+def _by_gram(rows: Rows, model: Model, p: int, lam: float, count: int) -> Summary | None:
+    xp = namespace(rows.X)
+    # Products are taken about a guess at the mean, or an offset would cancel their digits.
+    sample = rows.take(slice(None, None, max(len(rows.X) // 256, 1))).floats().fetch().counted()
+    if len(sample.X) == 0:
+        return None
+    guess = centre(expand(sample.X, model), sample.Y, sample.weight)
+    origin = guess.origin + guess.shift
+    near_zero = bool((abs(origin[:p]) <= guess.deviation).all()) and rows.weight is None
+    if near_zero:  # then X is used as it lies, with no copy
+        origin[:p] = 0
+
+    def moments(block: Rows) -> list[Array]:
+        F = expand(block.X, model)
+        F = F if near_zero else F - origin[None, :p]
+        Y = xp.hstack([block.Y - origin[None, p:], xp.ones((len(F), 1))])
+        if block.weight is not None:
+            root = xp.sqrt(block.weight)[:, None]
+            F *= root
+            Y *= root
+        return [F.T @ F, F.T @ Y, Y[:, -1] @ Y, xp.einsum("ij,ij->j", Y, Y)]
+
+    sums = parallel.total(moments, rows, _block_size(rows, p))
+    weight = float(sums[2][-1])
+    xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
+    x_mean, xy, y_mean, yy = xy[:, -1], xy[:, :-1], y_mean[:-1], yy[:-1]
+    covariance, spread = xx - np.outer(x_mean, x_mean), yy - y_mean**2
+    variance = np.diag(covariance)
+    bad_guess = (np.diag(xx) > 16 * variance).any() or (yy > 16 * spread).any()
+    underflow = ((variance < 1e-280) & (guess.deviation > 0)).any()
+    if bad_guess or underflow or not np.isfinite(xy).all():
+        return None
+    R = gram.cholesky(covariance, lam * penalty_scale(np.sqrt(variance), model) ** 2)
+    if R is None:
+        return None
+    z, c = project(R, xy - np.outer(x_mean, y_mean), spread)
+    return Summary(weight, count, origin, np.concatenate([x_mean, y_mean]), R, z, c, squared=True)
+
+
+def check_values(rows: Rows, layout: Layout, model: Model) -> None:
+    """Name the first value that is not finite, or is too large to square, if there is one."""
+    names = feature_names(layout.inputs, model)
+    size = block_rows(len(names))
+    for index, block in enumerate(rows.fetch().blocks(size)):
+        with np.errstate(over="ignore", invalid="ignore"):
+            F = expand(block.X, model)
+        for kind, labels, values in [
+            ("X", layout.inputs, block.X),
+            ("y", layout.targets, block.Y),
+            ("monomial", names, F),
+        ]:
+            for i, j in np.argwhere(~(abs(values) < LARGEST / 4))[:1]:
+                where = f"row {index * size + i}"
+                if kind == "monomial":
+                    raise ValueError(
+                        f"The monomial {labels[j]} overflows at {where}: its square must fit in "
+                        "float64. Rescale the inputs or lower the degree."
+                    )
+                value = values[i, j]
+                what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
+                what = what or f"{value:g}, whose square overflows float64,"
+                raise ValueError(f"{kind} contains {what} at {where}, column {labels[j]!r}.")

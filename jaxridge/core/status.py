@@ -1,0 +1,65 @@
+"""How a computation ended, and the warnings that the NumPy-facing layer makes of it."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxridge.core import checks
+from jaxridge.core.arrays import Array
+
+
+class Code(enum.IntEnum):
+    running = 0
+    converged = 1
+    max_steps = 2
+    diverged = 3
+    stalled = 4  # a line search could not go downhill
+    precision_limit = 5  # the gradient is down to rounding noise, short of tol
+    inaccurate = 6  # a closed form with few correct digits
+    invalid_input = 7  # NaN, infinity, or a negative lam or weight, under jit
+
+
+def names(code: Array) -> Any:
+    """A string for one code, and an array of strings for many."""
+    found = np.array([member.name for member in Code])[np.asarray(code)]
+    return found if found.ndim else str(found)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Status:
+    """An integer that passes through jit and vmap, and compares with names like "converged"."""
+
+    code: Array
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            same = self.code == int(Code.__members__.get(other, -1))
+        else:
+            same = self.code == getattr(other, "code", -1)
+        return same if checks.traced(same) or np.ndim(same) else bool(same)
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
+
+    def __str__(self) -> str:
+        return f"Status({self.code})" if checks.traced(self.code) else str(names(self.code))
+
+    __repr__ = __str__
+
+
+class AccuracyWarning(UserWarning):
+    """Rounding leaves few correct digits."""
+
+
+class ConvergenceWarning(UserWarning):
+    """Training ended further than `tol` from the answer."""
+
+
+class GridEdgeWarning(UserWarning):
+    """The best lam is at an end of the grid, so a better one may lie beyond it."""

@@ -1,0 +1,222 @@
+"""Why a run missed. Each cause is named only on evidence, and otherwise the cause is "unknown"."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxridge.core.arrays import Array, epsilon, norms
+from jaxridge.descent import bridge, loop, rates, theory
+from jaxridge.descent.bridge import Method
+from jaxridge.descent.history import History
+from jaxridge.descent.loop import Setting
+from jaxridge.descent.task import Task
+
+ILL_CONDITIONED = 1e4
+
+
+class Advice(str):
+    """A sentence for people, with its three parts for programs."""
+
+    cause: str
+    evidence: str
+    remedy: str
+
+    def __new__(cls, cause: str, evidence: str, remedy: str) -> Advice:
+        advice = super().__new__(cls, f"{cause}: {evidence} {remedy}")
+        advice.cause, advice.evidence, advice.remedy = cause, evidence, remedy
+        return advice
+
+    def __getnewargs__(self) -> Any:
+        return self.cause, self.evidence, self.remedy
+
+
+@dataclass(frozen=True)
+class Case:
+    """The evidence: a finished run, in NumPy values."""
+
+    status: str
+    method: Method
+    precondition: str
+    task: Task
+    setting: Setting
+    history: History
+
+    @property
+    def steps(self) -> int:
+        return int(self.history.step[-1])
+
+    @property
+    def fall(self) -> float:
+        """By what factor the gradient fell from the third quarter of the run to the last."""
+        step, slope = self.history.step, self.history.grad_norm
+        before = slope[(step >= self.steps / 2) & (step < 0.75 * self.steps)]
+        after = slope[step >= 0.75 * self.steps]
+        return float(np.median(before) / max(np.median(after), 1e-300)) if len(before) else np.inf
+
+    @property
+    def wandering(self) -> bool:
+        """In the second half, the gradient went up about as often as down, and got nowhere."""
+        changes = np.diff(self.history.grad_norm[self.history.step >= self.steps / 2])
+        return len(changes) >= 10 and (changes > 0).mean() > 0.2 and self.fall < 2
+
+    @property
+    def level(self) -> bool:
+        """The loss has stopped falling, next to what the gradient says is left to gain."""
+        late = self.history.loss[self.history.step >= self.steps / 2]
+        left = self.history.grad_norm[-1] ** 2 / (2 * self.task.M)
+        return len(late) >= 5 and late[0] - late[-1] < 0.5 * left
+
+
+def diagnose(case: Case) -> Advice | None:
+    if case.status in ("converged", "running"):
+        return None
+    if case.status == "invalid_input":
+        return Advice(
+            "invalid input", "There is a NaN, an infinity, or a negative lam or weight.", "Fix it."
+        )
+    rules = [_unstable] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
+    found = next(filter(None, (rule(case) for rule in rules)), None)
+    return found or Advice(
+        "unknown",
+        f"The run ended as {case.status!r} after {case.steps:,} steps, with a gradient of "
+        f"{case.history.grad_norm[-1]:.2g} that began at {case.history.grad_norm[0]:.2g}.",
+        'Look at its history, or compare it with "lbfgs".',
+    )
+
+
+def _unstable(case: Case) -> Advice | None:
+    rate, M = float(case.setting.rate), float(case.task.M)
+    limit = theory.stability_limit(case.method, M, case.setting.momentum)
+    if limit is None and case.method.tuning != "line_search":
+        # A user's own transformation: if it is plain gradient descent, its first step shows it.
+        rate, limit = _plain_rate(case), 2 / M
+    if limit is not None and rate > limit:
+        return Advice(
+            "learning rate too high",
+            f"The learning rate {rate:.4g} is above the stability limit {limit:.4g}, "
+            f"set by the Hessian's largest eigenvalue {M:.4g}.",
+            f'Use a learning rate below {limit:.4g}, or "auto".',
+        )
+    return None
+
+
+def _precision(case: Case) -> Advice | None:
+    task, tol = case.task, float(case.setting.tol)
+    noise = norms(task.noise(np.ones(task.shape, task.z.dtype))[:, None] * task.unit[:, None])[0]
+    if case.status != "precision_limit" and case.history.grad_norm[-1] > 10 * noise:
+        return None
+    single, kappa = task.z.dtype != np.float64, float(rates.condition(task))
+    if not single and kappa > 1e12:
+        return None
+    return Advice(
+        f"{task.z.dtype}'s limit",
+        f"The gradient is down to rounding noise. With a precision of {epsilon(task.z):.1g} and "
+        f"a condition number of {kappa:.3g}, that cannot prove tol={tol:g}.",
+        "Use float64 (jax.enable_x64), or a larger tol."
+        if single
+        else "Use a larger tol. For a polynomial, centre the inputs or lower the degree.",
+    )
+
+
+def _decay(case: Case) -> Advice | None:
+    if case.fall > 1.5 or not bridge.decays_weights(_fresh(case), _ones(case)):
+        return None
+    if not (case.level or case.wandering):
+        return None
+    return Advice(
+        "decoupled weight decay",
+        "The optimizer shrinks the weights even when the gradient is 0, so it converges to another "
+        f"point. The gradient has levelled off at {case.history.grad_norm[-1]:.2g}.",
+        "Set weight_decay=0, since lam is the penalty already.",
+    )
+
+
+def _noise(case: Case) -> Advice | None:
+    floor = f"The gradient has stopped falling, and moves around {case.history.grad_norm[-1]:.2g}."
+    size = case.method.batch_size
+    if size and case.task.rows and size < len(case.task.rows.X):
+        if not (case.wandering or case.level) and not (case.setting.decay and case.steps >= 500):
+            return None
+        return Advice(
+            "minibatch noise floor",
+            f"Batches of {size} of the {len(case.task.rows.X)} rows disagree even at the minimum. "
+            f"The full gradient got down to {case.history.grad_norm[-1]:.2g}.",
+            "Use a larger batch_size or none, or more steps with a decaying learning rate.",
+        )
+    linear = theory.stability_limit(case.method, 1.0) is not None
+    if linear or case.setting.decay or case.method.schedule or case.method.tuning == "line_search":
+        return None
+    if not (case.wandering or case.level) or case.fall > 2:
+        return None
+    if case.method.tuning == "finished" and not _keeps_moving(case):
+        return None
+    return Advice(
+        "noise floor of a constant learning rate",
+        f"{floor} The steps do not shrink with it.",
+        'Use a decaying schedule, or a named optimizer with learning_rate="auto".',
+    )
+
+
+def _conditioning(case: Case) -> Advice | None:
+    kappa = float(rates.condition(case.task))
+    needed = kappa / 2 * math.log(1 / max(float(case.setting.tol), 1e-12))
+    if kappa < ILL_CONDITIONED or needed < case.steps:
+        return None
+    if kappa == math.inf:
+        evidence = "The Hessian is singular to working precision (its condition number is beyond "
+        evidence += (
+            f"{0.5 / epsilon(case.task.z):.0e}), so no number of steps is sure to be enough."
+        )
+    else:
+        evidence = f"The Hessian's condition number is {kappa:.2g}. Gradient descent would need "
+        evidence += f"about {needed:.1e} steps, and momentum {needed / kappa**0.5:.1e}."
+    also = '"diagonal", or at worst ' if case.precondition == "none" else ""
+    return Advice("ill conditioning", evidence, f'Use precondition={also}"whiten".')
+
+
+def _too_few_steps(case: Case) -> Advice | None:
+    loss = case.history.loss
+    falling = case.fall > 1.2 or loss[-1] < loss[len(loss) // 2]
+    if case.status != "max_steps" or not falling:
+        return None
+    slope = case.history.grad_norm
+    return Advice(
+        "too few steps",
+        f"After {case.steps:,} steps the run was still improving: the gradient had gone from "
+        f"{slope[0]:.2g} to {slope[-1]:.2g}.",
+        "Raise steps" + ("." if case.setting.decay else ", or the learning rate if it is small."),
+    )
+
+
+_SHORT_OF_THE_ANSWER = [_precision, _decay, _noise, _conditioning, _too_few_steps]
+
+
+def _keeps_moving(case: Case) -> bool:
+    """A schedule that has decayed to nothing levels off too, but stands still."""
+    coef = case.history.coef
+    return bool(np.ptp(coef[-10:], axis=0).max() > 1e-9 * abs(coef[-1]).max())
+
+
+def _plain_rate(case: Case) -> float:
+    """η if the first two updates are both −η·gradient, else 0."""
+    optimizer, u = _fresh(case), _ones(case)
+    params, state = bridge.start(optimizer, 0 * u)
+    found = []
+    for size in (1.0, 3.0):
+        before = bridge.probe(params)
+        params, state = bridge.update(optimizer, params, state, jnp.sum, u.sum(), size * u)
+        found.append(float((before - bridge.probe(params)).mean() / size))
+    return found[0] if math.isclose(*found, rel_tol=1e-5) else 0.0
+
+
+def _fresh(case: Case) -> Any:
+    return loop.transformation(case.method, case.setting, np.int32(0))
+
+
+def _ones(case: Case) -> Array:
+    return jnp.ones(case.task.shape, case.task.z.dtype)

@@ -1,0 +1,129 @@
+"""Every optax optimizer by name, with defaults under which its fixed point is our minimum."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import optax
+from optax import contrib
+
+from jaxridge.core import checks
+
+
+@dataclass(frozen=True)
+class Preset:
+    build: Callable[..., Any]  # (learning rate, **hyperparameters) → transformation
+    defaults: dict[str, Any] = field(default_factory=dict)
+    # How "auto" finds the rate: from the spectrum ("gradient", "momentum"), by a "search",
+    # or not at all, because a "line_search" sets each step.
+    tuning: str = "search"
+    scale: float = 1.0  # of the rates worth searching, next to Adam's
+
+
+def _lookahead(rate: Any, sync_period: int = 5, slow_step_size: float = 0.5) -> Any:
+    return optax.lookahead(optax.adam(rate, **SMOOTH), sync_period, slow_step_size)
+
+
+def _sam(rate: Any, rho: float = 0.01) -> Any:
+    # A fixed perturbation would circle the minimum for ever, so it shrinks with the rate.
+    ascent = optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(rho * rate))
+    return contrib.sam(optax.sgd(rate, momentum=0.9), ascent, opaque_mode=True)
+
+
+def _mechanize(rate: Any, weight_decay: float = 0.0, s_init: float = 1e-6) -> Any:
+    return contrib.mechanize(optax.adam(rate, **SMOOTH), weight_decay=weight_decay, s_init=s_init)
+
+
+def _noisy_sgd(rate: Any, eta: float = 0.01, gamma: float = 0.55, key: int = 0) -> Any:
+    return optax.noisy_sgd(rate, eta, gamma, key=key)
+
+
+NO_DECAY = {"weight_decay": 0.0}  # decoupled decay has another fixed point
+SMOOTH: dict[str, Any] = {"eps_root": 1e-30}  # √v has no derivative at 0
+
+PRESETS: dict[str, Preset] = {
+    "sgd": Preset(optax.sgd, tuning="gradient"),
+    "momentum": Preset(optax.sgd, {"momentum": 0.9}, tuning="momentum"),
+    "nesterov": Preset(optax.sgd, {"momentum": 0.9, "nesterov": True}),
+    "lbfgs": Preset(optax.lbfgs, tuning="line_search"),
+    "adabelief": Preset(optax.adabelief),
+    "adadelta": Preset(optax.adadelta, scale=100),
+    "adafactor": Preset(optax.adafactor, {"multiply_by_parameter_scale": False}),
+    "adagrad": Preset(optax.adagrad, scale=10),
+    "adam": Preset(optax.adam, SMOOTH),
+    "adamax": Preset(optax.adamax),
+    "adamaxw": Preset(optax.adamaxw, NO_DECAY),
+    "adamw": Preset(optax.adamw, NO_DECAY | SMOOTH),
+    "adan": Preset(optax.adan),
+    "amsgrad": Preset(optax.amsgrad, SMOOTH),
+    "fromage": Preset(optax.fromage),
+    "lamb": Preset(optax.lamb, SMOOTH),
+    "lars": Preset(optax.lars, {"trust_coefficient": 0.1}),
+    "lion": Preset(optax.lion, NO_DECAY, scale=0.1),
+    "nadam": Preset(optax.nadam, SMOOTH),
+    "nadamw": Preset(optax.nadamw, NO_DECAY | SMOOTH),
+    "noisy_sgd": Preset(_noisy_sgd, {"gamma": 6.0}),  # noise that fades fast enough to converge
+    "novograd": Preset(optax.novograd, SMOOTH),
+    "optimistic_adam": Preset(optax.optimistic_adam_v2, SMOOTH),  # optax's own replacement for it
+    "optimistic_adam_v2": Preset(optax.optimistic_adam_v2, SMOOTH),
+    "optimistic_gradient_descent": Preset(optax.optimistic_gradient_descent),
+    "polyak_sgd": Preset(optax.polyak_sgd),
+    "radam": Preset(optax.radam, SMOOTH),
+    "rmsprop": Preset(optax.rmsprop),
+    "rprop": Preset(optax.rprop, {"min_step_size": 1e-15}),
+    "sign_sgd": Preset(optax.sign_sgd, scale=0.1),
+    "signum": Preset(optax.signum, scale=0.1),
+    "sm3": Preset(optax.sm3, scale=10),
+    "yogi": Preset(optax.yogi),
+    "acprop": Preset(contrib.acprop),
+    "ademamix": Preset(contrib.ademamix, SMOOTH),
+    "adopt": Preset(contrib.adopt),
+    "cocob": Preset(contrib.cocob, scale=10),
+    "dadapt_adamw": Preset(contrib.dadapt_adamw, scale=10),
+    "dog": Preset(contrib.dog, scale=10),
+    "dowg": Preset(contrib.dowg, scale=10),
+    "lookahead": Preset(_lookahead),
+    "madgrad": Preset(contrib.madgrad),
+    "mechanize": Preset(_mechanize),
+    "momo": Preset(contrib.momo, scale=10),
+    "momo_adam": Preset(contrib.momo_adam),
+    "prodigy": Preset(contrib.prodigy, scale=10),
+    "sam": Preset(_sam),
+    "schedule_free_adamw": Preset(contrib.schedule_free_adamw),
+    "schedule_free_sgd": Preset(contrib.schedule_free_sgd),
+    "simplified_ademamix": Preset(contrib.simplified_ademamix, SMOOTH, scale=0.01),
+    "sophia": Preset(contrib.sophia, NO_DECAY),
+}
+PRESETS["schedule_free"] = PRESETS["schedule_free_adamw"]
+
+OPTIMIZERS = tuple(sorted(PRESETS))
+REFUSED = {
+    "dpsgd": "it needs a gradient for each example, and would silently clip the wrong thing",
+    "muon": "it orthogonalises matrices, and on a vector of coefficients it is just adamw",
+    "galore": "it projects matrices to low rank, and on a vector of coefficients it is just adam",
+}
+
+
+def parse(spec: str) -> tuple[str, tuple[tuple[str, Any], ...]]:
+    """ "adam:b1=0.8:b2=0.99" → ("adam", (("b1", 0.8), ("b2", 0.99)))."""
+    name, *settings = (part.strip() for part in spec.split(":"))
+    if name in REFUSED:
+        raise ValueError(f"The optimizer {name!r} does not apply here: {REFUSED[name]}.")
+    checks.known("optimizer", [name], OPTIMIZERS)
+    pairs = [setting.partition("=")[::2] for setting in settings]
+    accepted = list(inspect.signature(PRESETS[name].build).parameters)[1:]
+    checks.known(f"hyperparameter of {name}", [key for key, _ in pairs], accepted)
+    return name, tuple((key, _literal(key, text)) for key, text in pairs)
+
+
+def _literal(key: str, text: str) -> Any:
+    try:
+        value = ast.literal_eval(text)
+        hash(value)
+    except (ValueError, SyntaxError, TypeError):
+        raise ValueError(
+            f"Write {key}=VALUE with a number, True, False, None or a quoted string, not {text!r}."
+        ) from None
+    return value

@@ -1,0 +1,71 @@
+"""The constrained form, trained on its Lagrangian  MSE(w) + lam·(‖w‖² − radius²).
+
+Descent on w alternates with ascent on lam, which rises while ‖w‖ is beyond the radius and falls
+while it is inside. Projecting onto the ball would be right for plain gradient descent only.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from jaxridge.core.arrays import Array, nonzero
+from jaxridge.core.problem import Problem
+from jaxridge.core.status import Code
+from jaxridge.descent.leg import Leg
+from jaxridge.descent.options import Options
+
+MAX_ROUNDS = 60
+
+
+def ascend(
+    problem: Problem,
+    radius: float,
+    options: Options,
+    descend: Callable[[float, Array, Options], Leg],
+) -> Leg:
+    """Rounds of descent for one target, each from where the last ended, until lam settles."""
+    accuracy = max(options.tol * 1e-3, 1e-12)  # lam is far more sensitive than ‖w‖
+    slope = (problem.A.T @ problem.z)[problem.d > 0, 0] / problem.d[problem.d > 0]
+    lam = float(nonzero(np.linalg.norm(slope))) / radius  # the multiplier if A were negligible
+    low, high, left = 0.0, math.inf, options.steps
+    theta, whole, tried = None, None, list[tuple[float, float]]()
+    for _ in range(MAX_ROUNDS):
+        steps = None if left is None else min(left, max((options.steps or 0) // 10, 1))
+        leg = descend(lam, theta, replace(options, tol=accuracy, steps=steps))
+        whole, theta = leg if whole is None else whole.then(leg), leg.records.theta[-1]
+        left = None if left is None else left - int(leg.records.step[-1])
+        norm = float(problem.radius(theta)[0])
+        gap = radius / norm - 1 if norm else math.inf  # nearly linear in lam, and 0 at the root
+        low, high = (lam, high) if gap < 0 else (low, lam)
+        tried.append((lam, gap))
+        new = _next(tried, low, high)
+        settled = abs(new - lam) <= 0.1 * options.tol * lam or abs(gap) <= accuracy
+        if settled or leg.code == Code.diverged:
+            return whole
+        if left == 0:
+            break
+        lam = new
+    assert whole is not None
+    return replace(whole, code=Code.max_steps)
+
+
+def _next(tried: list[tuple[float, float]], low: float, high: float) -> float:
+    """A secant step, kept inside what is known of the root."""
+    lam, gap = tried[-1]
+    if gap == math.inf or high == 0:
+        return 0.0
+    if len(tried) == 1:
+        return lam / (1 + gap) if abs(gap) < 1e-3 else lam * (2 if gap < 0 else 0.5)
+    before, gap_before = tried[-2]
+    guess = lam - gap * (lam - before) / (gap - gap_before) if gap != gap_before else -math.inf
+    if low < guess < high or gap == 0:
+        return guess
+    if high == math.inf:
+        return 10 * lam
+    if low > 0:
+        return math.sqrt(low * high)
+    # No lam has been too small yet. When ‖w‖ has stopped growing, try the constraint as slack.
+    flat = abs(gap - gap_before) < 1e-3 * gap and all(value > 0 for value, _ in tried)
+    return 0.0 if flat else high / 30

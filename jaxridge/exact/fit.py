@@ -1,0 +1,112 @@
+"""The closed form for NumPy data: judge the conditioning, and do as much as it takes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxridge.core.arrays import Array, nonzero, norms
+from jaxridge.core.data import Data
+from jaxridge.core.dual import narrow
+from jaxridge.core.factor import Factor, factorize
+from jaxridge.core.model import Model
+from jaxridge.core.objective import Params
+from jaxridge.core.problem import Problem
+from jaxridge.exact.refine import refine
+from jaxridge.exact.solution import Solution, few_digits, predicted_digits
+from jaxridge.exact.spectrum import decompose
+
+ENOUGH_DIGITS = 10.5  # a large problem with this many is left as it is
+ALWAYS_REFINE = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
+MAX_WIDE_REFINE = 512  # features; refining a wide problem takes a features × features factor
+CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double
+
+
+def fit(problem: Problem, model: Model, lam: Array, data: Data | None) -> Solution:
+    """Solve at one lam, or at one for each target. Without `data`, nothing can be refined."""
+    if np.ndim(lam) == 0:
+        return _fit(problem, model, float(lam), data)
+    groups = [np.flatnonzero(lam == value) for value in np.unique(lam)]
+    fits = [
+        _fit(problem.targets(group), model, lam[group[0]], data and data.targets(group))
+        for group in groups
+    ]
+    back = np.argsort(np.concatenate(groups))
+
+    def gather(parts: list[Params]) -> Params:
+        return Params(*(np.concatenate(field)[back] for field in zip(*parts)))
+
+    lows = [f.low or Params(0 * f.coef, 0 * f.intercept) for f in fits]
+    return replace(
+        min(fits, key=lambda f: f.digits),
+        **gather([Params(f.coef, f.intercept) for f in fits])._asdict(),
+        lam=lam,
+        low=gather(lows) if any(f.low for f in fits) else None,
+    )
+
+
+def fit_radius(problem: Problem, model: Model, radius: Array, data: Data | None) -> Solution:
+    """Minimise the MSE within the radius. Each target gets its own multiplier."""
+    spectrum = decompose(problem)
+    lam = spectrum.lam_at_radius(radius)
+    for _ in range(6):  # Newton steps on the accurate solution, if the spectrum was not accurate
+        solution = fit(problem, model, lam, data)
+        norm = problem.radius(problem.theta(Params(solution.coef, solution.intercept)))
+        excess = np.where((lam > 0) | (norm > radius), norm / radius - 1, 0)
+        if (abs(excess) < 1e-13).all():
+            break
+        lam = np.maximum(lam + excess / nonzero(spectrum.shrink_rate(lam)), lam / 10)
+    missed = -np.log10(max(abs(excess).max(), 1e-15))
+    return _judged(replace(solution, digits=max(min(solution.digits, missed), 0.0)))
+
+
+def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solution:
+    small, basis = narrow(problem)
+    factor = factorize(small, lam)
+    theta = basis.lift(factor.minimiser())
+    digits = float(predicted_digits(problem, small, basis, factor))
+    method, rank = "gram" if factor.squared else "qr", _rank(small, factor, lam)
+    solution = Solution(*problem.params(theta), lam, "", rank, factor.condition, digits, method)
+    if data is None or (problem.wide and len(theta) > MAX_WIDE_REFINE):
+        return _judged(solution)
+    # Below full rank, only refinement can tell an exact dependence from a near one.
+    doubtful = digits < ENOUGH_DIGITS or factor.null is not None
+    cancels = _cancels(problem, theta)
+    if not (doubtful or cancels or data.n_rows * theta.size <= ALWAYS_REFINE):
+        return _judged(solution)
+    primal = factorize(problem, lam) if problem.wide else factor
+    with np.errstate(over="ignore", invalid="ignore"):
+        refined = refine(data, model, problem, primal, lam)
+    w, b = refined.coef.T, refined.intercept
+    if not np.isfinite(w.high).all() or (problem.wide and refined.digits < digits):
+        return _judged(solution)
+    low = Params(w.low, b.low) if cancels else None
+    improved = {"coef": w.high, "intercept": b.high, "digits": refined.digits, "low": low}
+    return _judged(replace(solution, method="refined", **improved))
+
+
+def _cancels(problem: Problem, theta: Array) -> bool:
+    mean = (problem.origin + problem.shift)[: problem.n_features]
+    sizes = np.sqrt(np.einsum("ij,ij->j", problem.A, problem.A))
+    sizes[: len(mean)] += abs(mean)
+    level = np.hypot(problem.spread, problem.origin[len(mean) :])
+    return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
+
+
+def _rank(problem: Problem, factor: Factor, lam: float) -> int:
+    """Of the data alone: with a penalty, the factor's own rank is full."""
+    if not problem.squared:
+        return int((factorize(problem, 0.0) if lam else factor).rank)
+    # A Gram product resolves singular values only down to the root of the rounding error.
+    A = problem.A / nonzero(norms(problem.A))
+    if len(A) == A.shape[1] and abs(np.diag(A)).min() > 1e-3 and _triangular(A):
+        return len(A)
+    return int(np.linalg.matrix_rank(A, tol=1e-6))
+
+
+def _triangular(A: Array) -> bool:
+    return not np.tril(A, -1).any() or not np.triu(A, 1).any()
+
+
+def _judged(solution: Solution) -> Solution:
+    status = "converged" if solution.digits >= few_digits(solution.coef) else "inaccurate"
+    return replace(solution, status=status, condition=float(solution.condition))

@@ -1,0 +1,81 @@
+"""k-fold and any other splits: each training set is a summary, and so is each held-out set."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from jaxridge.core import progress
+from jaxridge.core.arrays import Array
+from jaxridge.core.data import Data, Rows
+from jaxridge.core.model import Model
+from jaxridge.core.problem import pose
+from jaxridge.core.reduce import merge_all, reduce
+from jaxridge.core.summary import Summary
+from jaxridge.exact.scores import Scores, pooled, with_mean
+from jaxridge.exact.spectrum import decompose
+
+Split = tuple[Summary, Summary]  # training rows, held-out rows
+
+
+def consecutive(data: Data, model: Model, k: int) -> list[Summary]:
+    """The summaries of k consecutive folds, as scikit-learn's KFold cuts them, in one pass."""
+    if k > data.n_rows:
+        raise ValueError(f"cv={k} needs at least {k} rows, but there are {data.n_rows} sample(s).")
+    index = np.arange(k + 1)
+    edges = index * (data.n_rows // k) + np.minimum(index, data.n_rows % k)
+    folds: list[Summary | None] = [None] * k
+    for chunk in data.chunks():
+        chunk = chunk.fetch().counted()
+        for i in range(k):
+            piece = chunk.take(slice(max(edges[i], 0), max(edges[i + 1], 0)))
+            if len(piece.X):
+                folds[i] = merge_all([folds[i], _reduce(piece, data, model)])
+        edges = edges - len(chunk.X)
+    return list(filter(None, folds))
+
+
+def each_held_out(folds: list[Summary]) -> Iterator[Split]:
+    for i, fold in enumerate(folds):
+        progress.report("Cross-validating", i + 1, len(folds))
+        first, *rest = folds[:i] + folds[i + 1 :]
+        yield first.merge(*rest), fold
+
+
+def from_indices(
+    data: Data, model: Model, splits: Iterable[tuple[Array, Array]]
+) -> Iterator[Split]:
+    rows = data.collect("a splitter")
+    for indices in splits:
+        train, test = (_reduce(rows.take(np.asarray(part)), data, model) for part in indices)
+        if test is not None and train is None:
+            raise ValueError("A training split has no rows with a weight above zero.")
+        if test is not None and train is not None:
+            yield train, test
+
+
+def score(splits: Iterable[Split], model: Model, lams: Array) -> Scores:
+    """The mean squared error over all held-out rows, with each split as one observation of it."""
+    errors, weights = [], []
+    for train, test in splits:
+        problem = pose(train, model)
+        spectrum, held_out = decompose(problem), problem.on(test)
+        directions = held_out.A @ spectrum.basis.lift(spectrum.M)
+        by_lam = []
+        for kept in spectrum.kept(lams):
+            residuals = directions @ (kept[:, None] * spectrum.uz)
+            residuals -= held_out.z
+            by_lam.append(held_out.c + np.einsum("ij,ij->j", residuals, residuals))
+        errors.append(with_mean(np.array(by_lam)))
+        weights.append(test.weight)
+    if not errors:
+        raise ValueError("cv gave no split with held-out rows.")
+    moments = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))
+    return pooled(next(moments), next(moments), len(errors))
+
+
+def _reduce(rows: Rows, data: Data, model: Model) -> Summary | None:
+    summary = reduce(rows, data.layout, model)
+    # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
+    if summary and summary.squared and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any():
+        return reduce(rows, data.layout, model, fast=False)
+    return summary

@@ -1,0 +1,61 @@
+"""A closed-form solution, with an account of how far it can be trusted."""
+
+from dataclasses import dataclass, field
+
+import jax
+
+from jaxridge.core.arrays import STATIC, Array, epsilon, namespace, nonzero, norms
+from jaxridge.core.dual import Basis
+from jaxridge.core.factor import Factor, rounding_error
+from jaxridge.core.objective import Params
+from jaxridge.core.problem import Problem
+
+MAX_DIGITS = 15.0
+CLEAR_RANK = 1e6  # above this condition number, a dropped column may not be truly dependent
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Solution:
+    coef: Array
+    intercept: Array
+    lam: Array  # with a radius, the Lagrange multiplier
+    status: Array  # "converged", "inaccurate" or "invalid_input"
+    rank: Array  # of the features, centred if the intercept is free
+    condition: Array  # of the penalised problem, with its columns scaled to unit length
+    digits: Array  # an estimate of the coefficients' correct digits
+    method: str = field(metadata=STATIC)  # "gram", "qr" or "refined"
+    low: Params | None = None  # further digits, kept where predictions would cancel the first 16
+
+
+def few_digits(array: Array) -> float:
+    """Below this many correct digits a solution is "inaccurate"."""
+    return 6.0 if array.dtype.itemsize == 8 else 2.0
+
+
+def digits(error: Array, size: Array) -> Array:
+    """−log10 of the worst relative error."""
+    xp = namespace(error, size)
+    relative = xp.max(xp.where(error == 0, 0, error / nonzero(xp.maximum(size, error))))
+    return abs(xp.log10(xp.maximum(relative, 10**-MAX_DIGITS)))
+
+
+def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Factor) -> Array:
+    """The digits that survive rounding, by perturbation theory, when nothing is refined."""
+    v = factor.minimiser()
+    xp, theta = namespace(v), basis.lift(v)
+    error = rounding_error(small, factor, v, epsilon(v))
+    lengths = factor.lengths[:, None]
+    found = digits(xp.max(lengths * error, axis=0), norms(lengths * v))
+    if basis.Q is not None:  # an orthonormal basis keeps the error's size, but not its direction
+        n_free = len(basis.free)
+        stretch = xp.max(basis.inverse) * xp.max(error[n_free:], axis=0)
+        worst = xp.maximum(stretch, xp.max(error[:n_free], axis=0, initial=0))
+    else:
+        worst = xp.max(error, axis=0)
+        if problem.centred:
+            slip = norms(problem.origin[: len(v), None] * error)
+            intercept = abs(problem.params(theta).intercept)
+            found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.spread)))
+    found = xp.minimum(found, digits(worst, norms(theta)))
+    return xp.where(~factor.keep.all() & (factor.condition > CLEAR_RANK), 0, found)

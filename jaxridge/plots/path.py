@@ -1,0 +1,101 @@
+"""The coefficient trace and the cross-validation error along a path."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from jaxridge.core.arrays import Array
+from jaxridge.plots.canvas import colours, literal, panels, styled
+
+LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey
+
+
+class Trace(NamedTuple):
+    lams: Array
+    df: Array
+    coefs: Array  # (lams, features)
+    trained: Array | None
+    features: list[str]
+
+
+class Errors(NamedTuple):
+    label: str
+    error: Array
+    se: Array
+    lam_min: float
+    lam_1se: float
+    others: dict[int, tuple[Array, Array]]  # the lams and errors of the other degrees
+
+
+@styled
+def draw(trace: Trace, errors: Errors | None) -> Figure:
+    figure, axes = panels(1 if errors is None else 2, width=6.2, height=4.6)
+    order = np.argsort(trace.lams)
+    for axis in axes:
+        _lam_axis(axis, trace.lams[order], trace.df[order])
+    _coefficients(axes[0], trace, order)
+    if errors is not None:
+        _errors(axes[1], trace.lams[order], errors, order)
+        for axis in axes:
+            axis.axvline(errors.lam_min, color="black", linestyle="--", linewidth=1)
+            axis.axvline(errors.lam_1se, color="black", linestyle=":", linewidth=1)
+        axes[1].lines[-2].set_label(f"least error: lam = {errors.lam_min:.3g}")
+        axes[1].lines[-1].set_label(f"1-SE rule: lam = {errors.lam_1se:.3g}")
+        axes[1].legend(frameon=True, edgecolor="none")
+    return figure
+
+
+def _coefficients(axis: Any, trace: Trace, order: Array) -> None:
+    lams, coefs = trace.lams[order], trace.coefs[order]
+    ranked = np.argsort(-abs(coefs).max(axis=0))
+    named, rest = ranked[:LABELLED], ranked[LABELLED:]
+    marker = "o" if len(lams) == 1 else None
+    for j, colour in zip(named, colours(len(named))):
+        label = literal(trace.features[j], 22)
+        axis.plot(lams, coefs[:, j], color=colour, marker=marker, label=label)
+    if len(rest):
+        lines = [np.column_stack([lams, coefs[:, j]]) for j in rest]
+        style: dict[str, Any] = {"color": "0.75", "linewidth": 0.5, "zorder": 1}
+        axis.add_collection(LineCollection(lines, label=f"{len(rest)} others", **style))
+    if trace.trained is not None:
+        some = order[:: -(-len(order) // 25)]
+        x, y = np.repeat(trace.lams[some], len(named)), trace.trained[some][:, named].ravel()
+        axis.plot(x, y, "o", color="black", fillstyle="none", markersize=4, label="trained")
+    axis.set_ylabel("coefficient")
+    axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2)
+
+
+def _errors(axis: Any, lams: Array, errors: Errors, order: Array) -> None:
+    error, se = errors.error[order], errors.se[order]
+    axis.plot(lams, error, marker="o" if len(lams) == 1 else None)
+    axis.fill_between(lams, error - se, error + se, alpha=0.2, label="± one standard error")
+    # At tiny lams the error can be orders of magnitude above any that is of interest.
+    top = min(np.nanmax(error + np.nan_to_num(se)), 2 * max(error[-1], np.nanmin(error)))
+    bottom = max(np.nanmin(error - np.nan_to_num(se)), 0)
+    if top > 100 * np.nanmin(error) > 0:
+        axis.set(yscale="log", ylim=(np.nanmin(error) / 3, 1.5 * top))
+    elif top > bottom:
+        axis.set_ylim(bottom - 0.05 * (top - bottom), top + 0.05 * (top - bottom))
+    for degree, (others, values) in errors.others.items():
+        by_lam = np.argsort(others)
+        axis.plot(others[by_lam], values[by_lam], linewidth=0.8, label=f"degree {degree}")
+    axis.set_ylabel(errors.label)
+
+
+def _lam_axis(axis: Any, lams: Array, df: Array) -> None:
+    """lam below, on a log scale with room for 0, and the degrees of freedom above."""
+    if lams[0] > 0:
+        axis.set_xscale("log")
+    else:
+        axis.set_xscale("symlog", linthresh=lams[lams > 0].min(initial=1))
+    if lams[-1] > lams[0]:
+        axis.set_xlim(lams[0], lams[-1])
+    axis.set_xlabel("lam")
+    place = axis.xaxis.get_transform().transform(lams)
+    ticks = np.unique(abs(place - np.linspace(place[0], place[-1], 7)[:, None]).argmin(axis=1))
+    above = axis.secondary_xaxis("top")
+    above.set_xticks(lams[ticks], [f"{value:.1f}" for value in df[ticks]])
+    above.minorticks_off()
+    above.set_xlabel("degrees of freedom")

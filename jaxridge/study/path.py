@@ -1,0 +1,192 @@
+"""The regularization path, and the choice of lam and degree along it."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxridge.core import checks
+from jaxridge.core.arrays import Array, epsilon
+from jaxridge.core.data import Data
+from jaxridge.core.dual import narrow
+from jaxridge.core.factor import factorize
+from jaxridge.core.model import MODEL_OPTIONS, Model
+from jaxridge.core.objective import Params
+from jaxridge.core.problem import Problem
+from jaxridge.core.status import AccuracyWarning
+from jaxridge.exact.scores import Scores
+from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.study import selection
+from jaxridge.study.closed import REMEDY, Subject
+from jaxridge.study.grid import Grid
+from jaxridge.study.inputs import as_data
+from jaxridge.study.path_result import Path
+
+WELL_CONDITIONED = 1e6  # up to this condition number, the spectrum's coefficients have 9 digits
+
+
+def ridge_path(
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    *,
+    df: Any = None,
+    radius: Any = None,
+    fraction: Any = None,
+    cv: Any = "loo",
+    rule: str = "min",
+    groups: Any = None,
+    per_target: bool = False,
+    optimizer: Any = None,
+    sample_weight: Any = None,
+    **options: Any,
+) -> Path:
+    """The fit and its cross-validation error at every lam, from one factorisation.
+
+    In place of `lams`, ask for degrees of freedom, radii, or fractions of the least-squares norm.
+    It takes the model options, where `degree` may be a list, and with an `optimizer` the training
+    options too.
+
+    >>> path = ridge_path([[0.0], [1.0], [2.0], [3.0]], [1.0, 2.0, 4.0, 4.0], df=[0.5], cv=None)
+    >>> round(float(path.lams[0]), 9)
+    1.25
+    """
+    data, grid = (
+        as_data(X, y, sample_weight),
+        Grid.of(lams=lams, df=df, radius=radius, fraction=fraction),
+    )
+    if optimizer is None:
+        return select(data, grid, cv, rule, groups, per_target, options)[0]
+    from jaxridge.study.trained_path import train_along  # the closed form need not load optax
+
+    model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
+    return train_along(*select(data, grid, cv, rule, groups, per_target, model), optimizer, options)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One degree's path, before a choice is made."""
+
+    subject: Subject
+    spectrum: Spectrum
+    lams: Array
+    scores: Scores | None
+
+
+def select(
+    data: Data, grid: Grid, cv: Any, rule: str, groups: Any, per_target: bool, options: dict
+) -> tuple[Path, Subject]:
+    """The path of the best degree, and what it was computed from."""
+    checks.known("rule", [rule], selection.RULES)
+    columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
+    scheme, degrees = selection.Scheme(cv, groups, data), options.get("degree", 1)
+    listed = isinstance(degrees, list | tuple | range | np.ndarray)
+    models = [Model.of(**{**options, "degree": d}) for d in (degrees if listed else [degrees])]
+    if not models or (listed and cv is None):
+        raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
+    candidates = []
+    for model in sorted(models, key=lambda model: model.degree):
+        subject = scheme.subject(model)
+        spectrum = decompose(subject.problem)
+        lams = grid.lams(spectrum)
+        size = 6 * len(lams) * (spectrum.U.shape[1] + len(data.layout.targets))
+        checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
+        candidates.append(Candidate(subject, spectrum, lams, scheme.score(subject, spectrum, lams)))
+    if cv is None:
+        return _path(candidates[0], refine=True), candidates[0].subject
+
+    best, limit = _best_degree(candidates, rule)
+    paths = {
+        each.subject.model.degree: _scored(each, scheme.name, rule, columns, each is best, limit)
+        for each in candidates
+    }
+    path = paths[best.subject.model.degree]
+    if grid.kind == "lams":
+        selection.warn_at_edge(path.lams, np.r_[path.lam_min, path.best_lam])
+    _warn_if_blurred(best, float(np.min(path.best_lam)))
+    return replace(path, by_degree=paths if listed else {}), best.subject
+
+
+def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:
+    """The lowest degree that the rule allows, and the error within one standard error of the least."""
+    least, limits = [], []
+    for each in candidates:
+        assert each.scores is not None
+        best = selection.lowest(each.lams, each.scores.error)
+        least.append(each.scores.error[best[0], 0])
+        limits.append(selection.one_se_limit(each.scores, best)[0])
+    limit = limits[np.argmin(least)]
+    return candidates[np.argmax(np.array(least) <= (limit if rule == "1se" else min(least)))], limit
+
+
+def _scored(
+    candidate: Candidate, name: str, rule: str, columns: slice, chosen: bool, limit: float
+) -> Path:
+    scores, lams = candidate.scores, candidate.lams
+    assert scores is not None
+    if rule == "1se" and np.isnan(scores.se).all():
+        raise ValueError('rule="1se" needs a standard error, so cv must give at least two splits.')
+    least = selection.lowest(lams, scores.error)
+    limits = selection.one_se_limit(scores, least)
+    limits[0] = limit if chosen else limits[0]
+    picks = (least, selection.largest_within(lams, scores.error, limits))
+    single = columns == slice(1) or candidate.subject.layout.flat
+    lam_min, lam_1se = (lams[i[columns]].item() if single else lams[i[columns]] for i in picks)
+    return replace(
+        _path(candidate, refine=chosen),
+        cv=name,
+        cv_error=scores.error[:, 0],
+        cv_se=scores.se[:, 0],
+        cv_error_per_target=scores.error[:, 1:],
+        lam_min=lam_min,
+        lam_1se=lam_1se,
+        best_lam=lam_min if rule == "min" else lam_1se,
+    )
+
+
+def _path(candidate: Candidate, *, refine: bool) -> Path:
+    subject, spectrum, lams = candidate.subject, candidate.spectrum, candidate.lams
+    problem, layout = subject.problem, subject.layout
+    # Only what maps θ to coefficients is kept of the problem.
+    exact: Any = functools.partial(
+        _params, replace(problem, A=problem.A[:0].copy()), spectrum, lams
+    )
+    if refine and spectrum.condition > WELL_CONDITIONED:
+        fits = [subject.fit(lam) for lam in lams]
+        exact = Params(np.array([f.coef for f in fits]), np.array([f.intercept for f in fits]))
+    elif len(lams) * len(layout.targets) <= max(len(problem.A), 2**16 // len(problem.d)):
+        exact = exact()
+    return Path(
+        lams,
+        spectrum.df(lams),
+        layout.shape(spectrum.radius(lams)),
+        spectrum.mse(lams).mean(axis=1),
+        subject.model.degree,
+        subject.names,
+        layout,
+        exact,
+    )
+
+
+def _params(problem: Problem, spectrum: Spectrum, lams: Array) -> Params:
+    values = len(lams) * len(problem.d) * len(problem.c)
+    checks.fits_in_memory(2 * values, "The coefficients of this path", "Use fewer lams.")
+    return problem.params(spectrum.theta(lams))
+
+
+def _warn_if_blurred(candidate: Candidate, lam: float) -> None:
+    problem = candidate.subject.problem
+    if candidate.spectrum.condition * epsilon(problem.A) < 1e-4:
+        return
+    condition = factorize(narrow(problem)[0], lam).condition
+    if condition * epsilon(problem.A) >= 1e-4:
+        warnings.warn(
+            f"The path has few correct digits around its best lam, {lam:g}: the problem is "
+            f"ill-conditioned there (condition number {condition:.1e}). {REMEDY}",
+            AccuracyWarning,
+            stacklevel=4,
+        )

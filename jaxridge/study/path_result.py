@@ -1,0 +1,130 @@
+"""A regularization path, as a user reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxridge.core import checks
+from jaxridge.core.arrays import Array
+from jaxridge.core.data import Layout
+from jaxridge.core.objective import Params
+from jaxridge.study.report import Report, frame, lam_text
+
+SHOWN = 12  # rows of a printed path, besides the chosen ones
+
+
+@dataclass(frozen=True, repr=False)
+class Path(Report):
+    """The first axis of each array is lam. Errors are means over the targets."""
+
+    lams: Array
+    df: Array  # effective degrees of freedom, without a free intercept
+    radius: Array  # ‖w‖ as penalised: the constraint with the same solution
+    train_error: Array
+    degree: int
+    features: list[str]
+    _layout: Layout
+    _exact: Params | Callable[[], Params]  # deferred where the coefficients outweigh their source
+    # From cross-validation:
+    cv: str | None = None
+    cv_error: Array = None
+    cv_se: Array = None
+    cv_error_per_target: Array = None
+    lam_min: Array = None
+    lam_1se: Array = None
+    best_lam: Array = None  # one of those two, by the rule
+    by_degree: dict[int, Path] = field(default_factory=dict)
+    # From training:
+    coef_error: Array = None
+    status: Array = None
+    _trained: Params | None = None
+
+    @property
+    def coefs(self) -> Array:
+        """(lams, features), or (lams, targets, features). The optimizer's, if there was one."""
+        return self._layout.shape((self._trained or self._closed_form).coef, -2)
+
+    @property
+    def intercepts(self) -> Array:
+        return self._layout.shape((self._trained or self._closed_form).intercept)
+
+    @property
+    def exact_coefs(self) -> Array:
+        return self._layout.shape(self._closed_form.coef, -2)
+
+    @cached_property
+    def _closed_form(self) -> Params:
+        return self._exact() if callable(self._exact) else self._exact
+
+    def to_frame(self) -> Any:
+        """One row for each lam: the statistics, then the intercepts and coefficients."""
+        coefs, intercepts = self._trained or self._closed_form
+        columns = self._statistics()
+        for i, target in enumerate(self._layout.targets):
+            prefix = f"{target}: " if len(self._layout.targets) > 1 else ""
+            for name, values in zip(
+                ["intercept", *self.features], [intercepts[:, i], *coefs[:, i].T]
+            ):
+                name = prefix + name
+                while name in columns:  # a feature may be called "df" or "radius"
+                    name += " (coef)"
+                columns[name] = values
+        return frame(columns)
+
+    def plot(self, target: int | str = 0) -> Any:
+        """The coefficients of one target against lam, and the cross-validation error."""
+        from jaxridge.plots import path
+
+        if isinstance(target, str):
+            checks.known("target", [target], self._layout.targets)
+            target = self._layout.targets.index(target)
+        trained = self._trained and self._trained.coef[:, target]
+        trace = path.Trace(
+            self.lams, self.df, self._closed_form.coef[:, target], trained, self.features
+        )
+        if self.cv is None:
+            return path.draw(trace, None)
+        chosen = [
+            np.ravel(lam)[target if np.ndim(lam) else 0] for lam in (self.lam_min, self.lam_1se)
+        ]
+        others = {d: (p.lams, p.cv_error) for d, p in self.by_degree.items() if d != self.degree}
+        label = f"{self.cv} error" + (f", degree {self.degree}" if others else "")
+        return path.draw(trace, path.Errors(label, self.cv_error, self.cv_se, *chosen, others))
+
+    def _statistics(self) -> dict[str, Array]:
+        radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)
+        columns = {"lam": self.lams, "df": self.df, "radius": radius}
+        for name in ("train_error", "cv_error", "cv_se", "coef_error", "status"):
+            if getattr(self, name) is not None:
+                columns[name] = getattr(self, name)
+        return columns
+
+    def _brief(self) -> Any:
+        marks = np.full(len(self.lams), "", object)
+        for name, lam in [("min", self.lam_min), ("1se", self.lam_1se)]:
+            if lam is not None and np.ndim(lam) == 0:
+                marks[self.lams == lam] += f" {name}"
+        spread = np.linspace(0, len(marks) - 1, len(marks) if len(marks) <= 2 * SHOWN else SHOWN)
+        shown = np.union1d(spread.round().astype(int), np.flatnonzero(marks != ""))
+        return frame({**self._statistics(), "": marks}).iloc[shown]
+
+    def _notes(self) -> list[str]:
+        notes = [f"{len(self.lams)} lams, {len(self.features)} features, degree {self.degree}."]
+        if self.cv is not None:
+            notes.append(
+                f"The {self.cv} error is least at lam {lam_text(self.lam_min)}, and within one "
+                f"standard error up to lam {lam_text(self.lam_1se)}."
+            )
+        if self.by_degree:
+            least = (f"{d}: {np.nanmin(p.cv_error):.4g}" for d, p in self.by_degree.items())
+            notes.append(f"Least error by degree: {', '.join(least)}.")
+        if self.coef_error is not None:
+            notes.append(
+                f"The trained path is within {self.coef_error.max():.1e} of the exact one."
+            )
+        return notes
