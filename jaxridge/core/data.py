@@ -23,8 +23,7 @@ class Rows(NamedTuple):
 
     def counted(self) -> Rows:
         """Without the rows of weight 0."""
-        keep_all = self.weight is None or self.weight.all()
-        return self if keep_all else self.take(self.weight > 0)
+        return self if self.weight is None or self.weight.all() else self.take(self.weight > 0)
 
     def floats(self) -> Rows:
         return Rows(*(None if part is None else part.astype(float, copy=False) for part in self))

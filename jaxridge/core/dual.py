@@ -26,7 +26,7 @@ from jaxridge.core.problem import Problem
 
 @dataclass(frozen=True)
 class Basis:
-    """Maps the narrow problem's unknowns to θ. The free columns come first and map to themselves."""
+    """Maps the narrow problem's unknowns to θ. Free columns come first and map to themselves."""
 
     Q: Array | None = None  # None is the identity
     R: Array | None = None  # if given, the orthonormal basis is Q·R⁻¹, which is never formed

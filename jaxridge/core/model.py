@@ -37,7 +37,7 @@ class Model:
         }
         if model.penalize_intercept and not model.fit_intercept:
             raise ValueError("penalize_intercept=True needs an intercept, but fit_intercept=False.")
-        factor, free = model.penalty_factor, ()
+        factor, free = model.penalty_factor, Model.free
         if factor is not None and not checks.traced(factor):
             factor = checks.numbers("penalty_factor", factor)
             free = tuple(np.flatnonzero(factor == 0).tolist())

@@ -66,7 +66,7 @@ class Problem:
         return namespace(coef).vstack([coef.T, intercept]) if self.ones else coef.T
 
     def params(self, theta: Array) -> Params:
-        """Coefficients (…, targets, features) and intercepts (…, targets) from θ (…, p, targets)."""
+        """Coefficients (…, targets, p) and intercepts (…, targets) from θ (…, p, targets)."""
         p = self.n_features
         coef = theta[..., :p, :].swapaxes(-1, -2)
         if self.ones:

@@ -67,7 +67,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.status_, self.method_, self.rank_ = solution.status, solution.method, solution.rank
         self.condition_, self.digits_ = solution.condition, solution.digits
         self.n_features_in_ = len(fitted.layout.inputs)
-        vars(self).pop("feature_names_in_", None)
         if fitted.layout.named:
             self.feature_names_in_ = np.array(fitted.layout.inputs, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self

@@ -92,7 +92,7 @@ def compact(problem: Problem) -> tuple[Problem, Basis]:
 
 @jax.custom_jvp
 def _with_value(value: Array, carrier: Array) -> Array:
-    """`value`, with the derivatives of `carrier`. Without differentiation, jit drops the carrier."""
+    """`value`, with the derivatives of `carrier`. If none is taken, jit drops the carrier."""
     return value
 
 

@@ -39,7 +39,7 @@ def leave_one_out(
         sums = _in_blocks(data, model, summary.weight, problem, spectrum, lams)
     if sums is None:
         sums = _at_once(data, model, summary, problem, spectrum, lams)
-    return pooled(*sums, data.n_rows)
+    return pooled(sums[0], sums[1], data.n_rows)
 
 
 def _in_blocks(
@@ -120,7 +120,7 @@ def _sums(
 ) -> list[Array]:
     """Over these rows, Σq·e² and Σq·e⁴, each (lams, 1 + targets): the mean over targets first."""
     U, uz, t = U[:, spectrum.n_free :], spectrum.uz[spectrum.n_free :], residual.shape[1]
-    sums = np.zeros((2, len(lams), 1 + t))
+    sums: Array = np.zeros((2, len(lams), 1 + t))
     heavy = share > HEAVY
     groups = [share == q for q in np.unique(share[heavy])] + [~heavy] if heavy.any() else [...]
     batch = max(2**22 // max(len(U) * t, uz.size, 1), 1)

@@ -1,4 +1,4 @@
-"""The closed form as pure JAX functions: they work under jit, vmap and grad, in the input's dtype."""
+"""The closed form as pure JAX functions, for jit, vmap and grad, in the input's dtype."""
 
 import functools
 from dataclasses import replace

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from jaxridge.core.arrays import P
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

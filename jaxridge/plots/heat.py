@@ -15,7 +15,7 @@ DIVERGED = "0.85"
 
 @styled
 def draw(lams: Array, rates: Array, error: Array, limit: Array | None, title: str) -> Figure:
-    """`error` is (lams, rates), and infinite where a run diverged. `limit` is a rate for each lam."""
+    """`error` is (lams, rates), infinite where a run diverged. `limit` has a rate for each lam."""
     figure, (axis,) = panels(1, width=7.2, height=5)
     lams, rows = np.unique(lams, return_index=True)
     rates, columns = np.unique(rates, return_index=True)

@@ -61,7 +61,7 @@ def numeric(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is sparse, and sparse input is not supported. Use .toarray().")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
-    devices = value.sharding.device_set if isinstance(value, jax.Array) else set()
+    devices: set[Any] = value.sharding.device_set if isinstance(value, jax.Array) else set()
     placed = len(devices) > 1 or any(device.platform != "cpu" for device in devices)
     array = value if placed else np.asarray(value)
     if array.dtype.kind == "c":
@@ -97,8 +97,9 @@ def _from_objects(name: str, array: Array, columns: tuple[str, ...] | None) -> A
         where = (
             "" if column is None else f", column {columns[column] if columns else int(column)!r}"
         )
+        value = np.atleast_1d(array)[tuple(place)]
         raise ValueError(
-            f"{name} must be numeric, but has the text or date '{np.atleast_1d(array)[tuple(place)]}' "
+            f"{name} must be numeric, but has the text or date '{value}' "
             f"at row {place[0]}{where}. Encode categories as numbers first."
         )
     missing = np.frompyfunc(lambda v: type(v).__name__ == "NAType", 1, 1)  # pandas's own NaN

@@ -112,7 +112,7 @@ def select(
 
 
 def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:
-    """The lowest degree that the rule allows, and the error within one standard error of the least."""
+    """The lowest degree that the rule allows, and the least error plus its standard error."""
     least, limits = [], []
     for each in candidates:
         assert each.scores is not None

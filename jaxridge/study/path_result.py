@@ -89,12 +89,13 @@ class Path(Report):
         )
         if self.cv is None:
             return path.draw(trace, None)
-        chosen = [
+        lam_min, lam_1se = [
             np.ravel(lam)[target if np.ndim(lam) else 0] for lam in (self.lam_min, self.lam_1se)
         ]
         others = {d: (p.lams, p.cv_error) for d, p in self.by_degree.items() if d != self.degree}
         label = f"{self.cv} error" + (f", degree {self.degree}" if others else "")
-        return path.draw(trace, path.Errors(label, self.cv_error, self.cv_se, *chosen, others))
+        errors = path.Errors(label, self.cv_error, self.cv_se, lam_min, lam_1se, others)
+        return path.draw(trace, errors)
 
     def _statistics(self) -> dict[str, Array]:
         radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,6 +13,10 @@ class Report(abc.ABC):
     @abc.abstractmethod
     def to_frame(self) -> pd.DataFrame:
         """The whole result as a pandas table."""
+
+    @abc.abstractmethod
+    def plot(self) -> Any:
+        """A Matplotlib figure."""
 
     @abc.abstractmethod
     def _notes(self) -> list[str]:

@@ -126,7 +126,9 @@ def sweep(
         seeds,
         data.layout.shape(coefs, -2),
         data.layout.shape(intercepts),
-        *(np.reshape(field, grid) for field in (error, status, taken)),
+        coef_error=np.reshape(error, grid),
+        status=np.reshape(status, grid),
+        steps=taken.reshape(grid),
         stability_limit=theory.stability_limit(trainer.method, M),
         precondition=training.precondition,
     )

@@ -28,9 +28,9 @@ def train_along(path: Path, subject: Subject, optimizer: Any, options: dict[str,
     status, error = map(np.array, zip(*graded))
     if (missed := status != "converged").any():
         warnings.warn(
-            f"Training missed tol at {missed.sum()} of {len(missed)} lams, by up to {error.max():.1e} "
-            f"({', '.join(np.unique(status[missed]))}). For the reason, run compare at lam "
-            f"{path.lams[error.argmax()]:g}.",
+            f"Training missed tol at {missed.sum()} of {len(missed)} lams, by up to "
+            f"{error.max():.1e} ({', '.join(np.unique(status[missed]))}). For the reason, run "
+            f"compare at lam {path.lams[error.argmax()]:g}.",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -1,0 +1,3 @@
+from jaxridge.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line. Commands import JAX only when they run, so that --help is instant."""

@@ -1,0 +1,59 @@
+"""The `jaxridge` program: its commands, its errors and its exit codes."""
+
+import contextlib
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import platformdirs
+import typer
+
+import jaxridge
+from jaxridge.cli import compare, demo, fit, path, predict, sweep, terminal
+from jaxridge.cli.groups import flattened
+
+app = typer.Typer(
+    help="Ridge and polynomial regression: in closed form, by gradient, and side by side.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, compare.compare, path.path, sweep.sweep, fit.fit, predict.predict):
+    app.command()(flattened(command))
+
+
+@app.callback(invoke_without_command=True)
+def _version(version: Annotated[bool, typer.Option("--version", help="Print it.")] = False) -> None:
+    if version:
+        typer.echo(f"jaxridge {jaxridge.__version__}")
+        raise typer.Exit
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command, and return its exit code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: terminal.note(f"Warning: {message}")
+        try:
+            app(list(arguments), prog_name="jaxridge")
+        except SystemExit as end:
+            return int(end.code or 0)
+        except (ValueError, OSError, MemoryError) as error:
+            terminal.note(f"Error: {str(error) or 'There is not enough memory.'}")
+            return 2
+    return 0
+
+
+def main() -> None:
+    # JAX and Matplotlib read these when first imported. The user's own values stand.
+    os.environ.setdefault("MPLBACKEND", "agg")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA logs a false alarm at each cache hit
+    with contextlib.suppress(OSError):  # without a cache, commands only start more slowly
+        # Compiled code suits one processor, and machines may share a home folder.
+        cache = platformdirs.user_cache_dir("jaxridge", version=platform.node(), ensure_exists=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,30 @@
+"""jaxridge demo"""
+
+from pathlib import Path
+
+import jaxridge
+from jaxridge.cli import compare, options, path, terminal
+
+
+def demo(output: options.Output) -> None:
+    """Compare optimizers and trace the path on the diabetes data. Figures go to jaxridge-demo/."""
+    from jaxridge.cli import results
+    from jaxridge.study.inputs import as_data
+    from jaxridge.tables.diabetes import diabetes
+
+    data = as_data(*diabetes())
+    with terminal.progress_bar():
+        comparison = jaxridge.compare(data, None, 0.1)
+        trace = jaxridge.ridge_path(data, None, standardize=True)
+    if output.json:
+        terminal.print_json(
+            {"compare": compare.document(comparison, data), "path": path.document(trace, data)}
+        )
+    else:
+        terminal.say(f"Diabetes data (Efron et al. 2004): {data.n_rows} patients, in raw units.")
+        terminal.say("\nTraining against the closed form, at lam 0.1:\n")
+        results.show(comparison)
+        terminal.say("\nThe regularization path, with standardised columns:\n")
+        results.show(trace)
+    for name, report in [("compare", comparison), ("path", trace)]:
+        results.write(output.out or Path("jaxridge-demo"), name, report.to_frame(), report.plot())

@@ -1,0 +1,137 @@
+"""The flags that several commands share. None leaves an option at the library's default."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from jaxridge.cli import values
+
+Parsed = object  # the type of a flag that has its own parser
+Names = list[str] | None
+NUMBERS: dict[str, Any] = {"parser": values.numbers, "metavar": "LIST"}
+
+
+def _panel(title: str) -> Any:
+    return functools.partial(Option, rich_help_panel=title, show_default=False)
+
+
+_file, _columns, _model = _panel("The file"), _panel("Columns"), _panel("The model")
+_training, _choice, _output = _panel("Training"), _panel("Choosing lam"), _panel("Output")
+
+Lam = Annotated[float | None, _model(help="The penalty, in MSE + lam·‖w‖².")]
+Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with ‖w‖ ≤ radius.")]
+Lams = Annotated[Parsed, _choice(help="Such as 0.1,1,10, or 1e-3:10:9 on a log scale.", **NUMBERS)]
+Optimizer = Annotated[str | None, _training(help="Train with this one, such as adam:b1=0.8.")]
+
+
+@dataclass(frozen=True)
+class Files:
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE...", help="CSV, TSV, Parquet, xlsx or xls; a glob; - for stdin."),
+    ]
+    sep: Annotated[str | None, _file(help="The separator: a character, tab or space.")] = None
+    decimal: Annotated[str | None, _file(help=". or , and the other may group thousands.")] = None
+    encoding: Annotated[str | None, _file(help="Such as cp1252 or utf-16. Default: UTF-8.")] = None
+    sheet: Annotated[str | None, _file(help="A spreadsheet's sheet, by name or number.")] = None
+    skip: Annotated[int | None, _file(min=0, help="The number of lines above the table.")] = None
+    header: Annotated[
+        bool | None, _file("--header/--no-header", help="Whether the first row holds names.")
+    ] = None
+    na: Annotated[Names, _file(help="A value that means missing, such as -200. Repeatable.")] = None
+    drop_missing: Annotated[
+        bool, _file("--drop-missing", help="Leave out rows with a missing value.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class Columns:
+    target: Annotated[list[str], _columns(help="The column to predict, or several: A,B.")]
+    features: Annotated[Names, _columns(help="Use only these columns: A,B.")] = None
+    drop: Annotated[Names, _columns(help="Leave out these columns: A,B.")] = None
+    categorical: Annotated[Names, _columns(help="One-hot encode these, whatever they hold.")] = None
+    weights: Annotated[str | None, _columns(help="The column of sample weights.")] = None
+
+
+@dataclass(frozen=True)
+class Model:
+    degree: Annotated[
+        Parsed,
+        _model(
+            parser=values.degrees, metavar="N", help="fit and path can choose from 1,2,3 or 1-5."
+        ),
+    ] = None
+    standardize: Annotated[
+        bool | None, _model("--standardize", help="Penalise as if columns had unit deviation.")
+    ] = None
+    fit_intercept: Annotated[
+        bool | None, _model("--fit-intercept/--no-fit-intercept", help="Default: fit one.")
+    ] = None
+    penalize_intercept: Annotated[
+        bool | None, _model("--penalize-intercept", help="Put the intercept inside the norm.")
+    ] = None
+    penalty_factor: Annotated[
+        Parsed, _model(help="A multiplier of lam for each feature; 0 frees it.", **NUMBERS)
+    ] = None
+
+
+@dataclass(frozen=True)
+class Training:
+    precondition: Annotated[str | None, _training(help="none, diagonal (default) or whiten.")] = (
+        None
+    )
+    steps: Annotated[int | None, _training(help="The most steps to take.")] = None
+    tol: Annotated[float | None, _training(help="The relative error to prove. Default: 1e-6.")] = (
+        None
+    )
+    batch_size: Annotated[int | None, _training(help="Rows to a minibatch. Default: all.")] = None
+    random_state: Annotated[int | None, _training(help="The seed of the shuffling.")] = None
+
+
+@dataclass(frozen=True)
+class TrainingAtOneRate(Training):
+    learning_rate: Annotated[
+        Parsed, _training(parser=values.rate, metavar="RATE", help="A number, or auto (default).")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    cv: Annotated[
+        Parsed,
+        _choice(
+            parser=values.scheme, metavar="CV", help="loo (default), gcv, or a number of folds."
+        ),
+    ] = None
+    rule: Annotated[str | None, _choice(help="min (default) or 1se.")] = None
+    per_target: Annotated[bool | None, _choice("--per-target", help="One lam for each target.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
+class Output:
+    out: Annotated[Path | None, _output(metavar="DIR", help="Write figures and tables here.")] = (
+        None
+    )
+    json: Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")] = False
+
+    def __post_init__(self) -> None:
+        if self.out is not None and self.out.exists() and not self.out.is_dir():
+            raise ValueError(f"--out needs a folder, and {self.out} is a file.")
+
+
+def one_of(**flags: Any) -> None:
+    if len(set_ := [f"--{name}" for name, value in flags.items() if value is not None]) > 1:
+        raise ValueError(f"Give only one of {' and '.join(set_)}.")
+
+
+def needs_optimizer(optimizer: str | None, training: Training) -> None:
+    for name, value in vars(training).items():
+        if value is not None and optimizer is None:
+            raise ValueError(
+                f"--{name.replace('_', '-')} is for training, so it needs --optimizer."
+            )

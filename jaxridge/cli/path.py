@@ -1,0 +1,47 @@
+"""jaxridge path"""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import jaxridge
+from jaxridge.cli import options
+from jaxridge.cli.groups import given
+from jaxridge.cli.options import NUMBERS, Parsed
+
+FIELDS = (
+    *("lams", "df", "radius", "train_error", "cv", "cv_error", "cv_se", "lam_min", "lam_1se"),
+    *("best_lam", "degree", "features", "coefs", "intercepts", "coef_error", "status"),
+)
+
+
+def path(
+    files: options.Files,
+    columns: options.Columns,
+    model: options.Model,
+    choice: options.Choice,
+    training: options.TrainingAtOneRate,
+    output: options.Output,
+    lams: options.Lams = None,
+    df: Annotated[Parsed, Option(help="In place of lams: degrees of freedom.", **NUMBERS)] = None,
+    radius: Annotated[Parsed, Option(help="In place of lams: values of ‖w‖.", **NUMBERS)] = None,
+    fraction: Annotated[
+        Parsed, Option(help="In place of lams: fractions of the least-squares norm.", **NUMBERS)
+    ] = None,
+    optimizer: options.Optimizer = None,
+) -> None:
+    """Compute the fit and its cross-validation error at every lam."""
+    from jaxridge.cli import reading, results
+
+    options.needs_optimizer(optimizer, training)
+    with reading.loaded(files, columns, model) as (data, _, settings):
+        settings |= {"df": df, "radius": radius, "fraction": fraction, "optimizer": optimizer}
+        result = jaxridge.ridge_path(
+            data, None, lams, **settings, **given(choice), **given(training)
+        )
+    results.present("path", result, lambda: document(result, data), output)
+
+
+def document(result: Any, data: Any) -> dict[str, Any]:
+    fields = {name: getattr(result, name) for name in FIELDS}
+    return {"n_rows": data.n_rows, "targets": data.layout.targets, **fields}

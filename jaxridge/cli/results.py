@@ -1,0 +1,53 @@
+"""Showing a study's result, and writing it to the --out folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxridge.cli import terminal
+from jaxridge.cli.options import Output
+from jaxridge.core.data import Layout
+from jaxridge.study.report import Report
+from jaxridge.tables.write import write_csv
+
+
+def present(name: str, report: Report, document: Callable[[], dict], output: Output) -> None:
+    if output.json:
+        terminal.print_json(document())
+    else:
+        show(report)
+    if output.out is not None:
+        write(output.out, name, report.to_frame(), report.plot())
+
+
+def show(report: Report) -> None:
+    terminal.table(report._brief())
+    terminal.say("\n" + "\n".join(report._notes()))
+
+
+def write(folder: Path, name: str, frame: Any, figure: Any = None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    if frame is not None:
+        written.append(folder / f"{name}.csv")
+        with written[-1].open("w", encoding="utf-8", newline="") as stream:
+            write_csv(stream, [frame.columns, *frame.itertuples(index=False)])
+    if figure is not None:
+        from jaxridge.plots.canvas import save
+
+        written.append(folder / f"{name}.png")
+        save(figure, written[-1])
+    terminal.note(f"Wrote {' and '.join(map(str, written))}")
+
+
+def named(layout: Layout, features: list[str], coef: Any, intercept: Any) -> dict[str, Any]:
+    """Coefficients by feature. With several targets, everything is first keyed by target."""
+    if len(set(features)) < len(features):
+        twice = next(name for name in features if features.count(name) > 1)
+        raise ValueError(f"Two features would both be called {twice!r}. Rename a column.")
+    if layout.flat:
+        return {"coef": dict(zip(features, coef)), "intercept": intercept}
+    return {
+        "coef": {target: dict(zip(features, row)) for target, row in zip(layout.targets, coef)},
+        "intercept": dict(zip(layout.targets, intercept)),
+    }

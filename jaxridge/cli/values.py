@@ -1,0 +1,53 @@
+"""Lists of numbers, as they are typed on a command line."""
+
+from typing import Any
+
+import typer
+
+MOST = 100_000
+
+
+def numbers(text: str) -> list[float]:
+    """ "0.1,1,10", or LOW:HIGH:COUNT for values evenly spaced on a log scale."""
+    try:
+        if ":" not in text:
+            return [float(part) for part in text.split(",")]
+        low, high, count = text.split(":")
+        if not (float(low) > 0 and float(high) > 0 and 1 < int(count) <= MOST):
+            raise ValueError
+    except ValueError:
+        raise typer.BadParameter(
+            f"{text!r} is neither a list, such as 0.1,1,10, nor LOW:HIGH:COUNT, such as "
+            f"1e-3:10:9, with positive ends and a count from 2 to {MOST}."
+        ) from None
+    import numpy as np
+
+    return np.geomspace(float(low), float(high), int(count)).tolist()
+
+
+def integers(text: str) -> list[int]:
+    """ "3", "1,2,5" or "1-5"."""
+    try:
+        low, dash, high = text.partition("-")
+        found = range(int(low), int(high) + 1) if dash else [int(part) for part in text.split(",")]
+        if not 0 < len(found) <= MOST:
+            raise ValueError
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"{text!r} is not like 3, 1,2,5 or 1-5.") from None
+    return list(found)
+
+
+def degrees(text: str) -> Any:
+    found = integers(text)
+    return found if len(found) > 1 else found[0]
+
+
+def rate(text: str) -> Any:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is neither a number nor auto.") from None
+
+
+def scheme(text: str) -> Any:
+    return int(text) if text.isdecimal() else text

@@ -1,0 +1,128 @@
+"""Delimited text. DuckDB's sniffer finds its layout, and we check that no data row is lost."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import duckdb
+
+from jaxridge.tables import cells, plain
+from jaxridge.tables.source import Engine, Format, Source, file_literal, literal
+
+HEAD = 200  # rows that the checks look at
+SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+DIALECT = """quote='"', escape='"', comment='', hive_partitioning=false, max_line_size=30000000"""
+
+Row = list[str]
+
+
+def delimited(engine: Engine, file: Path, label: str, form: Format) -> Source:
+    sep = SEPARATORS.get(form.sep or "", form.sep)
+    if sep != " ":
+        sep, width = _sniff(engine, file, sep, form.skip)
+        spaced = form.sep is None and _aligned(_head(engine, _scan(file, sep, width, form.skip)))
+    if sep == " " or spaced:
+        file = plain.from_aligned(file, engine.scratch())
+        sep, width = _sniff(engine, file, ",", form.skip)
+
+    for skip in [form.skip] if form.skip is not None else [_title_lines(engine, file, sep), 0]:
+        head = _head(engine, _scan(file, sep, width, skip))
+        titles = 0 if form.skip is not None else _padded_titles(head, form)
+        if not any(map(any, head)):
+            raise ValueError(f"{label} is empty.")
+        headed = _is_header(head[titles:], form) if form.header is None else form.header
+        if headed:  # otherwise the lines that the sniffer skipped may well be data
+            break
+    first = head[titles]
+    count = len(first)
+    needed = max(i for i, cell in enumerate(first) if cell or i == 0) if headed else count - 1
+    beyond = " OR ".join(
+        f"{cells.trimmed(f'c{i}')} <> ''" for i in range(count, max(width, count) + 1)
+    )
+    query = (
+        f"SELECT *, c{needed} IS NULL OR {beyond} AS ragged "
+        f"FROM {_scan(file, sep, max(width, count), skip)} OFFSET {titles + headed}"
+    )
+    if width == 1:  # an empty line is this file's empty cell, and DuckDB keeps it only this way
+        query = f"SELECT *, false AS ragged FROM {_scan(file, sep, 0, skip)} OFFSET {int(headed)}"
+    notes = (f"Skipped {skip + titles} line(s) above the table.",) * bool(skip + titles)
+    return Source(label, query, first if headed else [""] * count, headed, sep=sep, notes=notes)
+
+
+def _sniff(engine: Engine, file: Path, sep: str | None, skip: int | None) -> tuple[str, int]:
+    """The separator and the widest row. Leniently, or one ragged row would hide the separator."""
+    given = f", delim={literal(sep)}" if sep else ""
+    options = f"{DIALECT}, null_padding=true, strict_mode=false, skip={skip or 0}{given}"
+    query = f"SELECT Delimiter, len(Columns) FROM sniff_csv({file_literal(file)}, {options})"
+    return engine.rows(query)[0]
+
+
+def _title_lines(engine: Engine, file: Path, sep: str) -> int:
+    with contextlib.suppress(duckdb.InvalidInputException):  # ragged rows are named when read
+        options = f"{DIALECT}, delim={literal(sep)}"
+        return engine.rows(f"SELECT SkipRows FROM sniff_csv({file_literal(file)}, {options})")[0][0]
+    return 0
+
+
+def _scan(file: Path, sep: str, width: int, skip: int | None) -> str:
+    """Every cell as text, and one more than there should be. Only an absent cell is NULL."""
+    columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width + 1))
+    return (
+        f"read_csv({file_literal(file)}, {DIALECT}, delim={literal(sep)}, skip={skip or 0}, "
+        "auto_detect=false, header=false, null_padding=true, parallel=false, nullstr=chr(1), "
+        f"columns={{{columns}}})"
+    )
+
+
+def _head(engine: Engine, scan: str) -> list[Row]:
+    rows = engine.rows(f"FROM {scan} LIMIT {HEAD}")
+    return [[cell.strip() for cell in row if cell is not None] for row in rows]
+
+
+def _aligned(head: list[Row]) -> bool:
+    """Whether the cells still hold several columns each: the sniffer does not try spaces."""
+
+    def spaced(row: Row) -> bool:
+        if len(row) == 1:
+            return len(words := row[0].split()) > 1 and any(map(_is_number, words))
+        return any("  " in cell and all(map(_is_number, cell.split())) for cell in row)
+
+    filled = [row for row in head if any(row)]
+    return 2 * sum(map(spaced, filled)) > len(filled) and not all(
+        _is_date(r[0]) for r in filled[1:]
+    )
+
+
+def _padded_titles(head: list[Row], form: Format) -> int:
+    """Spreadsheets pad a title with empty cells, and the sniffer then takes it for the header."""
+    width = max((sum(map(bool, row)) for row in head), default=0)
+    for index, row in enumerate(head):
+        after_index = len(row) >= width > 1 and not row[0] and all(row[1:])
+        words = any(_is_word(cell, form) for cell in row)
+        if any(row) and (2 * sum(map(bool, row)) > width or after_index or not words):
+            return index
+    return 0
+
+
+def _is_header(head: list[Row], form: Format) -> bool:
+    """A header has a word above some column of numbers, unless there is no such column."""
+    first, *body = head
+    if len(first) > 2 and first == [str(i) for i in range(len(first))]:  # pandas's default names
+        return True
+    columns = [[row[i] for row in body if len(row) > i and row[i]] for i in range(len(first))]
+    above = [
+        cell for cell, below in zip(first, columns) if 2 * sum(map(_is_number, below)) > len(below)
+    ]
+    return any(_is_word(cell, form) for cell in above or first)
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(cells.NUMBER, cell) is not None
+
+
+def _is_date(cell: str) -> bool:
+    return re.fullmatch(cells.DATE, cell) is not None
+
+
+def _is_word(cell: str, form: Format) -> bool:
+    return not (_is_number(cell) or cell.lower() in ("", *cells.MISSING, *map(str.lower, form.na)))

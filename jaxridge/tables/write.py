@@ -1,0 +1,17 @@
+"""CSV that a spreadsheet opens as it was meant."""
+
+import csv
+import math
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+
+def write_csv(stream: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    """Numbers keep every digit, and NaN becomes an empty cell."""
+    csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):  # an apostrophe stops a spreadsheet from running it as a formula
+        return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return "" if isinstance(value, float) and math.isnan(value) else value
