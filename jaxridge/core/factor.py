@@ -74,6 +74,8 @@ def factorize(problem: Problem, lam: Array) -> Factor:
     A, d, xp = problem.A, problem.d, namespace(problem.A)
     p, ridge = len(d), xp.sqrt(lam) * d
     lengths = xp.hypot(norms(A), ridge)
+    if on_host(A):  # a column of zeros gets exactly 0; only a derivative would need its penalty
+        lengths = lengths * A.any(axis=0)
     A, ridge = A / nonzero(lengths)[None], xp.where(lengths == 0, 1, ridge / nonzero(lengths))
     # Next to a penalised column, a free one counts for nothing when a tie is broken.
     least = xp.min(xp.where(d > 0, d, nonzero(d.max())))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxridge.core import checks
 from jaxridge.core.arrays import Array, namespace
 from jaxridge.core.double import Double
 from jaxridge.core.model import Model
@@ -16,6 +17,10 @@ def expand(X: Array, model: Model) -> Array:
     """All monomials of the inputs up to the degree, then the passthrough inputs as they are."""
     if model.degree == 1:
         return X
+    count = model.n_features(X.shape[1])
+    checks.fits_in_memory(
+        len(X) * count, f"Degree {model.degree}, with {count:,} features,", "Lower the degree."
+    )
     return namespace(X).concatenate(_monomials(X, X.shape[1], model), axis=1)
 
 

@@ -46,7 +46,21 @@ class Method:
             )
         if method.tuning == "line_search" and options.batch_size:
             raise ValueError("lbfgs needs the full gradient, so it takes no batch_size.")
+        if method.hyperparameters:
+            method._try_out()
         return method
+
+    def _try_out(self) -> None:
+        """optax checks few of its arguments, so a bad one would fail deep inside the loop."""
+
+        def one_step(u: Array) -> Any:
+            built = self.build(u[0], u[0])
+            return update(built, *start(built, u), jnp.sum, u.sum(), u)
+
+        try:
+            jax.eval_shape(one_step, jnp.ones(2))
+        except Exception as error:
+            raise ValueError(f"The optimizer {self.name} does not work: {error}") from None
 
     @property
     def tuning(self) -> str:

@@ -9,7 +9,7 @@ from jaxridge.core.arrays import Array
 from jaxridge.core.data import Data, Rows
 from jaxridge.core.model import Model
 from jaxridge.core.problem import pose
-from jaxridge.core.reduce import merge_all, reduce
+from jaxridge.core.reduce import check_values, merge_all, reduce
 from jaxridge.core.summary import Summary
 from jaxridge.exact.scores import Scores, pooled, with_mean
 from jaxridge.exact.spectrum import decompose
@@ -74,7 +74,12 @@ def score(splits: Iterable[Split], model: Model, lams: Array) -> Scores:
 
 
 def _reduce(rows: Rows, data: Data, model: Model) -> Summary | None:
-    summary = reduce(rows, data.layout, model)
+    try:
+        summary = reduce(rows, data.layout, model)
+    except ValueError:  # to name the row by its place in the data, not in the fold
+        for chunk in data.chunks():
+            check_values(chunk, data.layout, model)
+        raise
     # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
     if summary and summary.squared and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any():
         return reduce(rows, data.layout, model, fast=False)

@@ -64,7 +64,9 @@ def refine(data: Data, model: Model, problem: Problem, factor: Factor, lam: floa
     dependent = (residual[t:] <= EXACTLY_NULL * factor.condition**0.5 * size[t:]).all()
     if null.size:
         theta, level, drift = _shortest(factor, theta, level, t)
-        error = np.maximum(error, drift)
+        # Sliding along null vectors is right only if the penalty on their columns is negligible.
+        felt = np.sqrt(lam) * (problem.d / nonzero(factor.lengths))[null.any(axis=1)].max()
+        error = np.maximum(error, drift + (factor.condition * felt) ** 2 * abs(theta.high))
     w = theta.high
     found = min(
         digits(norms(lengths * error), np.maximum(norms(lengths * w), floor)),

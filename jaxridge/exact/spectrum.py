@@ -92,7 +92,7 @@ def decompose(problem: Problem) -> Spectrum:
         B, lift = B - Q @ overlap, lift - M_free @ overlap
     U, sigma, V, condition = _svd(B, lengths[~free] / small.d[~free])
     M = lift @ (V / sigma) if free.any() else V / sigma / small.d[:, None]
-    U, M = np.hstack([Q, U]), np.hstack([M_free, M])
+    U, M = np.hstack([Q, U]), np.hstack([M_free, M]) * (lengths > 0)[:, None]
     uz = U.T @ small.z
     rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
     return Spectrum(U, M, basis, sigma, len(s), uz, rest, max(condition, free_condition))

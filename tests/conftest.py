@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+from hypothesis import settings
+from sklearn.datasets import load_diabetes
+
+from jaxridge.cli.app import run
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+plt.switch_backend("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the reference data, ../shared/data, are not beside this checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def prostate_table(shared):
+    return pd.read_csv(shared / "published/prostate.data", sep="\t", index_col=0)
+
+
+@pytest.fixture(scope="session")
+def prostate(prostate_table):
+    return prostate_table.iloc[:, :8].to_numpy(float), prostate_table["lpsa"].to_numpy()
+
+
+@pytest.fixture(scope="session")
+def gasoline(shared):
+    table = pd.read_csv(shared / "published/gasoline.csv")
+    return table.iloc[:, 1:].to_numpy(), table["octane"].to_numpy()
+
+
+@pytest.fixture(scope="session")
+def diabetes():
+    return load_diabetes(return_X_y=True, scaled=False)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the program in a scratch folder, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, code=0):
+        found = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert found == code, err
+        parsed = json.loads(out) if "--json" in arguments and code == 0 else None
+        return SimpleNamespace(out=out, err=err, json=parsed)
+
+    return call

@@ -1,0 +1,53 @@
+"""The estimators inside scikit-learn."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from oracles import exact, held_out, table
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jaxridge import Ridge, RidgeCV
+
+X, Y = table()
+NAMES = ["age", "体重", "größe", "a b", "$x$"]
+
+
+@parametrize_with_checks([Ridge(), RidgeCV()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_in_a_pipeline_and_a_grid_search():
+    lams = [0.001, 0.1, 10]
+    search = GridSearchCV(Ridge(), {"lam": lams}, cv=5, scoring="neg_mean_squared_error").fit(X, Y)
+    right = held_out(X, Y, lams, KFold(5).split(X))
+    assert_allclose(-search.cv_results_["mean_test_score"], right, rtol=1e-10)
+    pipeline = make_pipeline(StandardScaler(), RidgeCV()).fit(X, Y)
+    coef, intercept = exact(X, Y, pipeline[-1].lam_, standardize=True)
+    assert_allclose(pipeline.predict(X), X @ coef + intercept, rtol=1e-10)
+
+
+@pytest.mark.parametrize("model", [Ridge(degree=2), Ridge(optimizer="adam"), RidgeCV(cv=4)])
+def test_clones_and_pickles_predict_the_same(model):
+    fitted = clone(model).fit(X, Y)
+    for other in (pickle.loads(pickle.dumps(fitted)), clone(fitted).fit(X, Y)):
+        assert (other.predict(X) == fitted.predict(X)).all()
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV])
+def test_feature_names_are_kept_and_checked(frame, kind):
+    data = frame(dict(zip(NAMES, X.T)))
+    fit = kind(degree=2).fit(data, Y)
+    assert fit.feature_names_in_.tolist() == NAMES and fit.features_[6] == "age 体重"
+    assert fit.score(data, Y) == pytest.approx(1 - np.var(fit.predict(data) - Y) / np.var(Y))
+    with pytest.raises(ValueError, match="feature names"):
+        fit.predict(data[NAMES[::-1]])
