@@ -55,7 +55,12 @@ def test_on_any_shape(seed, n, p):
 
 @pytest.mark.parametrize(
     "model",
-    [{"fit_intercept": False}, {"penalize_intercept": True}, {"degree": 2}, {"penalty_factor": [0, 1, 5]}],
+    [
+        {"fit_intercept": False},
+        {"penalize_intercept": True},
+        {"degree": 2},
+        {"penalty_factor": [0, 1, 5]},
+    ],
 )
 def test_leave_one_out_under_each_model_option(model):
     X, y = table(12, 3)
@@ -98,7 +103,9 @@ def test_zero_weights_huge_weights_and_offsets_change_nothing(cv, p):
         ridge_path(X + 1e7, y, LAMS, cv=cv, sample_weight=weight * kept),
     ]:
         assert_allclose(other.cv_error, right.cv_error, rtol=1e-9)
-        assert_allclose(other.coefs[3], refit(X[kept], y[kept], LAMS[3], weight[kept])[0][:, 0], rtol=1e-8)
+        assert_allclose(
+            other.coefs[3], refit(X[kept], y[kept], LAMS[3], weight[kept])[0][:, 0], rtol=1e-8
+        )
 
 
 @pytest.mark.parametrize("cv", ["loo", "gcv", 5])

@@ -37,14 +37,21 @@ def test_and_on_other_tables(seed):
 
 @pytest.mark.parametrize(
     "model",
-    [{}, {"standardize": True, "degree": 2}, {"penalize_intercept": True}, {"fit_intercept": False}],
+    [
+        {},
+        {"standardize": True, "degree": 2},
+        {"penalize_intercept": True},
+        {"fit_intercept": False},
+    ],
 )
 def test_the_gradient_vanishes_at_the_closed_form(model, x64):
     weight = np.linspace(0, 2, len(X))
     fit = Ridge(LAM, **model).fit(X, Y, weight)
     gradient = jax.grad(lambda p: jaxridge.loss(p, X, Y, LAM, sample_weight=weight, **model))
     at_zero, at_fit = (gradient(Params(k * fit.coef_, k * fit.intercept_)) for k in (0.0, 1.0))
-    assert np.hypot(np.linalg.norm(at_fit.coef), at_fit.intercept) < 1e-13 * np.linalg.norm(at_zero.coef)
+    assert np.hypot(np.linalg.norm(at_fit.coef), at_fit.intercept) < 1e-13 * np.linalg.norm(
+        at_zero.coef
+    )
 
 
 def test_the_loss_is_mse_plus_the_penalty(x64):
@@ -113,7 +120,9 @@ def test_training_on_the_summary_equals_training_on_the_rows(x64):
     @jax.jit
     def step(params, state):
         def loss(p):
-            return weight @ (X @ p.coef + p.intercept - Y) ** 2 / weight.sum() + LAM * p.coef @ p.coef
+            return (
+                weight @ (X @ p.coef + p.intercept - Y) ** 2 / weight.sum() + LAM * p.coef @ p.coef
+            )
 
         updates, state = adam.update(jax.grad(loss)(params), state)
         return optax.apply_updates(params, updates), state
@@ -122,7 +131,9 @@ def test_training_on_the_summary_equals_training_on_the_rows(x64):
         params, state = step(params, state)
     options = {"precondition": "none", "steps": 100, "tol": 0, "sample_weight": weight}
     run = compare(X, Y, LAM, optimizers={"adam": adam}, **options).runs["adam"]
-    assert_allclose(np.r_[run.coef, run.intercept], np.r_[params.coef, params.intercept], rtol=1e-10)
+    assert_allclose(
+        np.r_[run.coef, run.intercept], np.r_[params.coef, params.intercept], rtol=1e-10
+    )
 
 
 def test_dropping_the_factor_n_breaks_the_agreement():

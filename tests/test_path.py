@@ -25,7 +25,9 @@ def df(X, lam):
 @pytest.fixture(scope="module")
 def published(shared):
     folder = shared / "published"
-    tables = {name: pd.read_csv(folder / f"{name}.csv") for name in ("longley", "cement", "acetylene")}
+    tables = {
+        name: pd.read_csv(folder / f"{name}.csv") for name in ("longley", "cement", "acetylene")
+    }
     return json.loads((folder / "figures.json").read_text()) | tables
 
 
@@ -33,7 +35,9 @@ def test_every_column_of_the_path_in_the_order_given():
     path = ridge_path(X, Y, [1.0, 0.0, 0.01])
     for i, lam in enumerate([1.0, 0.0, 0.01]):
         coef, intercept = exact(X, Y, lam)
-        assert_allclose(np.r_[path.coefs[i], path.intercepts[i]], np.r_[coef, intercept], rtol=1e-11)
+        assert_allclose(
+            np.r_[path.coefs[i], path.intercepts[i]], np.r_[coef, intercept], rtol=1e-11
+        )
         right = [df(X, lam), np.linalg.norm(coef), np.var(X @ coef - Y)]
         assert_allclose([path.df[i], path.radius[i], path.train_error[i]], right, rtol=1e-11)
     assert path.to_frame()["x2"].tolist() == path.coefs[:, 2].tolist()
@@ -48,7 +52,9 @@ def test_df_radius_and_fraction_are_hit_exactly():
     def norms(path):
         return [np.linalg.norm(exact(X, Y, lam)[0]) for lam in path.lams]
 
-    assert_allclose([df(X, lam) for lam in ridge_path(X, Y, df=[0.1, 2, 5]).lams], [0.1, 2, 5], 1e-12)
+    assert_allclose(
+        [df(X, lam) for lam in ridge_path(X, Y, df=[0.1, 2, 5]).lams], [0.1, 2, 5], 1e-12
+    )
     assert_allclose(norms(ridge_path(X, Y, radius=[0.01, 0.5])), [0.01, 0.5], rtol=1e-12)
     full = np.linalg.norm(exact(X, Y, 0)[0])
     assert_allclose(norms(ridge_path(X, Y, fraction=[0.3, 1])), [0.3 * full, full], rtol=1e-12)
@@ -91,7 +97,9 @@ def test_longley(published):
     data, mass, friendly = (published[k] for k in ("longley", "longley_mass", "longley_genridge"))
     X, y = data[mass["terms"][1:]], data[mass["response"]]
     path = ridge_path(X, y, np.arange(1001) * 1e-4 / 16, cv="gcv", standardize=True)
-    assert_allclose(np.r_[path.intercepts[0], path.coefs[0]], mass["coef_lambda_0"], atol=1e-8, rtol=1e-10)
+    assert_allclose(
+        np.r_[path.intercepts[0], path.coefs[0]], mass["coef_lambda_0"], atol=1e-8, rtol=1e-10
+    )
     assert 16 * path.best_lam == pytest.approx(mass["gcv_lambda"])
     X, y, figures = data[friendly["terms"]], data[friendly["response"]], friendly["scaled_coef"]
     path = ridge_path(X, y, convert_lam(list(map(float, figures)), "mass", y), standardize=True)
@@ -132,7 +140,10 @@ def test_scikit_learns_alpha():
 
 
 def test_glmnets_lambda(tmp_path):
-    if not shutil.which("Rscript") or subprocess.run(["Rscript", "-e", "library(glmnet)"]).returncode:
+    if (
+        not shutil.which("Rscript")
+        or subprocess.run(["Rscript", "-e", "library(glmnet)"]).returncode
+    ):
         pytest.skip("R with glmnet is not installed")
     weight = np.linspace(1, 3, 40)
     np.savetxt(tmp_path / "data", np.c_[weight, Y, X])

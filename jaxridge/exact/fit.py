@@ -69,7 +69,8 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
     if data is None or (problem.wide and len(theta) > MAX_WIDE_REFINE):
         return _judged(solution)
     # Below full rank, only refinement can tell an exact dependence from a near one.
-    doubtful = digits < ENOUGH_DIGITS or factor.null is not None
+    deficient = factor.null is not None or (basis.Q is not None and not small.A.any(axis=0).all())
+    doubtful = digits < ENOUGH_DIGITS or deficient
     cancels = _cancels(problem, theta)
     if not (doubtful or cancels or data.n_rows * theta.size <= ALWAYS_REFINE):
         return _judged(solution)
@@ -77,7 +78,8 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
     with np.errstate(over="ignore", invalid="ignore"):
         refined = refine(data, model, problem, primal, lam)
     w, b = refined.coef.T, refined.intercept
-    if not np.isfinite(w.high).all() or (problem.wide and refined.digits < digits):
+    worse = problem.wide and not deficient and refined.digits < digits
+    if worse or not np.isfinite(w.high).all():
         return _judged(solution)
     low = Params(w.low, b.low) if cancels else None
     improved = {"coef": w.high, "intercept": b.high, "digits": refined.digits, "low": low}

@@ -40,7 +40,7 @@ def refine(data: Data, model: Model, problem: Problem, factor: Factor, lam: floa
     missed = (Double.of(problem.origin) + problem.shift - mean).high[:p]
     floor = epsilon(mean) * problem.spread  # below it, a coefficient is 0 for any purpose
 
-    best = np.inf
+    best, change, blur = np.inf, 0.0, epsilon(mean) * factor.condition
     for count in range(MAX_STEPS):
         progress.report("Refining", count, MAX_STEPS)
         g, offset, residual = _descent(data, model, problem, theta, level, lams)
@@ -51,7 +51,8 @@ def refine(data: Data, model: Model, problem: Problem, factor: Factor, lam: floa
             step = factor.solve(g)
         theta += step
         size = np.maximum(norms(lengths * theta.high), np.r_[floor, 0 * lams[t:]])
-        change = np.max(norms(lengths * step) / nonzero(size))
+        # Right after a large step, rounding can hide this much of what is left to do.
+        change = max(np.max(norms(lengths * step) / nonzero(size)), blur**2 * change)
         # Null vectors go on to the limit, where exact dependence can be told from the near kind.
         if change < (1e-28 if null.size else 1e-19) or (count > 2 and not change < 0.7 * best):
             break
@@ -63,14 +64,17 @@ def refine(data: Data, model: Model, problem: Problem, factor: Factor, lam: floa
     )
     dependent = (residual[t:] <= EXACTLY_NULL * factor.condition**0.5 * size[t:]).all()
     if null.size:
-        theta, level, drift = _shortest(factor, theta, level, t)
+        # A factor that holds a penalty may fail to improve a null vector, which has none.
+        noise = 4 * blur if lam else max(EXACTLY_NULL, 64 * double.EPSILON * factor.condition)
+        theta, level, drift = _shortest(factor, theta, level, noise * size[t:])
         # Sliding along null vectors is right only if the penalty on their columns is negligible.
         felt = np.sqrt(lam) * (problem.d / nonzero(factor.lengths))[null.any(axis=1)].max()
-        error = np.maximum(error, drift + (factor.condition * felt) ** 2 * abs(theta.high))
+        pull = (factor.condition * felt) ** 2 * norms(lengths * theta.high)
+        error = np.maximum(error, drift + pull * (lengths > 0) / nonzero(lengths))
     w = theta.high
     found = min(
         digits(norms(lengths * error), np.maximum(norms(lengths * w), floor)),
-        digits(norms(error), np.maximum(norms(w), floor / nonzero(lengths.max()))),
+        digits(norms(error[:p]), np.maximum(norms(w[:p]), floor / nonzero(lengths.max()))),
         14.0 if model.standardize and lam > 0 else np.inf,  # the deviations are float64
     )
     intercept = theta[p] if problem.ones else Double.of(np.zeros(t))
@@ -108,13 +112,17 @@ def _descent(
     return descent.high / weight.high, g.high[n:] / weight.high, np.sqrt(squares / weight.high)
 
 
-def _shortest(factor: Factor, theta: Double, level: Double, t: int) -> tuple[Double, Double, Array]:
-    """Slide the first t columns along the rest, the null vectors, to the least norm."""
-    both = Double.join([theta, level], 0)
+def _shortest(
+    factor: Factor, theta: Double, level: Double, noise: Array
+) -> tuple[Double, Double, Array]:
+    """Slide the targets' columns along the rest, the null vectors, to the least norm.
+
+    Entries below a null vector's `noise` are 0: the ratio of the columns' units would magnify them.
+    """
+    both, t = Double.join([theta, level], 0), theta.high.shape[1] - len(noise)
     both, null = both[:, :t], both[:, t:]
     tie, lengths = factor.tie[:, None], factor.lengths[:, None]
-    noise = abs(lengths * null.high[:-1]) < EXACTLY_NULL * norms(lengths * null.high[:-1])
-    null = null * np.vstack([~noise, np.ones((1, noise.shape[1]))])
+    null = null * np.vstack([abs(lengths * null.high[:-1]) >= noise, np.ones_like(noise)])
     weighted = null[:-1] * tie
     R = np.linalg.qr(weighted.high, mode="r")
     for _ in range(4):

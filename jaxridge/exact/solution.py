@@ -53,20 +53,24 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
         stretch += xp.max(basis.inverse) * _basis_error(problem, basis, factor, v)
         worst = xp.maximum(stretch, xp.max(error[:n_free], axis=0, initial=0))
     else:
-        worst = xp.max(error, axis=0)
+        worst = xp.max(error[: problem.n_features], axis=0)
         if problem.centred:
             slip = norms(problem.origin[: len(v), None] * error)
             intercept = abs(problem.params(theta).intercept)
             found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.spread)))
-    found = xp.minimum(found, digits(worst, norms(theta)))
+    found = xp.minimum(found, digits(worst, norms(theta[: problem.n_features])))
     return xp.where(~factor.keep.all() & (factor.condition > CLEAR_RANK), 0, found)
 
 
 def _basis_error(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Array:
     """Rounding a wide problem's columns tilts the span of its rows, unseen by the narrow problem."""
     xp, sizes = namespace(v), norms(problem.A)
-    reach = factor.condition * xp.where(factor.keep[xp.argsort(factor.order)], 1 / nonzero(factor.lengths), 0)
+    reach = factor.condition * xp.where(
+        factor.keep[xp.argsort(factor.order)], 1 / nonzero(factor.lengths), 0
+    )
     reach = xp.where(factor.lengths == 0, 0, reach)[len(basis.free) :]
     outside = 1 if basis.R is not None else xp.sqrt(abs(1 - (basis.Q**2).sum(axis=1)))
-    tilt = norms((sizes * basis.inverse * outside)[:, None]) * norms(reach[:, None] * v[len(basis.free) :])
+    tilt = norms((sizes * basis.inverse * outside)[:, None]) * norms(
+        reach[:, None] * v[len(basis.free) :]
+    )
     return epsilon(v) * (tilt + reach.max() * norms(sizes[:, None] * basis.lift(v)))
