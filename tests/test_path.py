@@ -148,7 +148,8 @@ def test_glmnets_lambda(tmp_path):
     weight = np.linspace(1, 3, 40)
     np.savetxt(tmp_path / "data", np.c_[weight, Y, X])
     script = """d <- as.matrix(read.table("data"))
-        fit <- glmnet::glmnet(d[, -(1:2)], d[, 2], weights=d[, 1], alpha=0, lambda=0.7, thresh=1e-20)
+        fit <- glmnet::glmnet(d[, -(1:2)], d[, 2], weights=d[, 1], alpha=0,
+                              lambda=0.7, thresh=1e-20)
         cat(sprintf("%.15g", as.vector(coef(fit))))"""
     printed = subprocess.check_output(["Rscript", "-e", script], cwd=tmp_path, text=True)
     fit = Ridge(convert_lam(0.7, "glmnet", Y, weight), standardize=True).fit(X, Y, weight)

@@ -58,7 +58,7 @@ def norms(matrix: Array) -> Array:
     """The length of each column, safe from overflow and differentiable at 0."""
     xp = namespace(matrix)
     top = constant(xp.max(abs(matrix), axis=0, initial=0))
-    squares = xp.sum((matrix / nonzero(top)) ** 2, axis=0)
+    squares = xp.sum((matrix / nonzero(top)[None]) ** 2, axis=0)
     return top * xp.sqrt(nonzero(squares))
 
 

@@ -18,6 +18,10 @@ class Rows(NamedTuple):
     Y: Array  # (rows, targets)
     weight: Array | None
 
+    @property
+    def n_counted(self) -> int:
+        return len(self.X) if self.weight is None else int((self.weight > 0).sum())
+
     def take(self, index: Any) -> Rows:
         return Rows(*(None if part is None else part[index] for part in self))
 
@@ -29,6 +33,12 @@ class Rows(NamedTuple):
         return Rows(*(None if part is None else part.astype(float, copy=False) for part in self))
 
     def fetch(self) -> Rows:
+        """As NumPy arrays."""
+        if not (on_host(self.X) or self.X.is_fully_addressable or self.X.is_fully_replicated):
+            raise ValueError(
+                "This needs all the rows in one process, and they are spread over several. "
+                'Use no batch_size, and cv="gcv" or a number of folds.'
+            )
         return Rows(*(None if part is None else np.asarray(part) for part in self))
 
     def blocks(self, size: int) -> Iterator[Rows]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[A
         return add_up(rows)
     with serial_blas() as threads:
         edges = np.linspace(0, len(rows.X), min(threads, len(rows.X) // size + 1) + 1).astype(int)
-        parts = [rows.take(slice(*pair)) for pair in zip(edges, edges[1:])]  # noqa: RUF007
+        parts = [rows.take(slice(*pair)) for pair in itertools.pairwise(edges)]
         with ThreadPoolExecutor(len(parts)) as pool:
             return functools.reduce(_add, list(pool.map(add_up, parts)))
 

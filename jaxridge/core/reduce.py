@@ -21,9 +21,7 @@ DEVICE_CELLS = 2**26  # a device wants few, large blocks
 def summarize(data: Data, model: Model, lam: float = 0.0) -> Summary:
     """The summary of the data, accurate enough for any penalty from `lam` up."""
     check_size(data, model)
-    if data.sharded:
-        return shards.reduce(next(data.chunks()), lambda r: reduce(r, data.layout, model, lam))
-    return merge_all(reduce(chunk, data.layout, model, lam) for chunk in data.chunks())
+    return merge_all(shards.each(data, lambda rows, _: reduce(rows, data.layout, model, lam)))
 
 
 def check_size(data: Data, model: Model) -> None:
@@ -52,11 +50,10 @@ def reduce(
     rows: Rows, layout: Layout, model: Model, lam: float = 0.0, *, fast: bool = True
 ) -> Summary | None:
     """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
-    count = len(rows.X) if rows.weight is None else int((rows.weight > 0).sum())
-    if count == 0:
-        return None
     p = model.n_features(len(layout.inputs))
     with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
+        if (count := rows.n_counted) == 0:
+            return None
         summary = None
         if fast and count > p and gram.worthwhile(count, p):
             summary = _by_gram(rows, model, p, lam, count)

@@ -1,7 +1,10 @@
-"""Arrays sharded by rows: each shard is reduced on its own device, and only summaries travel."""
+"""Work on the rows where they lie: chunk by chunk, or on each shard of a JAX mesh.
+
+Between devices and processes, only the results travel.
+"""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,31 +12,49 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxridge.core.arrays import Array, on_host
-from jaxridge.core.data import Rows
-from jaxridge.core.summary import Summary
+from jaxridge.core.arrays import Array, T, on_host
+from jaxridge.core.data import Data, Rows
 
 
-def reduce(rows: Rows, reduce_shard: Callable[[Rows], Summary | None]) -> Summary:
+def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
+    """`work(rows, start)` for each part in order, where `start` counts the rows before it."""
+    if data.sharded:
+        with jax.enable_x64(True):
+            whole = next(data.chunks())
+            local = _local(whole)
+            counts = _everywhere(whole, {at: rows.n_counted for at, rows in local.items()})
+        starts = dict(zip(counts, np.cumsum([0, *counts.values()]).tolist()))
+        with ThreadPoolExecutor() as pool:
+            jobs = {at: pool.submit(work, rows, starts[at]) for at, rows in local.items()}
+        # An error travels as a result does, or the other processes would wait for this one.
+        results = {at: job.exception() or job.result() for at, job in jobs.items()}
+        for at, result in _everywhere(whole, results).items():
+            if isinstance(result, ValueError):
+                raise ValueError(f"In the shard that starts at row {at}: {result}")
+            if isinstance(result, BaseException):
+                raise result
+            yield result
+    else:
+        start = 0
+        for rows in data.chunks():
+            yield work(rows, start)
+            with jax.enable_x64(True):
+                start += rows.n_counted
+
+
+def _local(rows: Rows) -> dict[int, Rows]:
+    """This process's shards, by their first row."""
     if rows.X.sharding.shard_shape(rows.X.shape)[1] != rows.X.shape[1]:
         raise ValueError("X must be sharded by rows only, but its columns are split.")
-    shards = [shard for shard in rows.X.addressable_shards if shard.replica_id == 0]
-    with jax.enable_x64(True):
-        local = [Rows(s.data, _beside(rows.Y, s), _beside(rows.weight, s)) for s in shards]
-    failure, summaries = None, []
-    try:
-        with ThreadPoolExecutor() as pool:
-            summaries = list(filter(None, pool.map(reduce_shard, local)))
-    except ValueError as error:  # held back, or the other processes would wait for this one
-        failure = f"In one shard: {error}"
-    results = [(failure, summaries and [summaries[0].merge(*summaries[1:])])]
-    if not rows.X.is_fully_addressable:
-        results = _all_gather(results[0])
-    for failure, _ in results:
-        if failure:
-            raise ValueError(failure)
-    first, *rest = (summary for _, part in results for summary in part)
-    return first.merge(*rest)
+    found = {}
+    for shard in rows.X.addressable_shards:
+        if shard.replica_id == 0:
+            part = Rows(shard.data, _beside(rows.Y, shard), _beside(rows.weight, shard))
+            # NumPy reads a CPU device's memory in place, and has nothing to compile.
+            found[shard.index[0].start or 0] = (
+                part.fetch() if shard.device.platform == "cpu" else part
+            )
+    return found
 
 
 def _beside(array: Array | None, shard: Any) -> Array | None:
@@ -50,9 +71,12 @@ def _beside(array: Array | None, shard: Any) -> Array | None:
     return jax.device_put(np.asarray(array)[shard.index[0]], shard.device)
 
 
-def _all_gather(value: Any) -> list[Any]:
-    """Every process's value. They are pickled because their shapes differ."""
-    payload = np.frombuffer(pickle.dumps(value), np.uint8)
-    sizes = multihost_utils.process_allgather(np.int32(len(payload)))
-    gathered = multihost_utils.process_allgather(np.pad(payload, (0, sizes.max() - len(payload))))
-    return [pickle.loads(row[:size].tobytes()) for row, size in zip(gathered, sizes)]
+def _everywhere(rows: Rows, values: dict[int, Any]) -> dict[int, Any]:
+    """The values of every process, in order. They are pickled because their shapes differ."""
+    if not rows.X.is_fully_addressable:
+        payload = np.frombuffer(pickle.dumps(values), np.uint8)
+        sizes = multihost_utils.process_allgather(np.int32(len(payload)))
+        padded = multihost_utils.process_allgather(np.pad(payload, (0, sizes.max() - len(payload))))
+        for row, size in zip(padded, sizes):
+            values = values | pickle.loads(row[:size].tobytes())
+    return {at: values[at] for at in sorted(values)}

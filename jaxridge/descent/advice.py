@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.core.arrays import Array, epsilon, norms
+from jaxridge.core.arrays import Array, epsilon, nonzero, norms
 from jaxridge.descent import bridge, loop, rates, theory
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.history import History
@@ -57,6 +57,15 @@ class Case:
         before = slope[(step >= self.steps / 2) & (step < 0.75 * self.steps)]
         after = slope[step >= 0.75 * self.steps]
         return float(np.median(before) / max(np.median(after), 1e-300)) if len(before) else np.inf
+
+    @property
+    def drift(self) -> float:
+        """The net relative change of w per step, over the second half."""
+        middle = np.searchsorted(self.history.step, self.steps / 2, "right") - 1
+        coef, span = self.history.coef, max(self.steps - self.history.step[middle], 1)
+        return float(
+            np.linalg.norm(coef[-1] - coef[middle]) / nonzero(np.linalg.norm(coef[-1])) / span
+        )
 
     @property
     def wandering(self) -> bool:
@@ -124,14 +133,16 @@ def _precision(case: Case) -> Advice | None:
 
 
 def _decay(case: Case) -> Advice | None:
-    if case.fall > 1.5 or not bridge.decays_weights(_fresh(case), _ones(case)):
-        return None
-    if not (case.level or case.wandering):
+    pull = bridge.weight_decay(_fresh(case), _ones(case))
+    settled = case.fall < 1.5 and (case.level or case.wandering)
+    held_back = case.drift < pull / 5 and not case.wandering
+    if not pull or not (settled or held_back):
         return None
     return Advice(
         "decoupled weight decay",
-        "The optimizer shrinks the weights even when the gradient is 0, so it converges to another "
-        f"point. The gradient has levelled off at {case.history.grad_norm[-1]:.2g}.",
+        f"Even at a gradient of 0, a step shrinks the weights by {pull:.2g} of their size, so the "
+        f"run heads for another point. Lately they moved by {case.drift:.2g} a step, with the "
+        f"gradient held at {case.history.grad_norm[-1]:.2g}.",
         "Set weight_decay=0, since lam is the penalty already.",
     )
 

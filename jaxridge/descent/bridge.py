@@ -157,17 +157,18 @@ def evaluations(state: Any) -> Array:
     return 1 if _find(state, contrib.SAMState) is None else 2
 
 
-def decays_weights(transformation: Any, u: Array) -> bool:
-    """Whether it pulls the parameters towards 0 even when the gradient is 0."""
+def weight_decay(transformation: Any, u: Array) -> float:
+    """By what share a step pulls the parameters towards 0 when the gradient is 0."""
     params, state = start(transformation, u)
     if searches_lines(state):
-        return False
+        return 0.0
 
     def rest(_: int, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         return update(transformation, *carry, lambda v: 0 * v.sum() + 1, jnp.ones(()), 0 * u)
 
     moved = probe(jax.lax.fori_loop(0, 20, rest, (params, state))[0]) - u
-    return bool(jnp.vdot(moved, u) < -0.5 * jnp.linalg.norm(moved) * jnp.linalg.norm(u) - 1e-14)
+    inwards = float(-jnp.vdot(moved, u) / jnp.vdot(u, u))
+    return inwards / 20 if inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u) else 0.0
 
 
 def _line_search(state: Any) -> Any:

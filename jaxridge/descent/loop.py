@@ -152,7 +152,7 @@ def _judge(task: Task, setting: Setting, point: Point, step: Array, lines: bool)
     exhausted = (slope <= noise).all() & ((setting.tol > 0) | lines)
     ends = [certain, exhausted, step >= setting.steps]
     codes = [jnp.int32(c) for c in (Code.converged, Code.precision_limit, Code.max_steps)]
-    return jnp.where(ends[0], codes[0], jnp.where(ends[1], codes[1], ends[2] * codes[2]))
+    return jnp.select(ends, codes, jnp.int32(Code.running))
 
 
 def _loss(

@@ -60,7 +60,7 @@ class Task:
         return self.T[:, None] * u if self.T.ndim == 1 else self.T @ u
 
     def theta(self, u: Array) -> Array:
-        return (self.start + self.move(u)) * self.unit
+        return (self.start + self.move(u)) * self.unit[None]
 
     def losses(self, u: Array) -> Array:
         """J for each target, over unit², from the summary."""
@@ -73,7 +73,9 @@ class Task:
         assert self.rows is not None
         xp, (A, Y, weight) = namespace(u), self.rows.take(index)
         theta, filled = self.start + self.move(u), real.astype(u.dtype)
-        residuals = xp.sqrt(weight * filled / len(index))[:, None] * (A @ theta - Y / self.unit)
+        residuals = xp.sqrt(weight * filled / len(index))[:, None] * (
+            A @ theta - Y / self.unit[None]
+        )
         return objective(residuals, self.d[:, None] * theta, self.lam * filled.mean()).sum()
 
     def noise(self, u: Array) -> Array:
@@ -120,7 +122,7 @@ def prepare(
         unit = nonzero(2 * norms(T[:, None] * slope if T.ndim == 1 else T.T @ slope))
         unit = xp.maximum(unit, epsilon(unit) * fixed.spread)
     task = Task(
-        A, z / unit, problem.c / unit**2, problem.d, lam, T, start / unit, unit,
+        A, z / unit[None], problem.c / unit**2, problem.d, lam, T, start / unit[None], unit,
         fixed.spread / unit, lengths, None, None, None, blur, rows, problem.n_features,
     )  # fmt: skip
     bounds = _wide_curvature if problem.wide and T.ndim == 1 else _curvature

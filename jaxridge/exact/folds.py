@@ -1,10 +1,13 @@
 """k-fold and any other splits: each training set is a summary, and so is each held-out set."""
 
+import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 
-from jaxridge.core import progress
+from jaxridge.core import progress, shards
 from jaxridge.core.arrays import Array
 from jaxridge.core.data import Data, Rows
 from jaxridge.core.model import Model
@@ -23,14 +26,16 @@ def consecutive(data: Data, model: Model, k: int) -> list[Summary]:
         raise ValueError(f"cv={k} needs at least {k} rows, but there are {data.n_rows} sample(s).")
     index = np.arange(k + 1)
     edges = index * (data.n_rows // k) + np.minimum(index, data.n_rows % k)
+
+    def pieces(rows: Rows, start: int) -> list[Summary | None]:
+        cuts = np.maximum(edges - start, 0)
+        with jax.enable_x64(True):
+            rows = rows.counted()
+            return [_reduce(rows, slice(*cut), data, model) for cut in itertools.pairwise(cuts)]
+
     folds: list[Summary | None] = [None] * k
-    for chunk in data.chunks():
-        chunk = chunk.fetch().counted()
-        for i in range(k):
-            piece = chunk.take(slice(max(edges[i], 0), max(edges[i + 1], 0)))
-            if len(piece.X):
-                folds[i] = merge_all([folds[i], _reduce(piece, data, model)])
-        edges = edges - len(chunk.X)
+    for parts in shards.each(data, pieces):
+        folds = [merge_all([fold, part]) if part else fold for fold, part in zip(folds, parts)]
     return list(filter(None, folds))
 
 
@@ -46,7 +51,7 @@ def from_indices(
 ) -> Iterator[Split]:
     rows = data.collect("a splitter")
     for indices in splits:
-        train, test = (_reduce(rows.take(np.asarray(part)), data, model) for part in indices)
+        train, test = (_reduce(rows, np.asarray(part), data, model) for part in indices)
         if test is not None and train is None:
             raise ValueError("A training split has no rows with a weight above zero.")
         if test is not None and train is not None:
@@ -73,12 +78,12 @@ def score(splits: Iterable[Split], model: Model, lams: Array) -> Scores:
     return pooled(next(moments), next(moments), len(errors))
 
 
-def _reduce(rows: Rows, data: Data, model: Model) -> Summary | None:
+def _reduce(whole: Rows, index: Any, data: Data, model: Model) -> Summary | None:
+    rows = whole.take(index)
     try:
         summary = reduce(rows, data.layout, model)
     except ValueError:  # to name the row by its place in the data, not in the fold
-        for chunk in data.chunks():
-            check_values(chunk, data.layout, model)
+        check_values(whole, data.layout, model)
         raise
     # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
     if summary and summary.squared and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any():

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.core import checks, parallel
+from jaxridge.core import checks, parallel, shards
 from jaxridge.core.arrays import Array, epsilon, nonzero, norms
 from jaxridge.core.data import Data, Rows, block_rows
 from jaxridge.core.features import expand
@@ -67,7 +67,7 @@ def _in_blocks(
         return [*sums, (outside < least).sum()]
 
     size = block_rows(len(problem.d) + len(lams))
-    chunks = (parallel.total(terms, chunk.fetch(), size) for chunk in data.chunks())
+    chunks = shards.each(data, lambda rows, _: parallel.total(terms, rows.fetch(), size))
     *sums, doubtful = (sum(parts) for parts in zip(*chunks))
     return None if doubtful else sums
 

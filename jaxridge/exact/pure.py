@@ -147,13 +147,13 @@ def _cv_error(rows: Rows, lam: Array, model: Model, folds: int | None) -> Array:
         return jnp.where(fold == index, weight, 0) @ errors
 
     def by_refits() -> Array:
-        return jax.lax.map(held_out, jnp.arange(k)).sum() / weight.sum()
+        return jax.lax.map(held_out, jnp.arange(k, dtype=fold.dtype)).sum() / weight.sum()
 
     if folds or rows.weight is not None or n <= len(whole.d) + 1:
         error = by_refits()
     else:
         system, (A, z) = System.of(whole, lam * (n - 1) / n), whole.rows(F, Y)
-        slack = 1 - ((A * system.solve(A.T).T).sum(axis=1) + whole.centred) / n
+        slack = 1 - ((A * system.solve(A.T).T).sum(axis=1) + float(whole.centred)) / n
         # With a leverage near 1, the shortcut would divide rounding errors by each other.
         noise = epsilon(F) * system.factor.condition
         error = jax.lax.cond(

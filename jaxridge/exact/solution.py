@@ -63,14 +63,11 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
 
 
 def _basis_error(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Array:
-    """Rounding a wide problem's columns tilts the span of its rows, unseen by the narrow problem."""
-    xp, sizes = namespace(v), norms(problem.A)
-    reach = factor.condition * xp.where(
-        factor.keep[xp.argsort(factor.order)], 1 / nonzero(factor.lengths), 0
-    )
-    reach = xp.where(factor.lengths == 0, 0, reach)[len(basis.free) :]
+    """Rounding a wide problem's columns tilts the span of its rows, unseen by the narrow one."""
+    assert basis.Q is not None
+    xp, sizes, n_free = namespace(v), norms(problem.A), len(basis.free)
+    kept = factor.keep[xp.argsort(factor.order)] & (factor.lengths > 0)
+    reach = xp.where(kept, factor.condition / nonzero(factor.lengths), 0)[n_free:]
     outside = 1 if basis.R is not None else xp.sqrt(abs(1 - (basis.Q**2).sum(axis=1)))
-    tilt = norms((sizes * basis.inverse * outside)[:, None]) * norms(
-        reach[:, None] * v[len(basis.free) :]
-    )
+    tilt = norms((sizes * basis.inverse * outside)[:, None]) * norms(reach[:, None] * v[n_free:])
     return epsilon(v) * (tilt + reach.max() * norms(sizes[:, None] * basis.lift(v)))

@@ -61,9 +61,7 @@ def numeric(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is sparse, and sparse input is not supported. Use .toarray().")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
-    devices: set[Any] = value.sharding.device_set if isinstance(value, jax.Array) else set()
-    placed = len(devices) > 1 or any(device.platform != "cpu" for device in devices)
-    array = value if placed else np.asarray(value)
+    array = value if _placed(value) else np.asarray(value)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, and {name} is complex.")
     if array.dtype.kind in "mM":
@@ -88,6 +86,11 @@ def per_target(name: str, value: Any, data: Data | Summary, *, positive: bool = 
     if array.ndim and len(array) != count:
         raise ValueError(f"{name} must be one number, or one for each of the {count} target(s).")
     return float(array.item()) if array.size == 1 else array
+
+
+def _placed(value: Any) -> bool:
+    devices: set[Any] = value.sharding.device_set if isinstance(value, jax.Array) else set()
+    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
 
 
 def _from_objects(name: str, array: Array, columns: tuple[str, ...] | None) -> Array:

@@ -93,7 +93,7 @@ def chunks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[C
                     tally.missing[name] = tally.missing.get(name, 0) + int(absent[:, j].sum())
             rows = _rows(values, plan)
             tally.incomplete += len(complete) - len(values)
-            tally.counted += len(values) if rows.weight is None else int((rows.weight > 0).sum())
+            tally.counted += rows.n_counted
             progress.report("Reading rows", tally.read, total)
             yield Chunk(rows, complete)
     progress.report("Reading rows", tally.read, tally.read)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -50,18 +51,37 @@ def delimited(engine: Engine, file: Path, label: str, form: Format) -> Source:
 
 
 def _sniff(engine: Engine, file: Path, sep: str | None, skip: int | None) -> tuple[str, int]:
-    """The separator and the widest row. Leniently, or one ragged row would hide the separator."""
-    given = f", delim={literal(sep)}" if sep else ""
-    options = f"{DIALECT}, null_padding=true, strict_mode=false, skip={skip or 0}{given}"
-    query = f"SELECT Delimiter, len(Columns) FROM sniff_csv({file_literal(file)}, {options})"
-    return engine.rows(query)[0]
+    """The separator and the widest row. Leniently, or one ragged row would hide the separator.
+
+    A title misleads a sniffer that must start at line 1, and decimal commas mislead one that is
+    free to skip the header. So it is asked each way, and the answer that makes a table wins.
+    """
+
+    def ask(start: int | None) -> tuple[str, int]:
+        options = {"null_padding": True, "strict_mode": False, "delim": sep, "skip": start}
+        return _sniffed(engine, file, "Delimiter, len(Columns)", options)
+
+    def merit(answer: tuple[str, int]) -> tuple[bool, int]:
+        head = [row for row in _head(engine, _scan(file, *answer, skip)) if any(row)]
+        titled = any(len(r) == len(head[-1]) > 1 and not all(map(_is_number, r)) for r in head)
+        return titled, sum(len(cell) for row in head for cell in row if _is_number(cell))
+
+    starts: list[int | None] = [skip or 0]
+    if skip is None:
+        starts += [None, max(_title_lines(engine, file, sep) - 1, 0)]
+    first, *others = dict.fromkeys(map(ask, dict.fromkeys(starts)))
+    return max(first, *others, key=merit) if others else first
 
 
-def _title_lines(engine: Engine, file: Path, sep: str) -> int:
+def _title_lines(engine: Engine, file: Path, sep: str | None) -> int:
     with contextlib.suppress(duckdb.InvalidInputException):  # ragged rows are named when read
-        options = f"{DIALECT}, delim={literal(sep)}"
-        return engine.rows(f"SELECT SkipRows FROM sniff_csv({file_literal(file)}, {options})")[0][0]
+        return _sniffed(engine, file, "SkipRows", {"delim": sep})[0]
     return 0
+
+
+def _sniffed(engine: Engine, file: Path, fields: str, options: dict[str, Any]) -> Any:
+    given = "".join(f", {k}={literal(str(v))}" for k, v in options.items() if v is not None)
+    return engine.rows(f"SELECT {fields} FROM sniff_csv({file_literal(file)}, {DIALECT}{given})")[0]
 
 
 def _scan(file: Path, sep: str, width: int, skip: int | None) -> str:

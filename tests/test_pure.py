@@ -1,0 +1,131 @@
+"""The pure functions under jit, vmap and grad."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import exact as right
+from oracles import held_out, refit, relative, table, with_spectrum
+from sklearn.model_selection import KFold, LeaveOneOut
+
+from jaxridge import descent, exact, loss
+
+DATA = {
+    "tall": table(12, 3),
+    "wide": table(5, 8),
+    "repeated singular values": (with_spectrum([2, 2, 2], 12)[0], table(12)[1]),
+}
+
+
+def check_gradient(function, oracle, *arguments):
+    """Autodiff of ours, against central differences of an independent function."""
+    value, gradients = jax.jit(jax.value_and_grad(function, range(len(arguments))))(*arguments)
+    assert value == pytest.approx(oracle(*arguments), rel=1e-9)
+    for i, gradient in enumerate(gradients):
+        way = np.random.default_rng(i).normal(size=np.shape(gradient))
+        up, down = (
+            oracle(*arguments[:i], arguments[i] + h * way, *arguments[i + 1 :])
+            for h in (1e-6, -1e-6)
+        )
+        assert np.sum(gradient * way) == pytest.approx((up - down) / 2e-6, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_the_gradient_of_solve(name, x64):
+    def ours(X, y, lam):
+        fit = exact.solve(X, y, lam)
+        return jnp.sin(fit.coef).sum() + fit.intercept
+
+    def oracle(X, y, lam):
+        coef, intercept = refit(X, y, lam)
+        return np.sin(coef).sum() + intercept[0]
+
+    check_gradient(ours, oracle, *DATA[name], 0.3)
+
+
+@pytest.mark.parametrize(("cv", "splitter"), [("loo", LeaveOneOut()), (3, KFold(3))])
+@pytest.mark.parametrize("name", DATA)
+def test_the_gradient_of_the_cross_validation_error(name, cv, splitter, x64):
+    check_gradient(
+        lambda X, y, lam: exact.cv_error(X, y, lam, cv=cv),
+        lambda X, y, lam: held_out(X, y, [lam], splitter.split(X))[0],
+        *DATA[name],
+        0.3,
+    )
+
+
+def test_the_gradient_of_the_multiplier(x64):
+    X, y = table()
+
+    def radius(lam):
+        return np.linalg.norm(refit(X, y, lam)[0])
+
+    lam, slope = jax.value_and_grad(lambda r: exact.solve(X, y, radius=r).lam)(radius(0.5))
+    assert lam == pytest.approx(0.5, rel=1e-10)
+    assert slope == pytest.approx(2e-6 / (radius(0.5 + 1e-6) - radius(0.5 - 1e-6)), rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam"])
+def test_the_gradient_of_training_in_its_learning_rate(name, x64):
+    def final(rate):
+        return descent.train(*table(), 0.1, name, steps=25, learning_rate=rate).loss
+
+    difference = (final(0.05 + 1e-7) - final(0.05 - 1e-7)) / 2e-7
+    assert jax.grad(final)(0.05) == pytest.approx(float(difference), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "lbfgs"])
+def test_training_under_jit_and_vmap(name, x64):
+    (X, y), lams = table(), np.array([0.01, 1.0])
+    runs = jax.jit(jax.vmap(lambda lam: descent.train(X, y, lam, name, steps=2000)))(lams)
+    assert (runs.status == "converged").all()
+    for coef, lam in zip(runs.coef, lams):
+        assert relative(coef, right(X, y, lam)[0]) < 1e-6
+
+
+def test_init_and_step_are_the_loop(x64):
+    options = {"learning_rate": 0.1, "steps": 12}
+    training = descent.init(*table(), 0.1, "adam", **options)
+    while training.status == "running":
+        training = descent.step(training)
+    assert training.steps == 12
+    assert_allclose(training.coef, descent.train(*table(), 0.1, "adam", **options).coef, rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (4, 9)])
+def test_singular_problems_get_the_least_norm(shape, x64):
+    X, y = table(*shape)
+    X = np.c_[X, 4 * X[:, 0]]
+    assert relative(exact.solve(X, y, 0.0).coef, right(X, y, 0)[0]) < 1e-11
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_dtype_is_the_inputs_under_strict_promotion(dtype, x64):
+    X, y = (jnp.asarray(a, dtype) for a in table())
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        fit, trained = exact.solve(X, y, 0.1), descent.train(X, y, 0.1, "sgd", steps=500)
+        values = [fit.coef, trained.coef, loss(fit, X, y, 0.1), exact.cv_error(X, y, 0.1)]
+    assert {value.dtype for value in values} == {np.dtype(dtype)}
+    assert relative(trained.coef, fit.coef) < 1e-4
+
+
+@pytest.mark.parametrize("solver", [exact.solve, lambda *a: descent.train(*a, "sgd", steps=5)])
+def test_bad_values_under_jit_give_nan_and_a_status(solver):
+    X, y = table()
+    for fit in [jax.jit(solver)(X, y, -1.0), jax.jit(solver)(X, np.r_[y[1:], np.nan], 1.0)]:
+        assert fit.status == "invalid_input" and np.isnan(fit.coef).all()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X, y: exact.solve(X, y, 0.1).coef,
+        lambda X, y: exact.cv_error(X, y, 0.1),
+        lambda X, y: descent.train(X, y, 0.1, "lbfgs", steps=5).coef,
+        jax.grad(lambda X, y: loss((X[0], 0.0), X, y, 0.1)),
+    ],
+)
+def test_every_product_asks_for_full_precision(function):
+    program = str(jax.make_jaxpr(function)(*table()))
+    assert program.count("precision=(Precision.HIGHEST") == program.count("dot_general[") > 0
