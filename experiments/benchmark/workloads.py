@@ -1,0 +1,169 @@
+"""What peers.py times. A contender takes X and y, and returns the call that gives its answer."""
+
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+LAM, RATE, STEPS = 0.1, 0.01, 1000
+LAMS = np.geomspace(1e-4, 1e2, 100)
+FEW_LAMS = np.geomspace(1e-3, 1e2, 20)
+
+
+def make_data(rows, columns, targets):
+    """Columns with their own scales and means, so that the intercept is real work."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, columns))
+    X *= rng.uniform(0.5, 2, columns)
+    X += rng.standard_normal(columns)
+    Y = X @ rng.standard_normal((columns, targets)) / columns**0.5
+    Y += 3 + rng.standard_normal(Y.shape)
+    return X, Y[:, 0].copy() if targets == 1 else Y
+
+
+def floor(X, y):
+    return lambda: X.T @ X if len(X) >= X.shape[1] else X @ X.T
+
+
+def our_adam(X, y):
+    from jaxridge import Ridge
+
+    options = {"learning_rate": RATE, "steps": STEPS, "tol": 0, "precondition": "none"}
+    return lambda: Ridge(LAM, optimizer="adam", **options).fit(X, y).coef_
+
+
+def our_sweep(X, y):
+    from jaxridge import sweep
+
+    grid = {"lams": LAM * np.geomspace(1, 100, 32), "learning_rates": RATE / 1.5 ** np.arange(8)}
+    return lambda: sweep(X, y, "adam", steps=STEPS, tol=0, precondition="none", **grid).coefs[0, 0]
+
+
+def plain_loop(X, y):
+    import jax
+    import jax.numpy as jnp
+    import optax
+
+    jax.config.update("jax_enable_x64", True)
+    adam = optax.adam(RATE)
+
+    @jax.jit
+    def train(X, y):
+        def loss(params):
+            w, b = params
+            return jnp.mean((X @ w + b - y) ** 2) + LAM * w @ w
+
+        def step(_, carry):
+            params, state = carry
+            updates, state = adam.update(jax.grad(loss)(params), state)
+            return optax.apply_updates(params, updates), state
+
+        start = (jnp.zeros(X.shape[1]), jnp.zeros(()))
+        return jax.lax.fori_loop(0, STEPS, step, (start, adam.init(start)))[0][0]
+
+    return lambda: np.asarray(train(X, y))
+
+
+def our_loo(X, y):
+    from jaxridge import RidgeCV
+
+    return lambda: RidgeCV(LAMS).fit(X, y).path_.cv_error.min()
+
+
+def sklearn_loo(X, y):
+    from sklearn.linear_model import RidgeCV
+
+    return lambda: -RidgeCV((len(X) - 1) * LAMS).fit(X, y).best_score_
+
+
+def fastridge_loo(X, y):
+    from fastridge import RidgeLOOCV
+
+    return lambda: RidgeLOOCV((len(X) - 1) * LAMS, normalize=False).fit(X, y).loo_mse_.min()
+
+
+def our_folds(X, y):
+    from jaxridge import RidgeCV
+
+    return lambda: RidgeCV(LAMS, cv=5).fit(X, y).path_.cv_error
+
+
+def glmnet_folds(X, y):
+    """R holds the data before the clock starts, and fits once for each line that it is sent."""
+    script = Path(__file__).with_name("cv_glmnet.R")
+    command = ["Rscript", script, *map(str, (*X.shape, len(LAMS)))]
+    r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    r.stdin.write(np.concatenate([X.ravel("F"), y, y.std() * LAMS]).tobytes())
+    r.stdin.flush()
+    r.stdout.readline()
+
+    def call():
+        r.stdin.write(b"\n")
+        r.stdin.flush()
+        return np.array(r.stdout.readline().split(), float)
+
+    call.pid = r.pid
+    return call
+
+
+def our_targets(X, Y):
+    from jaxridge import RidgeCV
+
+    model = RidgeCV(FEW_LAMS, cv=5, per_target=True)
+    return lambda: model.fit(X, Y).path_.cv_error_per_target.min(axis=0)
+
+
+def himalaya_targets(X, Y):
+    from himalaya.ridge import RidgeCV
+
+    model = RidgeCV(0.8 * len(X) * FEW_LAMS, fit_intercept=True, cv=5)
+    return lambda: -model.fit(X, Y).cv_scores_ / (len(X) / 5)
+
+
+def our_fit(X, y):
+    from jaxridge import Ridge
+
+    return lambda: Ridge(LAM).fit(X, y).coef_
+
+
+def sklearn_fit(X, y):
+    from sklearn.linear_model import Ridge
+
+    return lambda: Ridge(len(X) * LAM).fit(X, y).coef_
+
+
+class Peer(NamedTuple):
+    name: str
+    package: str
+    prepare: Callable
+    tolerance: float = 1e-8
+
+
+class Workload(NamedTuple):
+    title: str
+    shape: tuple[int, int, int]  # rows, columns, targets
+    ours: Callable
+    peers: list[Peer]
+
+
+LOOP = Peer("one plain optax loop", "optax", plain_loop, 1e-6)
+RIDGE = Peer("scikit-learn Ridge", "sklearn", sklearn_fit)
+RIDGE_CV = Peer("scikit-learn RidgeCV", "sklearn", sklearn_loo)
+FASTRIDGE = Peer("fastridge", "fastridge", fastridge_loo, 1e-2)  # no intercept in its leverage
+GLMNET = Peer("R cv.glmnet", "glmnet", glmnet_folds, 1e-2)  # iterative, and rescales y by fold
+HIMALAYA = Peer("himalaya RidgeCV", "himalaya", himalaya_targets, 1e-2)  # centres before it splits
+
+WORKLOADS = {
+    "adam": Workload("1000 Adam steps", (100_000, 100, 1), our_adam, [LOOP]),
+    "sweep": Workload("32 lams × 8 rates of them", (100_000, 100, 1), our_sweep, [LOOP]),
+    "loo": Workload("leave-one-out, 100 lams", (50_000, 200, 1), our_loo, [RIDGE_CV, FASTRIDGE]),
+    "folds": Workload("5-fold, 100 lams", (50_000, 200, 1), our_folds, [GLMNET]),
+    "targets": Workload(
+        "5-fold, 20 lams, 2000 targets", (4000, 500, 2000), our_targets, [HIMALAYA]
+    ),
+    "tall": Workload("one fit", (1_000_000, 100, 1), our_fit, [RIDGE]),
+    "broad": Workload("one fit", (100_000, 500, 1), our_fit, [RIDGE]),
+    "wide": Workload("leave-one-out, 100 lams", (1000, 20_000, 1), our_loo, [RIDGE_CV]),
+}
