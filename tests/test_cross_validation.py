@@ -73,6 +73,14 @@ def test_leave_one_out_under_each_model_option(model):
     assert path.cv_se == pytest.approx(np.std(squares, ddof=1) / 12**0.5, rel=1e-9)
 
 
+@pytest.mark.parametrize("noise", [1.0, 1e-6])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_k_fold_with_many_targets_whatever_the_spectrum(noise, repeated):
+    rng = np.random.default_rng(0)
+    X = np.tile(np.vstack([np.eye(6), -np.eye(6)]), (5, 1)) if repeated else table(60, 6)[0]
+    agrees(X, X @ rng.normal(size=(6, 30)) + noise * rng.normal(size=(60, 30)), 5, KFold(5))
+
+
 def test_only_k_fold_standardises_each_training_set_anew():
     X, y = table()
     fixed = held_out(X, y, LAMS, LeaveOneOut().split(X), scale=lambda _: X.std(axis=0))

@@ -119,7 +119,7 @@ def himalaya_targets(X, Y):
     from himalaya.ridge import RidgeCV
 
     model = RidgeCV(0.8 * len(X) * FEW_LAMS, fit_intercept=True, cv=5)
-    return lambda: -model.fit(X, Y).cv_scores_ / (len(X) / 5)
+    return lambda: -model.fit(X, Y).cv_scores_
 
 
 def our_fit(X, y):

@@ -57,6 +57,11 @@ def nonzero(array: Array) -> Array:
 def norms(matrix: Array) -> Array:
     """The length of each column, safe from overflow and differentiable at 0."""
     xp = namespace(matrix)
+    if on_host(matrix) and matrix.dtype == np.float64:
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = np.einsum("ij,ij->j", matrix, matrix)
+        if ((squares > 1e-280) & (squares < np.inf)).all():
+            return np.sqrt(squares)
     top = constant(xp.max(abs(matrix), axis=0, initial=0))
     squares = xp.sum((matrix / nonzero(top)[None]) ** 2, axis=0)
     return top * xp.sqrt(nonzero(squares))

@@ -7,6 +7,7 @@ basis of that span the problem is square, and no features × features matrix is 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -45,10 +46,21 @@ class Basis:
         return theta.at[np.array(self.free, int)].set(v[:n_free])
 
 
+_narrowed: WeakKeyDictionary[Problem, tuple[Problem, Basis]] = WeakKeyDictionary()
+
+
 def narrow(problem: Problem) -> tuple[Problem, Basis]:
-    """An equivalent problem that is not wide."""
+    """An equivalent problem that is not wide. It serves every lam, so it is made only once."""
     if not problem.wide:
         return problem, Basis()
+    if not on_host(problem.A):
+        return _narrow(problem)
+    if problem not in _narrowed:
+        _narrowed[problem] = _narrow(problem)
+    return _narrowed[problem]
+
+
+def _narrow(problem: Problem) -> tuple[Problem, Basis]:
     A, d, xp = problem.A, problem.d, namespace(problem.A)
     k, free = len(A), np.array(problem.free, int)
     penalised = xp.asarray(~np.isin(np.arange(len(d)), free))

@@ -31,11 +31,12 @@ def expand_exactly(X: Array, model: Model) -> Double:
 
 def feature_names(inputs: Sequence[str], model: Model) -> list[str]:
     count = len(inputs) - model.passthrough
-    return [
+    products = [
         " ".join(inputs[i] if k == 1 else f"{inputs[i]}^{k}" for i, k in Counter(factors).items())
-        for degree in range(1, model.degree + 1)
+        for degree in range(2, model.degree + 1)
         for factors in itertools.combinations_with_replacement(range(count), degree)
-    ] + list(inputs[count:])
+    ]
+    return [*inputs[:count], *products, *inputs[count:]]
 
 
 def one_hot_names(categories: dict[str, list[str]]) -> list[str]:

@@ -19,7 +19,7 @@ from jaxridge.core.summary import Summary
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     A: Array
     z: Array

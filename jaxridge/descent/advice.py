@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -133,7 +134,7 @@ def _precision(case: Case) -> Advice | None:
 
 
 def _decay(case: Case) -> Advice | None:
-    pull = bridge.weight_decay(_fresh(case), _ones(case))
+    pull = float(_pull(case.method, case.setting, _ones(case)))
     settled = case.fall < 1.5 and (case.level or case.wandering)
     held_back = case.drift < pull / 5 and not case.wandering
     if not pull or not (settled or held_back):
@@ -215,7 +216,7 @@ def _keeps_moving(case: Case) -> bool:
 
 def _plain_rate(case: Case) -> float:
     """η if the first two updates are both −η·gradient, else 0."""
-    optimizer, u = _fresh(case), _ones(case)
+    optimizer, u = loop.transformation(case.method, case.setting, np.int32(0)), _ones(case)
     params, state = bridge.start(optimizer, 0 * u)
     found = []
     for size in (1.0, 3.0):
@@ -225,8 +226,9 @@ def _plain_rate(case: Case) -> float:
     return found[0] if math.isclose(*found, rel_tol=1e-5) else 0.0
 
 
-def _fresh(case: Case) -> Any:
-    return loop.transformation(case.method, case.setting, np.int32(0))
+@jax.jit
+def _pull(method: Method, setting: Setting, u: Array) -> Array:
+    return bridge.weight_decay(loop.transformation(method, setting, np.int32(0)), u)
 
 
 def _ones(case: Case) -> Array:

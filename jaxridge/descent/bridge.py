@@ -157,7 +157,7 @@ def evaluations(state: Any) -> Array:
     return 1 if _find(state, contrib.SAMState) is None else 2
 
 
-def weight_decay(transformation: Any, u: Array) -> float:
+def weight_decay(transformation: Any, u: Array) -> Array:
     """By what share a step pulls the parameters towards 0 when the gradient is 0."""
     params, state = start(transformation, u)
     if searches_lines(state):
@@ -167,8 +167,8 @@ def weight_decay(transformation: Any, u: Array) -> float:
         return update(transformation, *carry, lambda v: 0 * v.sum() + 1, jnp.ones(()), 0 * u)
 
     moved = probe(jax.lax.fori_loop(0, 20, rest, (params, state))[0]) - u
-    inwards = float(-jnp.vdot(moved, u) / jnp.vdot(u, u))
-    return inwards / 20 if inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u) else 0.0
+    inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
+    return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards / 20, 0)
 
 
 def _line_search(state: Any) -> Any:

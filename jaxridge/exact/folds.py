@@ -8,15 +8,16 @@ import jax
 import numpy as np
 
 from jaxridge.core import progress, shards
-from jaxridge.core.arrays import Array
+from jaxridge.core.arrays import Array, epsilon, norms
 from jaxridge.core.data import Data, Rows
 from jaxridge.core.model import Model
-from jaxridge.core.problem import pose
+from jaxridge.core.problem import Problem, pose
 from jaxridge.core.reduce import check_values, merge_all, reduce
 from jaxridge.core.summary import Summary
 from jaxridge.exact.scores import Scores, pooled, with_mean
-from jaxridge.exact.spectrum import decompose
+from jaxridge.exact.spectrum import Spectrum, decompose
 
+TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
 Split = tuple[Summary, Summary]  # training rows, held-out rows
 
 
@@ -63,19 +64,45 @@ def score(splits: Iterable[Split], model: Model, lams: Array) -> Scores:
     errors, weights = [], []
     for train, test in splits:
         problem = pose(train, model)
-        spectrum, held_out = decompose(problem), problem.on(test)
-        directions = held_out.A @ spectrum.basis.lift(spectrum.M)
-        by_lam = []
-        for kept in spectrum.kept(lams):
-            residuals = directions @ (kept[:, None] * spectrum.uz)
-            residuals -= held_out.z
-            by_lam.append(held_out.c + np.einsum("ij,ij->j", residuals, residuals))
-        errors.append(with_mean(np.array(by_lam)))
+        errors.append(with_mean(_errors(decompose(problem), problem.on(test), lams)))
         weights.append(test.weight)
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     moments = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))
     return pooled(next(moments), next(moments), len(errors))
+
+
+def _errors(spectrum: Spectrum, held_out: Problem, lams: Array) -> Array:
+    """(lams, targets): the MSE on the held-out rows."""
+    directions = held_out.A @ spectrum.basis.lift(spectrum.M)
+    errors = np.full((len(lams), len(held_out.c)), np.nan)
+    if errors.size > 2 * len(spectrum.uz):
+        errors = _by_partial_fractions(spectrum, directions, held_out, lams)
+    for i in np.flatnonzero(np.isnan(errors).any(axis=1)):
+        residuals = directions @ (spectrum.kept(lams[[i]]).T * spectrum.uz)
+        residuals -= held_out.z
+        errors[i] = held_out.c + np.einsum("ij,ij->j", residuals, residuals)
+    return errors
+
+
+@np.errstate(all="ignore")
+def _by_partial_fractions(spectrum: Spectrum, D: Array, held_out: Problem, lams: Array) -> Array:
+    """Every lam for the price of one product, and NaN wherever rounding would show.
+
+    With s = σ², a = s∘Uᵀz and G = DᵀD, the error's quadratic term splits into simple poles:
+
+        Σᵢⱼ Gᵢⱼaᵢaⱼ / (sᵢ+λ)(sⱼ+λ)  =  Σᵢ Gᵢᵢaᵢ² / (sᵢ+λ)²  +  2·Σᵢ aᵢ/(sᵢ+λ) · Σⱼ≠ᵢ Gᵢⱼaⱼ/(sⱼ−sᵢ)
+    """
+    k, s = spectrum.n_free, spectrum.sigma[:, None] ** 2
+    z = held_out.z - D[:, :k] @ spectrum.uz[:k] if k else held_out.z
+    D, a, poles = D[:, k:], s * spectrum.uz[k:], 1 / (s.T + lams[:, None])
+    G = D.T @ D
+    C, lengths = G / (s.T - s), np.sqrt(np.diag(G))
+    np.fill_diagonal(C, 0)
+    positive = held_out.c + np.einsum("ij,ij->j", z, z) + (poles * lengths) ** 2 @ a**2
+    errors = positive + 2 * poles @ (a * (C @ a - D.T @ z))
+    sizes = positive + (poles * lengths @ abs(a)) ** 2 + 2 * poles * norms(C.T) @ abs(a) * norms(a)
+    return np.where(epsilon(D) * sizes < TOLERANCE * errors, errors, np.nan)
 
 
 def _reduce(whole: Rows, index: Any, data: Data, model: Model) -> Summary | None:
