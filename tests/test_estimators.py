@@ -3,8 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from oracles import exact, held_out, table
@@ -42,9 +40,10 @@ def test_clones_and_pickles_predict_the_same(model):
         assert (other.predict(X) == fitted.predict(X)).all()
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
 @pytest.mark.parametrize("kind", [Ridge, RidgeCV])
-def test_feature_names_are_kept_and_checked(frame, kind):
+def test_feature_names_are_kept_and_checked(library, kind):
+    frame = pytest.importorskip(library).DataFrame
     data = frame(dict(zip(NAMES, X.T)))
     fit = kind(degree=2).fit(data, Y)
     assert fit.feature_names_in_.tolist() == NAMES and fit.features_[6] == "age 体重"

@@ -116,7 +116,8 @@ class Trainer:
         statuses, errors = self.verdict(worst.code, records.theta, answer)
         coef, intercept = self.problem.params(records.theta)
         lams = lams[:, 0] if lams.shape[1] == 1 else lams
-        past = History(*records[:3], shape(coef, -2), shape(intercept), lams, errors)
+        steps = records.step.astype(int)  # int32 would overflow in a user's arithmetic
+        past = History(steps, *records[1:3], shape(coef, -2), shape(intercept), lams, errors)
         case = Case(
             str(statuses[-1]),
             self.method,

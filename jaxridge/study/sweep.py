@@ -128,7 +128,7 @@ def sweep(
         data.layout.shape(intercepts),
         coef_error=np.reshape(error, grid),
         status=np.reshape(status, grid),
-        steps=taken.reshape(grid),
+        steps=taken.reshape(grid).astype(int),
         stability_limit=theory.stability_limit(trainer.method, M),
         precondition=training.precondition,
     )

@@ -1,0 +1,67 @@
+"""Each experiment runs, shows what it says it shows, and writes its figure."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+FOLDER = Path(__file__).resolve().parents[1] / "experiments"
+
+
+@pytest.fixture
+def experiment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(FOLDER)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        found = runpy.run_path(f"{FOLDER}/{name}.py")
+        assert (tmp_path / f"figures/{name}.png").stat().st_size > 10_000
+        return found
+
+    yield run
+    jax.config.update("jax_enable_x64", False)
+
+
+def test_quintic(experiment, capsys):
+    experiment("quintic")
+    assert "intercept 422.879512, highest power 0.140159366" in capsys.readouterr().out
+
+
+def test_multiplier(experiment):
+    found = experiment("multiplier")
+    assert [run.lam for run in found["runs"].values()] == pytest.approx([1, 1], rel=1e-4)
+
+
+def test_path(experiment):
+    assert experiment("path")["path"].coef_error.max() <= 1e-6
+
+
+def test_leaderboard(experiment):
+    board = experiment("leaderboard", "sgd", "momentum")["board"]
+    assert list(board.index) == ["momentum", "sgd"] and np.isnan(board.loc["sgd", "κ = 1e6"])
+
+
+def test_adam_vs_adamw(experiment):
+    found = experiment("adam_vs_adamw")
+    adam, adamw = (np.linalg.norm(run.coef - found["ridge"]) for run in found["runs"].values())
+    assert adam < 1e-6 and adamw > 0.1
+
+
+def test_early_stopping(experiment):
+    found = experiment("early_stopping")
+    assert 1 < np.max(found["risk"](found["descent"]) / found["risk"](found["ridge"])) < 1.6862
+
+
+def test_group_penalties(experiment):
+    found = experiment("group_penalties")
+    strong, weak, noise = np.asarray(found["lams"])[-1]
+    assert strong < weak < noise
+
+
+def test_nist(experiment, shared):
+    table = experiment("nist", shared / "nist")["table"]
+    assert len(table) == 11 and table["jaxridge"].min() >= 13
