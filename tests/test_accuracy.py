@@ -198,3 +198,30 @@ def test_results_under_jit_equal_numpys(n, p, x64):
         assert loss == pytest.approx(
             np.mean((X @ w[:, 0] + b - y) ** 2) + lam * (w**2).sum(), rel=1e-12
         )
+
+
+YEARS = np.arange(1995.0, 2021)[:, None]
+WAVE = np.sin((YEARS[:, 0] - 2007.5) / 2.5) + 0.05 * np.random.default_rng(0).normal(size=26)
+
+
+@pytest.mark.parametrize(("degree", "lam"), [(9, 1e-3), (10, 0.1), (12, 0.0)])
+def test_a_hopeless_problem_warns_and_still_fits_its_rows(degree, lam):
+    with pytest.warns(AccuracyWarning):
+        assert Ridge(lam, degree=degree).fit(YEARS, WAVE).score(YEARS, WAVE) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("degree", "lams", "cv"), [(6, [0], "loo"), (10, [0.1], None), (10, None, "loo")]
+)
+def test_and_so_does_its_path(degree, lams, cv):
+    with pytest.warns(AccuracyWarning, match="path"):
+        jaxridge.ridge_path(YEARS, WAVE, lams, degree=degree, cv=cv)
+
+
+def test_the_error_of_a_nearly_perfect_fit_on_many_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 30))
+    y = X @ rng.normal(size=30) + 1e-8 * rng.normal(size=len(X))
+    path = jaxridge.ridge_path(X, y, [0], cv="gcv")
+    right = np.mean((X @ path.coefs[0] + path.intercepts[0] - y) ** 2)
+    assert_allclose(path.train_error, right, rtol=1e-5)

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import optax
 import pytest
-from oracles import quintic, table
+from oracles import quintic, relative, table
 
 from jaxridge import compare, descent
 
@@ -71,3 +71,14 @@ def test_the_limit_of_float32():
 def test_advice_pickles():
     advice = run(optimizers="sgd", steps=8).advice
     assert pickle.loads(pickle.dumps(advice)).cause == advice.cause
+
+
+def test_a_crawl_is_no_noise_floor():
+    runs = compare(*table(), 0.1, optimizers="adam", learning_rate=1e-7, steps=2000).runs
+    assert runs["adam"].advice.cause == "too few steps"
+
+
+def test_coef_error_keeps_its_meaning_at_a_huge_lam():
+    result = compare(*table(), 1e20, optimizers="adam", steps=20, learning_rate=0.01)
+    run = result.runs["adam"]
+    assert run.coef_error == pytest.approx(relative(run.coef, result.exact.coef)) and run.advice

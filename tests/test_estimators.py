@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import exact, held_out, table
@@ -50,3 +51,14 @@ def test_feature_names_are_kept_and_checked(library, kind):
     assert fit.score(data, Y) == pytest.approx(1 - np.var(fit.predict(data) - Y) / np.var(Y))
     with pytest.raises(ValueError, match="feature names"):
         fit.predict(data[NAMES[::-1]])
+
+
+def test_a_column_may_share_its_name_with_a_frames_attribute():
+    frame = pd.DataFrame(X[:, :2], columns=["schema", "b"])
+    assert Ridge().fit(frame, Y).coef_.tolist() == pytest.approx(Ridge().fit(X[:, :2], Y).coef_)
+
+
+def test_partial_fit_refuses_targets_in_another_order():
+    targets = pd.DataFrame({"u": Y, "v": -Y})
+    with pytest.raises(ValueError, match="in that order"):
+        Ridge().partial_fit(X, targets).partial_fit(X, targets[["v", "u"]])

@@ -129,3 +129,29 @@ def test_bad_values_under_jit_give_nan_and_a_status(solver):
 def test_every_product_asks_for_full_precision(function):
     program = str(jax.make_jaxpr(function)(*table()))
     assert program.count("precision=(Precision.HIGHEST") == program.count("dot_general[") > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options"),
+    [
+        ("sgd", (30, 1), {}),  # converges in one step
+        ("sgd", (30, 3), {"precondition": "whiten"}),
+        ("momentum", (30, 3), {}),
+        ("sgd", (4, 9), {}),
+        ("adam", (30, 3), {"learning_rate": 0.1, "precondition": "whiten"}),
+    ],
+)
+def test_the_gradient_of_training_follows_the_preconditioner(name, shape, options, x64):
+    (X, y), tilt = table(*shape), np.random.default_rng(1).normal(size=shape)
+
+    def final(t):
+        return descent.train(X + t * tilt, y + t * y**2, 0.1 + t, name, steps=4, **options).coef[0]
+
+    difference = (final(1e-7) - final(-1e-7)) / 2e-7
+    assert jax.grad(final)(0.0) == pytest.approx(float(difference), rel=1e-5)
+
+
+def test_one_degree_in_both_precisions():
+    single = exact.solve(*table(30, 2), 0.1, degree=2).coef
+    with jax.enable_x64(True):
+        assert relative(single, np.asarray(exact.solve(*table(30, 2), 0.1, degree=2).coef)) < 1e-3

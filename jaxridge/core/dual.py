@@ -7,7 +7,6 @@ basis of that span the problem is square, and no features × features matrix is 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from jaxridge.core.arrays import (
     rank_tolerance,
     solve_upper,
 )
-from jaxridge.core.problem import Problem
+from jaxridge.core.problem import Problem, for_every_lam
 
 
 @dataclass(frozen=True)
@@ -46,20 +45,12 @@ class Basis:
         return theta.at[np.array(self.free, int)].set(v[:n_free])
 
 
-_narrowed: WeakKeyDictionary[Problem, tuple[Problem, Basis]] = WeakKeyDictionary()
-
-
 def narrow(problem: Problem) -> tuple[Problem, Basis]:
-    """An equivalent problem that is not wide. It serves every lam, so it is made only once."""
-    if not problem.wide:
-        return problem, Basis()
-    if not on_host(problem.A):
-        return _narrow(problem)
-    if problem not in _narrowed:
-        _narrowed[problem] = _narrow(problem)
-    return _narrowed[problem]
+    """An equivalent problem that is not wide."""
+    return _narrow(problem) if problem.wide else (problem, Basis())
 
 
+@for_every_lam
 def _narrow(problem: Problem) -> tuple[Problem, Basis]:
     A, d, xp = problem.A, problem.d, namespace(problem.A)
     k, free = len(A), np.array(problem.free, int)

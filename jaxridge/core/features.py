@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxridge.core import checks
 from jaxridge.core.arrays import Array, namespace
-from jaxridge.core.double import Double
+from jaxridge.core.double import Double, power_of_two
 from jaxridge.core.model import Model
 
 
@@ -27,6 +27,12 @@ def expand(X: Array, model: Model) -> Array:
 def expand_exactly(X: Array, model: Model) -> Double:
     """`expand` to 32 digits. Rounded monomials alone would cap NIST's Filip at 7.6 digits."""
     return Double.join(_monomials(Double.of(X), X.shape[1], model), axis=1)
+
+
+def predict_exactly(X: Array, model: Model, w: Double, intercept: Double) -> Array:
+    """Far from 0 the terms of a polynomial cancel, so they are summed to 32 digits."""
+    scale = power_of_two(abs(w.high).max(axis=1))
+    return (expand_exactly(X, model).scaled(scale) @ w.scaled(1 / scale[:, None]) + intercept).high
 
 
 def feature_names(inputs: Sequence[str], model: Model) -> list[str]:
@@ -58,5 +64,6 @@ def _recipe(count: int, degree: int) -> list[tuple[Array, Array]]:
     for _ in range(degree - 1 if count else 0):
         parents = [np.flatnonzero(first >= i) for i in range(count)]
         first = np.repeat(np.arange(count), [len(group) for group in parents])
-        steps.append((first, np.concatenate(parents)))
+        # JAX remembers an array's conversion, and only int32 is the same with x64 on and off.
+        steps.append((first.astype(np.int32), np.concatenate(parents).astype(np.int32)))
     return steps

@@ -8,11 +8,14 @@ of them. θ has a column for each target.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 import jax
 
-from jaxridge.core.arrays import STATIC, Array, namespace, norms
+from jaxridge.core.arrays import STATIC, Array, T, namespace, norms, on_host
 from jaxridge.core.model import Model
 from jaxridge.core.objective import Params, objective, penalty_scale
 from jaxridge.core.summary import Summary
@@ -90,6 +93,21 @@ class Problem:
         if self.ones:
             A = xp.hstack([A, (xp.arange(len(A)) == len(A) - 1).astype(A.dtype)[:, None]])
         return replace(self, A=A, z=xp.vstack([summary.z, mean[p:]]), c=summary.c)
+
+
+def for_every_lam(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
+    """Keep the result for as long as its problem lives. A traced one must not be kept."""
+    known: WeakKeyDictionary[Problem, T] = WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def remembered(problem: Problem) -> T:
+        if not on_host(problem.A):
+            return function(problem)
+        if problem not in known:
+            known[problem] = function(problem)
+        return known[problem]
+
+    return remembered
 
 
 def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:

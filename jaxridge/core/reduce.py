@@ -18,10 +18,14 @@ LARGEST = 1e150  # beyond it, a square overflows
 DEVICE_CELLS = 2**26  # a device wants few, large blocks
 
 
-def summarize(data: Data, model: Model, lam: float = 0.0) -> Summary:
-    """The summary of the data, accurate enough for any penalty from `lam` up."""
+def summarize(data: Data, model: Model, lam: float = 0.0, *, scored: bool = False) -> Summary:
+    """The summary of the data, accurate enough for any penalty from `lam` up.
+
+    If it is to be `scored`, its error must be accurate as well as its minimiser.
+    """
     check_size(data, model)
-    return merge_all(shards.each(data, lambda rows, _: reduce(rows, data.layout, model, lam)))
+    parts = shards.each(data, lambda rows, _: reduce(rows, data.layout, model, lam, scored=scored))
+    return merge_all(parts)
 
 
 def check_size(data: Data, model: Model) -> None:
@@ -47,7 +51,7 @@ def merge_all(summaries: Iterable[Summary | None]) -> Summary:
 
 
 def reduce(
-    rows: Rows, layout: Layout, model: Model, lam: float = 0.0, *, fast: bool = True
+    rows: Rows, layout: Layout, model: Model, lam: float = 0.0, *, scored: bool = False
 ) -> Summary | None:
     """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
     p = model.n_features(len(layout.inputs))
@@ -55,9 +59,10 @@ def reduce(
         if (count := rows.n_counted) == 0:
             return None
         summary = None
-        if fast and count > p and gram.worthwhile(count, p):
+        if count > p and gram.worthwhile(count, p):
             summary = _by_gram(rows, model, p, lam, count)
-        if summary is None:
+        # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
+        if summary is None or (scored and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any()):
             size = len(rows.X) if count <= p else 2 * _block_size(rows, p)
             blocks = (block.counted() for block in rows.blocks(size))
             summary = merge_all(uncompressed(b, model).compress() for b in blocks if len(b.X))

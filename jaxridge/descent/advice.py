@@ -149,6 +149,9 @@ def _decay(case: Case) -> Advice | None:
 
 
 def _noise(case: Case) -> Advice | None:
+    late = np.diff(case.history.loss[case.history.step >= case.steps / 2])
+    if not case.setting.decay and (late < 0).all():  # a steady crawl, however slow, is no floor
+        return None
     floor = f"The gradient has stopped falling, and moves around {case.history.grad_norm[-1]:.2g}."
     size = case.method.batch_size
     if size and case.task.rows and size < len(case.task.rows.X):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxridge.core.arrays import Array, constant, namespace, nonzero
+from jaxridge.core.arrays import Array, namespace, nonzero
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.loop import Setting
 from jaxridge.descent.options import Options
@@ -36,7 +36,7 @@ def budget(method: Method, options: Options, task: Task) -> int:
 
 def setting(method: Method, options: Options, task: Task, steps: int, choice: Array = 0) -> Setting:
     """The run that the options ask for. If its rate is searched, the `choice`-th candidate."""
-    xp, task = namespace(task.M), constant(task)
+    xp = namespace(task.M)
     rate, momentum, decay = options.learning_rate, 0.9, 0.0
     if searched(method, options):
         rate, decay = _candidate(method, task, choice), -np.log(FALL) / (1 - FLAT) / max(steps, 1)

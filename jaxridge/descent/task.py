@@ -13,7 +13,16 @@ from dataclasses import dataclass, field, replace
 
 import jax
 
-from jaxridge.core.arrays import STATIC, Array, constant, epsilon, namespace, nonzero, norms
+from jaxridge.core.arrays import (
+    STATIC,
+    Array,
+    constant,
+    epsilon,
+    namespace,
+    nonzero,
+    norms,
+    on_host,
+)
 from jaxridge.core.data import Rows
 from jaxridge.core.dual import narrow
 from jaxridge.core.factor import factorize, rounding_error
@@ -97,18 +106,19 @@ class Task:
 def prepare(
     problem: Problem, lam: Array, precondition: str, rows: Rows | None = None, start: Array = None
 ) -> Task:
-    """Change variables. The change is a constant to differentiation."""
+    """Change variables."""
     xp, fixed = namespace(problem.A), constant(problem)
     lam = xp.asarray(lam, problem.A.dtype)
     lengths = xp.hypot(norms(fixed.A), xp.sqrt(constant(lam)) * fixed.d)
     A, blur = problem.A, xp.zeros_like(lam)
     if precondition == "whiten":
         T, blur = _whitener(fixed, constant(lam))
+        T = _with_derivative(T, problem, lam)
         A = A @ T
         lengths = xp.where(norms(T) > 0, 0.5**0.5, 0).astype(lam.dtype)
     elif precondition == "diagonal":
         T = xp.where(lengths > 0, 0.5**0.5 / nonzero(lengths), 0)
-        lengths = lengths * T
+        T, lengths = _with_derivative(T, problem, lam), lengths * T
     else:
         T = xp.ones_like(lengths)
 
@@ -118,7 +128,7 @@ def prepare(
         z = problem.z - problem.A @ start
     unit = xp.ones_like(problem.c)
     if precondition != "none":
-        slope = fixed.A.T @ constant(z) - constant(lam) * fixed.d[:, None] ** 2 * start
+        slope = problem.A.T @ z - lam * problem.d[:, None] ** 2 * start
         unit = nonzero(2 * norms(T[:, None] * slope if T.ndim == 1 else T.T @ slope))
         unit = xp.maximum(unit, epsilon(unit) * fixed.spread)
     task = Task(
@@ -126,8 +136,8 @@ def prepare(
         fixed.spread / unit, lengths, None, None, None, blur, rows, problem.n_features,
     )  # fmt: skip
     bounds = _wide_curvature if problem.wide and T.ndim == 1 else _curvature
-    m, M, gain = bounds(constant(task), fixed)
-    return replace(task, m=m, M=M, gain=gain)
+    m, M, gain = bounds(task, fixed)
+    return replace(task, m=m, M=M, gain=constant(gain))
 
 
 def batch_rows(problem: Problem, features: Rows) -> Rows:
@@ -144,9 +154,26 @@ def hessian(task: Task) -> Array:
         A = task.A * task.T[None]
         H = 2 * (A.T @ A + xp.diag(task.lam * (d * task.T) ** 2))
     else:
-        penalised = xp.sqrt(task.lam) * d[:, None] * task.T
-        H = 2 * (task.A.T @ task.A + penalised.T @ penalised)
+        penalised = d[:, None] * task.T
+        H = 2 * (task.A.T @ task.A + (task.lam * penalised).T @ penalised)
     return H + xp.diag(xp.where(task.lengths == 0, nonzero(xp.diag(H).max()), 0))
+
+
+def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
+    """The same T, moving as it must to keep TᵀHT, or its diagonal, at I.
+
+    That is a Cholesky factor's derivative, and it spares differentiating the factorisation.
+    """
+    if on_host(T):
+        return T
+    xp, d = namespace(T), problem.d
+    if T.ndim == 1:
+        diagonal = 2 * (((problem.A * T[None]) ** 2).sum(axis=0) + lam * (d * T) ** 2)
+        return T - T * (diagonal - constant(diagonal)) / 2
+    A, penalised = problem.A @ T, d[:, None] * T
+    H = 2 * (A.T @ A + lam * penalised.T @ penalised)
+    change = H - constant(H)
+    return T - T @ (xp.triu(change) - xp.diag(xp.diag(change)) / 2)
 
 
 def _curvature(task: Task, _: Problem) -> tuple[Array, Array, Array]:

@@ -8,8 +8,8 @@ import numpy as np
 from jaxridge.core import reduce
 from jaxridge.core.arrays import Array
 from jaxridge.core.data import Layout, Rows, block_rows
-from jaxridge.core.double import Double, power_of_two
-from jaxridge.core.features import expand, expand_exactly, one_hot_names
+from jaxridge.core.double import Double
+from jaxridge.core.features import expand, one_hot_names, predict_exactly
 from jaxridge.core.model import Model
 from jaxridge.exact.solution import Solution
 
@@ -22,6 +22,7 @@ class Fitted:
     # How the command line read the file. The one-hot columns are the last of the inputs.
     categories: dict[str, list[str]] = field(default_factory=dict)
     na: tuple[str, ...] = ()
+    decimal: str = "."
 
     @property
     def numeric(self) -> list[str]:
@@ -59,8 +60,5 @@ class Fitted:
         coef, intercept, low = self.solution.coef, self.solution.intercept, self.solution.low
         if low is None:
             return expand(X, self.model) @ np.ascontiguousarray(coef.T) + intercept
-        # Far from 0 the terms of a polynomial cancel, so they are summed to 32 digits.
         w = Double(np.ascontiguousarray(coef.T), np.ascontiguousarray(low.coef.T))
-        scale = power_of_two(abs(w.high).max(axis=1))
-        terms = expand_exactly(X, self.model).scaled(scale) @ w.scaled(1 / scale[:, None])
-        return (terms + Double(intercept, low.intercept)).high
+        return predict_exactly(X, self.model, w, Double(intercept, low.intercept))

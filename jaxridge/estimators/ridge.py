@@ -17,7 +17,7 @@ from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
 from jaxridge.study.closed import Subject, penalty
-from jaxridge.study.inputs import as_data
+from jaxridge.study.inputs import as_data, column_names
 from jaxridge.study.runs import Run, Trainer
 
 
@@ -61,6 +61,9 @@ class Ridge(Regressor):
         if seen is not None:
             if len(data.layout.targets) != len(seen.layout.targets):
                 raise ValueError(f"y must have {len(seen.layout.targets)} target(s), as before.")
+            names, before = column_names(y), seen.layout.targets
+            if names and names != before and set(names) & set(before):
+                raise ValueError(f"y must have the targets {before}, in that order, as before.")
             data = replace(data, layout=seen.layout)
         summary = reduce.summarize(data, self._model())
         return self.fit_summary(summary if seen is None else seen.merge(summary))

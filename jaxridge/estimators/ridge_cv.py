@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from jaxridge.core.model import MODEL_OPTIONS
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
@@ -31,7 +33,9 @@ class RidgeCV(Regressor):
             raise ValueError('RidgeCV needs a cv: "loo", "gcv", a number of folds or a splitter.')
         data, options = as_data(X, y, sample_weight), self._options(MODEL_OPTIONS)
         grid = Grid.of(lams=self.lams)
-        path, subject = select(data, grid, self.cv, self.rule, groups, self.per_target, options)
+        path, chosen = select(data, grid, self.cv, self.rule, groups, self.per_target, options)
+        subject = chosen.subject
+        chosen.warn_if_blurred(np.min(path.best_lam), "best")
         fitted = Fitted(subject.model, subject.layout, subject.solve(path.best_lam))
         self.path_, self.degree_ = path, path.degree
         return self._adopt(fitted, {"lam": path.best_lam})

@@ -6,12 +6,13 @@ import numpy as np
 
 from jaxridge.core.arrays import Array, nonzero, norms
 from jaxridge.core.data import Data
+from jaxridge.core.double import Double
 from jaxridge.core.dual import narrow
-from jaxridge.core.factor import Factor, factorize
+from jaxridge.core.factor import factorize
 from jaxridge.core.model import Model
 from jaxridge.core.objective import Params
-from jaxridge.core.problem import Problem
-from jaxridge.exact.refine import refine
+from jaxridge.core.problem import Problem, for_every_lam
+from jaxridge.exact.refine import misfit, refine
 from jaxridge.exact.solution import Solution, few_digits, predicted_digits
 from jaxridge.exact.spectrum import decompose
 
@@ -64,7 +65,12 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
     factor = factorize(small, lam)
     theta = basis.lift(factor.minimiser())
     digits = float(predicted_digits(problem, small, basis, factor))
-    method, rank = "gram" if factor.squared else "qr", _rank(small, factor, lam)
+    if digits == 0:  # the way to the least norm may lead along directions that are not truly null
+        basic = basis.lift(factor.back(factor.z))
+        with np.errstate(over="ignore", invalid="ignore"):
+            theta = np.where(problem.loss(theta, lam) <= 2 * problem.loss(basic, lam), theta, basic)
+    method = "gram" if factor.squared else "qr"
+    rank = _rank(small) if lam or small.squared else int(factor.rank)
     solution = Solution(*problem.params(theta), lam, "", rank, factor.condition, digits, method)
     if data is None or (problem.wide and len(theta) > MAX_WIDE_REFINE):
         return _judged(solution)
@@ -81,7 +87,12 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
     worse = problem.wide and not deficient and refined.digits < digits
     if worse or not np.isfinite(w.high).all():
         return _judged(solution)
-    low = Params(w.low, b.low) if cancels else None
+    if refined.digits < 1:  # beyond its reach, refinement can leave a good fit far behind
+        plain = misfit(data, model, Double.of(solution.coef.T), Double.of(solution.intercept))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not misfit(data, model, refined.coef, b) <= 2 * plain:
+                return _judged(replace(solution, digits=0.0))
+    low = Params(w.low, b.low) if cancels or refined.digits < 1 else None
     improved = {"coef": w.high, "intercept": b.high, "digits": refined.digits, "low": low}
     return _judged(replace(solution, method="refined", **improved))
 
@@ -94,10 +105,11 @@ def _cancels(problem: Problem, theta: Array) -> bool:
     return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
 
 
-def _rank(problem: Problem, factor: Factor, lam: float) -> int:
+@for_every_lam
+def _rank(problem: Problem) -> int:
     """Of the data alone: with a penalty, the factor's own rank is full."""
     if not problem.squared:
-        return int((factorize(problem, 0.0) if lam else factor).rank)
+        return int(factorize(problem, 0.0).rank)
     # A Gram product resolves singular values only down to the root of the rounding error.
     A = problem.A / nonzero(norms(problem.A))
     if len(A) == A.shape[1] and abs(np.diag(A)).min() > 1e-3 and _triangular(A):

@@ -106,13 +106,8 @@ def _by_partial_fractions(spectrum: Spectrum, D: Array, held_out: Problem, lams:
 
 
 def _reduce(whole: Rows, index: Any, data: Data, model: Model) -> Summary | None:
-    rows = whole.take(index)
     try:
-        summary = reduce(rows, data.layout, model)
+        return reduce(whole.take(index), data.layout, model, scored=True)
     except ValueError:  # to name the row by its place in the data, not in the fold
         check_values(whole, data.layout, model)
         raise
-    # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
-    if summary and summary.squared and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any():
-        return reduce(rows, data.layout, model, fast=False)
-    return summary

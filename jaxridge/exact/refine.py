@@ -13,7 +13,7 @@ from jaxridge.core.arrays import Array, epsilon, nonzero, norms, solve_upper
 from jaxridge.core.data import Data, block_rows
 from jaxridge.core.double import Double, power_of_two
 from jaxridge.core.factor import Factor, rounding_error
-from jaxridge.core.features import expand_exactly
+from jaxridge.core.features import expand_exactly, predict_exactly
 from jaxridge.core.model import Model
 from jaxridge.core.problem import Problem
 from jaxridge.exact.solution import digits
@@ -83,6 +83,15 @@ def refine(data: Data, model: Model, problem: Problem, factor: Factor, lam: floa
         slope = Double.of(mean[None, :p] / scale) @ theta.scaled(scale[:, None])
         intercept = (level + mean[p:] - slope)[0]
     return Refined(theta[:p], intercept, float(found) if dependent else 0.0)
+
+
+def misfit(data: Data, model: Model, w: Double, intercept: Double) -> float:
+    """The weighted sum of squared errors of the predictions themselves."""
+    total = 0.0
+    for X, Y, s in data.blocks(block_rows(len(w.high), 2**15)):
+        squares = ((predict_exactly(X, model, w, intercept) - Y) ** 2).sum(axis=1)
+        total += squares.sum() if s is None else s @ squares
+    return total
 
 
 def _descent(

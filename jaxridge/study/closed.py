@@ -73,13 +73,14 @@ class Subject:
         return solution
 
     def _doubt(self, solution: Solution) -> str:
+        cause = f"condition number {solution.condition:.1e}"
+        if solution.rank < min(self.problem.A.shape):
+            cause = f"columns that are collinear to within rounding leave rank {solution.rank}"
         text = (
             f"The coefficients have only about {solution.digits:.0f} correct digits: the "
-            f"problem is ill-conditioned (condition number {solution.condition:.1e}). "
+            f"problem is ill-conditioned ({cause}). "
         )
-        if solution.rank < min(self.problem.A.shape):
-            text += f"Columns that are collinear to within rounding leave rank {solution.rank}. "
-        if self.rows is None:
+        if self.rows is None and solution.digits >= 1:
             text += "A fit on all the rows at once could refine them. "
         return text + REMEDY
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import optax
 
+from jaxridge.core import checks
 from jaxridge.core.arrays import Array
 from jaxridge.core.objective import Params
 from jaxridge.core.problem import Problem
@@ -54,6 +55,7 @@ class Comparison(Report):
             lams = {name: run.history.lam for name, run in self.runs.items()}
             return convergence.with_multiplier(curves, self._tol, lams, self.exact.lam)
         name = directions or next(iter(self.runs))
+        checks.known("run", [name], list(self.runs))
         return convergence.with_directions(curves, self._tol, name, self._directions(name))
 
     def _directions(self, name: str) -> tuple[Array, Array] | None:

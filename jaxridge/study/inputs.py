@@ -68,7 +68,8 @@ def numeric(name: str, value: Any) -> Array:
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
     if array.dtype.kind in "OUST":
         return _from_objects(name, array, column_names(value))
-    if (frame := column_names(value)) and hasattr(value, "schema"):  # polars casts dates silently
+    # polars casts dates silently. The type is asked, since a pandas column is an attribute too.
+    if (frame := column_names(value)) and hasattr(type(value), "collect_schema"):
         for column in (c for c in frame if value.schema[c].is_temporal()):
             raise ValueError(f"Column {column!r} holds dates or durations. Convert it to numbers.")
     return array

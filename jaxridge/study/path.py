@@ -12,8 +12,6 @@ import numpy as np
 from jaxridge.core import checks
 from jaxridge.core.arrays import Array, epsilon
 from jaxridge.core.data import Data
-from jaxridge.core.dual import narrow
-from jaxridge.core.factor import factorize
 from jaxridge.core.model import MODEL_OPTIONS, Model
 from jaxridge.core.objective import Params
 from jaxridge.core.problem import Problem
@@ -27,6 +25,7 @@ from jaxridge.study.inputs import as_data
 from jaxridge.study.path_result import Path
 
 WELL_CONDITIONED = 1e6  # up to this condition number, the spectrum's coefficients have 9 digits
+MAX_REFINED = 100_000  # rows × features × targets; refining reads the rows again for each lam
 
 
 def ridge_path(
@@ -59,12 +58,16 @@ def ridge_path(
         as_data(X, y, sample_weight),
         Grid.of(lams=lams, df=df, radius=radius, fraction=fraction),
     )
+    model = (
+        options if optimizer is None else {k: options.pop(k) for k in {*options} & {*MODEL_OPTIONS}}
+    )
+    path, chosen = select(data, grid, cv, rule, groups, per_target, model)
+    chosen.warn_if_blurred(path.lams.min(), "smallest")
     if optimizer is None:
-        return select(data, grid, cv, rule, groups, per_target, options)[0]
+        return path
     from jaxridge.study.trained_path import train_along  # the closed form need not load optax
 
-    model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
-    return train_along(*select(data, grid, cv, rule, groups, per_target, model), optimizer, options)
+    return train_along(path, chosen.subject, optimizer, options)
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,23 @@ class Candidate:
     lams: Array
     scores: Scores | None
 
+    def warn_if_blurred(self, lam: float, which: str) -> None:
+        """A larger lam is better conditioned, so one check speaks for all of those."""
+        if self.spectrum.condition <= WELL_CONDITIONED:
+            return
+        fit = self.subject.fit(lam)
+        if fit.status != "converged" or fit.condition * epsilon(fit.coef) >= 1e-4:
+            warnings.warn(
+                f"The path has few correct digits around its {which} lam, {lam:g}: the problem "
+                f"is ill-conditioned there (condition number {fit.condition:.1e}). {REMEDY}",
+                AccuracyWarning,
+                stacklevel=3,
+            )
+
 
 def select(
     data: Data, grid: Grid, cv: Any, rule: str, groups: Any, per_target: bool, options: dict
-) -> tuple[Path, Subject]:
+) -> tuple[Path, Candidate]:
     """The path of the best degree, and what it was computed from."""
     checks.known("rule", [rule], selection.RULES)
     columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
@@ -97,7 +113,7 @@ def select(
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
         candidates.append(Candidate(subject, spectrum, lams, scheme.score(subject, spectrum, lams)))
     if cv is None:
-        return _path(candidates[0], refine=True), candidates[0].subject
+        return _path(candidates[0], refine=True), candidates[0]
 
     best, limit = _best_degree(candidates, rule)
     paths = {
@@ -107,8 +123,7 @@ def select(
     path = paths[best.subject.model.degree]
     if grid.kind == "lams":
         selection.warn_at_edge(path.lams, np.r_[path.lam_min, path.best_lam])
-    _warn_if_blurred(best, float(np.min(path.best_lam)))
-    return replace(path, by_degree=paths if listed else {}), best.subject
+    return replace(path, by_degree=paths if listed else {}), best
 
 
 def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:
@@ -155,9 +170,9 @@ def _path(candidate: Candidate, *, refine: bool) -> Path:
     exact: Any = functools.partial(
         _params, replace(problem, A=problem.A[:0].copy()), spectrum, lams
     )
-    if refine and spectrum.condition > WELL_CONDITIONED:
-        fits = [subject.fit(lam) for lam in lams]
-        exact = Params(np.array([f.coef for f in fits]), np.array([f.intercept for f in fits]))
+    work = subject.summary.count * len(problem.d) * len(layout.targets)
+    if refine and spectrum.condition > WELL_CONDITIONED and work <= MAX_REFINED:
+        exact = _refined(subject, lams, exact())
     elif len(lams) * len(layout.targets) <= max(len(problem.A), 2**16 // len(problem.d)):
         exact = exact()
     return Path(
@@ -172,21 +187,17 @@ def _path(candidate: Candidate, *, refine: bool) -> Path:
     )
 
 
+def _refined(subject: Subject, lams: Array, path: Params) -> Params:
+    """From the smallest lam up, until the penalty has cured the conditioning."""
+    for i in np.argsort(lams):
+        fit = subject.fit(lams[i])
+        path.coef[i], path.intercept[i] = fit.coef, fit.intercept
+        if lams[i] and fit.condition <= WELL_CONDITIONED**0.5:
+            break
+    return path
+
+
 def _params(problem: Problem, spectrum: Spectrum, lams: Array) -> Params:
     values = len(lams) * len(problem.d) * len(problem.c)
     checks.fits_in_memory(2 * values, "The coefficients of this path", "Use fewer lams.")
     return problem.params(spectrum.theta(lams))
-
-
-def _warn_if_blurred(candidate: Candidate, lam: float) -> None:
-    problem = candidate.subject.problem
-    if candidate.spectrum.condition * epsilon(problem.A) < 1e-4:
-        return
-    condition = factorize(narrow(problem)[0], lam).condition
-    if condition * epsilon(problem.A) >= 1e-4:
-        warnings.warn(
-            f"The path has few correct digits around its best lam, {lam:g}: the problem is "
-            f"ill-conditioned there (condition number {condition:.1e}). {REMEDY}",
-            AccuracyWarning,
-            stacklevel=4,
-        )

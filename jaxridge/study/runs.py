@@ -70,12 +70,13 @@ class Trainer:
         with np.errstate(over="ignore"):
             return prepare(problem, lam, self.options.precondition, rows, start)
 
-    def verdict(self, code: Array, theta: Array, exact: Params) -> tuple[Array, Array]:
+    def verdict(self, code: Array, theta: Array, exact: Params, lam: Array) -> tuple[Array, Array]:
         """The status and the coefficient error of any number of runs, by the closed form."""
         coef = self.problem.params(theta).coef
         scale = self.subject.problem
         # Where w* is 0 up to rounding, an error relative to it would mean nothing.
-        floor = epsilon(coef) * scale.spread / nonzero(norms(scale.A).max())
+        longest = nonzero(norms(scale.A).max())
+        floor = epsilon(coef) * scale.spread / (longest + lam * scale.d.max() ** 2 / longest)
         size = np.linalg.norm(exact.coef, axis=-1)
         size = np.where(size > floor, size, nonzero(floor / epsilon(coef)))
         apart = np.linalg.norm(coef - exact.coef, axis=-1)
@@ -113,7 +114,7 @@ class Trainer:
         records, lams = side_by_side(legs)
         worst = max(legs, key=lambda leg: (leg.code == Code.diverged, leg.code != Code.converged))
         answer, shape = Params(exact.coef, exact.intercept), self.subject.layout.shape
-        statuses, errors = self.verdict(worst.code, records.theta, answer)
+        statuses, errors = self.verdict(worst.code, records.theta, answer, exact.lam)
         coef, intercept = self.problem.params(records.theta)
         lams = lams[:, 0] if lams.shape[1] == 1 else lams
         steps = records.step.astype(int)  # int32 would overflow in a user's arithmetic

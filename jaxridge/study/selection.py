@@ -43,11 +43,13 @@ class Scheme:
             raise ValueError("groups need a splitter that reads them, such as cv=GroupKFold(5).")
         # Listed, so that every degree meets the same splits.
         self.cv: Any = cv if cv is None or isinstance(cv, str | Integral) else list(cv)
+        if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
+            raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
     def subject(self, model: Model) -> Subject:
         """The folds' summaries merge into the whole one, so k-fold reads the rows only once."""
         if not isinstance(self.cv, Integral):
-            return Subject.of(self.data, model)
+            return Subject(model, reduce.summarize(self.data, model, scored=True), self.data)
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
         return Subject(model, self._folds[0].merge(*self._folds[1:]), self.data)

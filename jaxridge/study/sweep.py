@@ -115,7 +115,7 @@ def sweep(
     status, error = [], []
     for lam, codes, thetas in zip(lams, code, theta):
         exact = subject.solve(lam)
-        graded = trainer.verdict(codes, thetas, Params(exact.coef, exact.intercept))
+        graded = trainer.verdict(codes, thetas, Params(exact.coef, exact.intercept), lam)
         status.append(graded[0])
         error.append(graded[1])
     coefs, intercepts = trainer.problem.params(theta.reshape(*grid, *theta.shape[2:]))

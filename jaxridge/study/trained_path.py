@@ -24,7 +24,7 @@ def train_along(path: Path, subject: Subject, optimizer: Any, options: dict[str,
             outcome = driver.Runs(trainer.method, tasks, record=False).train(trainer.options)
             found.append((outcome.code[:count], outcome.last.theta[:count]))
     code, theta = map(np.concatenate, zip(*found))
-    graded = map(trainer.verdict, code, theta, map(Params, *path._closed_form))
+    graded = map(trainer.verdict, code, theta, map(Params, *path._closed_form), path.lams)
     status, error = map(np.array, zip(*graded))
     if (missed := status != "converged").any():
         warnings.warn(
