@@ -41,7 +41,7 @@ PUBLISHED = [  # file, loaded by hand, target, flags, rows
     ("insurance.csv", lambda f: pd.get_dummies(pd.read_csv(f), prefix_sep="="),
      "charges", [], 1338),
     ("Concrete_Data.xls", sheet, CONCRETE, [], 1030),
-    ("ENB2012_data.xlsx", lambda f: pd.read_excel(f).iloc[:, :9], "Y1", ["--drop", "Y2"], 768),
+    ("ENB2012_data.xlsx", lambda f: sheet(f).iloc[:, :9].dropna(), "Y1", ["--drop", "Y2"], 768),
 ]  # fmt: skip
 
 

@@ -29,7 +29,7 @@ def compare(
     chosen: dict[str, Any] = {}
     if optimizers:
         chosen["optimizers"] = "all" if optimizers == ["all"] else ",".join(optimizers).split(",")
-    with reading.loaded(files, columns, model) as (data, _, settings):
+    with reading.loaded(files, columns, model, output.tables("compare")) as (data, _, settings):
         lam = 0.1 if lam is None else lam
         result = jaxridge.compare(
             data, None, lam, radius=radius, **chosen, **settings, **given(training)

@@ -29,9 +29,10 @@ def fit(
 
     options.one_of(lam=lam, radius=radius, lams=lams)
     options.needs_optimizer(optimizer, training)
-    if save is not None and save.exists() and any(map(save.samefile, filter(_exists, files.files))):
-        raise ValueError(f"--save would overwrite the data in {save}.")
-    with reading.loaded(files, columns, model) as (data, plan, settings):
+    if radius is not None and isinstance(model.degree, list):
+        raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
+    writes = output.tables("coefficients", "path") + ([save] if save else [])
+    with reading.loaded(files, columns, model, writes) as (data, plan, settings):
         path, several_degrees = None, isinstance(model.degree, list)
         if radius is None and (lam is None or several_degrees):
             grid = lams if lam is None else [lam]
@@ -43,16 +44,17 @@ def fit(
         if fitted.status_ == "diverged":
             terminal.note("Error: training diverged, so there is no model.")
             raise typer.Exit(1)
-        path = path or _held_out(data, fitted.lam_, given(choice), settings)
+        if optimizer is None or fitted.status_ == "converged":
+            path = path or _held_out(data, fitted.lam_, given(choice), settings)
+        else:
+            path = None
+            terminal.note("There is no held-out error: it would be that of a converged fit.")
         if save is not None:
-            read_as = replace(fitted._fitted, categories=plan.levels, na=tuple(files.na or ()))
+            na = tuple(files.na or ())
+            read_as = replace(fitted._fitted, categories=plan.levels, na=na, decimal=plan.decimal)
             fitted._adopt(read_as, fitted._settings).save(save)
             terminal.note(f"Saved the model to {save}")
         fit_report.present(fitted, path, data, output)
-
-
-def _exists(name: str) -> bool:
-    return Path(name).exists()
 
 
 def _held_out(data: Any, lam: Any, choice: dict[str, Any], settings: dict[str, Any]) -> Any:

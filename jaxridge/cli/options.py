@@ -123,6 +123,9 @@ class Output:
         if self.out is not None and self.out.exists() and not self.out.is_dir():
             raise ValueError(f"--out needs a folder, and {self.out} is a file.")
 
+    def tables(self, *names: str) -> list[Path]:
+        return [] if self.out is None else [self.out / f"{name}.csv" for name in names]
+
 
 def one_of(**flags: Any) -> None:
     if len(set_ := [f"--{name}" for name, value in flags.items() if value is not None]) > 1:

@@ -34,7 +34,7 @@ def path(
     from jaxridge.cli import reading, results
 
     options.needs_optimizer(optimizer, training)
-    with reading.loaded(files, columns, model) as (data, _, settings):
+    with reading.loaded(files, columns, model, output.tables("path")) as (data, _, settings):
         settings |= {"df": df, "radius": radius, "fraction": fraction, "optimizer": optimizer}
         result = jaxridge.ridge_path(
             data, None, lams, **settings, **given(choice), **given(training)

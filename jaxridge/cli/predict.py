@@ -22,7 +22,7 @@ def predict(
     from jaxridge.tables.write import write_csv
 
     fitted, _ = storage.read(model)
-    with reading.opened(files, fitted.na) as table:
+    with reading.opened(files, output.tables("predictions"), fitted.na) as table:
         predictions = _predictions(fitted, table, files.drop_missing)
         if output.json:
             predictions = iter(kept := list(predictions))
@@ -42,19 +42,24 @@ def predict(
 
 
 def _predictions(fitted: Any, table: Any, drop_missing: bool) -> Iterator[list[float]]:
-    """A row with a missing value keeps its place, with NaN."""
+    """An incomplete or empty row keeps its place, with NaN. Trailing empty rows are padding."""
     import numpy as np
 
     from jaxridge.cli import reading
     from jaxridge.tables import plan, stream
 
-    columns, tally = plan.for_predicting(table, fitted.numeric, fitted.categories), stream.Tally()
+    columns = plan.for_predicting(table, fitted.numeric, fitted.categories, fitted.decimal)
+    tally, gap = stream.Tally(), []
     reading.describe(table, columns)
-    for rows, complete in stream.chunks(table, columns, tally):
+    for rows, complete, empty in stream.chunks(table, columns, tally):
         values = np.full((len(complete), len(fitted.layout.targets)), np.nan)
         if complete.any():
             values[complete] = fitted.predict(rows.X)
-        yield from values.tolist()
+        for row, blank in zip(values.tolist(), empty & (table.sources[0].sep is not None)):
+            gap.append(row)
+            if not blank:
+                yield from gap
+                gap.clear()
     if not drop_missing:
         tally.refuse_missing("Fill them, or pass --drop-missing to leave their predictions empty.")
     reading.describe_rows(tally)

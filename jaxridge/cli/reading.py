@@ -1,7 +1,9 @@
 """Every command reads its files here, and says what was used and what was left out."""
 
 import contextlib
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from jaxridge.core.data import Data
 from jaxridge.core.features import one_hot_names
 from jaxridge.tables import source, stream
 from jaxridge.tables.plan import Plan, Roles, for_fitting
-from jaxridge.tables.table import Table, listing, open_table
+from jaxridge.tables.table import Table, expand, listing, open_table
 
 WIDE_SCALES = 100  # the ratio of standard deviations from which --standardize is suggested
 
@@ -24,18 +26,26 @@ class Loaded(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(files: options.Files, na: tuple[str, ...] = ()) -> Iterator[Table]:
+def opened(files: options.Files, writes: list[Path], na: tuple[str, ...] = ()) -> Iterator[Table]:
     settings: dict[str, Any] = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
     with source.engine() as engine, terminal.progress_bar():
-        yield open_table(engine, files.files, source.Format(**settings))
+        yield open_table(engine, _spared(expand(files.files), writes), source.Format(**settings))
+
+
+def _spared(inputs: list[str], writes: list[Path]) -> list[str]:
+    """The inputs, if the command will write over none of them."""
+    for file in filter(Path.exists, writes):
+        if any(os.path.samestat(file.stat(), os.stat(0 if i == "-" else i)) for i in inputs):
+            raise ValueError(f"The output would overwrite the data in {file}. Send it elsewhere.")
+    return inputs
 
 
 @contextlib.contextmanager
 def loaded(
-    files: options.Files, columns: options.Columns, model: options.Model
+    files: options.Files, columns: options.Columns, model: options.Model, writes: list[Path]
 ) -> Iterator[Loaded]:
-    with opened(files) as table:
+    with opened(files, writes) as table:
         plan = for_fitting(table, Roles(**given(columns)))
         describe(table, plan)
         data, tally = stream.load(table, plan, files.drop_missing)

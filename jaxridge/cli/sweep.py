@@ -26,7 +26,7 @@ def sweep(
     """Train one optimizer at every lam and learning rate, and map the error."""
     from jaxridge.cli import reading, results
 
-    with reading.loaded(files, columns, model) as (data, _, settings):
+    with reading.loaded(files, columns, model, output.tables("sweep")) as (data, _, settings):
         settings |= {"lams": lams, "learning_rates": learning_rates, "seeds": seeds}
         result = jaxridge.sweep(data, None, optimizer, **settings, **given(training))
     results.present("sweep", result, lambda: {"n_rows": data.n_rows, **vars(result)}, output)

@@ -34,6 +34,7 @@ def write(file: str | os.PathLike, fitted: Fitted, options: dict[str, Any]) -> N
         "named": layout.named,
         "categories": fitted.categories,
         "na": fitted.na,
+        "decimal": fitted.decimal,
         "targets": layout.targets,
         "flat": layout.flat,
         "features": feature_names(layout.inputs, fitted.model),
@@ -86,6 +87,7 @@ def _fitted(document: dict[str, Any]) -> Fitted:
         list(inputs[len(inputs) - len(encoded) :]) == encoded, "categories and inputs disagree"
     )
     _require(len(targets) == 1 or not layout.flat, "flat and targets disagree")
+    _require(document["decimal"] in (".", ","), "decimal must be . or ,")
     solution = Solution(
         coef,
         intercept,
@@ -93,7 +95,7 @@ def _fitted(document: dict[str, Any]) -> Fitted:
         low=None if document["low"] is None else params(document["low"]),
         **{name: kind(document["report"][name]) for name, kind in REPORT.items()},
     )
-    return Fitted(model, layout, solution, categories, na)
+    return Fitted(model, layout, solution, categories, na, document["decimal"])
 
 
 def _numbers(source: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
@@ -122,6 +124,8 @@ def _replace(path: Path, text: str) -> None:
     """Write beside the file and rename, so that a failure leaves the earlier file whole."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Name a file.")
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="utf-8") as stream:

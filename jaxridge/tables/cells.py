@@ -6,10 +6,13 @@ MISSING = ("?", "na", "n/a", "#n/a", "nan", "<na>", "null")
 SPACE = " \t\u00a0\u202f\u3000"
 
 NUMBER = rf"[-+−]?([\d.,]*\d[\d.,]*|\d{{1,3}}([{SPACE}']\d{{3}})+([.,]\d+)?)([eE][-+]?\d+)?"
-WITH_UNIT = rf"[$€£¥] ?{NUMBER}|{NUMBER} ?[^\d]{{1,12}}"
+WITH_UNIT = rf"([-(]?[A-Z]{{0,2}}\p{{Sc}}|[(<>≤≥]) ?{NUMBER}\)?|{NUMBER} ?[^\d]{{1,12}}"
+SUMMARY = r"(?i:(grand |sub)?totals?|sum|average|mean|合计|总计):?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
-    r"(\d{1,4}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{1,4}[-/]\d{1,2}[-/]\d|\d{4}-\d\d|\d{1,2}:\d\d"
+    r"((?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    rf"(\d{{4}}年\d\d?月(\d\d?日)?|\d{{4}}[- ]?Q[1-4]|Q[1-4][- ]\d{{4}}|\d\d?-{_MONTH}"
+    r"|\d{1,4}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{1,4}[-/]\d{1,2}[-/]\d|\d{4}-\d\d|\d{1,2}:\d\d"
     rf"|\d{{1,2}}[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH}[ -](\d{{1,2}},? )?\d{{2,4}})([ T:,].*)?"
 )
 

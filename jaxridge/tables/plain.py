@@ -12,6 +12,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from jaxridge.core import checks
+from jaxridge.tables.source import Format
 
 
 def from_text(file: Path | None, encoding: str | None, out: Path) -> Path:
@@ -42,8 +43,9 @@ def from_aligned(file: Path, out: Path) -> Path:
             ) from None
 
 
-def from_sheet(file: Path, sheet: str | None, decimal: str, out: Path) -> tuple[str, ...]:
+def from_sheet(file: Path, form: Format, out: Path) -> tuple[str, ...]:
     """The sheet with this name or number, or else the first with anything in it. Returns notes."""
+    sheet, decimal = form.sheet, form.decimal or "."
     try:
         with CalamineWorkbook.from_path(file) as book:
             names = book.sheet_names
@@ -53,7 +55,8 @@ def from_sheet(file: Path, sheet: str | None, decimal: str, out: Path) -> tuple[
                 checks.known("sheet", [] if sheet in by_name else [sheet], names)
                 wanted = [by_name[sheet]]
             for name in wanted:
-                if rows := book.get_sheet_by_name(name).to_python():
+                # --skip counts rows as the spreadsheet shows them, blank ones included.
+                if rows := book.get_sheet_by_name(name).to_python(skip_empty_area=not form.skip):
                     _write(([_cell(value, decimal) for value in row] for row in rows), out)
                     return (f"Read the sheet {name!r}, one of {len(names)}.",) * (len(names) > 1)
     except CalamineError as error:

@@ -1,5 +1,6 @@
 """Which columns a command uses, and as what."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -84,13 +85,15 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
     return Plan(decimal, numeric, categories, {i: names[i] for i in targets}, weights, left_out)
 
 
-def for_predicting(table: Table, numeric: list[str], categories: dict[str, list[str]]) -> Plan:
+def for_predicting(
+    table: Table, numeric: list[str], categories: dict[str, list[str]], decimal: str
+) -> Plan:
     places = {name: table.column(name, "the model needs it") for name in [*numeric, *categories]}
     if len(set(places.values())) < len(places):
         raise ValueError(f"Two of the model's inputs match the same column of {table.label}.")
     found = survey.profiles(table, [places[name] for name in numeric])
     return Plan(
-        survey.decimal_mark(table, found.values()),
+        survey.decimal_mark(table, found.values(), decimal),
         {places[name]: name for name in numeric},
         {places[name]: (name, levels) for name, levels in categories.items()},
         left_out={
@@ -109,13 +112,21 @@ def _judge(
         if not 0 < len(levels) <= MOST_ASKED:
             raise ValueError(f"The column {name!r} must have from 1 to {MOST_ASKED:,} categories.")
         return None, levels
+    if 0 < profile.summaries <= 2 and profile.filled > 10 * profile.summaries:
+        raise ValueError(
+            f"The column {name!r} labels a row as a total or an average. Remove that row, or if "
+            "it is data, name the column in --drop or --categorical."
+        )
     if profile.kind != "text":
         return {"empty": "empty", "dates": "dates or times"}.get(profile.kind), None
     levels = survey.levels(table, column, cells.MISSING, MAX_LEVELS)
+    words = [level for level in levels if not re.fullmatch(cells.NUMBER, level)]
+    if len(levels) - len(words) > max(4, 2 * len(words)):  # numbers among placeholders such as -
+        return None, None
     if 2 * (profile.with_units + profile.numbers) > profile.filled and len(levels) > 4:
         raise ValueError(
             f"The column {name!r} seems to hold numbers with units or symbols, such as "
-            f"{levels[-1]!r}. Remove those, or name it in --drop or --categorical."
+            f"{words[-1]!r}. Remove those, or name it in --drop or --categorical."
         )
     distinct = len(levels) > min(max(profile.filled / 2, 10), MAX_LEVELS)
     if distinct or len(levels) == profile.filled > 2:

@@ -71,7 +71,7 @@ def reading(label: str) -> Iterator[None]:
         if isinstance(error, UnicodeError) or "Invalid unicode" in text:
             raise ValueError(
                 f"{label} is not text in the expected encoding, which is UTF-8 by default. Name "
-                "its own with --encoding, such as cp1252 or utf-16."
+                "its own with --encoding, such as cp1252 or utf-16. If it is compressed, unpack it."
             ) from None
         if "when sniffing" in text:
             text = "Its quotes or separators are not consistent. Try --sep or --skip."

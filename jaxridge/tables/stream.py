@@ -22,7 +22,8 @@ HELD_CELLS = 2**25  # a table up to this size is read once and kept; a larger on
 
 class Chunk(NamedTuple):
     rows: Rows  # the complete ones
-    complete: Array  # for each row that is not empty
+    complete: Array  # for each row
+    empty: Array
 
 
 @dataclass
@@ -43,27 +44,38 @@ class Tally:
 
 def load(table: Table, plan: Plan, drop_missing: bool) -> tuple[Data, Tally]:
     """Check every row once, and return data that can be read in any number of further passes."""
-    tally, held, sums, last = Tally(), list[Rows](), 0.0, np.zeros(0)
+    tally, held, sums, last = (
+        Tally(),
+        list[Rows](),
+        0.0,
+        np.zeros((0, len(plan.numeric) + len(plan.targets))),
+    )
     width = len(plan.inputs) + len(plan.targets)
-    for rows, _ in chunks(table, plan, tally):
+    for rows, *_ in chunks(table, plan, tally):
         held = [*held, rows] if tally.read * width <= HELD_CELLS else []
         if len(rows.X):
             parts = (rows.X[:, : len(plan.numeric)], rows.Y)
             sums = sums + np.concatenate([part.sum(axis=0) for part in parts])
-            last = np.concatenate([part[-1] for part in parts])
+            last = np.vstack([last[-1:], np.hstack([part[-2:] for part in parts])])
     if not drop_missing:
         tally.refuse_missing("Fill them, --drop those columns, or pass --drop-missing.")
     if tally.counted == 0:
         raise ValueError(f"No complete row with a weight above 0 is left in {table.label}.")
-    if tally.counted > 4 and last.any() and np.allclose(sums - last, last, rtol=1e-3, atol=0):
+    if tally.counted > 4 and _is_total(sums, *last[-2:]):
         raise ValueError(f"The last row of {table.label} is the total of the others. Remove it.")
 
     def again() -> Iterator[Rows]:
-        return (rows for rows, _ in chunks(table, plan, Tally(), tally.read) if len(rows.X))
+        return (rows for rows, *_ in chunks(table, plan, Tally(), tally.read) if len(rows.X))
 
     targets = tuple(plan.targets.values())
     layout = Layout(plan.inputs, targets, named=True, flat=len(targets) == 1)
     return Data(Rows.join(held) if held else again, tally.counted, layout), tally
+
+
+def _is_total(sums: Array, before: Array, last: Array) -> bool:
+    """In a series that doubles, every row is about the total of those above it."""
+    doubles = np.allclose(last, 2 * before, rtol=1e-2, atol=0)
+    return last.any() and np.allclose(sums - last, last, rtol=1e-3, atol=0) and not doubles
 
 
 def chunks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[Chunk]:
@@ -83,19 +95,19 @@ def chunks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[C
             for row, j in np.argwhere(wrong)[:1] if wrong.any() else []:
                 raise ValueError(_wrong(table, plan, source, start + row, columns[j]))
             tally.read, tally.empty = tally.read + len(values), tally.empty + int(empty.sum())
-            values = values[~empty] if empty.any() else values
             absent = np.isnan(values)
-            complete = ~absent.any(axis=1)
+            absent[empty] = False
+            complete = ~(absent.any(axis=1) | empty)
             if not complete.all():
                 values = values[complete]
                 for j in np.flatnonzero(absent.any(axis=0)):
                     name = table.names[columns[j]]
                     tally.missing[name] = tally.missing.get(name, 0) + int(absent[:, j].sum())
             rows = _rows(values, plan)
-            tally.incomplete += len(complete) - len(values)
+            tally.incomplete += len(complete) - len(values) - int(empty.sum())
             tally.counted += rows.n_counted
             progress.report("Reading rows", tally.read, total)
-            yield Chunk(rows, complete)
+            yield Chunk(rows, complete, empty)
     progress.report("Reading rows", tally.read, tally.read)
 
 
@@ -179,6 +191,8 @@ def _wrong(table: Table, plan: Plan, source: Source, row: int, column: int) -> s
     ):
         if table.form.decimal:
             return f"{where}, which is not a number with --decimal {plan.decimal}"
+        if re.search(f"[{cells.SPACE}']", value):
+            return f"{where}. To read digits in groups, pass --decimal . or --decimal ,"
         return (
             f"{where}, which is ambiguous: a mark in it may set off decimals or thousands. Correct "
             "it, or say which is the decimal mark with --decimal . or --decimal ,"

@@ -20,6 +20,7 @@ class Profile(NamedTuple):
     commas: int = 0  # numbers whose comma can only be a decimal mark
     points: int = 0  # numbers with a point
     unsure_points: int = 0  # those like 1.234
+    summaries: int = 0  # labels such as "Total"
     unsure_example: str | None = None
 
     @property
@@ -55,18 +56,18 @@ def levels(table: Table, column: int, usual: tuple[str, ...], most: int) -> list
         return sorted(level for (level,) in table.engine.rows(query))
 
 
-def decimal_mark(table: Table, found: Iterable[Profile]) -> str:
+def decimal_mark(table: Table, found: Iterable[Profile], expected: str = ".") -> str:
     """A comma only on clear evidence. A cell that does not fit the mark is an error when read."""
     found = list(found)
     commas, points = sum(p.commas for p in found), sum(p.points for p in found)
     unsure = sum(p.unsure_points for p in found)
     if table.form.decimal or commas > points:
         return table.form.decimal or ","
-    if table.sources[0].sep == ";" and points == unsure > 0 == commas:
+    if (table.sources[0].sep == ";" or expected == ",") and points == unsure > 0 == commas:
         example = next(p.unsure_example for p in found if p.unsure_example)
         raise ValueError(
-            f"In a file with semicolons, a number such as {example} is ambiguous: the point may "
-            "set off decimals or thousands. Pass --decimal . or --decimal , to say which."
+            f"Where decimal commas are likely, a number such as {example} is ambiguous: the point "
+            "may set off decimals or thousands. Pass --decimal . or --decimal , to say which."
         )
     return "."
 
@@ -90,6 +91,7 @@ def _counting(table: Table, columns: list[int]) -> str:
         f"{odd(r'[^,]*,[^,.]*')} AND {number} AND NOT {odd(cells.two_ways(','))}",
         f"{plain} AND contains(v, '.')",
         unsure,
+        odd(cells.SUMMARY),
     ]
     counts = ", ".join(f"count_if({test})" for test in tests)
     return (

@@ -54,7 +54,7 @@ class Table:
     def find(self, name: str, role: str) -> list[int]:
         if found := self.matching(name):
             return found
-        hint = f"The columns are: {listing(self.names)}."
+        hint = f"The columns are: {listing(self.names)}. If those are a title, pass --skip."
         near = [other for other in self._loose if _loose(name) in other][:3]
         if near := near or difflib.get_close_matches(_loose(name), self._loose, cutoff=0.5):
             nearest = (repr(self.names[self._loose.index(other)]) for other in near)
@@ -79,12 +79,16 @@ class Table:
         return [_loose(name) for name in self.names]
 
 
-def open_table(engine: Engine, patterns: Sequence[str], form: Format) -> Table:
-    """Each pattern is a file's name, a glob, or "-" for standard input."""
+def open_table(engine: Engine, names: Sequence[str], form: Format) -> Table:
     if form.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {form.decimal!r}.")
-    first, *rest = (_open(engine, name, form) for each in patterns for name in _expand(each))
+    first, *rest = (_open(engine, name, form) for name in names)
     return Table(engine, form, [first, *(_in_order(source, first) for source in rest)])
+
+
+def expand(patterns: Sequence[str]) -> list[str]:
+    """Each pattern is a file's name, a glob, or "-" for standard input."""
+    return [name for pattern in patterns for name in _expand(pattern)]
 
 
 def listing(items: Sequence[str], most: int = 20) -> str:
@@ -111,9 +115,7 @@ def _open(engine: Engine, name: str, form: Format) -> Source:
     file, label = Path(name), "Standard input" if name == "-" else name
     with reading(label):
         if file.suffix.lower() in SHEETS:
-            notes = plain.from_sheet(
-                file, form.sheet, form.decimal or ".", copy := engine.scratch()
-            )
+            notes = plain.from_sheet(file, form, copy := engine.scratch())
             source = text.delimited(engine, copy, label, replace(form, sep=","))
             return replace(source, notes=notes + source.notes)
         if form.sheet is not None:

@@ -34,7 +34,11 @@ def delimited(engine: Engine, file: Path, label: str, form: Format) -> Source:
         headed = _is_header(head[titles:], form) if form.header is None else form.header
         if headed:  # otherwise the lines that the sniffer skipped may well be data
             break
-    first = head[titles]
+    if not headed and any(_is_number(cell) for row in head[:titles] for cell in row):
+        titles = 0  # a row of data with gaps
+    first, notes = head[titles], tuple[str, ...]()
+    if headed and _has_row_names(head[titles:]):
+        first, notes = ["", *first], ("The header is one name short, so column 1 names the rows.",)
     count = len(first)
     needed = max(i for i, cell in enumerate(first) if cell or i == 0) if headed else count - 1
     beyond = " OR ".join(
@@ -46,7 +50,7 @@ def delimited(engine: Engine, file: Path, label: str, form: Format) -> Source:
     )
     if width == 1:  # an empty line is this file's empty cell, and DuckDB keeps it only this way
         query = f"SELECT *, false AS ragged FROM {_scan(file, sep, 0, skip)} OFFSET {int(headed)}"
-    notes = (f"Skipped {skip + titles} line(s) above the table.",) * bool(skip + titles)
+    notes += (f"Skipped {skip + titles} line(s) above the table.",) * bool(skip + titles)
     return Source(label, query, first if headed else [""] * count, headed, sep=sep, notes=notes)
 
 
@@ -64,12 +68,17 @@ def _sniff(engine: Engine, file: Path, sep: str | None, skip: int | None) -> tup
     def merit(answer: tuple[str, int]) -> tuple[bool, int]:
         head = [row for row in _head(engine, _scan(file, *answer, skip)) if any(row)]
         titled = any(len(r) == len(head[-1]) > 1 and not all(map(_is_number, r)) for r in head)
+        titled = titled or (bool(head) and _has_row_names(head))
         return titled, sum(len(cell) for row in head for cell in row if _is_number(cell))
 
     starts: list[int | None] = [skip or 0]
     if skip is None:
-        starts += [None, max(_title_lines(engine, file, sep) - 1, 0)]
-    first, *others = dict.fromkeys(map(ask, dict.fromkeys(starts)))
+        starts += [None, max((titles := _title_lines(engine, file, sep)) - 1, 0), titles]
+    answers: dict[tuple[str, int], None] = {}
+    for start in dict.fromkeys(starts):
+        with contextlib.suppress(duckdb.InvalidInputException):
+            answers[ask(start)] = None
+    first, *others = answers or [ask(starts[0])]
     return max(first, *others, key=merit) if others else first
 
 
@@ -87,9 +96,10 @@ def _sniffed(engine: Engine, file: Path, fields: str, options: dict[str, Any]) -
 def _scan(file: Path, sep: str, width: int, skip: int | None) -> str:
     """Every cell as text, and one more than there should be. Only an absent cell is NULL."""
     columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width + 1))
+    null = "chr(1)" if width else "''"
     return (
         f"read_csv({file_literal(file)}, {DIALECT}, delim={literal(sep)}, skip={skip or 0}, "
-        "auto_detect=false, header=false, null_padding=true, parallel=false, nullstr=chr(1), "
+        f"auto_detect=false, header=false, null_padding=true, parallel=false, nullstr={null}, "
         f"columns={{{columns}}})"
     )
 
@@ -134,6 +144,14 @@ def _is_header(head: list[Row], form: Format) -> bool:
         cell for cell, below in zip(first, columns) if 2 * sum(map(_is_number, below)) > len(below)
     ]
     return any(_is_word(cell, form) for cell in above or first)
+
+
+def _has_row_names(head: list[Row]) -> bool:
+    """As R's write.table leaves them: distinct labels in a first column that the header omits."""
+    header, *body = filter(any, head)
+    labels = {row[0] for row in body if row[0].isdecimal() or not _is_number(row[0])}
+    longer = all(len(row) == len(header) + 1 and row[-1] for row in body)
+    return longer and len(header) > 1 and len(labels) == len(body) > 2
 
 
 def _is_number(cell: str) -> bool:
