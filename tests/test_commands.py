@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import exact, held_out, table
+from oracles import exact, held_out, refit, table
 from sklearn.model_selection import LeaveOneOut
 
 import jaxridge
@@ -44,6 +44,11 @@ def test_importing_turns_on_no_cache_and_no_float64():
         "print(jax.config.jax_compilation_cache_dir, jax.config.jax_enable_x64)"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"None", b"False"]
+
+
+def test_the_demo_reads_what_scikit_learn_loads(cli, diabetes):
+    found = cli("demo", "--json").json["compare"]["exact"]["coef"]
+    assert list(found.values()) == pytest.approx(refit(*diabetes, 0.1)[0][:, 0], rel=1e-10)
 
 
 def test_demo(cli):

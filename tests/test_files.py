@@ -199,3 +199,9 @@ def test_a_bad_file_gets_one_clear_error(fit, tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     failed = fit(name, code=2)
     assert cause in failed.err.partition("Error: ")[2] and not failed.out
+
+
+def test_a_file_with_many_columns(fit):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1200))).add_prefix("x")
+    frame.to_csv("wide.csv", index=False)
+    assert_fits(fit("wide.csv", target="x0").json, frame, "x0")

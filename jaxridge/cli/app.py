@@ -1,6 +1,7 @@
 """The `jaxridge` program: its commands, its errors and its exit codes."""
 
 import contextlib
+import gc
 import os
 import platform
 import sys
@@ -56,4 +57,8 @@ def main() -> None:
         cache = platformdirs.user_cache_dir("jaxridge", version=platform.node(), ensure_exists=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    sys.exit(run(sys.argv[1:]))
+    # Imports make many lasting objects. Searching them for garbage would take a second.
+    gc.set_threshold(100_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

@@ -1,6 +1,7 @@
 """What all the figures share."""
 
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, NullLocator
 
 from jaxridge.core.arrays import P
 
@@ -21,6 +23,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": "small",
 }
+RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 # Used for any character that the default font lacks.
 CJK_FONTS = ("Noto Sans CJK", "Source Han Sans", "WenQuanYi", "PingFang", "Microsoft YaHei")
 
@@ -33,9 +36,21 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
         installed = sorted(font_manager.get_font_names())
         fonts = [*mpl.rcParams["font.family"], *(f for f in installed if f.startswith(CJK_FONTS))]
         with mpl.rc_context({**STYLE, "font.family": fonts}):
-            return draw(*args, **kwargs)
+            figure = draw(*args, **kwargs)
+        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+            low, high = sorted(axis.get_view_interval())
+            if axis.get_scale() in ("log", "symlog") and high > 100 * max(low, 0):
+                # Minor ticks and typeset powers would take most of the time of drawing.
+                axis.set_minor_locator(NullLocator())
+                if isinstance(axis.get_major_formatter(), LogFormatter):
+                    axis.set_major_formatter(_power)
+        return figure
 
     return wrapped
+
+
+def _power(value: float, _: float) -> str:
+    return f"10{f'{math.log10(value):.0f}'.translate(RAISED)}" if value > 0 else "0"
 
 
 def panels(count: int, width: float = 5.8, height: float = 4.4) -> tuple[Figure, list[Any]]:

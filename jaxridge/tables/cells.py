@@ -1,5 +1,7 @@
 """What a cell of text means, as SQL expressions: missing, a number, a date."""
 
+from collections.abc import Iterable
+
 from jaxridge.tables.source import literal
 
 MISSING = ("?", "na", "n/a", "#n/a", "nan", "<na>", "null")
@@ -18,7 +20,12 @@ DATE = (
 
 
 def trimmed(cell: str) -> str:
-    return f"coalesce(trim({cell}::VARCHAR, {literal(SPACE)}), '')"
+    # A plain trim takes every kind of space but tabs, and is far faster than one with a list.
+    return f"coalesce(trim(replace({cell}::VARCHAR, chr(9), ' ')), '')"
+
+
+def listed(columns: Iterable[int]) -> str:
+    return "[" + ", ".join(f"c{i}::VARCHAR" for i in columns) + "]::VARCHAR[]"
 
 
 def matches(text: str, pattern: str) -> str:

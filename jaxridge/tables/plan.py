@@ -77,7 +77,8 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
             numeric[table.column(names[i], "a feature")] = names[i]
         else:
             categories[table.column(names[i], "a feature")] = (names[i], levels)
-    left_out = {i: why for i, why in left_out.items() if i not in {*numeric, *categories, *taken}}
+    used = {*numeric, *categories, *taken}
+    left_out = {i: why for i, why in left_out.items() if i not in used}
     if not (numeric or categories):
         why = "; ".join(f"{names[i]}: {reason}" for i, reason in left_out.items())
         raise ValueError(f"No column of {table.label} is left to be a feature. {why}".strip())
@@ -92,13 +93,12 @@ def for_predicting(
     if len(set(places.values())) < len(places):
         raise ValueError(f"Two of the model's inputs match the same column of {table.label}.")
     found = survey.profiles(table, [places[name] for name in numeric])
+    unused = set(range(len(table.names))) - set(places.values())
     return Plan(
         survey.decimal_mark(table, found.values(), decimal),
         {places[name]: name for name in numeric},
         {places[name]: (name, levels) for name, levels in categories.items()},
-        left_out={
-            i: "not in the model" for i in range(len(table.names)) if i not in places.values()
-        },
+        left_out=dict.fromkeys(sorted(unused), "not in the model"),
     )
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import duckdb
 
-MEMORY = "512MB"  # DuckDB's share; it spills the rest to the scratch folder
+MEMORY = 512  # MB: DuckDB's share; it spills the rest to the scratch folder
+MEMORY_PER_COLUMN = 0.5  # it cannot spill its buffers, and each column has several
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Engine:
     def rows(self, query: str) -> list[tuple]:
         return self.connection.execute(query).fetchall()
 
+    def limit_memory(self, columns: int) -> None:
+        self.rows(f"SET memory_limit = '{MEMORY + MEMORY_PER_COLUMN * columns}MB'")
+
     def scratch(self) -> Path:
         return self.folder / f"{uuid.uuid4().hex}.csv"
 
@@ -52,7 +56,7 @@ class Engine:
 @contextlib.contextmanager
 def engine() -> Iterator[Engine]:
     with tempfile.TemporaryDirectory(prefix="jaxridge-") as folder:
-        config: dict = {"memory_limit": MEMORY, "temp_directory": folder}
+        config: dict = {"temp_directory": folder}
         config |= {"autoinstall_known_extensions": False, "enable_external_file_cache": False}
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,11 +81,16 @@ def _is_total(sums: Array, before: Array, last: Array) -> bool:
 def chunks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[Chunk]:
     numbers = [*plan.numeric, *plan.targets, *([] if plan.weights is None else [plan.weights])]
     columns, p, t = [*numbers, *plan.categories], len(plan.numeric), len(plan.targets)
-    selected = [_number(table, plan, i) for i in numbers]
+    # One expression reads all the text cells of a row: a copy for each column costs megabytes.
+    texts = {i: k + 1 for k, i in enumerate(i for i in numbers if i not in table.typed)}
+    trimmed = f"list_transform({cells.listed(texts)}, lambda v: {cells.trimmed('v')})"
+    parsed = f"list_transform({trimmed}, lambda v: {_number(table, plan, 'v')}) AS parsed"
+    selected = [_coded(table, f"parsed[{texts[i]}]" if i in texts else f"c{i}") for i in numbers]
     selected += [_level(table, i, levels) for i, (_, levels) in plan.categories.items()]
     vectors = max(CHUNK_CELLS // (len(plan.inputs) + t) // VECTOR, 1)
     for source in table.sources:
-        for start, fetched in _fetch(table, source, selected, vectors):
+        extended = replace(source, query=f"SELECT *, {parsed} FROM ({source.query})")
+        for start, fetched in _fetch(table, extended, selected, vectors):
             values, empty, ragged = fetched[:, :-2], fetched[:, -2] == 1, fetched[:, -1] == 1
             for row in np.flatnonzero(ragged & ~empty)[:1]:
                 raise ValueError(_ragged(table, source, start + row))
@@ -116,14 +121,13 @@ def _fetch(
 ) -> Iterator[tuple[int, Array]]:
     """The selected values, whether the row is empty and whether it is ragged, with its place."""
     width = range(len(table.names))
-    empty = [
-        f"c{i} IS NULL" if i in table.typed else f"{cells.trimmed(f'c{i}')} = ''" for i in width
-    ]
+    first = "c0 IS NULL" if 0 in table.typed else f"{cells.trimmed('c0')} = ''"
+    joined = f"concat({', '.join(f'c{i}' for i in width)})"
     # The first cell settles it for nearly every row. With one column, an empty row is a gap in it.
-    listed = f"if({empty[0]}, list_bool_and([{', '.join(empty)}]), false)"
+    listed = f"if({first}, {cells.trimmed(joined)} = '', false)"
     if len(width) == 1:
         filled = f"SELECT c0, row_number() OVER () AS n FROM ({source.query})"
-        listed = f"row_number() OVER () > (SELECT max(n) FROM ({filled}) WHERE NOT {empty[0]})"
+        listed = f"row_number() OVER () > (SELECT max(n) FROM ({filled}) WHERE NOT {first})"
     outputs = (f"({each})::DOUBLE AS v{j}" for j, each in enumerate([*selected, listed, "ragged"]))
     start = 0
     with reading(source.label), table.engine.connection.cursor() as cursor:
@@ -133,13 +137,15 @@ def _fetch(
             start += len(frame)
 
 
-def _number(table: Table, plan: Plan, column: int) -> str:
+def _number(table: Table, plan: Plan, text: str) -> str:
     """NULL or NaN where the cell is missing, and infinity where it is no number."""
-    cell, na = f"c{column}", table.form.na
-    if column not in table.typed:
-        text = cells.trimmed(cell)
-        value = cells.number(text, plan.decimal, grouped=table.form.decimal is not None)
-        cell = f"if({cells.missing(text, na)}, NULL, coalesce({value}, 'inf'::DOUBLE))"
+    value = cells.number(text, plan.decimal, grouped=table.form.decimal is not None)
+    return f"if({cells.missing(text, table.form.na)}, NULL, coalesce({value}, 'inf'::DOUBLE))"
+
+
+def _coded(table: Table, cell: str) -> str:
+    """NULL where the number is one that stands for a missing value."""
+    na = table.form.na
     codes = [f"try_cast({literal(word.replace(',', '.'))} AS DOUBLE)" for word in na]
     return f"if({cell} IN ({', '.join(codes)}), NULL, {cell})" if codes else cell
 

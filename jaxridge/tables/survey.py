@@ -50,8 +50,8 @@ def profiles(table: Table, columns: Sequence[int]) -> dict[int, Profile]:
 
 def levels(table: Table, column: int, usual: tuple[str, ...], most: int) -> list[str]:
     """A column's values in order, or `most` + 1 of them if there are more."""
-    absent = cells.missing(f"c{column}", table.form.na, usual)
-    query = f"SELECT DISTINCT * FROM ({table.text([column])}) WHERE NOT {absent} LIMIT {most + 1}"
+    absent = cells.missing("v", table.form.na, usual)
+    query = f"SELECT DISTINCT v FROM ({table.text([column])}) WHERE NOT {absent} LIMIT {most + 1}"
     with reading(table.label):
         return sorted(level for (level,) in table.engine.rows(query))
 
@@ -73,9 +73,6 @@ def decimal_mark(table: Table, found: Iterable[Profile], expected: str = ".") ->
 
 
 def _counting(table: Table, columns: list[int]) -> str:
-    """All the cells go into one long column, so the query is as short for 400 columns as for 4."""
-    listed = ", ".join(f"c{i}" for i in columns)
-    long = f"SELECT unnest({columns}) AS i, unnest([{listed}]) AS v FROM ({table.text(columns)})"
     plain = "try_cast(v AS DOUBLE) IS NOT NULL"
 
     def odd(pattern: str) -> str:  # patterns are slow, and most cells are plain numbers
@@ -95,6 +92,6 @@ def _counting(table: Table, columns: list[int]) -> str:
     ]
     counts = ", ".join(f"count_if({test})" for test in tests)
     return (
-        f"SELECT i, {counts}, min(if({unsure}, v, NULL)) FROM ({long}) "
+        f"SELECT i, {counts}, min(if({unsure}, v, NULL)) FROM ({table.text(columns)}) "
         f"WHERE NOT {cells.missing('v', table.form.na)} GROUP BY i"
     )

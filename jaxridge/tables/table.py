@@ -42,14 +42,18 @@ class Table:
         return self.sources[0].headed and (not name or re.fullmatch(INDEX_NAME, name) is not None)
 
     def text(self, columns: Sequence[int]) -> str:
-        """A query for these columns of all the files, as trimmed text."""
-        listed = ", ".join(f"{cells.trimmed(f'c{i}')} AS c{i}" for i in columns)
-        return " UNION ALL ".join(f"SELECT {listed} FROM ({s.query})" for s in self.sources)
+        """A query for every cell of these columns: i, its column, and v, its trimmed text.
+
+        In one long column, a query about the cells is as short for 4,000 columns as for 4.
+        """
+        listed = f"unnest('{list(columns)}'::INTEGER[]) AS i, unnest({cells.listed(columns)}) AS v"
+        long = " UNION ALL ".join(f"SELECT {listed} FROM ({s.query})" for s in self.sources)
+        return f"SELECT i, {cells.trimmed('v')} AS v FROM ({long})"
 
     def matching(self, name: str) -> list[int]:
         """The columns with this name, or else with it in another letter case or spacing."""
-        exact = [i for i, other in enumerate(self.names) if other == name]
-        return exact or [i for i, other in enumerate(self._loose) if other == _loose(name)]
+        similar = self._places.get(_loose(name), [])
+        return [i for i in similar if self.names[i] == name] or similar
 
     def find(self, name: str, role: str) -> list[int]:
         if found := self.matching(name):
@@ -78,11 +82,19 @@ class Table:
     def _loose(self) -> list[str]:
         return [_loose(name) for name in self.names]
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for i, name in enumerate(self._loose):
+            places.setdefault(name, []).append(i)
+        return places
+
 
 def open_table(engine: Engine, names: Sequence[str], form: Format) -> Table:
     if form.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {form.decimal!r}.")
     first, *rest = (_open(engine, name, form) for name in names)
+    engine.limit_memory(len(first.names))
     return Table(engine, form, [first, *(_in_order(source, first) for source in rest)])
 
 
