@@ -23,6 +23,12 @@ from jaxridge import Ridge, RidgeCV, summarize
 from jaxridge.study import inputs
 from jaxridge.tables import stream
 
+# A background job inherits an ignored SIGINT.
+INTERRUPTIBLE = """
+import runpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+runpy.run_module("jaxridge", run_name="__main__")
+"""
 SHARDED = [sys.executable, str(Path(__file__).with_name("sharded.py"))]
 
 
@@ -85,11 +91,10 @@ def test_ctrl_c_stops_cleanly(parts, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     endless = "compare 0.csv --target y --optimizer sgd --tol 0 --steps 2000000000".split()  # noqa: SIM905
     with subprocess.Popen(
-        [sys.executable, "-m", "jaxridge", *endless],
+        [sys.executable, "-c", INTERRUPTIBLE, *endless],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(scratch)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stderr if line.startswith("Rows"))
         process.send_signal(signal.SIGINT)

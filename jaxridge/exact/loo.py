@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxridge.core import checks, parallel, shards
 from jaxridge.core.arrays import Array, epsilon, nonzero, norms
-from jaxridge.core.data import Data, Rows, block_rows
+from jaxridge.core.data import Data, Rows
 from jaxridge.core.features import expand
 from jaxridge.core.model import Model
 from jaxridge.core.problem import Problem, pose
@@ -66,7 +66,7 @@ def _in_blocks(
         sums = _sums(U, np.maximum(outside, least), residual, share, spectrum, lams)
         return [*sums, (outside < least).sum()]
 
-    size = block_rows(len(problem.d) + len(lams))
+    size = max(2**17 // (len(problem.d) + len(lams)), 512)  # a block is passed over many times
     chunks = shards.each(data, lambda rows, _: parallel.total(terms, rows.fetch(), size))
     *sums, doubtful = (sum(parts) for parts in zip(*chunks))
     return None if doubtful else sums
