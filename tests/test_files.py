@@ -190,7 +190,7 @@ def test_missing_values_stop_the_run_with_their_counts(fit, frame):
         ("t.csv", b"x,y\n1,a\n2,b\n", "'a'"),
         ("t.csv", b"y\n1\n2\n", "feature"),
         ("t.csv", bytes(range(256)), "encoding"),
-        ("t.csv.gz", gzip.compress(b"x,y\n1,2\n3,5\n")[:-9], "gzip"),
+        ("t.csv.gz", gzip.compress(b"x,y\n1,2\n3,5\n", mtime=0)[:-9], "gzip"),
         ("t.xlsx", b"x,y\n1,2\n", "spreadsheet"),
         ("t.parquet", b"x,y\n1,2\n", "Cannot read"),
     ],
