@@ -108,7 +108,7 @@ def test_predict_matches_columns_by_name_and_keeps_the_order(cli, frame):
     new = frame.iloc[::-1, ::-1].drop(columns="y")
     new.to_csv("new.csv", index=False, sep=";", decimal=",")
     text = cli("predict", "model.json", "new.csv").out
-    found = pd.read_csv(io.StringIO(text), float_precision="round_trip")["y"]
+    found = pd.read_csv(io.StringIO(text), converters={"y": float})["y"]
     assert_array_equal(found, jaxridge.load("model.json").predict(new))
     encoded = pd.get_dummies(frame.drop(columns="y")).to_numpy(float)
     right = jaxridge.RidgeCV(degree=2, passthrough=3).fit(encoded, Y).predict(encoded)

@@ -151,6 +151,13 @@ def test_the_gradient_of_training_follows_the_preconditioner(name, shape, option
     assert jax.grad(final)(0.0) == pytest.approx(float(difference), rel=1e-5)
 
 
+def test_rounding_does_not_choose_the_whitened_coordinates(x64):
+    X, y = table(30, 3)
+    options = {"steps": 4, "learning_rate": 0.1, "precondition": "whiten"}
+    runs = [descent.train(X, y, 0.1 + k * 1e-12, "adam", **options).coef for k in range(30)]
+    assert np.ptp(np.array(runs), axis=0).max() < 1e-8
+
+
 def test_one_degree_in_both_precisions():
     single = exact.solve(*table(30, 2), 0.1, degree=2).coef
     with jax.enable_x64(True):

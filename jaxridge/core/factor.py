@@ -73,7 +73,9 @@ class Factor:
 def factorize(problem: Problem, lam: Array) -> Factor:
     A, d, xp = problem.A, problem.d, namespace(problem.A)
     p, ridge = len(d), xp.sqrt(lam) * d
-    lengths = xp.hypot(norms(A), ridge)
+    # Columns of exactly one length would leave the pivots, and so whitening's axes, to rounding.
+    stagger = 1 + epsilon(A) ** 0.5 * xp.linspace(0, 1, p, dtype=A.dtype)
+    lengths = xp.hypot(norms(A), ridge) * stagger
     if on_host(A):  # a column of zeros gets exactly 0; only a derivative would need its penalty
         lengths = lengths * A.any(axis=0)
     A, ridge = A / nonzero(lengths)[None], xp.where(lengths == 0, 1, ridge / nonzero(lengths))
