@@ -74,8 +74,7 @@ def test_advice_pickles():
 
 
 def test_a_crawl_is_no_noise_floor():
-    runs = compare(*table(), 0.1, optimizers="adam", learning_rate=1e-7, steps=2000).runs
-    assert runs["adam"].advice.cause == "too few steps"
+    assert run(optimizers="adam", learning_rate=1e-7, steps=2000).advice.cause == "too few steps"
 
 
 def test_coef_error_keeps_its_meaning_at_a_huge_lam():

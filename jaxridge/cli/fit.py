@@ -29,11 +29,12 @@ def fit(
 
     options.one_of(lam=lam, radius=radius, lams=lams)
     options.needs_optimizer(optimizer, training)
-    if radius is not None and isinstance(model.degree, list):
+    several_degrees = isinstance(model.degree, list)
+    if radius is not None and several_degrees:
         raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
     writes = output.tables("coefficients", "path") + ([save] if save else [])
     with reading.loaded(files, columns, model, writes) as (data, plan, settings):
-        path, several_degrees = None, isinstance(model.degree, list)
+        path = None
         if radius is None and (lam is None or several_degrees):
             grid = lams if lam is None else [lam]
             fitted: Any = jaxridge.RidgeCV(grid, **given(choice), **settings).fit(data, None)

@@ -30,15 +30,15 @@ def opened(files: options.Files, writes: list[Path], na: tuple[str, ...] = ()) -
     settings: dict[str, Any] = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
     with source.engine() as engine, terminal.progress_bar():
-        yield open_table(engine, _spared(expand(files.files), writes), source.Format(**settings))
+        inputs = expand(files.files)
+        _refuse_overwriting(inputs, writes)
+        yield open_table(engine, inputs, source.Format(**settings))
 
 
-def _spared(inputs: list[str], writes: list[Path]) -> list[str]:
-    """The inputs, if the command will write over none of them."""
+def _refuse_overwriting(inputs: list[str], writes: list[Path]) -> None:
     for file in filter(Path.exists, writes):
         if any(os.path.samestat(file.stat(), os.stat(0 if i == "-" else i)) for i in inputs):
             raise ValueError(f"The output would overwrite the data in {file}. Send it elsewhere.")
-    return inputs
 
 
 @contextlib.contextmanager

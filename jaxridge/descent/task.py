@@ -154,9 +154,12 @@ def hessian(task: Task) -> Array:
         A = task.A * task.T[None]
         H = 2 * (A.T @ A + xp.diag(task.lam * (d * task.T) ** 2))
     else:
-        penalised = d[:, None] * task.T
-        H = 2 * (task.A.T @ task.A + (task.lam * penalised).T @ penalised)
+        H = _whitened_hessian(task.A, d[:, None] * task.T, task.lam)
     return H + xp.diag(xp.where(task.lengths == 0, nonzero(xp.diag(H).max()), 0))
+
+
+def _whitened_hessian(AT: Array, dT: Array, lam: Array) -> Array:
+    return 2 * (AT.T @ AT + (lam * dT).T @ dT)
 
 
 def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
@@ -170,8 +173,7 @@ def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
     if T.ndim == 1:
         diagonal = 2 * (((problem.A * T[None]) ** 2).sum(axis=0) + lam * (d * T) ** 2)
         return T - T * (diagonal - constant(diagonal)) / 2
-    A, penalised = problem.A @ T, d[:, None] * T
-    H = 2 * (A.T @ A + lam * penalised.T @ penalised)
+    H = _whitened_hessian(problem.A @ T, d[:, None] * T, lam)
     change = H - constant(H)
     return T - T @ (xp.triu(change) - xp.diag(xp.diag(change)) / 2)
 

@@ -37,8 +37,9 @@ class Subject:
     data: Data | None
 
     @staticmethod
-    def of(data: Data, model: Model, lam: Array | None = None) -> Subject:
-        return Subject(model, summarize(data, model, 0.0 if lam is None else np.min(lam)), data)
+    def of(data: Data, model: Model, lam: Array | None = None, *, scored: bool = False) -> Subject:
+        least = 0.0 if lam is None else np.min(lam)
+        return Subject(model, summarize(data, model, least, scored=scored), data)
 
     @property
     def layout(self) -> Layout:

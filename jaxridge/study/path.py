@@ -54,13 +54,11 @@ def ridge_path(
     >>> round(float(path.lams[0]), 9)
     1.25
     """
-    data, grid = (
-        as_data(X, y, sample_weight),
-        Grid.of(lams=lams, df=df, radius=radius, fraction=fraction),
-    )
-    model = (
-        options if optimizer is None else {k: options.pop(k) for k in {*options} & {*MODEL_OPTIONS}}
-    )
+    data = as_data(X, y, sample_weight)
+    grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
+    model = options
+    if optimizer is not None:
+        model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
     path, chosen = select(data, grid, cv, rule, groups, per_target, model)
     chosen.warn_if_blurred(path.lams.min(), "smallest")
     if optimizer is None:

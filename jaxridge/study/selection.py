@@ -49,7 +49,7 @@ class Scheme:
     def subject(self, model: Model) -> Subject:
         """The folds' summaries merge into the whole one, so k-fold reads the rows only once."""
         if not isinstance(self.cv, Integral):
-            return Subject(model, reduce.summarize(self.data, model, scored=True), self.data)
+            return Subject.of(self.data, model, scored=True)
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
         return Subject(model, self._folds[0].merge(*self._folds[1:]), self.data)

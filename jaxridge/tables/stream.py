@@ -44,12 +44,8 @@ class Tally:
 
 def load(table: Table, plan: Plan, drop_missing: bool) -> tuple[Data, Tally]:
     """Check every row once, and return data that can be read in any number of further passes."""
-    tally, held, sums, last = (
-        Tally(),
-        list[Rows](),
-        0.0,
-        np.zeros((0, len(plan.numeric) + len(plan.targets))),
-    )
+    tally, held = Tally(), list[Rows]()
+    sums, last = 0.0, np.zeros((0, len(plan.numeric) + len(plan.targets)))
     width = len(plan.inputs) + len(plan.targets)
     for rows, *_ in chunks(table, plan, tally):
         held = [*held, rows] if tally.read * width <= HELD_CELLS else []
