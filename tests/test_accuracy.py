@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import exact, monomials, quintic, rational, refit, relative, table
 from sklearn.preprocessing import PolynomialFeatures
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxridge
 from jaxridge import AccuracyWarning, Ridge, RidgeCV
@@ -179,6 +180,15 @@ def test_narrow_types_are_computed_in_float64_and_nothing_is_changed(dtype):
     assert_allclose(fit.coef_, exact(X, y, 0.1, degree=3)[0], rtol=1e-13, atol=1e-300)
     assert fit.predict(X).dtype == trained.coef_.dtype == np.float64
     assert dict(jax.config.values) == before
+
+
+def test_blas_gets_its_threads_back():
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        for rows in (30, 100_000):
+            Ridge(0.1, optimizer="sgd").fit(*table(rows, 20))
+        after = threadpool_info()
+    assert [library for library in before if library not in after] == []
 
 
 @pytest.mark.parametrize("n", [16_385, 32_769, 100_003])

@@ -1,4 +1,4 @@
-"""Sums over blocks of rows, spread over the cores."""
+"""How the cores are used: sums over blocks of rows take them all, and small matrices one."""
 
 import contextlib
 import functools
@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from jaxridge.core.arrays import Array, on_host
 from jaxridge.core.data import Rows
 
+SMALL = 256**2  # entries of a matrix that one thread factorises as fast as several
 _lock = threading.Lock()
 
 
@@ -48,6 +49,11 @@ def serial_blas() -> Iterator[int]:
             yield threads
     finally:
         _lock.release()
+
+
+def serial_if_small(matrix: Array) -> contextlib.AbstractContextManager:
+    """Once woken, BLAS's threads spin for about 0.1 s, on the cores that the next work needs."""
+    return serial_blas() if matrix.size <= SMALL else contextlib.nullcontext()
 
 
 @functools.cache

@@ -8,9 +8,10 @@ from jaxridge.core.arrays import Array, nonzero, norms
 from jaxridge.core.data import Data
 from jaxridge.core.double import Double
 from jaxridge.core.dual import narrow
-from jaxridge.core.factor import factorize
+from jaxridge.core.factor import Factor, factorize
 from jaxridge.core.model import Model
 from jaxridge.core.objective import Params
+from jaxridge.core.parallel import serial_if_small
 from jaxridge.core.problem import Problem, for_every_lam
 from jaxridge.exact.refine import misfit, refine
 from jaxridge.exact.solution import Solution, few_digits, predicted_digits
@@ -61,6 +62,33 @@ def fit_radius(problem: Problem, model: Model, radius: Array, data: Data | None)
 
 
 def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solution:
+    with serial_if_small(problem.A):
+        solution, theta, factor, deficient = _unrefined(problem, lam)
+    if data is None or (problem.wide and len(theta) > MAX_WIDE_REFINE):
+        return _judged(solution)
+    doubtful = solution.digits < ENOUGH_DIGITS or deficient
+    cancels = _cancels(problem, theta)
+    if not (doubtful or cancels or data.n_rows * theta.size <= ALWAYS_REFINE):
+        return _judged(solution)
+    primal = factorize(problem, lam) if problem.wide else factor
+    with np.errstate(over="ignore", invalid="ignore"):
+        refined = refine(data, model, problem, primal, lam)
+    w, b = refined.coef.T, refined.intercept
+    worse = problem.wide and not deficient and refined.digits < solution.digits
+    if worse or not np.isfinite(w.high).all():
+        return _judged(solution)
+    if refined.digits < 1:  # beyond its reach, refinement can leave a good fit far behind
+        plain = misfit(data, model, Double.of(solution.coef.T), Double.of(solution.intercept))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not misfit(data, model, refined.coef, b) <= 2 * plain:
+                return _judged(replace(solution, digits=0.0))
+    low = Params(w.low, b.low) if cancels or refined.digits < 1 else None
+    improved = {"coef": w.high, "intercept": b.high, "digits": refined.digits, "low": low}
+    return _judged(replace(solution, method="refined", **improved))
+
+
+def _unrefined(problem: Problem, lam: float) -> tuple[Solution, Array, Factor, bool]:
+    """The solution from one factor, its θ, that factor, and whether the rank falls short."""
     small, basis = narrow(problem)
     factor = factorize(small, lam)
     theta = basis.lift(factor.minimiser())
@@ -72,29 +100,9 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
     method = "gram" if factor.squared else "qr"
     rank = _rank(small) if lam or small.squared else int(factor.rank)
     solution = Solution(*problem.params(theta), lam, "", rank, factor.condition, digits, method)
-    if data is None or (problem.wide and len(theta) > MAX_WIDE_REFINE):
-        return _judged(solution)
     # Below full rank, only refinement can tell an exact dependence from a near one.
     deficient = factor.null is not None or (basis.Q is not None and not small.A.any(axis=0).all())
-    doubtful = digits < ENOUGH_DIGITS or deficient
-    cancels = _cancels(problem, theta)
-    if not (doubtful or cancels or data.n_rows * theta.size <= ALWAYS_REFINE):
-        return _judged(solution)
-    primal = factorize(problem, lam) if problem.wide else factor
-    with np.errstate(over="ignore", invalid="ignore"):
-        refined = refine(data, model, problem, primal, lam)
-    w, b = refined.coef.T, refined.intercept
-    worse = problem.wide and not deficient and refined.digits < digits
-    if worse or not np.isfinite(w.high).all():
-        return _judged(solution)
-    if refined.digits < 1:  # beyond its reach, refinement can leave a good fit far behind
-        plain = misfit(data, model, Double.of(solution.coef.T), Double.of(solution.intercept))
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not misfit(data, model, refined.coef, b) <= 2 * plain:
-                return _judged(replace(solution, digits=0.0))
-    low = Params(w.low, b.low) if cancels or refined.digits < 1 else None
-    improved = {"coef": w.high, "intercept": b.high, "digits": refined.digits, "low": low}
-    return _judged(replace(solution, method="refined", **improved))
+    return solution, theta, factor, deficient
 
 
 def _cancels(problem: Problem, theta: Array) -> bool:

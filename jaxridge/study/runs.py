@@ -12,6 +12,7 @@ from jaxridge.core import checks, status
 from jaxridge.core.arrays import Array, epsilon, nonzero, norms
 from jaxridge.core.features import expand
 from jaxridge.core.objective import Params, objective
+from jaxridge.core.parallel import serial_if_small
 from jaxridge.core.problem import pose
 from jaxridge.core.status import Code
 from jaxridge.descent import lagrangian, theory
@@ -67,7 +68,7 @@ class Trainer:
         problem, rows = self.problem, self.rows
         if target is not None:
             problem, rows = problem.targets([target]), rows and rows._replace(Y=rows.Y[:, [target]])
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"), serial_if_small(problem.A):
             return prepare(problem, lam, self.options.precondition, rows, start)
 
     def verdict(self, code: Array, theta: Array, exact: Params, lam: Array) -> tuple[Array, Array]:
