@@ -81,6 +81,14 @@ def test_k_fold_with_many_targets_whatever_the_spectrum(noise, repeated):
     agrees(X, X @ rng.normal(size=(6, 30)) + noise * rng.normal(size=(60, 30)), 5, KFold(5))
 
 
+@pytest.mark.parametrize("shape", [(2500, 70), (90, 400)])
+def test_a_thousand_targets(shape):
+    X, Y = table(*shape, 1000)
+    agrees(X, Y, 3, KFold(3), lams=[1e-3, 1.0])
+    coef = refit(X, Y, 0.1)[0].T
+    assert_allclose(Ridge(0.1).fit(X, Y).coef_, coef, atol=1e-10 * abs(coef).max())
+
+
 def test_only_k_fold_standardises_each_training_set_anew():
     X, y = table()
     fixed = held_out(X, y, LAMS, LeaveOneOut().split(X), scale=lambda _: X.std(axis=0))

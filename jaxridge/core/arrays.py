@@ -69,9 +69,15 @@ def norms(matrix: Array) -> Array:
 
 def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array:
     """Solve R x = b, or Rᵀx = b, by substitution."""
-    if namespace(R, b) is np:
+    if namespace(R, b) is not np:
+        return jax.scipy.linalg.solve_triangular(R, b, trans=int(transpose))
+    if b.size <= max(R.size, 2**16):
         return scipy.linalg.solve_triangular(R, b, trans=int(transpose), check_finite=False)
-    return jax.scipy.linalg.solve_triangular(R, b, trans=int(transpose))
+    # SciPy's BLAS has its own threads, which would go on spinning against NumPy's. An upper
+    # triangle is its own LU factor, so NumPy's general solver does the same substitution.
+    if transpose:
+        return np.linalg.solve(R.T[::-1, ::-1], b[::-1])[::-1].copy()
+    return np.linalg.solve(R, b)
 
 
 def pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]:
