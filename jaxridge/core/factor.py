@@ -7,6 +7,7 @@ a pivoted QR, so that neither the rank nor the accuracy depends on the columns' 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Factor:
     def rank(self) -> Array:
         return self.keep.sum() - (self.lengths == 0).sum()
 
-    @property
+    @cached_property
     def condition(self) -> Array:
         """1 / the least singular value of the independent columns, scaled to unit length."""
         return 1 / smallest_singular_value(self.R)
