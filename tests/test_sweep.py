@@ -1,9 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import table, with_spectrum
 
 from jaxridge import compare, sweep
+from jaxridge.core import progress
 from jaxridge.descent import driver
 
 LAMS, RATES = [1.0, 0.0, 0.1], [0.01, 0.3, 1e3]
@@ -32,12 +35,27 @@ def test_a_cell_equals_the_same_run_made_alone(optimizer, options):
     assert optimizer == "adam" or (grid.status[:, -1] == "diverged").all()
 
 
-def test_chunks_change_nothing(monkeypatch):
+@pytest.mark.parametrize(("held", "paired"), [(500, 2**18), (1000, 0), (2**23, 0)])
+def test_chunks_change_nothing(monkeypatch, held, paired):
     whole = sweep(*table(), "sgd", lams=LAMS, learning_rates=RATES)
-    monkeypatch.setattr(driver, "CHUNK_FLOATS", 500)
+    monkeypatch.setattr(driver, "CHUNK_FLOATS", held)
+    monkeypatch.setattr(driver, "PAIRED_FLOATS", paired)
     chunked = sweep(*table(), "sgd", lams=LAMS, learning_rates=RATES)
     assert_allclose(chunked.coefs, whole.coefs, rtol=1e-9)
     assert len(whole.to_frame()) == 9 and "diverged" in repr(whole)
+
+
+def test_an_interrupt_stops_both_chunks(monkeypatch):
+    def interrupt(task, *_):
+        if task.startswith("Training"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(driver, "PAIRED_FLOATS", 0)
+    threads, token = threading.active_count(), progress.listener.set(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(*table(), "sgd", lams=LAMS, learning_rates=[0.01], steps=2 * 10**9, tol=0)
+    progress.listener.reset(token)
+    assert threading.active_count() <= threads
 
 
 def test_the_stability_limit_parts_the_cells_that_diverge_from_the_rest():

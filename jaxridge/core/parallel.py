@@ -1,15 +1,17 @@
-"""How the cores are used: sums over blocks of rows take them all, and small matrices one."""
+"""How work is spread over the cores, and when BLAS is held to one of them."""
 
 import contextlib
 import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from jaxridge.core import progress
 from jaxridge.core.arrays import Array, on_host
 from jaxridge.core.data import Rows
 
@@ -35,6 +37,24 @@ def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[A
         parts = [rows.take(slice(*pair)) for pair in itertools.pairwise(edges)]
         with ThreadPoolExecutor(len(parts)) as pool:
             return functools.reduce(_add, list(pool.map(add_up, parts)))
+
+
+def in_pairs(work: Callable[[Any], Any], items: Iterator[Any]) -> list[Any]:
+    """`map`, with a helper thread. After an error or Ctrl-C, it stops at its next report."""
+    stop, results = threading.Event(), []
+
+    def check(*_: Any) -> None:
+        if stop.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(1, initializer=progress.listener.set, initargs=(check,)) as helper:
+        try:
+            for first in items:
+                second = [helper.submit(work, item) for item in itertools.islice(items, 1)]
+                results += [work(first), *(future.result() for future in second)]
+        finally:
+            stop.set()
+    return results
 
 
 @contextlib.contextmanager

@@ -23,7 +23,8 @@ from jaxridge.descent.task import Task
 STOPS = 64  # records taken by one call of the compiled loop
 SLICE = 0.2  # seconds that one call should last
 FIRST_HORIZON = 500
-CHUNK_FLOATS = 2**23  # held by the runs of one vmap
+CHUNK_FLOATS = 2**23  # held by the runs in progress
+PAIRED_FLOATS = 2**18  # below it, a second thread gains nothing
 
 
 class Outcome(NamedTuple):
@@ -131,16 +132,20 @@ class Runs:
         return jax.tree.map(lambda a: np.asarray(a) if self._many else np.asarray(a)[None], tree)
 
 
-def in_chunks(cells: Iterator[tuple[Task, Any]], total: int) -> Iterator[tuple[list, list, int]]:
+def in_chunks(
+    cells: Iterator[tuple[Task, Any]], total: int, *, paired: bool = False
+) -> Iterator[tuple[list, list, int]]:
     """Tasks and their settings in groups that bound the memory, and how many of each group count.
 
     The last group is padded to the size of the others, so that one compiled loop serves them all.
+    `paired` groups are sized to run two at a time.
     """
     first = next(cells)
     task, cells = first[0], itertools.chain([first], cells)
     floats = 40 * task.start.size + 4 * task.z.size + (2 * task.T.size if task.T.ndim == 2 else 0)
     floats += 0 if task.rows is None else 4 * len(task.rows.X) + task.rows.X.size // 4
-    size = math.ceil(total / math.ceil(total / max(CHUNK_FLOATS // floats, 1)))
+    rounds = math.ceil(total / max(CHUNK_FLOATS // floats, 1))
+    size = math.ceil(total / rounds / (2 if paired and total * floats > PAIRED_FLOATS else 1))
     while chunk := list(itertools.islice(cells, size)):
         tasks, settings = zip(*chunk, *[chunk[-1]] * (size - len(chunk)))
         yield list(tasks), list(settings), len(chunk)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core import checks, progress
+from jaxridge.core import checks, parallel, progress
 from jaxridge.core.arrays import Array
 from jaxridge.core.objective import Params
 from jaxridge.descent import driver, rates, theory
@@ -136,7 +136,7 @@ def sweep(
 
 def _train(trainer: Trainer, lams: Array, each: list[Any]) -> list[Array]:
     """Codes, steps and θ for each lam and options, and the largest curvature at each lam."""
-    method, found, M = trainer.method, [], []
+    method, device, M = trainer.method, jax.default_device.value, []
 
     def cells() -> Any:
         for i, lam in enumerate(lams):
@@ -145,9 +145,15 @@ def _train(trainer: Trainer, lams: Array, each: list[Any]) -> list[Array]:
             M.append(task.M)
             yield from ((task, rates.setting(method, one, task, one.steps)) for one in each)
 
-    with jax.enable_x64(True):
-        for tasks, settings, count in driver.in_chunks(cells(), len(lams) * len(each)):
+    def run(chunk: tuple[list, list, int]) -> list[Array]:
+        tasks, settings, count = chunk
+        with jax.enable_x64(True), jax.default_device(device):  # each thread has its own
             outcome = driver.Runs(method, tasks, record=False).run(settings)
-            found.append([a[:count] for a in (outcome.code, outcome.last.step, outcome.last.theta)])
+        return [a[:count] for a in (outcome.code, outcome.last.step, outcome.last.theta)]
+
+    # A step is many small operations, which XLA spreads over the cores poorly.
+    with jax.enable_x64(True):
+        chunks = driver.in_chunks(cells(), len(lams) * len(each), paired=True)
+        found = parallel.in_pairs(run, chunks)
     fields = (np.concatenate(parts) for parts in zip(*found))
     return [*(a.reshape(len(lams), len(each), *a.shape[1:]) for a in fields), np.array(M)]
