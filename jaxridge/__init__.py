@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxridge import descent, exact
-    from jaxridge.core.checks import TooLargeError
-    from jaxridge.core.objective import Params, loss
-    from jaxridge.core.status import AccuracyWarning, ConvergenceWarning, GridEdgeWarning
     from jaxridge.estimators.ridge import Ridge, load
     from jaxridge.estimators.ridge_cv import RidgeCV
+    from jaxridge.problem.objective import Params, loss
     from jaxridge.study.compare import compare
     from jaxridge.study.convert import convert_lam
     from jaxridge.study.inputs import summarize
     from jaxridge.study.path import ridge_path
     from jaxridge.study.sweep import sweep
+    from jaxridge.support.checks import TooLargeError
+    from jaxridge.support.status import AccuracyWarning, ConvergenceWarning, GridEdgeWarning
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,9 +38,9 @@ __all__ = [
 
 # Names load on first use, so that `jaxridge --help` does not wait for JAX.
 _HOMES = {
-    "core.checks": ["TooLargeError"],
-    "core.objective": ["Params", "loss"],
-    "core.status": ["AccuracyWarning", "ConvergenceWarning", "GridEdgeWarning"],
+    "support.checks": ["TooLargeError"],
+    "problem.objective": ["Params", "loss"],
+    "support.status": ["AccuracyWarning", "ConvergenceWarning", "GridEdgeWarning"],
     "estimators.ridge": ["Ridge", "load"],
     "estimators.ridge_cv": ["RidgeCV"],
     "study.compare": ["compare"],

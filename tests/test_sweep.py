@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from oracles import table, with_spectrum
 
 from jaxridge import compare, sweep
-from jaxridge.core import progress
 from jaxridge.descent import driver
+from jaxridge.support import progress
 
 LAMS, RATES = [1.0, 0.0, 0.1], [0.01, 0.3, 1e3]
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxridge.cli import results, terminal
 from jaxridge.cli.options import Output
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Data, Rows
+from jaxridge.data.rows import Data, Rows
+from jaxridge.numerics.arrays import Array
 from jaxridge.study.report import frame, lam_text
 
 DRAWN = 5_000  # points in a figure

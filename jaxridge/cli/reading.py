@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxridge.cli import options, terminal
 from jaxridge.cli.groups import given
-from jaxridge.core.data import Data
-from jaxridge.core.features import one_hot_names
+from jaxridge.data.rows import Data
+from jaxridge.model.features import one_hot_names
 from jaxridge.tables import source, stream
 from jaxridge.tables.plan import Plan, Roles, for_fitting
 from jaxridge.tables.table import Table, expand, listing, open_table

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxridge.cli import terminal
 from jaxridge.cli.options import Output
-from jaxridge.core.data import Layout
+from jaxridge.data.rows import Layout
 from jaxridge.study.report import Report
 from jaxridge.tables.write import write_csv
 

@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[None]:
     """One bar, for whatever the library last reported. It shows only on a terminal."""
-    from jaxridge.core import progress
+    from jaxridge.support import progress
 
     console = Console(stderr=True, markup=False)
     bar = Progress(

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.core.arrays import Array, epsilon, nonzero, norms
 from jaxridge.descent import bridge, loop, rates, theory
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.history import History
 from jaxridge.descent.loop import Setting
 from jaxridge.descent.task import Task
+from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
 
 ILL_CONDITIONED = 1e4
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import optax
 from optax import contrib
 
-from jaxridge.core.arrays import Array
 from jaxridge.descent import catalogue
 from jaxridge.descent.options import Options
+from jaxridge.numerics.arrays import Array
 
 
 @jax.tree_util.register_static

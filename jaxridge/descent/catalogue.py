@@ -9,7 +9,7 @@ from typing import Any
 import optax
 from optax import contrib
 
-from jaxridge.core import checks
+from jaxridge.support import checks
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxridge.core import progress
-from jaxridge.core.arrays import Array, full_precision
-from jaxridge.core.status import Code
 from jaxridge.descent import history, loop, rates
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.loop import Record, Setting
 from jaxridge.descent.options import Options
 from jaxridge.descent.task import Task
+from jaxridge.numerics.arrays import Array, full_precision
+from jaxridge.support import progress
+from jaxridge.support.status import Code
 
 STOPS = 64  # records taken by one call of the compiled loop
 SLICE = 0.2  # seconds that one call should last

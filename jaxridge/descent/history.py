@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array
+from jaxridge.numerics.arrays import Array
+from jaxridge.support import checks
 
 MAX_RECORDS = 1000
 MAX_VALUES = 2**23  # coefficients over all records: 64 MB

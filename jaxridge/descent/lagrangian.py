@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.core.arrays import Array, nonzero
-from jaxridge.core.problem import Problem
-from jaxridge.core.status import Code
 from jaxridge.descent.leg import Leg
 from jaxridge.descent.options import Options
+from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.problem.quadratic import Problem
+from jaxridge.support.status import Code
 
 MAX_ROUNDS = 60
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.core.arrays import Array
 from jaxridge.descent import history
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.driver import Runs
 from jaxridge.descent.loop import Record, Setting
 from jaxridge.descent.options import Options
 from jaxridge.descent.task import Task
+from jaxridge.numerics.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxridge.core.arrays import Array, constant, epsilon
-from jaxridge.core.status import Code
 from jaxridge.descent import bridge
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.task import Task
+from jaxridge.numerics.arrays import Array, constant, epsilon
+from jaxridge.support.status import Code
 
 BLOWN_UP = 1e15  # a loss this many times its first value will not come back
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.model import MODEL_OPTIONS, Model
+from jaxridge.model.options import MODEL_OPTIONS, Model
+from jaxridge.support import checks
 
 PRECONDITIONERS = ("none", "diagonal", "whiten")
 

@@ -9,14 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxridge.core.arrays import STATIC, Array, constant, full_precision
-from jaxridge.core.data import Rows, traceable, valid
-from jaxridge.core.features import expand
-from jaxridge.core.model import Model
-from jaxridge.core.objective import Params
-from jaxridge.core.problem import Problem, pose
-from jaxridge.core.status import Code, Status
-from jaxridge.core.summary import centre
+from jaxridge.data.rows import Rows, traceable, valid
+from jaxridge.data.summary import centre
 from jaxridge.descent import history, loop, rates
 from jaxridge.descent.advice import Advice, Case, diagnose
 from jaxridge.descent.bridge import Method
@@ -24,6 +18,11 @@ from jaxridge.descent.history import History
 from jaxridge.descent.loop import Setting, State
 from jaxridge.descent.options import Options, split
 from jaxridge.descent.task import Task, batch_rows, prepare
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support.status import Code, Status
 
 DEFAULT_STEPS = 10_000  # the loop's length must be known before the data are
 
@@ -129,7 +128,7 @@ def _init(
     lam, rate, tol, seed = numbers
     rate = method.schedule or ("auto" if rate is None else rate)
     options = Options(rate, precondition, steps, tol, method.batch_size, seed)
-    F = expand(rows.X, model)
+    F = model.features.expand(rows.X)
     summary = centre(F, rows.Y, rows.weight).compress()
     problem = pose(summary, model, centring=precondition != "none")
     batches = batch_rows(problem, rows._replace(X=F)) if method.batch_size else None

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jaxridge.core.arrays import Array, namespace, nonzero
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.loop import Setting
 from jaxridge.descent.options import Options
 from jaxridge.descent.task import Task
+from jaxridge.numerics.arrays import Array, namespace, nonzero
 
 N_RATES = 9  # searched, evenly spaced on a log scale
 FLAT = 0.25  # the share of a searched run before its rate starts to fall

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 
 import jax
 
-from jaxridge.core.arrays import (
+from jaxridge.data.rows import Rows
+from jaxridge.numerics.arrays import (
     STATIC,
     Array,
     constant,
@@ -23,11 +24,10 @@ from jaxridge.core.arrays import (
     norms,
     on_host,
 )
-from jaxridge.core.data import Rows
-from jaxridge.core.dual import narrow
-from jaxridge.core.factor import factorize, rounding_error
-from jaxridge.core.objective import objective
-from jaxridge.core.problem import Problem
+from jaxridge.problem.dual import narrow
+from jaxridge.problem.factor import factorize, rounding_error
+from jaxridge.problem.objective import objective
+from jaxridge.problem.quadratic import Problem
 
 
 @jax.tree_util.register_dataclass
@@ -130,10 +130,10 @@ def prepare(
     if precondition != "none":
         slope = problem.A.T @ z - lam * problem.d[:, None] ** 2 * start
         unit = nonzero(2 * norms(T[:, None] * slope if T.ndim == 1 else T.T @ slope))
-        unit = xp.maximum(unit, epsilon(unit) * fixed.spread)
+        unit = xp.maximum(unit, epsilon(unit) * fixed.y_norm)
     task = Task(
         A, z / unit[None], problem.c / unit**2, problem.d, lam, T, start / unit[None], unit,
-        fixed.spread / unit, lengths, None, None, None, blur, rows, problem.n_features,
+        fixed.y_norm / unit, lengths, None, None, None, blur, rows, problem.n_features,
     )  # fmt: skip
     bounds = _wide_curvature if problem.wide and T.ndim == 1 else _curvature
     m, M, gain = bounds(task, fixed)
@@ -207,7 +207,7 @@ def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
     xp = namespace(factor.R)
     T = basis.lift(factor.shortest(factor.back(xp.eye(len(factor.R), dtype=factor.R.dtype))))
     # Only the error's size relative to θ matters, and any θ of a typical shape shows that.
-    typical = factor.back(xp.ones_like(factor.z) * small.spread / len(factor.z) ** 0.5)
+    typical = factor.back(xp.ones_like(factor.z) * small.y_norm / len(factor.z) ** 0.5)
     error = rounding_error(replace(small, z=small.A @ typical), factor, typical, epsilon(T))
     blur = xp.max(norms(error) / nonzero(norms(typical)))
     return T * 0.5**0.5, blur

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jaxridge.core.arrays import Array, nonzero
-from jaxridge.core.problem import Problem
 from jaxridge.descent.bridge import Method
 from jaxridge.descent.loop import Setting
 from jaxridge.descent.task import Task, hessian, prepare
+from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.problem.quadratic import Problem
 
 MAX_DIRECTIONS = 2000  # beyond it, the eigenvectors cost more than the picture is worth
 

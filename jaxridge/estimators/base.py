@@ -8,13 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxridge.core.arrays import Array
-from jaxridge.core.features import feature_names
-from jaxridge.core.model import Model
 from jaxridge.estimators import storage
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.study.closed import shaped
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array
 from jaxridge.study.inputs import column_names, matrix
+from jaxridge.study.regression import shaped
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -43,7 +42,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def features_(self) -> list[str]:
         """The name of each coefficient, after polynomial expansion."""
         check_is_fitted(self)
-        return feature_names(self._fitted.layout.inputs, self._fitted.model)
+        return self._fitted.layout.names(self._fitted.model)
 
     def _options(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

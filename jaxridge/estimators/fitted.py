@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import reduce
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Layout, Rows, block_rows
-from jaxridge.core.double import Double
-from jaxridge.core.features import expand, one_hot_names, predict_exactly
-from jaxridge.core.model import Model
+from jaxridge.data import reduce
+from jaxridge.data.rows import Layout, Rows, block_rows
 from jaxridge.exact.solution import Solution
+from jaxridge.model.features import one_hot_names
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.double import Double
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ class Fitted:
     def _predict(self, X: Array) -> Array:
         coef, intercept, low = self.solution.coef, self.solution.intercept, self.solution.low
         if low is None:
-            return expand(X, self.model) @ np.ascontiguousarray(coef.T) + intercept
+            return (
+                self.layout.features(self.model).expand(X) @ np.ascontiguousarray(coef.T)
+                + intercept
+            )
         w = Double(np.ascontiguousarray(coef.T), np.ascontiguousarray(low.coef.T))
-        return predict_exactly(X, self.model, w, Double(intercept, low.intercept))
+        return self.layout.features(self.model).predict_exactly(
+            X, w, Double(intercept, low.intercept)
+        )

@@ -7,23 +7,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxridge.core import reduce
-from jaxridge.core.model import MODEL_OPTIONS, Model
-from jaxridge.core.status import ConvergenceWarning
-from jaxridge.core.summary import Summary
+from jaxridge.data import reduce
+from jaxridge.data.summary import Summary
 from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
-from jaxridge.study.closed import Subject, penalty
+from jaxridge.model.options import MODEL_OPTIONS, Model
 from jaxridge.study.inputs import as_data, column_names
+from jaxridge.study.regression import Regression, penalty
 from jaxridge.study.runs import Run, Trainer
+from jaxridge.support.status import ConvergenceWarning
 
 
 @dataclass(repr=False, eq=False)
 class Ridge(Regressor):
-    """Minimise MSE + lam·‖w‖², or, given a `radius`, MSE subject to ‖w‖ ≤ radius.
+    """Minimise MSE + lam·‖w‖², or, given a `radius`, MSE regression to ‖w‖ ≤ radius.
 
     With no `optimizer` the closed form is used. docs/api.md lists the options and the attributes.
 
@@ -46,7 +46,7 @@ class Ridge(Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = as_data(X, y, sample_weight)
         lam, _ = penalty(self.lam, self.radius, data)
-        return self._solve(Subject.of(data, self._model(), lam))
+        return self._solve(Regression.of(data, self._model(), lam))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. Any split of the rows gives the batch fit."""
@@ -78,27 +78,27 @@ class Ridge(Regressor):
                 f"The summary was made with (degree, passthrough) = {summary.expansion}, "
                 f"and the model has {(model.degree, model.passthrough)}."
             )
-        return self._solve(Subject(model, summary, None))
+        return self._solve(Regression(model, summary, None))
 
     def _model(self) -> Model:
         return Model.of(**self._options(MODEL_OPTIONS))
 
-    def _solve(self, subject: Subject) -> Self:
+    def _solve(self, regression: Regression) -> Self:
         options = Options.of(**self._options(TRAINING_OPTIONS))
-        lam, radius = penalty(self.lam, self.radius, subject.summary)
-        trainer = None if self.optimizer is None else Trainer(subject, self.optimizer, options)
-        solution, run = subject.solve(lam, radius), None
+        lam, radius = penalty(self.lam, self.radius, regression.summary)
+        trainer = None if self.optimizer is None else Trainer(regression, self.optimizer, options)
+        solution, run = regression.solve(lam, radius), None
         if trainer is not None:
             run = trainer.run(solution, radius)
             solution = _trained(solution, run, trainer.method.name)
             if run.status != "converged":
                 message = f"{solution.method} ended as {run.status!r}. {run.advice}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        self._summary, self.run_ = subject.summary, run
+        self._summary, self.run_ = regression.summary, run
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius}
         if isinstance(self.optimizer, str) and not callable(options.learning_rate):
             settings |= {"optimizer": self.optimizer, **vars(options)}
-        return self._adopt(Fitted(subject.model, subject.layout, solution), settings)
+        return self._adopt(Fitted(regression.model, regression.layout, solution), settings)
 
 
 def _trained(exact: Solution, run: Run, name: str) -> Solution:

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxridge.core.model import MODEL_OPTIONS
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.model.options import MODEL_OPTIONS
 from jaxridge.study.grid import Grid
 from jaxridge.study.inputs import as_data
 from jaxridge.study.path import select
@@ -34,8 +34,8 @@ class RidgeCV(Regressor):
         data, options = as_data(X, y, sample_weight), self._options(MODEL_OPTIONS)
         grid = Grid.of(lams=self.lams)
         path, chosen = select(data, grid, self.cv, self.rule, groups, self.per_target, options)
-        subject = chosen.subject
+        regression = chosen.regression
         chosen.warn_if_blurred(np.min(path.best_lam), "best")
-        fitted = Fitted(subject.model, subject.layout, subject.solve(path.best_lam))
+        fitted = Fitted(regression.model, regression.layout, regression.solve(path.best_lam))
         self.path_, self.degree_ = path, path.degree
         return self._adopt(fitted, {"lam": path.best_lam})

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Layout
-from jaxridge.core.features import feature_names, one_hot_names
-from jaxridge.core.model import MODEL_OPTIONS, Model
-from jaxridge.core.objective import Params
+from jaxridge.data.rows import Layout
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import Solution
+from jaxridge.model.features import one_hot_names
+from jaxridge.model.options import MODEL_OPTIONS, Model
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.objective import Params
 
 FORMAT = "jaxridge-model"
 VERSION = 1
@@ -37,7 +37,7 @@ def write(file: str | os.PathLike, fitted: Fitted, options: dict[str, Any]) -> N
         "decimal": fitted.decimal,
         "targets": layout.targets,
         "flat": layout.flat,
-        "features": feature_names(layout.inputs, fitted.model),
+        "features": layout.names(fitted.model),
         "coef": solution.coef,
         "intercept": solution.intercept,
         "low": solution.low and solution.low._asdict(),
@@ -76,13 +76,13 @@ def _fitted(document: dict[str, Any]) -> Fitted:
     inputs, targets, na = (_texts(name, document[name]) for name in ("inputs", "targets", "na"))
     categories = {k: list(_texts("categories", v)) for k, v in document["categories"].items()}
     layout = Layout(inputs, targets, document["named"] is True, document["flat"] is True)
-    shape, encoded = (len(targets), model.n_features(len(inputs))), one_hot_names(categories)
+    shape, encoded = (len(targets), model.features.count(len(inputs))), one_hot_names(categories)
 
     def params(source: dict[str, Any]) -> Params:
         return Params(_numbers(source, "coef", shape), _numbers(source, "intercept", shape[:1]))
 
     coef, intercept = params(document)
-    _require(document["features"] == feature_names(inputs, model), "features and inputs disagree")
+    _require(document["features"] == layout.names(model), "features and inputs disagree")
     _require(
         list(inputs[len(inputs) - len(encoded) :]) == encoded, "categories and inputs disagree"
     )

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.core.arrays import Array, nonzero, norms
-from jaxridge.core.data import Data
-from jaxridge.core.double import Double
-from jaxridge.core.dual import narrow
-from jaxridge.core.factor import Factor, factorize
-from jaxridge.core.model import Model
-from jaxridge.core.objective import Params
-from jaxridge.core.parallel import serial_if_small
-from jaxridge.core.problem import Problem, for_every_lam
+from jaxridge.data.rows import Data
 from jaxridge.exact.refine import misfit, refine
 from jaxridge.exact.solution import Solution, few_digits, predicted_digits
 from jaxridge.exact.spectrum import decompose
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array, nonzero, norms
+from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import serial_if_small
+from jaxridge.problem.dual import narrow
+from jaxridge.problem.factor import Factor, factorize
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem, for_every_lam
 
 ENOUGH_DIGITS = 10.5  # a large problem with this many is left as it is
 ALWAYS_REFINE = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
@@ -109,7 +109,7 @@ def _cancels(problem: Problem, theta: Array) -> bool:
     mean = (problem.origin + problem.shift)[: problem.n_features]
     sizes = np.sqrt(np.einsum("ij,ij->j", problem.A, problem.A))
     sizes[: len(mean)] += abs(mean)
-    level = np.hypot(problem.spread, problem.origin[len(mean) :])
+    level = np.hypot(problem.y_norm, problem.origin[len(mean) :])
     return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
 
 

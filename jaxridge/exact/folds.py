@@ -7,15 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core import progress, shards
-from jaxridge.core.arrays import Array, epsilon, norms
-from jaxridge.core.data import Data, Rows
-from jaxridge.core.model import Model
-from jaxridge.core.problem import Problem, pose
-from jaxridge.core.reduce import check_values, merge_all, reduce
-from jaxridge.core.summary import Summary
+from jaxridge.data import shards
+from jaxridge.data.reduce import check_values, merge_all, reduce
+from jaxridge.data.rows import Data, Rows
+from jaxridge.data.summary import Summary
 from jaxridge.exact.scores import Scores, pooled, with_mean
 from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array, epsilon, norms
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
 Split = tuple[Summary, Summary]  # training rows, held-out rows

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 
-from jaxridge.core.arrays import Array, constant, epsilon, nonzero
-from jaxridge.core.dual import Basis, narrow
-from jaxridge.core.factor import Factor, factorize
-from jaxridge.core.problem import Problem
-from jaxridge.core.summary import Summary
+from jaxridge.data.summary import Summary
+from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
+from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.factor import Factor, factorize
+from jaxridge.problem.quadratic import Problem
 
 
 @dataclass(frozen=True)

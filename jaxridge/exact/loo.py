@@ -14,16 +14,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.core import checks, parallel, shards
-from jaxridge.core.arrays import Array, epsilon, nonzero, norms
-from jaxridge.core.data import Data, Rows
-from jaxridge.core.features import expand
-from jaxridge.core.model import Model
-from jaxridge.core.problem import Problem, pose
-from jaxridge.core.reduce import uncompressed
-from jaxridge.core.summary import Summary, unreflect
+from jaxridge.data import shards
+from jaxridge.data.reduce import uncompressed
+from jaxridge.data.rows import Data, Rows
+from jaxridge.data.summary import Summary, unreflect
 from jaxridge.exact.scores import Scores, pooled
 from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support import checks
 
 TOLERANCE = 1e-9  # the relative error allowed to the route that reads the rows in blocks
 HEAVY = 0.05  # rows with more of the weight than this are too far apart to share a series
@@ -58,7 +58,7 @@ def _in_blocks(
     def terms(block: Rows) -> list[Array]:
         block = block.counted()
         share = (np.ones(len(block.X)) if block.weight is None else block.weight) / weight
-        A, z = problem.rows(expand(block.X, model), block.Y)
+        A, z = problem.rows(data.layout.features(model).expand(block.X), block.Y)
         U, root = A @ spectrum.M, np.sqrt(share)[:, None]
         U *= root
         outside = 1 - np.einsum("ij,ij->i", U, U) - share * problem.centred
@@ -67,7 +67,7 @@ def _in_blocks(
         return [*sums, (outside < least).sum()]
 
     size = max(2**17 // (len(problem.d) + len(lams)), 512)  # a block is passed over many times
-    chunks = shards.each(data, lambda rows, _: parallel.total(terms, rows.fetch(), size))
+    chunks = shards.each(data, lambda rows, _: shards.total(terms, rows.fetch(), size))
     *sums, doubtful = (sum(parts) for parts in zip(*chunks))
     return None if doubtful else sums
 
@@ -84,7 +84,10 @@ def _at_once(
     )
     rows = data.collect("leave-one-out").counted()
     if not (problem.wide and summary.reflected):
-        whole = replace(pose(uncompressed(rows.floats(), model), model), d=problem.d)
+        whole = replace(
+            pose(uncompressed(rows.floats(), data.layout.features(model)), model),
+            penalty=problem.penalty,
+        )
         spectrum, z = decompose(whole), whole.z
     share = np.full(n, 1 / n) if rows.weight is None else rows.weight / rows.weight.sum()
 

@@ -8,18 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array, constant, epsilon, full_precision, nonzero
-from jaxridge.core.data import Rows, traceable, valid
-from jaxridge.core.factor import factorize
-from jaxridge.core.features import expand
-from jaxridge.core.model import Model
-from jaxridge.core.problem import Problem, pose
-from jaxridge.core.status import Code, Status
-from jaxridge.core.summary import centre
+from jaxridge.data.rows import Rows, traceable, valid
+from jaxridge.data.summary import centre
 from jaxridge.exact.implicit import System, compact
-from jaxridge.exact.roots import find_lam, multiplier_bound
 from jaxridge.exact.solution import Solution, few_digits, predicted_digits
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision, nonzero
+from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.problem.factor import factorize
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support import checks
+from jaxridge.support.status import Code, Status
 
 
 @full_precision
@@ -32,7 +31,7 @@ def solve(
     sample_weight: Array = None,
     **model: Any,
 ) -> Solution:
-    """Minimise MSE + lam·‖w‖², or MSE subject to ‖w‖ ≤ radius.
+    """Minimise MSE + lam·‖w‖², or MSE regression to ‖w‖ ≤ radius.
 
     On centred data this is w = (XᵀX + n·lam·I)⁻¹Xᵀy, computed by QR with no inverse.
 
@@ -53,7 +52,7 @@ def solve(
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _solve(rows: Rows, given: Array, model: Model, constrained: bool, flat: bool) -> Solution:
-    F = expand(rows.X, model)
+    F = model.features.expand(rows.X)
 
     def fit(Y: Array, given: Array) -> Solution:
         problem = pose(centre(F, Y, rows.weight), model)
@@ -95,7 +94,7 @@ def _multiplier(problem: Problem, radius: Array) -> Array:
     def excess(lam: Array) -> Array:
         return problem.radius(System.of(problem, lam).minimiser())[0] - radius
 
-    highest = multiplier_bound(small.spread[0], constant(radius))
+    highest = multiplier_bound(small.y_norm[0], constant(radius))
     lam = jax.lax.custom_root(
         excess, highest, search, lambda g, v: v / nonzero(g(jnp.ones_like(v)))
     )
@@ -130,7 +129,7 @@ def cv_error(
 
 @functools.partial(jax.jit, static_argnums=3)
 def _cv_error(rows: Rows, lam: Array, model: Model, folds: int | None) -> Array:
-    F, Y, n = expand(rows.X, model), rows.Y, len(rows.X)
+    F, Y, n = model.features.expand(rows.X), rows.Y, len(rows.X)
     weight = jnp.ones(n, F.dtype) if rows.weight is None else rows.weight
     whole = pose(centre(F, Y, weight), model)
     # Rows of weight 0 take no place in a fold.
@@ -141,7 +140,7 @@ def _cv_error(rows: Rows, lam: Array, model: Model, folds: int | None) -> Array:
     @jax.checkpoint
     def held_out(index: Array) -> Array:
         problem = pose(centre(F, Y, jnp.where(fold == index, 0, weight)), model)
-        problem = problem if folds else replace(problem, d=whole.d)
+        problem = problem if folds else replace(problem, penalty=whole.penalty)
         A, z = problem.rows(F, Y)
         errors = ((A @ System.of(problem, lam).minimiser() - z) ** 2).mean(axis=1)
         return jnp.where(fold == index, weight, 0) @ errors

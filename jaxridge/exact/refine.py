@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxridge.core import double, progress
-from jaxridge.core.arrays import Array, epsilon, nonzero, norms, solve_upper
-from jaxridge.core.data import Data, block_rows
-from jaxridge.core.double import Double, power_of_two
-from jaxridge.core.factor import Factor, rounding_error
-from jaxridge.core.features import expand_exactly, predict_exactly
-from jaxridge.core.model import Model
-from jaxridge.core.problem import Problem
+from jaxridge.data.rows import Data, block_rows
 from jaxridge.exact.solution import digits
+from jaxridge.model.options import Model
+from jaxridge.numerics import double
+from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms, solve_upper
+from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.problem.factor import Factor, rounding_error
+from jaxridge.problem.quadratic import Problem
+from jaxridge.support import progress
 
 MAX_STEPS = 30
 EXACTLY_NULL = 1e-26  # a dependence that holds this well is exact, not an accident of rounding
@@ -38,7 +38,7 @@ def refine(data: Data, model: Model, problem: Problem, factor: Factor, lam: floa
     lams = np.r_[np.full(t, lam), np.zeros(null.shape[1])]
     lengths, mean = factor.lengths[:, None], problem.origin + problem.shift
     missed = (Double.of(problem.origin) + problem.shift - mean).high[:p]
-    floor = epsilon(mean) * problem.spread  # below it, a coefficient is 0 for any purpose
+    floor = epsilon(mean) * problem.y_norm  # below it, a coefficient is 0 for any purpose
 
     best, change, blur = np.inf, 0.0, epsilon(mean) * factor.condition
     for count in range(MAX_STEPS):
@@ -89,7 +89,9 @@ def misfit(data: Data, model: Model, w: Double, intercept: Double) -> float:
     """The weighted sum of squared errors of the predictions themselves."""
     total = 0.0
     for X, Y, s in data.blocks(block_rows(len(w.high), 2**15)):
-        squares = ((predict_exactly(X, model, w, intercept) - Y) ** 2).sum(axis=1)
+        squares = ((data.layout.features(model).predict_exactly(X, w, intercept) - Y) ** 2).sum(
+            axis=1
+        )
         total += squares.sum() if s is None else s @ squares
     return total
 
@@ -106,7 +108,7 @@ def _descent(
     unknowns = unknowns.scaled(scale[:, None])
     g, weight, squares = Double.of(np.zeros((len(scale), m))), Double.of(0.0), np.zeros(m)
     for X, Y, s in data.blocks(min(block_rows(p, 2**15), 2047)):
-        F = expand_exactly(X, model)
+        F = data.layout.features(model).expand_exactly(X)
         F = F - mean[:p] if problem.centred else F
         F = Double.join([F, np.ones((len(X), len(scale) - p))], 1).scaled(1 / scale)
         targets = Double.join([Double.of(Y) - mean[p:], np.zeros((len(X), m - Y.shape[1]))], 1)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.core.arrays import Array
 from jaxridge.exact.spectrum import Spectrum
+from jaxridge.numerics.arrays import Array
 
 
 class Scores(NamedTuple):

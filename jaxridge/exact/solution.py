@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import jax
 
-from jaxridge.core.arrays import STATIC, Array, epsilon, namespace, nonzero, norms
-from jaxridge.core.dual import Basis
-from jaxridge.core.factor import Factor, rounding_error
-from jaxridge.core.objective import Params
-from jaxridge.core.problem import Problem
+from jaxridge.numerics.arrays import STATIC, Array, epsilon, namespace, nonzero, norms
+from jaxridge.problem.dual import Basis
+from jaxridge.problem.factor import Factor, rounding_error
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem
 
 MAX_DIGITS = 15.0
 CLEAR_RANK = 1e6  # above this condition number, a dropped column may not be truly dependent
@@ -57,7 +57,7 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
         if problem.centred:
             slip = norms(problem.origin[: len(v), None] * error)
             intercept = abs(problem.params(theta).intercept)
-            found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.spread)))
+            found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.y_norm)))
     found = xp.minimum(found, digits(worst, norms(theta[: problem.n_features])))
     return xp.where(~factor.keep.all() & (factor.condition > CLEAR_RANK), 0, found)
 

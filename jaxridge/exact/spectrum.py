@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dgejsv
 
-from jaxridge.core import gram
-from jaxridge.core.arrays import (
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import (
     Array,
     nonzero,
     norms,
@@ -19,9 +19,9 @@ from jaxridge.core.arrays import (
     rank_tolerance,
     smallest_singular_value,
 )
-from jaxridge.core.dual import Basis, narrow
-from jaxridge.core.problem import Problem
-from jaxridge.exact.roots import find_lam, multiplier_bound
+from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.quadratic import Problem
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullLocator
 
-from jaxridge.core.arrays import P
+from jaxridge.numerics.arrays import P
 
 STYLE: dict[Any, Any] = {
     "axes.spines.top": False,

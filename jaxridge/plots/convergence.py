@@ -6,7 +6,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxridge.core.arrays import Array
+from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import colours, literal, panels, styled
 
 FLOOR = 1e-17  # stands in for an error of 0 on a log axis

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxridge.core.arrays import Array
+from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import literal, panels, styled
 
 

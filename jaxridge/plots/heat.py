@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxridge.core.arrays import Array
+from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import literal, panels, styled
 
 DIVERGED = "0.85"

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from jaxridge.core.arrays import Array
+from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import colours, literal, panels, styled
 
 LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey

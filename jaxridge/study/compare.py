@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array
-from jaxridge.core.objective import Params
-from jaxridge.core.problem import Problem
-from jaxridge.core.status import ConvergenceWarning
 from jaxridge.descent import theory
 from jaxridge.descent.catalogue import OPTIMIZERS
 from jaxridge.descent.options import split
 from jaxridge.exact.solution import Solution
-from jaxridge.study.closed import Subject, penalty, shaped
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem
 from jaxridge.study.inputs import as_data
+from jaxridge.study.regression import Regression, penalty, shaped
 from jaxridge.study.report import Report, frame, lam_text
 from jaxridge.study.runs import Run, Trainer
+from jaxridge.support import checks
+from jaxridge.support.status import ConvergenceWarning
 
 COLUMNS = ("status", "steps", "coef_error", "loss_gap", "precondition", "time", "compile_time")
 
@@ -104,9 +104,9 @@ def compare(
     model, training = split(options)
     labelled, data = _labelled(optimizers), as_data(X, y, sample_weight)
     lam, radius = penalty(lam, radius, data)
-    subject = Subject.of(data, model, lam)
-    trainers = [Trainer(subject, optimizer, training) for _, optimizer in labelled]
-    exact, runs = subject.solve(lam, radius), dict[str, Run]()
+    regression = Regression.of(data, model, lam)
+    trainers = [Trainer(regression, optimizer, training) for _, optimizer in labelled]
+    exact, runs = regression.solve(lam, radius), dict[str, Run]()
     for (label, _), trainer in zip(labelled, trainers):
         name = label or trainer.method.name
         name = f"{name} {len(runs) + 1}" if name in runs else name
@@ -115,7 +115,7 @@ def compare(
             warnings.warn(f"{name} diverged. {run.advice}", ConvergenceWarning, stacklevel=2)
     problem, constrained = trainers[0].problem, radius is not None
     return Comparison(
-        shaped(exact, data.layout), runs, subject.names, training.tol, problem, constrained
+        shaped(exact, data.layout), runs, regression.names, training.tol, problem, constrained
     )
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array
-from jaxridge.core.model import Model
-from jaxridge.core.reduce import summarize
+from jaxridge.data.reduce import summarize
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array
 from jaxridge.study.inputs import as_data, numeric
+from jaxridge.support import checks
 
 
 def convert_lam(value: Any, source: str, y: Any, sample_weight: Any = None) -> Array:

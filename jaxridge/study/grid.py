@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array
 from jaxridge.exact.spectrum import Spectrum
+from jaxridge.numerics.arrays import Array
+from jaxridge.support import checks
 
 POINTS = 100
 MARGIN = 1e3  # beyond the spectrum: the ends are within 0.1% of least squares and of zero

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core import checks, reduce
-from jaxridge.core.arrays import Array, on_host
-from jaxridge.core.data import Data, Layout, Rows
-from jaxridge.core.model import Model
-from jaxridge.core.summary import Summary
+from jaxridge.data import reduce
+from jaxridge.data.rows import Data, Layout, Rows
+from jaxridge.data.summary import Summary
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array, on_host
+from jaxridge.support import checks
 
 
 def as_data(X: Any, y: Any, sample_weight: Any = None, *, allow_zero: bool = False) -> Data:

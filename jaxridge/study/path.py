@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array, epsilon
-from jaxridge.core.data import Data
-from jaxridge.core.model import MODEL_OPTIONS, Model
-from jaxridge.core.objective import Params
-from jaxridge.core.problem import Problem
-from jaxridge.core.status import AccuracyWarning
+from jaxridge.data.rows import Data
 from jaxridge.exact.scores import Scores
 from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.model.options import MODEL_OPTIONS, Model
+from jaxridge.numerics.arrays import Array, epsilon
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem
 from jaxridge.study import selection
-from jaxridge.study.closed import REMEDY, Subject
 from jaxridge.study.grid import Grid
 from jaxridge.study.inputs import as_data
 from jaxridge.study.path_result import Path
+from jaxridge.study.regression import REMEDY, Regression
+from jaxridge.support import checks
+from jaxridge.support.status import AccuracyWarning
 
 WELL_CONDITIONED = 1e6  # up to this condition number, the spectrum's coefficients have 9 digits
 MAX_REFINED = 100_000  # rows × features × targets; refining reads the rows again for each lam
@@ -65,14 +65,14 @@ def ridge_path(
         return path
     from jaxridge.study.trained_path import train_along  # the closed form need not load optax
 
-    return train_along(path, chosen.subject, optimizer, options)
+    return train_along(path, chosen.regression, optimizer, options)
 
 
 @dataclass(frozen=True)
 class Candidate:
     """One degree's path, before a choice is made."""
 
-    subject: Subject
+    regression: Regression
     spectrum: Spectrum
     lams: Array
     scores: Scores | None
@@ -81,7 +81,7 @@ class Candidate:
         """A larger lam is better conditioned, so one check speaks for all of those."""
         if self.spectrum.condition <= WELL_CONDITIONED:
             return
-        fit = self.subject.fit(lam)
+        fit = self.regression.fit(lam)
         if fit.status != "converged" or fit.condition * epsilon(fit.coef) >= 1e-4:
             warnings.warn(
                 f"The path has few correct digits around its {which} lam, {lam:g}: the problem "
@@ -104,21 +104,23 @@ def select(
         raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
     candidates = []
     for model in sorted(models, key=lambda model: model.degree):
-        subject = scheme.subject(model)
-        spectrum = decompose(subject.problem)
+        regression = scheme.regression(model)
+        spectrum = decompose(regression.problem)
         lams = grid.lams(spectrum)
         size = 6 * len(lams) * (spectrum.U.shape[1] + len(data.layout.targets))
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
-        candidates.append(Candidate(subject, spectrum, lams, scheme.score(subject, spectrum, lams)))
+        candidates.append(
+            Candidate(regression, spectrum, lams, scheme.score(regression, spectrum, lams))
+        )
     if cv is None:
         return _path(candidates[0], refine=True), candidates[0]
 
     best, limit = _best_degree(candidates, rule)
     paths = {
-        each.subject.model.degree: _scored(each, scheme.name, rule, columns, each is best, limit)
+        each.regression.model.degree: _scored(each, scheme.name, rule, columns, each is best, limit)
         for each in candidates
     }
-    path = paths[best.subject.model.degree]
+    path = paths[best.regression.model.degree]
     if grid.kind == "lams":
         selection.warn_at_edge(path.lams, np.r_[path.lam_min, path.best_lam])
     return replace(path, by_degree=paths if listed else {}), best
@@ -147,7 +149,7 @@ def _scored(
     limits = selection.one_se_limit(scores, least)
     limits[0] = limit if chosen else limits[0]
     picks = (least, selection.largest_within(lams, scores.error, limits))
-    single = columns == slice(1) or candidate.subject.layout.flat
+    single = columns == slice(1) or candidate.regression.layout.flat
     lam_min, lam_1se = (lams[i[columns]].item() if single else lams[i[columns]] for i in picks)
     return replace(
         _path(candidate, refine=chosen),
@@ -162,15 +164,15 @@ def _scored(
 
 
 def _path(candidate: Candidate, *, refine: bool) -> Path:
-    subject, spectrum, lams = candidate.subject, candidate.spectrum, candidate.lams
-    problem, layout = subject.problem, subject.layout
+    regression, spectrum, lams = candidate.regression, candidate.spectrum, candidate.lams
+    problem, layout = regression.problem, regression.layout
     # Only what maps θ to coefficients is kept of the problem.
     exact: Any = functools.partial(
         _params, replace(problem, A=problem.A[:0].copy()), spectrum, lams
     )
-    work = subject.summary.count * len(problem.d) * len(layout.targets)
+    work = regression.summary.count * len(problem.d) * len(layout.targets)
     if refine and spectrum.condition > WELL_CONDITIONED and work <= MAX_REFINED:
-        exact = _refined(subject, lams, exact())
+        exact = _refined(regression, lams, exact())
     elif len(lams) * len(layout.targets) <= max(len(problem.A), 2**16 // len(problem.d)):
         exact = exact()
     return Path(
@@ -178,17 +180,17 @@ def _path(candidate: Candidate, *, refine: bool) -> Path:
         spectrum.df(lams),
         layout.shape(spectrum.radius(lams)),
         spectrum.mse(lams).mean(axis=1),
-        subject.model.degree,
-        subject.names,
+        regression.model.degree,
+        regression.names,
         layout,
         exact,
     )
 
 
-def _refined(subject: Subject, lams: Array, path: Params) -> Params:
+def _refined(regression: Regression, lams: Array, path: Params) -> Params:
     """From the smallest lam up, until the penalty has cured the conditioning."""
     for i in np.argsort(lams):
-        fit = subject.fit(lams[i])
+        fit = regression.fit(lams[i])
         path.coef[i], path.intercept[i] = fit.coef, fit.intercept
         if lams[i] and fit.condition <= WELL_CONDITIONED**0.5:
             break

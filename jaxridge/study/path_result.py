@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Layout
-from jaxridge.core.objective import Params
+from jaxridge.data.rows import Layout
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.objective import Params
 from jaxridge.study.report import Report, frame, lam_text
+from jaxridge.support import checks
 
 SHOWN = 12  # rows of a printed path, besides the chosen ones
 

@@ -8,13 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core import checks, status
-from jaxridge.core.arrays import Array, epsilon, nonzero, norms
-from jaxridge.core.features import expand
-from jaxridge.core.objective import Params, objective
-from jaxridge.core.parallel import serial_if_small
-from jaxridge.core.problem import pose
-from jaxridge.core.status import Code
 from jaxridge.descent import lagrangian, theory
 from jaxridge.descent.advice import Advice, Case, diagnose
 from jaxridge.descent.bridge import Method
@@ -23,7 +16,13 @@ from jaxridge.descent.leg import Leg, side_by_side
 from jaxridge.descent.options import Options
 from jaxridge.descent.task import Task, batch_rows, prepare
 from jaxridge.exact.solution import Solution
-from jaxridge.study.closed import Subject
+from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
+from jaxridge.numerics.parallel import serial_if_small
+from jaxridge.problem.objective import Params, objective
+from jaxridge.problem.quadratic import pose
+from jaxridge.study.regression import Regression
+from jaxridge.support import checks, status
+from jaxridge.support.status import Code
 
 
 @dataclass(frozen=True)
@@ -51,18 +50,22 @@ class Run:
 class Trainer:
     """One optimizer with its options, on one data set."""
 
-    def __init__(self, subject: Subject, optimizer: Any, options: Options) -> None:
-        self.subject, self.options = subject, options
+    def __init__(self, regression: Regression, optimizer: Any, options: Options) -> None:
+        self.regression, self.options = regression, options
         self.method = Method.of(optimizer, options)
-        self.problem = pose(subject.summary, subject.model, centring=options.precondition != "none")
+        self.problem = pose(
+            regression.summary, regression.model, centring=options.precondition != "none"
+        )
         self.rows = None
         if options.batch_size:
-            if subject.data is None:
+            if regression.data is None:
                 raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
-            cells = subject.data.n_rows * len(self.problem.d)
+            cells = regression.data.n_rows * len(self.problem.d)
             checks.fits_in_memory(3 * cells, "The expanded rows", "Train without batch_size.")
-            rows = subject.data.collect("minibatches").counted().floats()
-            self.rows = batch_rows(self.problem, rows._replace(X=expand(rows.X, subject.model)))
+            rows = regression.data.collect("minibatches").counted().floats()
+            self.rows = batch_rows(
+                self.problem, rows._replace(X=regression.features.expand(rows.X))
+            )
 
     def task(self, lam: float, target: int | None = None, start: Array = None) -> Task:
         problem, rows = self.problem, self.rows
@@ -74,15 +77,15 @@ class Trainer:
     def verdict(self, code: Array, theta: Array, exact: Params, lam: Array) -> tuple[Array, Array]:
         """The status and the coefficient error of any number of runs, by the closed form."""
         coef = self.problem.params(theta).coef
-        scale = self.subject.problem
+        scale = self.regression.problem
         # Where w* is 0 up to rounding, an error relative to it would mean nothing.
         longest = nonzero(norms(scale.A).max())
-        floor = epsilon(coef) * scale.spread / (longest + lam * scale.d.max() ** 2 / longest)
+        floor = epsilon(coef) * scale.y_norm / (longest + lam * scale.d.max() ** 2 / longest)
         size = np.linalg.norm(exact.coef, axis=-1)
         size = np.where(size > floor, size, nonzero(floor / epsilon(coef)))
         apart = np.linalg.norm(coef - exact.coef, axis=-1)
         miss = self.problem.A @ (theta - self.problem.theta(exact))
-        fit = np.linalg.norm(miss, axis=-2) / nonzero(self.problem.spread)
+        fit = np.linalg.norm(miss, axis=-2) / nonzero(self.problem.y_norm)
         tol = self.options.tol
         close = (apart <= tol * size).all(axis=-1)
         good = close & ((code == Code.converged) | (fit <= 10 * tol).all(axis=-1))
@@ -114,7 +117,7 @@ class Trainer:
     def _report(self, legs: list[Leg], exact: Solution, seconds: float) -> Run:
         records, lams = side_by_side(legs)
         worst = max(legs, key=lambda leg: (leg.code == Code.diverged, leg.code != Code.converged))
-        answer, shape = Params(exact.coef, exact.intercept), self.subject.layout.shape
+        answer, shape = Params(exact.coef, exact.intercept), self.regression.layout.shape
         statuses, errors = self.verdict(worst.code, records.theta, answer, exact.lam)
         coef, intercept = self.problem.params(records.theta)
         lams = lams[:, 0] if lams.shape[1] == 1 else lams

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core import checks, reduce
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Data
-from jaxridge.core.model import Model
-from jaxridge.core.status import GridEdgeWarning
-from jaxridge.core.summary import Summary
+from jaxridge.data import reduce
+from jaxridge.data.rows import Data
+from jaxridge.data.summary import Summary
 from jaxridge.exact import folds
 from jaxridge.exact.loo import leave_one_out
 from jaxridge.exact.scores import Scores, gcv
 from jaxridge.exact.spectrum import Spectrum
-from jaxridge.study.closed import Subject
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array
+from jaxridge.study.regression import Regression
+from jaxridge.support import checks
+from jaxridge.support.status import GridEdgeWarning
 
 RULES = ("min", "1se")
 
@@ -46,21 +47,21 @@ class Scheme:
         if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
             raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
-    def subject(self, model: Model) -> Subject:
+    def regression(self, model: Model) -> Regression:
         """The folds' summaries merge into the whole one, so k-fold reads the rows only once."""
         if not isinstance(self.cv, Integral):
-            return Subject.of(self.data, model, scored=True)
+            return Regression.of(self.data, model, scored=True)
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
-        return Subject(model, self._folds[0].merge(*self._folds[1:]), self.data)
+        return Regression(model, self._folds[0].merge(*self._folds[1:]), self.data)
 
-    def score(self, subject: Subject, spectrum: Spectrum, lams: Array) -> Scores | None:
-        """For the subject made last."""
-        data, model, problem = self.data, subject.model, subject.problem
+    def score(self, regression: Regression, spectrum: Spectrum, lams: Array) -> Scores | None:
+        """For the regression made last."""
+        data, model, problem = self.data, regression.model, regression.problem
         if self.cv is None:
             return None
         if self.cv == "loo":
-            return leave_one_out(data, model, subject.summary, problem, spectrum, lams)
+            return leave_one_out(data, model, regression.summary, problem, spectrum, lams)
         if self.cv == "gcv":
             return gcv(spectrum, data.n_rows, problem.centred, lams)
         if self._folds:

@@ -9,15 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core import checks, parallel, progress
-from jaxridge.core.arrays import Array
-from jaxridge.core.objective import Params
 from jaxridge.descent import driver, rates, theory
 from jaxridge.descent.options import split
-from jaxridge.study.closed import Subject
+from jaxridge.numerics import parallel
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.objective import Params
 from jaxridge.study.inputs import as_data
+from jaxridge.study.regression import Regression
 from jaxridge.study.report import Report, frame
 from jaxridge.study.runs import Trainer
+from jaxridge.support import checks, progress
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,19 +103,21 @@ def sweep(
     data = as_data(X, y, sample_weight)
     grid = (len(lams), len(etas), *(() if seeds is None else checks.numbers("seeds", seeds).shape))
     cells = len(lams) * len(etas) * (1 if seeds is None else len(seeds))
-    values = (model.n_features(len(data.layout.inputs)) + 1) * len(data.layout.targets)
+    values = (data.layout.features(model).count(len(data.layout.inputs)) + 1) * len(
+        data.layout.targets
+    )
     checks.fits_in_memory(
         cells * (3 * values + 20), f"A sweep of {cells:,} runs", "Use a coarser grid."
     )
-    subject = Subject.of(data, model, lams)
-    trainer = Trainer(subject, optimizer, training)
+    regression = Regression.of(data, model, lams)
+    trainer = Trainer(regression, optimizer, training)
     variants = itertools.product(etas, [training.random_state] if seeds is None else seeds % 2**32)
     each = [replace(training, learning_rate=eta, random_state=seed) for eta, seed in variants]
     code, taken, theta, M = _train(trainer, lams, each)
 
     status, error = [], []
     for lam, codes, thetas in zip(lams, code, theta):
-        exact = subject.solve(lam)
+        exact = regression.solve(lam)
         graded = trainer.verdict(codes, thetas, Params(exact.coef, exact.intercept), lam)
         status.append(graded[0])
         error.append(graded[1])

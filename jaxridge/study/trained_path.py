@@ -7,17 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core.objective import Params
-from jaxridge.core.status import ConvergenceWarning
 from jaxridge.descent import driver
 from jaxridge.descent.options import split
-from jaxridge.study.closed import Subject
+from jaxridge.problem.objective import Params
 from jaxridge.study.path_result import Path
+from jaxridge.study.regression import Regression
 from jaxridge.study.runs import Trainer
+from jaxridge.support.status import ConvergenceWarning
 
 
-def train_along(path: Path, subject: Subject, optimizer: Any, options: dict[str, Any]) -> Path:
-    trainer, found = Trainer(subject, optimizer, split(options)[1]), []
+def train_along(
+    path: Path, regression: Regression, optimizer: Any, options: dict[str, Any]
+) -> Path:
+    trainer, found = Trainer(regression, optimizer, split(options)[1]), []
     with jax.enable_x64(True):
         cells = ((trainer.task(lam), None) for lam in path.lams)
         for tasks, _, count in driver.in_chunks(cells, len(path.lams)):

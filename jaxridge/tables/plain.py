@@ -11,7 +11,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from jaxridge.core import checks
+from jaxridge.support import checks
 from jaxridge.tables.source import Format
 
 

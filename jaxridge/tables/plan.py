@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jaxridge.core.features import one_hot_names
+from jaxridge.model.features import one_hot_names
 from jaxridge.tables import cells, survey
 from jaxridge.tables.survey import MAX_LEVELS, Profile
 from jaxridge.tables.table import Table

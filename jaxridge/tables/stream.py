@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxridge.core import progress
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Data, Layout, Rows
+from jaxridge.data.rows import Data, Layout, Rows
+from jaxridge.numerics.arrays import Array
+from jaxridge.support import progress
 from jaxridge.tables import cells
 from jaxridge.tables.plan import Plan
 from jaxridge.tables.source import Source, literal, reading

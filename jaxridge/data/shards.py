@@ -3,6 +3,8 @@
 Between devices and processes, only the results travel.
 """
 
+import functools
+import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +14,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxridge.core.arrays import Array, T, on_host
-from jaxridge.core.data import Data, Rows
+from jaxridge.data.rows import Data, Rows
+from jaxridge.numerics.arrays import Array, T, on_host
+from jaxridge.numerics.parallel import serial_blas
 
 
 def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
@@ -40,6 +43,30 @@ def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
             yield work(rows, start)
             with jax.enable_x64(True):
                 start += rows.n_counted
+
+
+def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[Array]:
+    """Add up `terms(block)` over blocks of `size` rows.
+
+    BLAS threads a thin product poorly and NumPy's other work not at all, so each of the threads
+    that BLAS would have used takes its own share of the rows.
+    """
+
+    def add_up(part: Rows) -> list[Array]:
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
+            return functools.reduce(_add, map(terms, part.blocks(size)))
+
+    if not on_host(rows.X) or len(rows.X) <= size:
+        return add_up(rows)
+    with serial_blas() as threads:
+        edges = np.linspace(0, len(rows.X), min(threads, len(rows.X) // size + 1) + 1).astype(int)
+        parts = [rows.take(slice(*pair)) for pair in itertools.pairwise(edges)]
+        with ThreadPoolExecutor(len(parts)) as pool:
+            return functools.reduce(_add, list(pool.map(add_up, parts)))
+
+
+def _add(first: list[Array], second: list[Array]) -> list[Array]:
+    return [a + b for a, b in zip(first, second)]
 
 
 def _local(rows: Rows) -> dict[int, Rows]:

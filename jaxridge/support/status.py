@@ -9,8 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array
+from jaxridge.support import checks
 
 
 class Code(enum.IntEnum):
@@ -24,7 +23,7 @@ class Code(enum.IntEnum):
     invalid_input = 7  # NaN, infinity, or a negative lam or weight, under jit
 
 
-def names(code: Array) -> Any:
+def names(code: jax.Array | np.ndarray) -> Any:
     """A string for one code, and an array of strings for many."""
     found = np.array([member.name for member in Code])[np.asarray(code)]
     return found if found.ndim else str(found)
@@ -35,7 +34,7 @@ def names(code: Array) -> Any:
 class Status:
     """An integer that passes through jit and vmap, and compares with names like "converged"."""
 
-    code: Array
+    code: jax.Array | np.ndarray
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):

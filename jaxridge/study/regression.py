@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core.arrays import Array
-from jaxridge.core.data import Data, Layout
-from jaxridge.core.features import feature_names
-from jaxridge.core.model import Model
-from jaxridge.core.objective import Params
-from jaxridge.core.problem import Problem, pose
-from jaxridge.core.reduce import summarize
-from jaxridge.core.status import AccuracyWarning
-from jaxridge.core.summary import Summary
+from jaxridge.data.reduce import summarize
+from jaxridge.data.rows import Data, Layout
+from jaxridge.data.summary import Summary
 from jaxridge.exact.fit import fit, fit_radius
 from jaxridge.exact.solution import Solution
+from jaxridge.model.features import Features
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.study.inputs import per_target
+from jaxridge.support.status import AccuracyWarning
 
 REMEDY = (
     "It helps to centre and scale the inputs before a polynomial expansion, to lower the degree, "
@@ -29,7 +29,7 @@ REMEDY = (
 
 
 @dataclass(frozen=True)
-class Subject:
+class Regression:
     """What every study works on. Without `data`, only the summary is left of the rows."""
 
     model: Model
@@ -37,9 +37,11 @@ class Subject:
     data: Data | None
 
     @staticmethod
-    def of(data: Data, model: Model, lam: Array | None = None, *, scored: bool = False) -> Subject:
+    def of(
+        data: Data, model: Model, lam: Array | None = None, *, scored: bool = False
+    ) -> Regression:
         least = 0.0 if lam is None else np.min(lam)
-        return Subject(model, summarize(data, model, least, scored=scored), data)
+        return Regression(model, summarize(data, model, least, scored=scored), data)
 
     @property
     def layout(self) -> Layout:
@@ -48,7 +50,11 @@ class Subject:
 
     @property
     def names(self) -> list[str]:
-        return feature_names(self.layout.inputs, self.model)
+        return self.layout.names(self.model)
+
+    @property
+    def features(self) -> Features:
+        return self.layout.features(self.model)
 
     @cached_property
     def problem(self) -> Problem:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import STATIC, Array
+from jaxridge.model.features import Features
+from jaxridge.numerics.arrays import STATIC, Array
+from jaxridge.support import checks
 
 
 @jax.tree_util.register_dataclass
@@ -49,12 +49,10 @@ class Model:
             **flags,
         )
 
-    def n_features(self, n_inputs: int) -> int:
-        """The number of columns after polynomial expansion."""
-        if self.passthrough > n_inputs:
-            raise ValueError(f"passthrough={self.passthrough}, but X has {n_inputs} columns.")
-        expanded = n_inputs - self.passthrough
-        return math.comb(expanded + self.degree, self.degree) - 1 + self.passthrough
+    @property
+    def features(self) -> Features:
+        """Of an array of numbers. A table's `Layout` adds its categories."""
+        return Features(self.degree, self.passthrough)
 
 
 MODEL_OPTIONS = tuple(f.name for f in dataclasses.fields(Model) if f.name != "free")

@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.core import gram
-from jaxridge.core.arrays import (
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import (
     Array,
     epsilon,
     namespace,
@@ -24,7 +24,7 @@ from jaxridge.core.arrays import (
     smallest_singular_value,
     solve_upper,
 )
-from jaxridge.core.problem import Problem
+from jaxridge.problem.quadratic import Problem
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,6 @@ def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -
     # Where the penalty outweighs the data, so does it outweigh the data's errors.
     share = xp.max(norms(problem.A) / nonzero(factor.lengths))
     first = kappa**2 if factor.squared else kappa
-    scaled = 2 * eps * (first * (size + share * problem.spread) + kappa**2 * share * residual)
+    scaled = 2 * eps * (first * (size + share * problem.y_norm) + kappa**2 * share * residual)
     inverse = xp.where(factor.lengths == 0, 0, 1 / nonzero(factor.lengths))
     return inverse[:, None] * scaled[None]

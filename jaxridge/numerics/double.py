@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.core.arrays import Array
+from jaxridge.numerics.arrays import Array
 
 EPSILON = 2.0**-104
 

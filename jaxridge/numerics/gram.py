@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxridge.core.arrays import Array, nonzero, smallest_singular_value
+from jaxridge.numerics.arrays import Array, nonzero, smallest_singular_value
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.core import gram
-from jaxridge.core.arrays import (
+from jaxridge.model.penalty import Diagonal
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import (
     Array,
     namespace,
     nonzero,
@@ -21,7 +22,7 @@ from jaxridge.core.arrays import (
     rank_tolerance,
     solve_upper,
 )
-from jaxridge.core.problem import Problem, for_every_lam
+from jaxridge.problem.quadratic import Problem, for_every_lam
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,7 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
     return replace(
         problem,
         A=xp.hstack([A[:, free], square]),
-        d=xp.concatenate([xp.zeros(len(free), d.dtype), xp.ones(square.shape[1], d.dtype)]),
-        free=tuple(range(len(free))),
+        penalty=Diagonal.standard(len(free), square.shape[1], d),
         squared=problem.squared or squared,
     ), basis
 

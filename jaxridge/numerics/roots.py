@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxridge.core.arrays import Array, namespace
+from jaxridge.numerics.arrays import Array, namespace
 
 
 def find_lam(quantity: Callable[[Array], Array], goal: Array, highest: Array) -> Array:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.core import checks
-from jaxridge.core.arrays import Array, on_host
+from jaxridge.model.features import Features
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array, on_host
+from jaxridge.support import checks
 
 
 class Rows(NamedTuple):
@@ -64,6 +66,18 @@ class Layout:
     targets: tuple[str, ...]
     named: bool  # the inputs' names are the user's own, not x0, x1, …
     flat: bool  # y is 1-D
+    markers: int = 0  # columns of 0 and 1 that mark gaps, after the numbers
+    levels: tuple[tuple[str, ...], ...] = ()  # of the categories, whose codes are the last columns
+    single: tuple[int, ...] = ()  # the inputs that came as float32, and were rounded as such
+
+    def features(self, model: Model) -> Features:
+        return Features(
+            model.degree, model.passthrough + self.markers, tuple(map(len, self.levels))
+        )
+
+    def names(self, model: Model) -> list[str]:
+        """Of the features."""
+        return self.features(model).names(self.inputs, self.levels)
 
     def shape(self, per_target: Array, axis: int = -1) -> Array:
         """Drop the axis of targets if y has none."""

@@ -15,10 +15,11 @@ from weakref import WeakKeyDictionary
 
 import jax
 
-from jaxridge.core.arrays import STATIC, Array, T, namespace, norms, on_host
-from jaxridge.core.model import Model
-from jaxridge.core.objective import Params, objective, penalty_scale
-from jaxridge.core.summary import Summary
+from jaxridge.data.summary import Summary
+from jaxridge.model.options import Model
+from jaxridge.model.penalty import Penalty, penalty_of
+from jaxridge.numerics.arrays import STATIC, Array, T, namespace, norms, on_host
+from jaxridge.problem.objective import Params, objective
 
 
 @jax.tree_util.register_dataclass
@@ -27,14 +28,21 @@ class Problem:
     A: Array
     z: Array
     c: Array
-    d: Array
+    penalty: Penalty
     # What was subtracted from [X | y]: the mean, in two parts, or 0.
     origin: Array
     shift: Array
     centred: bool = field(metadata=STATIC)  # centring has eliminated the intercept
     ones: bool = field(metadata=STATIC)  # the intercept is θ's last row
-    free: tuple[int, ...] = field(metadata=STATIC)  # where d is 0
     squared: bool = field(metadata=STATIC)  # A came through a Gram product
+
+    @property
+    def d(self) -> Array:
+        return self.penalty.lengths
+
+    @property
+    def free(self) -> tuple[int, ...]:
+        return self.penalty.free
 
     @property
     def n_features(self) -> int:
@@ -45,17 +53,17 @@ class Problem:
         return self.A.shape[0] + len(self.free) < self.A.shape[1]
 
     @property
-    def spread(self) -> Array:
+    def y_norm(self) -> Array:
         """For each target, the root of J at θ = 0."""
         xp = namespace(self.z)
         return norms(xp.vstack([self.z, xp.sqrt(self.c)]))
 
     def loss(self, theta: Array, lam: Array) -> Array:
-        return objective(self.A @ theta - self.z, self.d[:, None] * theta, lam) + self.c
+        return objective(self.A @ theta - self.z, self.penalty @ theta, lam) + self.c
 
     def radius(self, theta: Array) -> Array:
         """The norm that the penalty squares and the constraint bounds."""
-        return norms(self.d[:, None] * theta)
+        return norms(self.penalty @ theta)
 
     def targets(self, index: Array) -> Problem:
         """The problem of some of the targets."""
@@ -114,14 +122,13 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     """With `centring=False` a free intercept stays an unknown, as in the textbook problem."""
     xp, p = namespace(summary.R), summary.R.shape[1]
     deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
-    d, free = penalty_scale(deviation, model), model.free
+    penalty = penalty_of(model, deviation)
     centred = model.fit_intercept and centring and not model.penalize_intercept
     ones = model.fit_intercept and not centred
     if ones:
-        d = xp.append(d, xp.asarray(model.penalize_intercept, d.dtype))
-        free = free if model.penalize_intercept else (*free, p)
+        penalty = penalty.with_intercept(model.penalize_intercept)
     origin, shift = (v if centred else xp.zeros_like(v) for v in (summary.origin, summary.shift))
     problem = Problem(
-        summary.R, summary.z, summary.c, d, origin, shift, centred, ones, free, summary.squared
+        summary.R, summary.z, summary.c, penalty, origin, shift, centred, ones, summary.squared
     )
     return problem if centred else problem.on(summary)

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 import jax
 import numpy as np
 
-from jaxridge.core import gram
-from jaxridge.core.arrays import STATIC, Array, namespace, nonzero, norms, on_host, solve_upper
-from jaxridge.core.data import Layout
+from jaxridge.data.rows import Layout
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import STATIC, Array, namespace, nonzero, norms, on_host, solve_upper
 
 
 @jax.tree_util.register_dataclass

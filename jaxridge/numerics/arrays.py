@@ -6,7 +6,8 @@ nearly all the time of a small fit, and may branch on their values.
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from types import ModuleType
+from typing import ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +15,19 @@ import jax.scipy.linalg
 import numpy as np
 import scipy.linalg
 
-Array = Any  # a NumPy or a JAX array
+Array: TypeAlias = np.ndarray | jax.Array
+Scalar: TypeAlias = float | Array  # one number, which may be traced
 STATIC = {"static": True}  # marks a dataclass field that jit treats as a constant
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: Scalar) -> ModuleType:
     return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
 
 
-def on_host(array: Array) -> bool:
+def on_host(array: object) -> bool:
     return not isinstance(array, jax.Array)
 
 

@@ -9,8 +9,6 @@ import jax
 import numpy as np
 import psutil
 
-from jaxridge.core.arrays import Array
-
 
 class TooLargeError(MemoryError, ValueError):
     """A request was refused before it began, because it cannot fit in memory."""
@@ -32,7 +30,7 @@ def integer(name: str, value: Any, *, minimum: int) -> int:
     return int(value)
 
 
-def numbers(name: str, value: Any, *, positive: bool = False) -> Array:
+def numbers(name: str, value: Any, *, positive: bool = False) -> np.ndarray:
     """One finite, non-negative number or a list of them, as a float64 array."""
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:

@@ -8,35 +8,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jaxridge.core import progress
-from jaxridge.core.arrays import Array, on_host
-from jaxridge.core.data import Rows
+from jaxridge.numerics.arrays import Array
+from jaxridge.support import progress
 
 SMALL = 256**2  # entries of a matrix that one thread factorises as fast as several
 _lock = threading.Lock()
-
-
-def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[Array]:
-    """Add up `terms(block)` over blocks of `size` rows.
-
-    BLAS threads a thin product poorly and NumPy's other work not at all, so each of the threads
-    that BLAS would have used takes its own share of the rows.
-    """
-
-    def add_up(part: Rows) -> list[Array]:
-        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
-            return functools.reduce(_add, map(terms, part.blocks(size)))
-
-    if not on_host(rows.X) or len(rows.X) <= size:
-        return add_up(rows)
-    with serial_blas() as threads:
-        edges = np.linspace(0, len(rows.X), min(threads, len(rows.X) // size + 1) + 1).astype(int)
-        parts = [rows.take(slice(*pair)) for pair in itertools.pairwise(edges)]
-        with ThreadPoolExecutor(len(parts)) as pool:
-            return functools.reduce(_add, list(pool.map(add_up, parts)))
 
 
 def in_pairs(work: Callable[[Any], Any], items: Iterator[Any]) -> list[Any]:
@@ -79,7 +57,3 @@ def serial_if_small(matrix: Array) -> contextlib.AbstractContextManager:
 @functools.cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
-
-
-def _add(first: list[Array], second: list[Array]) -> list[Array]:
-    return [a + b for a, b in zip(first, second)]

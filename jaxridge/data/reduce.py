@@ -6,13 +6,15 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxridge.core import checks, gram, parallel, shards
-from jaxridge.core.arrays import Array, namespace, on_host
-from jaxridge.core.data import Data, Layout, Rows, block_rows
-from jaxridge.core.features import expand, expand_exactly, feature_names
-from jaxridge.core.model import Model
-from jaxridge.core.objective import penalty_scale
-from jaxridge.core.summary import Summary, centre, project
+from jaxridge.data import shards
+from jaxridge.data.rows import Data, Layout, Rows, block_rows
+from jaxridge.data.summary import Summary, centre, project
+from jaxridge.model.features import Features
+from jaxridge.model.options import Model
+from jaxridge.model.penalty import penalty_of
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import Array, namespace, on_host
+from jaxridge.support import checks
 
 LARGEST = 1e150  # beyond it, a square overflows
 DEVICE_CELLS = 2**26  # a device wants few, large blocks
@@ -30,7 +32,7 @@ def summarize(data: Data, model: Model, lam: float = 0.0, *, scored: bool = Fals
 
 def check_size(data: Data, model: Model) -> None:
     n_inputs, t = len(data.layout.inputs), len(data.layout.targets)
-    p = model.n_features(n_inputs)
+    p = data.layout.features(model).count(n_inputs)
     checks.fits_in_memory(
         4 * min(data.n_rows + 4, 3 * p) * (p + t),
         f"Degree {model.degree} in {n_inputs:,} inputs gives {p:,} features. Fitting them",
@@ -54,18 +56,19 @@ def reduce(
     rows: Rows, layout: Layout, model: Model, lam: float = 0.0, *, scored: bool = False
 ) -> Summary | None:
     """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
-    p = model.n_features(len(layout.inputs))
+    features = layout.features(model)
+    p = features.count(len(layout.inputs))
     with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
         if (count := rows.n_counted) == 0:
             return None
         summary = None
         if count > p and gram.worthwhile(count, p):
-            summary = _by_gram(rows, model, p, lam, count)
+            summary = _by_gram(rows, features, model, p, lam, count)
         # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
         if summary is None or (scored and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any()):
             size = len(rows.X) if count <= p else 2 * _block_size(rows, p)
             blocks = (block.counted() for block in rows.blocks(size))
-            summary = merge_all(uncompressed(b, model).compress() for b in blocks if len(b.X))
+            summary = merge_all(uncompressed(b, features).compress() for b in blocks if len(b.X))
             summary = jax.device_get(summary)
         parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
         if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
@@ -74,11 +77,11 @@ def reduce(
     return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
 
 
-def uncompressed(rows: Rows, model: Model) -> Summary:
-    if model.degree == 1 or not on_host(rows.X):
-        summary = centre(expand(rows.X, model), rows.Y, rows.weight)
+def uncompressed(rows: Rows, features: Features) -> Summary:
+    if features.degree == 1 or not on_host(rows.X):
+        summary = centre(features.expand(rows.X), rows.Y, rows.weight)
         return summary if on_host(rows.X) else jax.device_get(summary.compress())
-    F = expand_exactly(rows.X, model)
+    F = features.expand_exactly(rows.X)
     return centre(F.high, rows.Y, rows.weight, F.low)
 
 
@@ -86,20 +89,22 @@ def _block_size(rows: Rows, p: int) -> int:
     return block_rows(p) if on_host(rows.X) else block_rows(p, DEVICE_CELLS)
 
 
-def _by_gram(rows: Rows, model: Model, p: int, lam: float, count: int) -> Summary | None:
+def _by_gram(
+    rows: Rows, features: Features, model: Model, p: int, lam: float, count: int
+) -> Summary | None:
     xp = namespace(rows.X)
     # Products are taken about a guess at the mean, or an offset would cancel their digits.
     sample = rows.take(slice(None, None, max(len(rows.X) // 256, 1))).floats().fetch().counted()
     if len(sample.X) == 0:
         return None
-    guess = centre(expand(sample.X, model), sample.Y, sample.weight)
+    guess = centre(features.expand(sample.X), sample.Y, sample.weight)
     origin = guess.origin + guess.shift
     near_zero = bool((abs(origin[:p]) <= guess.deviation).all()) and rows.weight is None
     if near_zero:  # then X is used as it lies, with no copy
         origin[:p] = 0
 
     def moments(block: Rows) -> list[Array]:
-        F = expand(block.X, model)
+        F = features.expand(block.X)
         F = F if near_zero else F - origin[None, :p]
         Y = xp.hstack([block.Y - origin[None, p:], xp.ones((len(F), 1))])
         if block.weight is not None:
@@ -108,7 +113,7 @@ def _by_gram(rows: Rows, model: Model, p: int, lam: float, count: int) -> Summar
             Y *= root
         return [F.T @ F, F.T @ Y, Y[:, -1] @ Y, xp.einsum("ij,ij->j", Y, Y)]
 
-    sums = parallel.total(moments, rows, _block_size(rows, p))
+    sums = shards.total(moments, rows, _block_size(rows, p))
     weight = float(sums[2][-1])
     xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
     x_mean, xy, y_mean, yy = xy[:, -1], xy[:, :-1], y_mean[:-1], yy[:-1]
@@ -118,7 +123,7 @@ def _by_gram(rows: Rows, model: Model, p: int, lam: float, count: int) -> Summar
     underflow = ((variance < 1e-280) & (guess.deviation > 0)).any()
     if bad_guess or underflow or not np.isfinite(xy).all():
         return None
-    R = gram.cholesky(covariance, lam * penalty_scale(np.sqrt(variance), model) ** 2)
+    R = gram.cholesky(covariance, lam * penalty_of(model, np.sqrt(variance)).lengths ** 2)
     if R is None:
         return None
     z, c = project(R, xy - np.outer(x_mean, y_mean), spread)
@@ -127,11 +132,11 @@ def _by_gram(rows: Rows, model: Model, p: int, lam: float, count: int) -> Summar
 
 def check_values(rows: Rows, layout: Layout, model: Model) -> None:
     """Name the first value that is not finite, or is too large to square, if there is one."""
-    names = feature_names(layout.inputs, model)
+    names = layout.names(model)
     size = block_rows(len(names))
     for index, block in enumerate(rows.fetch().blocks(size)):
         with np.errstate(over="ignore", invalid="ignore"):
-            F = expand(block.X, model)
+            F = layout.features(model).expand(block.X)
         for kind, labels, values in [
             ("X", layout.inputs, block.X),
             ("y", layout.targets, block.Y),

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxridge.core.arrays import Array, full_precision, namespace, nonzero
-from jaxridge.core.data import traceable
-from jaxridge.core.features import expand
-from jaxridge.core.model import Model
-from jaxridge.core.summary import centre
+from jaxridge.data.rows import traceable
+from jaxridge.data.summary import centre
+from jaxridge.model.options import Model
+from jaxridge.model.penalty import penalty_of
+from jaxridge.numerics.arrays import Array, full_precision
 
 
 class Params(NamedTuple):
@@ -22,21 +22,6 @@ class Params(NamedTuple):
 def objective(residuals: Array, penalised: Array, lam: Array) -> Array:
     """J for each target, from residuals scaled by √(sᵢ/Σs) and coefficients as penalised."""
     return (residuals**2).sum(axis=0) + lam * (penalised**2).sum(axis=0)
-
-
-def penalty_scale(deviation: Array, model: Model) -> Array:
-    """d such that the penalty is lam·‖d∘w‖², from the columns' standard deviations."""
-    xp = namespace(deviation)
-    d = nonzero(deviation) if model.standardize else xp.ones_like(deviation)
-    if model.penalty_factor is None:
-        return d
-    factor = xp.asarray(model.penalty_factor, d.dtype)
-    if factor.shape != d.shape:
-        raise ValueError(
-            f"penalty_factor needs one value for each of the {len(d)} features "
-            f"(counted after polynomial expansion), not {factor.size}."
-        )
-    return d * xp.where(factor == 0, 0, xp.sqrt(nonzero(factor)))
 
 
 @full_precision
@@ -54,7 +39,7 @@ def loss(
     if isinstance(params, Mapping):
         params = Params(**params)
     coef, intercept = (params.coef, params.intercept) if hasattr(params, "coef") else params
-    F = expand(X, options)
+    F = options.features.expand(X)
     wanted = F.shape[1:] if flat else (Y.shape[1], F.shape[1])
     if jnp.shape(coef) != wanted:
         raise ValueError(f"coef must have shape {wanted}, not {jnp.shape(coef)}.")
@@ -63,7 +48,7 @@ def loss(
     share = jnp.ones(len(F), F.dtype) if weight is None else weight
     residuals = jnp.sqrt(share / share.sum())[:, None] * (F @ w + b - Y)
     deviation = centre(F, Y, weight).deviation if options.standardize else jnp.ones_like(F[0])
-    penalised = penalty_scale(deviation, options)[:, None] * w
+    penalised = penalty_of(options, deviation) @ w
     if options.penalize_intercept:
         penalised = jnp.vstack([penalised, jnp.broadcast_to(b, (1, Y.shape[1]))])
     return objective(residuals, penalised, jnp.asarray(lam, residuals.dtype)).sum()

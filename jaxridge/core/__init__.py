@@ -1,1 +1,0 @@
-"""The objective, the features, the summary of the rows, and the result types."""

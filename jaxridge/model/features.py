@@ -1,0 +1,110 @@
+"""The features seam: from a row of inputs to the columns that get a coefficient.
+
+    inputs      numbers           | passthrough | one code for each category
+    features    their monomials   | as they are | one column for each level
+
+Monomials have the order and the names of scikit-learn's PolynomialFeatures. A code is a level's
+place, from 0, and −1 is a level that has no column.
+"""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from jaxridge.numerics.arrays import Array, namespace
+from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.support import checks
+
+Columns = TypeVar("Columns", Array, Double)
+
+
+@dataclass(frozen=True)
+class Features:
+    degree: int = 1
+    passthrough: int = 0
+    levels: tuple[int, ...] = ()  # how many each category has
+
+    def count(self, n_inputs: int) -> int:
+        monomials = math.comb(self._n_raised(n_inputs) + self.degree, self.degree) - 1
+        return monomials + self.passthrough + sum(self.levels)
+
+    def names(self, inputs: Sequence[str], levels: Sequence[Sequence[str]] = ()) -> list[str]:
+        count = self._n_raised(len(inputs))
+        products = [
+            " ".join(inputs[i] if k == 1 else f"{inputs[i]}^{k}" for i, k in Counter(m).items())
+            for degree in range(2, self.degree + 1)
+            for m in itertools.combinations_with_replacement(range(count), degree)
+        ]
+        first = count + self.passthrough
+        categories = one_hot_names(dict(zip(inputs[first:], levels)))
+        return [*inputs[:count], *products, *inputs[count:first], *categories]
+
+    def expand(self, X: Array) -> Array:
+        """Every feature as a column. With many levels, give it a block of rows at a time."""
+        if self.degree == 1 and not self.levels:
+            return X
+        count = self.count(X.shape[1])
+        what = f"Degree {self.degree}, with {count:,} features,"
+        checks.fits_in_memory(len(X) * count, what, "Lower the degree.")
+        return namespace(X).concatenate([*self._numeric(X, X.shape[1]), *self._one_hot(X)], axis=1)
+
+    def expand_exactly(self, X: Array) -> Double:
+        """`expand` to 32 digits. Rounded monomials alone would cap NIST's Filip at 7.6 digits."""
+        return Double.join([*self._numeric(Double.of(X), X.shape[1]), *self._one_hot(X)], axis=1)
+
+    def times(self, X: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """expand(X) @ w, with a look-up for each category in place of its columns."""
+        first = X.shape[1] - len(self.levels)
+        F = Features(self.degree, self.passthrough).expand(X[:, :first])
+        product, start = np.asarray(F) @ w[: F.shape[1]], F.shape[1]
+        for codes, count in zip(X[:, first:].T, self.levels):
+            effects = np.vstack([w[start : start + count], np.zeros(w.shape[1])])
+            product += effects[codes.astype(np.intp)]
+            start += count
+        return product
+
+    def predict_exactly(self, X: Array, w: Double, intercept: Double) -> np.ndarray:
+        """Far from 0 the terms of a polynomial cancel, so they are summed to 32 digits."""
+        scale = power_of_two(abs(w.high).max(axis=1))
+        return (
+            self.expand_exactly(X).scaled(scale) @ w.scaled(1 / scale[:, None]) + intercept
+        ).high
+
+    def _n_raised(self, n_inputs: int) -> int:
+        numbers = n_inputs - len(self.levels)
+        if self.passthrough > numbers:
+            raise ValueError(f"passthrough={self.passthrough}, but X has {numbers} columns.")
+        return numbers - self.passthrough
+
+    def _numeric(self, X: Columns, n_inputs: int) -> list[Columns]:
+        count = self._n_raised(n_inputs)
+        by_degree = [X[:, :count]]
+        for inputs, parents in _recipe(count, self.degree):
+            by_degree.append(X[:, inputs] * by_degree[-1][:, parents])
+        return [*by_degree, X[:, count : count + self.passthrough]]
+
+    def _one_hot(self, X: Array) -> list[Array]:
+        codes = X[:, X.shape[1] - len(self.levels) :].T
+        return [(c[:, None] == np.arange(k)).astype(X.dtype) for c, k in zip(codes, self.levels)]
+
+
+def one_hot_names(categories: Mapping[str, Sequence[str]]) -> list[str]:
+    return [f"{name}={level}" for name, levels in categories.items() for level in levels]
+
+
+@functools.lru_cache(maxsize=16)
+def _recipe(count: int, degree: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each degree above 1: which input times which monomial of the degree below."""
+    first, steps = np.arange(count), []
+    for _ in range(degree - 1 if count else 0):
+        parents = [np.flatnonzero(first >= i) for i in range(count)]
+        first = np.repeat(np.arange(count), [len(group) for group in parents])
+        # JAX remembers an array's conversion, and only int32 is the same with x64 on and off.
+        steps.append((first.astype(np.int32), np.concatenate(parents).astype(np.int32)))
+    return steps

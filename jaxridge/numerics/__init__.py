@@ -1,0 +1,1 @@
+"""Linear algebra and extended precision. Nothing here knows of ridge."""

@@ -1,0 +1,1 @@
+"""The objective, and the quadratic that the solvers see."""

@@ -1,0 +1,1 @@
+"""Checks of options, statuses, warnings and progress: what every layer reports through."""
