@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -69,6 +69,7 @@ class Layout:
     markers: int = 0  # columns of 0 and 1 that mark gaps, after the numbers
     levels: tuple[tuple[str, ...], ...] = ()  # of the categories, whose codes are the last columns
     single: tuple[int, ...] = ()  # the inputs that came as float32, and were rounded as such
+    encoding: object = field(default=None, compare=False)  # how a frame becomes these columns
 
     def features(self, model: Model) -> Features:
         return Features(

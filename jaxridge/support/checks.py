@@ -2,8 +2,6 @@
 
 import difflib
 from collections.abc import Iterable
-from numbers import Integral
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,23 +12,25 @@ class TooLargeError(MemoryError, ValueError):
     """A request was refused before it began, because it cannot fit in memory."""
 
 
-def traced(value: Any) -> bool:
+def traced(value: object) -> bool:
+    if isinstance(value, float | int | np.ndarray):
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def integer(name: str, value: Any, *, minimum: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+def integer(name: str, value: object, *, minimum: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
     return int(value)
 
 
-def numbers(name: str, value: Any, *, positive: bool = False) -> np.ndarray:
+def numbers(name: str, value: object, *, positive: bool = False) -> np.ndarray:
     """One finite, non-negative number or a list of them, as a float64 array."""
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
@@ -42,7 +42,7 @@ def numbers(name: str, value: Any, *, positive: bool = False) -> np.ndarray:
     return array.astype(float)
 
 
-def number(name: str, value: Any, *, positive: bool = False) -> float:
+def number(name: str, value: object, *, positive: bool = False) -> float:
     array = numbers(name, value, positive=positive)
     if array.ndim:
         raise ValueError(f"{name} must be a single number, not {value!r}.")
@@ -50,7 +50,7 @@ def number(name: str, value: Any, *, positive: bool = False) -> float:
 
 
 def known(
-    kind: str, given: Iterable[Any], choices: Iterable[str], error: type[Exception] = ValueError
+    kind: str, given: Iterable[object], choices: Iterable[str], error: type[Exception] = ValueError
 ) -> None:
     choices = list(choices)
     for name in given:
@@ -58,6 +58,11 @@ def known(
             near = difflib.get_close_matches(str(name), choices)
             hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
             raise error(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(choices)}.")
+
+
+def choice(name: str, value: object, choices: Iterable[str]) -> str:
+    known(f"value of {name}", [value], choices)
+    return str(value)
 
 
 def fits_in_memory(floats: int, what: str, remedy: str) -> None:
