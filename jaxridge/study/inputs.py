@@ -1,9 +1,10 @@
 """Users' arrays and data frames become checked `Data`. Nothing is copied that need not be."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.data import reduce
 from jaxridge.data.rows import Data, Layout, Rows
@@ -13,15 +14,29 @@ from jaxridge.numerics.arrays import Array, on_host
 from jaxridge.support import checks
 
 
-def as_data(X: Any, y: Any, sample_weight: Any = None, *, allow_zero: bool = False) -> Data:
-    """NaN and infinity are found later, by the pass that reads the rows anyway."""
+Table: TypeAlias = ArrayLike  # what a user may give as X or y
+
+
+def as_data(
+    X: Table,
+    y: Table,
+    sample_weight: ArrayLike | None = None,
+    model: Model | None = None,
+    *,
+    like: Layout | None = None,
+    allow_zero: bool = False,
+) -> Data:
+    """Rows to fit, or with `like`, further rows that have the columns of some that were fitted.
+
+    NaN and infinity are found later, by the pass that reads the rows anyway.
+    """
     if isinstance(X, Data):
         return X
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     names, targets = column_names(X), column_names(y)
     name = getattr(y, "name", None)
-    X, Y = matrix(X), numeric("y", y)
+    X, Y = matrix(X) if like is None else as_inputs(X, like), numeric("y", y)
     if Y.ndim not in (1, 2) or 0 in Y.shape[1:]:
         raise ValueError(f"y must be (rows,) or (rows, targets), but its shape is {Y.shape}.")
     if len(Y) != len(X):
@@ -33,12 +48,26 @@ def as_data(X: Any, y: Any, sample_weight: Any = None, *, allow_zero: bool = Fal
     default = [name if isinstance(name, str) and name else "y"]
     targets = targets or tuple(default if flat else (f"y{i}" for i in range(Y.shape[1])))
     inputs = names or tuple(f"x{i}" for i in range(X.shape[1]))
-    data = Data(Rows(X, Y, weight), count, Layout(inputs, targets, names is not None, flat))
+    if like is not None and len(targets) != len(like.targets):
+        raise ValueError(f"y must have {len(like.targets)} target(s), as before.")
+    single = tuple(range(X.shape[1])) if X.dtype == np.float32 else ()
+    layout = like or Layout(inputs, targets, names is not None, flat, single=single)
+    data = Data(Rows(X, Y, weight), count, layout)
     if on_host(X):
         data = Data(next(data.chunks()).fetch(), count, data.layout)
     if count < len(X) and on_host(X):  # the pass would skip these rows
         reduce.check_values(next(data.chunks()), data.layout, Model())
     return data
+
+
+def as_inputs(X: Table, layout: Layout) -> Array:
+    """X in the columns of `layout`."""
+    names, array = column_names(X), matrix(X)
+    if layout.named and names not in (None, layout.inputs):
+        raise ValueError(f"X has the columns {names}, but those fitted were {layout.inputs}.")
+    if array.shape[1] != len(layout.inputs):
+        raise ValueError(f"X has {array.shape[1]} columns, but {len(layout.inputs)} were fitted.")
+    return array
 
 
 def matrix(X: Any) -> Array:

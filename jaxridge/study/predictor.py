@@ -1,0 +1,48 @@
+"""From a user's rows and some coefficients to predictions: the code behind every `predict`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxridge.data import reduce
+from jaxridge.data.rows import Layout, Rows, block_rows
+from jaxridge.model.options import Model
+from jaxridge.numerics.double import Double
+from jaxridge.problem.objective import Params
+from jaxridge.study.inputs import Table, as_inputs
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Knows how the training rows became features, and does the same to new ones."""
+
+    model: Model
+    layout: Layout
+
+    def __call__(
+        self, X: Table, coef: np.ndarray, intercept: np.ndarray, low: Params | None = None
+    ) -> np.ndarray:
+        """One prediction for each row, and for each target if y was 2-D.
+
+        `coef` is (targets, features). `low` holds any digits of the two beyond float64.
+        """
+        inputs = np.asarray(as_inputs(X, self.layout))
+        rows = Rows(inputs, np.zeros((len(inputs), 0)), None)
+        features = self.layout.features(self.model)
+        # BLAS sums in an order that depends on the layout, so the layout is always the same.
+        w = np.ascontiguousarray(coef.T)
+
+        def predict(block: np.ndarray) -> np.ndarray:
+            if low is None:
+                return features.times(block, w) + intercept
+            exact = Double(w, np.ascontiguousarray(low.coef.T))
+            return features.predict_exactly(block, exact, Double(intercept, low.intercept))
+
+        width = len(w) - (sum(features.levels) - len(features.levels) if low is None else 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            blocks = rows.blocks(block_rows(width))
+            predictions = np.concatenate([predict(np.ascontiguousarray(b.X)) for b in blocks])
+        if not np.isfinite(predictions).all():
+            reduce.check_values(rows, self.layout, self.model)
+            raise ValueError("The predictions overflow float64.")
+        return predictions[:, 0] if self.layout.flat else predictions
