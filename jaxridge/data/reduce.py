@@ -66,7 +66,7 @@ def reduce(
             summary = _by_gram(rows, features, model, p, lam, count)
         # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
         if summary is None or (scored and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any()):
-            size = len(rows.X) if count <= p else 2 * _block_size(rows, p)
+            size = rows.n_rows if count <= p else 2 * _block_size(rows, p)
             blocks = (block.counted() for block in rows.blocks(size))
             summary = merge_all(uncompressed(b, features).compress() for b in blocks if len(b.X))
             summary = jax.device_get(summary)
@@ -94,7 +94,7 @@ def _by_gram(
 ) -> Summary | None:
     xp = namespace(rows.X)
     # Products are taken about a guess at the mean, or an offset would cancel their digits.
-    sample = rows.take(slice(None, None, max(len(rows.X) // 256, 1))).floats().fetch().counted()
+    sample = rows.take(slice(None, None, max(rows.n_rows // 256, 1))).floats().fetch().counted()
     if len(sample.X) == 0:
         return None
     guess = centre(features.expand(sample.X), sample.Y, sample.weight)

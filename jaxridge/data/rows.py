@@ -4,55 +4,69 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+from scipy import sparse
 
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, on_host
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.support import checks
 
 
 class Rows(NamedTuple):
-    X: Array  # (rows, inputs)
+    X: Array | sparse.csr_array  # (rows, inputs); if sparse, as `canonical` leaves it
     Y: Array  # (rows, targets)
     weight: Array | None
 
     @property
-    def n_counted(self) -> int:
-        return len(self.X) if self.weight is None else int((self.weight > 0).sum())
+    def n_rows(self) -> int:
+        return len(self.Y)
 
-    def take(self, index: Any) -> Rows:
-        return Rows(*(None if part is None else part[index] for part in self))
+    @property
+    def n_counted(self) -> int:
+        return self.n_rows if self.weight is None else int((self.weight > 0).sum())
+
+    def take(self, index: slice | Array) -> Rows:
+        weight = None if self.weight is None else self.weight[index]
+        return Rows(self.X[index], self.Y[index], weight)
 
     def counted(self) -> Rows:
         """Without the rows of weight 0."""
         return self if self.weight is None or self.weight.all() else self.take(self.weight > 0)
 
     def floats(self) -> Rows:
-        return Rows(*(None if part is None else part.astype(float, copy=False) for part in self))
+        """Dense, and in float64."""
+        X = self.X.toarray() if isinstance(self.X, sparse.csr_array) else self.X
+        weight = None if self.weight is None else self.weight.astype(float, copy=False)
+        return Rows(X.astype(float, copy=False), self.Y.astype(float, copy=False), weight)
 
     def fetch(self) -> Rows:
-        """As NumPy arrays."""
-        if not (on_host(self.X) or self.X.is_fully_addressable or self.X.is_fully_replicated):
+        """As NumPy arrays. Sparse rows stay sparse."""
+        X = self.X
+        if isinstance(X, jax.Array) and not (X.is_fully_addressable or X.is_fully_replicated):
             raise ValueError(
                 "This needs all the rows in one process, and they are spread over several. "
                 'Use no batch_size, and cv="gcv" or a number of folds.'
             )
-        return Rows(*(None if part is None else np.asarray(part) for part in self))
+        weight = None if self.weight is None else np.asarray(self.weight)
+        return Rows(X if sparse.issparse(X) else np.asarray(X), np.asarray(self.Y), weight)
 
     def blocks(self, size: int) -> Iterator[Rows]:
-        """In float64, a block at a time, so that X is never copied whole."""
-        for start in range(0, len(self.X), size):
+        """Dense and in float64, a block at a time, so that X is never copied whole."""
+        for start in range(0, self.n_rows, size):
             yield self.take(slice(start, start + size)).floats()
 
     @staticmethod
     def join(parts: list[Rows]) -> Rows:
-        weight = [np.ones(len(p.X)) if p.weight is None else p.weight for p in parts]
+        weight = [np.ones(p.n_rows) if p.weight is None else p.weight for p in parts]
+        stack = sparse.vstack if sparse.issparse(parts[0].X) else np.concatenate
         return Rows(
-            np.concatenate([p.X for p in parts]),
+            stack([p.X for p in parts]),
             np.concatenate([p.Y for p in parts]),
             None if all(p.weight is None for p in parts) else np.concatenate(weight),
         )
@@ -96,7 +110,11 @@ class Data:
     @property
     def sharded(self) -> bool:
         X = self.source.X if isinstance(self.source, Rows) else None
-        return not on_host(X) and len(X.sharding.device_set) > 1  # type: ignore[union-attr]
+        return isinstance(X, jax.Array) and len(X.sharding.device_set) > 1
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.source, Rows) and sparse.issparse(self.source.X)
 
     def chunks(self) -> Iterator[Rows]:
         return iter([self.source]) if isinstance(self.source, Rows) else self.source()
@@ -106,10 +124,10 @@ class Data:
         return replace(self, source=lambda: (r._replace(Y=r.Y[:, index]) for r in self.chunks()))
 
     def blocks(self, size: int) -> Iterator[Rows]:
-        """The rows that count, as NumPy blocks."""
+        """The rows that count, as dense NumPy blocks."""
         for chunk in self.chunks():
             for block in chunk.fetch().blocks(size):
-                if len((block := block.counted()).X):
+                if (block := block.counted()).n_rows:
                     yield block
 
     def collect(self, purpose: str) -> Rows:
@@ -126,8 +144,12 @@ def block_rows(columns: int, cells: int = 2**17) -> int:
     return max(cells // columns, min(8 * columns, 4096, max(2**25 // columns, 1)))
 
 
-def traceable(X: Array, y: Array, weight: Array | None, lam: Array) -> tuple[Rows, bool]:
+def traceable(
+    X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, lam: ArrayLike | None
+) -> tuple[Rows, bool]:
     """JAX arrays of one float dtype, and whether y is 1-D. Values may be traced."""
+    if sparse.issparse(X):
+        raise TypeError("The pure functions take dense arrays. For sparse X, use Ridge.")
     X, y = jnp.asarray(X), jnp.asarray(y)
     if jnp.iscomplexobj(X) or jnp.iscomplexobj(y):
         raise ValueError("Complex data not supported.")
@@ -148,9 +170,9 @@ def traceable(X: Array, y: Array, weight: Array | None, lam: Array) -> tuple[Row
     return Rows(X.astype(dtype), y.astype(dtype).reshape(len(y), -1), weight), y.ndim == 1
 
 
-def valid(rows: Rows, lam: Array) -> Array:
+def valid(rows: Rows, lam: Scalar) -> Array:
     """What the NumPy-facing layer would raise an error for, as a value that can be traced."""
     ok = jnp.isfinite(rows.X).all() & jnp.isfinite(rows.Y).all()
     if rows.weight is not None:
         ok &= (rows.weight >= 0).all() & (rows.weight > 0).any() & jnp.isfinite(rows.weight).all()
-    return ok & (lam >= 0).all() & jnp.isfinite(lam).all()
+    return ok & jnp.all(lam >= 0) & jnp.isfinite(lam).all()

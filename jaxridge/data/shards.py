@@ -8,7 +8,6 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
@@ -56,10 +55,10 @@ def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[A
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
             return functools.reduce(_add, map(terms, part.blocks(size)))
 
-    if not on_host(rows.X) or len(rows.X) <= size:
+    if not on_host(rows.X) or rows.n_rows <= size:
         return add_up(rows)
     with serial_blas() as threads:
-        edges = np.linspace(0, len(rows.X), min(threads, len(rows.X) // size + 1) + 1).astype(int)
+        edges = np.linspace(0, rows.n_rows, min(threads, rows.n_rows // size + 1) + 1).astype(int)
         parts = [rows.take(slice(*pair)) for pair in itertools.pairwise(edges)]
         with ThreadPoolExecutor(len(parts)) as pool:
             return functools.reduce(_add, list(pool.map(add_up, parts)))
@@ -71,12 +70,15 @@ def _add(first: list[Array], second: list[Array]) -> list[Array]:
 
 def _local(rows: Rows) -> dict[int, Rows]:
     """This process's shards, by their first row."""
-    if rows.X.sharding.shard_shape(rows.X.shape)[1] != rows.X.shape[1]:
+    X = rows.X
+    assert isinstance(X, jax.Array)
+    if X.sharding.shard_shape(X.shape)[1] != X.shape[1]:
         raise ValueError("X must be sharded by rows only, but its columns are split.")
     found = {}
-    for shard in rows.X.addressable_shards:
+    for shard in X.addressable_shards:
         if shard.replica_id == 0:
-            part = Rows(shard.data, _beside(rows.Y, shard), _beside(rows.weight, shard))
+            weight = None if rows.weight is None else _beside(rows.weight, shard)
+            part = Rows(shard.data, _beside(rows.Y, shard), weight)
             # NumPy reads a CPU device's memory in place, and has nothing to compile.
             found[shard.index[0].start or 0] = (
                 part.fetch() if shard.device.platform == "cpu" else part
@@ -84,23 +86,23 @@ def _local(rows: Rows) -> dict[int, Rows]:
     return found
 
 
-def _beside(array: Array | None, shard: Any) -> Array | None:
+def _beside(array: Array, shard: jax.Shard) -> Array:
     """The rows of `array` that go with a shard of X, on that shard's device."""
-    if array is None:
-        return None
     wanted = shard.index[0].indices(len(array))
-    for other in [] if on_host(array) else array.addressable_shards:
+    for other in array.addressable_shards if isinstance(array, jax.Array) else []:
         whole = other.data.shape[1:] == array.shape[1:]
         if whole and other.device == shard.device and other.index[0].indices(len(array)) == wanted:
             return other.data
-    if not (on_host(array) or array.is_fully_addressable or array.is_fully_replicated):
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
         raise ValueError("y and sample_weight must be sharded by rows as X is, or not at all.")
     return jax.device_put(np.asarray(array)[shard.index[0]], shard.device)
 
 
-def _everywhere(rows: Rows, values: dict[int, Any]) -> dict[int, Any]:
+def _everywhere(rows: Rows, values: dict[int, T]) -> dict[int, T]:
     """The values of every process, in order. They are pickled because their shapes differ."""
-    if not rows.X.is_fully_addressable:
+    if isinstance(rows.X, jax.Array) and not rows.X.is_fully_addressable:
         payload = np.frombuffer(pickle.dumps(values), np.uint8)
         sizes = multihost_utils.process_allgather(np.int32(len(payload)))
         padded = multihost_utils.process_allgather(np.pad(payload, (0, sizes.max() - len(payload))))

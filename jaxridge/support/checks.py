@@ -1,11 +1,16 @@
 """Checks of single options, and of a request's size, with errors that name the cause."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import jax
 import numpy as np
 import psutil
+
+SMALL = 2**24  # float64 values: too few to be worth asking the system about
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class TooLargeError(MemoryError, ValueError):
@@ -67,18 +72,40 @@ def choice(name: str, value: object, choices: Iterable[str]) -> str:
 
 def fits_in_memory(floats: int, what: str, remedy: str) -> None:
     """Refuse work that holds this many float64 values at once, if the machine cannot."""
-    if floats < 2**24:
+    if floats < SMALL:
         return
-    total = psutil.virtual_memory().total
-    if 8 * floats > total:
+    limit, source = memory_limit()
+    if 8 * floats > limit:
         raise TooLargeError(
-            f"{what} would need about {_size(8 * floats)} of memory, "
-            f"and this machine has {_size(total)}. {remedy}"
+            f"{what} would need about {_size(8 * int(floats))} of memory, "
+            f"and {source} {_size(limit)}. {remedy}"
         )
 
 
+def memory_limit() -> tuple[int, str]:
+    """The most bytes that this process can take, and what sets that limit."""
+    limits = [(psutil.virtual_memory().total, "this machine has")]
+    limits += [(limit, "this container allows") for limit in _container_limits()]
+    if hasattr(process := psutil.Process(), "rlimit"):  # Linux and FreeBSD
+        allowed, _ = process.rlimit(psutil.RLIMIT_AS)
+        if allowed != psutil.RLIM_INFINITY:
+            limits.append((max(allowed - process.memory_info().vms, 0), "ulimit -v leaves"))
+    return min(limits)
+
+
+def _container_limits() -> Iterator[int]:
+    """Of this process's control group and those above it, in cgroups version 2 or 1."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            own = Path(group.lstrip("/"))
+            for folder in [own, *own.parents]:
+                with contextlib.suppress(OSError, ValueError):  # no such limit, or "max"
+                    yield int((CGROUPS / controller / folder / name).read_text())
+
+
 def _size(n_bytes: int) -> str:
-    for power, unit in [(9, "GB"), (12, "TB"), (15, "PB"), (18, "EB")]:
+    for power, unit in [(6, "MB"), (9, "GB"), (12, "TB"), (15, "PB"), (18, "EB")]:
         if n_bytes < 10 ** (power + 3):
             return f"{n_bytes / 10**power:.1f} {unit}"
     return f"1e{int(n_bytes.bit_length() * 0.30103)} bytes"

@@ -1,0 +1,30 @@
+"""Sparse rows: one canonical form for whatever scipy.sparse holds."""
+
+import numpy as np
+from scipy import sparse
+
+LARGEST = 1e150 / 4  # beyond it, a sum of squares overflows
+
+
+def canonical(X: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
+    """X by rows, sorted, without duplicates, and with every value checked.
+
+    X is never changed. If it is in this form already, its memory is shared.
+    """
+    if X.ndim != 2:
+        raise ValueError(f"X must be 2-D, (rows, inputs), but its shape is {X.shape}.")
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported, and X is complex.")
+    rows = sparse.csr_array(X)
+    rows.check_format()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    values = rows.data
+    if not (float(values.min(initial=0)) > -LARGEST and float(values.max(initial=0)) < LARGEST):
+        at = np.argmin(abs(values.astype(float)) < LARGEST)
+        what = "NaN" if np.isnan(values[at]) else "infinity" if np.isinf(values[at]) else None
+        what = what or f"{values[at]:g}, whose square overflows float64,"
+        row = np.searchsorted(rows.indptr, at, side="right") - 1
+        raise ValueError(f"X contains {what} at row {row}, column 'x{rows.indices[at]}'.")
+    return rows
