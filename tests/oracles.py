@@ -10,7 +10,7 @@ LIMIT = Fraction(1, 10**120)  # stands for lam → 0
 
 
 def rational(X, y, lam, weight=None, *, degree=1, fit_intercept=True, penalize_intercept=False,
-             standardize=False, penalty_factor=None):  # fmt: skip
+             standardize=False, penalty_factor=None, penalty_matrix=None, prior=None):  # fmt: skip
     """The coefficients, then the intercept, as fractions: the normal equations solved exactly."""
     rows = [monomials(row, degree) for row in np.asarray(X, float).tolist()]
     y = [Fraction(value) for value in np.asarray(y, float).tolist()]
@@ -28,12 +28,23 @@ def rational(X, y, lam, weight=None, *, degree=1, fit_intercept=True, penalize_i
     system = [[*(mean(a, b) for b in columns), mean(a, y)] for a in columns]
     for i, scale in enumerate(scales):
         system[i][i] += (Fraction(lam) or LIMIT) * scale
+    p = len(rows[0])
+    if penalty_matrix is not None:  # a far smaller identity breaks what ties are left
+        L = [
+            [Fraction(v) for v in column] for column in np.asarray(penalty_matrix, float).T.tolist()
+        ]
+        for i, j in itertools.product(range(p), repeat=2):
+            entry = sum(a * b for a, b in zip(L[i], L[j])) + (i == j) * (LIMIT - 1)
+            system[i][j] += (Fraction(lam) or LIMIT) * entry
+    w0 = [Fraction(v) for v in np.broadcast_to(0.0 if prior is None else prior, p).tolist()]
+    for row, column in zip(system, columns):  # the unknown is w − w₀
+        row[-1] -= sum(mean(column, c) * w for c, w in zip(columns, w0) if w)
     for i, pivot in enumerate(system):  # positive definite, so no pivoting
         pivot[:] = [value / pivot[i] for value in pivot]
         for row in system:
             if row is not pivot:
                 row[:] = [value - row[i] * other for value, other in zip(row, pivot)]
-    return [row[-1] for row in system] + [Fraction(0)] * (not fit_intercept)
+    return [row[-1] + w for row, w in zip(system, [*w0, 0])] + [Fraction(0)] * (not fit_intercept)
 
 
 def monomials(row, degree):

@@ -64,7 +64,8 @@ def fit_radius(problem: Problem, model: Model, radius: Array, data: Data | None)
 def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solution:
     with serial_if_small(problem.A):
         solution, theta, factor, deficient = _unrefined(problem, lam)
-    if data is None or (problem.wide and len(theta) > MAX_WIDE_REFINE):
+    general = model.penalty_matrix is not None or model.prior is not None
+    if data is None or general or (problem.wide and len(theta) > MAX_WIDE_REFINE):
         return _judged(solution)
     doubtful = solution.digits < ENOUGH_DIGITS or deficient
     cancels = _cancels(problem, theta)

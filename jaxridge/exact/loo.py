@@ -55,11 +55,13 @@ def _in_blocks(
     if least > 1:
         return None
 
+    M = spectrum.basis.lift(spectrum.M)
+
     def terms(block: Rows) -> list[Array]:
         block = block.counted()
         share = (np.ones(len(block.X)) if block.weight is None else block.weight) / weight
         A, z = problem.rows(data.layout.features(model).expand(block.X), block.Y)
-        U, root = A @ spectrum.M, np.sqrt(share)[:, None]
+        U, root = A @ M, np.sqrt(share)[:, None]
         U *= root
         outside = 1 - np.einsum("ij,ij->i", U, U) - share * problem.centred
         residual = root * z - U @ spectrum.uz

@@ -1,6 +1,6 @@
 """A closed-form solution, with an account of how far it can be trusted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 
@@ -9,6 +9,7 @@ from jaxridge.problem.dual import Basis
 from jaxridge.problem.factor import Factor, rounding_error
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.standard import standard
 
 MAX_DIGITS = 15.0
 CLEAR_RANK = 1e6  # above this condition number, a dropped column may not be truly dependent
@@ -42,6 +43,11 @@ def digits(error: Array, size: Array) -> Array:
 
 def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Factor) -> Array:
     """The digits that survive rounding, by perturbation theory, when nothing is refined."""
+    if basis.T is not None:  # the change to standard form is only as good as L's conditioning
+        diagonal, form = standard(problem)
+        found = predicted_digits(diagonal, small, replace(basis, T=None), factor)
+        xp = namespace(found)
+        return xp.maximum(found - xp.log10(form.condition), 0)
     v = factor.minimiser()
     xp, theta = namespace(v), basis.lift(v)
     error = rounding_error(small, factor, v, epsilon(v))

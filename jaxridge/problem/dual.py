@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.model.penalty import Diagonal
+from jaxridge.model.penalty import Diagonal, Matrix
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
     Array,
@@ -23,6 +23,7 @@ from jaxridge.numerics.arrays import (
     solve_upper,
 )
 from jaxridge.problem.quadratic import Problem, for_every_lam
+from jaxridge.problem.standard import standard
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,12 @@ class Basis:
     R: Array | None = None  # if given, the orthonormal basis is Q·R⁻¹, which is never formed
     inverse: Array = None  # 1/d, and 0 for a free column
     free: tuple[int, ...] = ()
+    T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
 
     def lift(self, v: Array) -> Array:
+        return self._widen(v) if self.T is None else self.T @ self._widen(v)
+
+    def _widen(self, v: Array) -> Array:
         if self.Q is None:
             return v
         n_free = len(self.free)
@@ -47,7 +52,14 @@ class Basis:
 
 
 def narrow(problem: Problem) -> tuple[Problem, Basis]:
-    """An equivalent problem that is not wide."""
+    """An equivalent problem with a diagonal penalty, that is not wide.
+
+    Under JAX a penalty matrix's problem stays as wide as it is: its free directions have no shape.
+    """
+    if isinstance(problem.penalty, Matrix):
+        diagonal, form = standard(problem)
+        small, basis = narrow(diagonal) if on_host(problem.A) else (diagonal, Basis())
+        return small, replace(basis, T=form.T)
     return _narrow(problem) if problem.wide else (problem, Basis())
 
 

@@ -1,9 +1,9 @@
-"""A summary and a model, posed as one least-squares problem with a diagonal penalty.
+"""A summary and a model, posed as one least-squares problem.
 
-    J(θ) = ‖Aθ − z‖² + c + lam·‖d∘θ‖²
+    J(θ) = ‖Aθ − z‖² + c + lam·‖Lθ‖²,  where θ = w − w₀
 
-Weights, standardising, penalty factors and the intercept all end here, so the solvers know none
-of them. θ has a column for each target.
+Weights, standardising, penalty factors, the prior and the intercept all end here, so the solvers
+know none of them. θ has a column for each target.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import jax
 
 from jaxridge.data.summary import Summary
 from jaxridge.model.options import Model
-from jaxridge.model.penalty import Penalty, penalty_of
+from jaxridge.model.penalty import Penalty, penalty_of, prior_of
 from jaxridge.numerics.arrays import STATIC, Array, T, namespace, norms, on_host
 from jaxridge.problem.objective import Params, objective
 
@@ -35,6 +35,7 @@ class Problem:
     centred: bool = field(metadata=STATIC)  # centring has eliminated the intercept
     ones: bool = field(metadata=STATIC)  # the intercept is θ's last row
     squared: bool = field(metadata=STATIC)  # A came through a Gram product
+    prior: Array | None = None  # w₀, (features, targets); None stands for 0
 
     @property
     def d(self) -> Array:
@@ -50,7 +51,7 @@ class Problem:
 
     @property
     def wide(self) -> bool:
-        return self.A.shape[0] + len(self.free) < self.A.shape[1]
+        return self.A.shape[0] + self.penalty.n_free < self.A.shape[1]
 
     @property
     def y_norm(self) -> Array:
@@ -69,17 +70,22 @@ class Problem:
         """The problem of some of the targets."""
         xp, p = namespace(self.z), self.n_features
         origin, shift = (xp.concatenate([v[:p], v[p:][index]]) for v in (self.origin, self.shift))
-        return replace(self, z=self.z[:, index], c=self.c[index], origin=origin, shift=shift)
+        prior = None if self.prior is None else self.prior[:, index]
+        z, c = self.z[:, index], self.c[index]
+        return replace(self, z=z, c=c, origin=origin, shift=shift, prior=prior)
 
     def theta(self, params: Params) -> Array:
         """The inverse of `params`, for one solution."""
         coef, intercept = params
-        return namespace(coef).vstack([coef.T, intercept]) if self.ones else coef.T
+        theta = coef.T if self.prior is None else coef.T - self.prior
+        return namespace(theta).vstack([theta, intercept]) if self.ones else theta
 
     def params(self, theta: Array) -> Params:
         """Coefficients (…, targets, p) and intercepts (…, targets) from θ (…, p, targets)."""
         p = self.n_features
         coef = theta[..., :p, :].swapaxes(-1, -2)
+        if self.prior is not None:
+            coef = coef + namespace(coef, self.prior).broadcast_to(self.prior.T, coef.shape)
         if self.ones:
             return Params(coef, theta[..., p, :])
         mean, slope = self.origin + self.shift, coef @ (self.origin + self.shift)[:p]
@@ -90,7 +96,7 @@ class Problem:
         xp, p = namespace(F), self.n_features
         F = F - self.origin[None, :p]
         F -= self.shift[None, :p]
-        Y = Y - self.origin[None, p:] - self.shift[None, p:]
+        Y = self._less_prior(F, Y - self.origin[None, p:] - self.shift[None, p:])
         return xp.hstack([F, xp.ones_like(F[:, :1])]) if self.ones else F, Y
 
     def on(self, summary: Summary) -> Problem:
@@ -98,9 +104,14 @@ class Problem:
         xp, p = namespace(summary.R), summary.R.shape[1]
         mean = (summary.origin - self.origin) + (summary.shift - self.shift)
         A = xp.vstack([summary.R, mean[:p]])
+        z = self._less_prior(A, xp.vstack([summary.z, mean[p:]]))
         if self.ones:
             A = xp.hstack([A, (xp.arange(len(A)) == len(A) - 1).astype(A.dtype)[:, None]])
-        return replace(self, A=A, z=xp.vstack([summary.z, mean[p:]]), c=summary.c)
+        return replace(self, A=A, z=z, c=summary.c)
+
+    def _less_prior(self, F: Array, Y: Array) -> Array:
+        """What the prior's own predictions leave of the targets."""
+        return Y if self.prior is None else Y - F @ self.prior
 
 
 def for_every_lam(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
@@ -131,4 +142,7 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     problem = Problem(
         summary.R, summary.z, summary.c, penalty, origin, shift, centred, ones, summary.squared
     )
-    return problem if centred else problem.on(summary)
+    problem = replace(problem, prior=prior_of(model, p, summary.c))
+    if centred:
+        return replace(problem, z=problem._less_prior(summary.R, summary.z))
+    return problem.on(summary)
