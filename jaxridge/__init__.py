@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxridge.study.inputs import summarize
     from jaxridge.study.path import ridge_path
     from jaxridge.study.sweep import sweep
+    from jaxridge.study.synthetic import make_problem
     from jaxridge.support.checks import TooLargeError
     from jaxridge.support.status import AccuracyWarning, ConvergenceWarning, GridEdgeWarning
 
@@ -31,6 +32,7 @@ __all__ = [
     "exact",
     "load",
     "loss",
+    "make_problem",
     "ridge_path",
     "summarize",
     "sweep",
@@ -48,6 +50,7 @@ _HOMES = {
     "study.inputs": ["summarize"],
     "study.path": ["ridge_path"],
     "study.sweep": ["sweep"],
+    "study.synthetic": ["make_problem"],
 }
 
 

@@ -1,15 +1,18 @@
 """The coefficient trace and the cross-validation error along a path."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from jaxridge.numerics.arrays import Array
-from jaxridge.plots.canvas import colours, literal, panels, styled
+from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
 LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey
+BESIDE: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+BELOW: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.14), "ncols": 2}
 
 
 class Trace(NamedTuple):
@@ -18,6 +21,7 @@ class Trace(NamedTuple):
     coefs: Array  # (lams, features)
     trained: Array | None
     features: list[str]
+    label: str  # of the vertical axis
 
 
 class Errors(NamedTuple):
@@ -27,27 +31,35 @@ class Errors(NamedTuple):
     lam_min: float
     lam_1se: float
     others: dict[int, tuple[Array, Array]]  # the lams and errors of the other degrees
+    chosen_by: str = ""  # the error that chose the two lams, if it is not the one drawn
 
 
 @styled
-def draw(trace: Trace, errors: Errors | None) -> Figure:
-    figure, axes = panels(1 if errors is None else 2, width=6.2, height=4.6)
+def draw(trace: Trace, errors: Errors | None, *, ax: Where = None) -> Figure:
+    figure, axes = panels(1 if errors is None else 2, width=6.4, height=4.8, ax=ax)
     order = np.argsort(trace.lams)
     for axis in axes:
         _lam_axis(axis, trace.lams[order], trace.df[order])
     _coefficients(axes[0], trace, order)
-    if errors is not None:
-        _errors(axes[1], trace.lams[order], errors, order)
-        for axis in axes:
-            axis.axvline(errors.lam_min, color="black", linestyle="--", linewidth=1)
-            axis.axvline(errors.lam_1se, color="black", linestyle=":", linewidth=1)
-        axes[1].lines[-2].set_label(f"least error: lam = {errors.lam_min:.3g}")
-        axes[1].lines[-1].set_label(f"1-SE rule: lam = {errors.lam_1se:.3g}")
-        axes[1].legend(frameon=True, edgecolor="none")
+    # Our own figure makes room for legends beside the data. A user's may have none to spare.
+    beside, below = (BESIDE, BELOW) if ax is None else ({"ncols": 2}, {})
+    axes[0].legend(handlelength=1.2, **beside)
+    if errors is None:
+        return figure
+    for axis in axes:
+        for name, lam, dashes in [
+            ("least error", errors.lam_min, "--"),
+            ("1-SE rule", errors.lam_1se, ":"),
+        ]:
+            label = f"{name}{errors.chosen_by}: lam = {lam:.3g}"
+            axis.axvline(lam, color="black", linestyle=dashes, linewidth=1, label=label)
+    for axis in axes[1:]:
+        _errors(axis, trace.lams[order], errors, order)
+        axis.legend(**below)
     return figure
 
 
-def _coefficients(axis: Any, trace: Trace, order: Array) -> None:
+def _coefficients(axis: Axes, trace: Trace, order: Array) -> None:
     lams, coefs = trace.lams[order], trace.coefs[order]
     ranked = np.argsort(-abs(coefs).max(axis=0))
     named, rest = ranked[:LABELLED], ranked[LABELLED:]
@@ -57,17 +69,16 @@ def _coefficients(axis: Any, trace: Trace, order: Array) -> None:
         axis.plot(lams, coefs[:, j], color=colour, marker=marker, label=label)
     if len(rest):
         lines = [np.column_stack([lams, coefs[:, j]]) for j in rest]
-        style: dict[str, Any] = {"color": "0.75", "linewidth": 0.5, "zorder": 1}
-        axis.add_collection(LineCollection(lines, label=f"{len(rest)} others", **style))
+        label = f"{len(rest)} other{'s' * (len(rest) > 1)}"
+        axis.add_collection(LineCollection(lines, label=label, color="0.75", lw=0.5, zorder=1))
     if trace.trained is not None:
         some = order[:: -(-len(order) // 25)]
         x, y = np.repeat(trace.lams[some], len(named)), trace.trained[some][:, named].ravel()
         axis.plot(x, y, "o", color="black", fillstyle="none", markersize=4, label="trained")
-    axis.set_ylabel("coefficient")
-    axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2)
+    axis.set_ylabel(literal(trace.label))
 
 
-def _errors(axis: Any, lams: Array, errors: Errors, order: Array) -> None:
+def _errors(axis: Axes, lams: Array, errors: Errors, order: Array) -> None:
     error, se = errors.error[order], errors.se[order]
     axis.plot(lams, error, marker="o" if len(lams) == 1 else None)
     axis.fill_between(lams, error - se, error + se, alpha=0.2, label="± one standard error")
@@ -77,21 +88,21 @@ def _errors(axis: Any, lams: Array, errors: Errors, order: Array) -> None:
     if top > 100 * np.nanmin(error) > 0:
         axis.set(yscale="log", ylim=(np.nanmin(error) / 3, 1.5 * top))
     elif top > bottom:
-        axis.set_ylim(bottom - 0.05 * (top - bottom), top + 0.05 * (top - bottom))
+        axis.set(ylim=(bottom - 0.05 * (top - bottom), top + 0.05 * (top - bottom)))
     for degree, (others, values) in errors.others.items():
         by_lam = np.argsort(others)
         axis.plot(others[by_lam], values[by_lam], linewidth=0.8, label=f"degree {degree}")
-    axis.set_ylabel(errors.label)
+    axis.set_ylabel(literal(errors.label))
 
 
-def _lam_axis(axis: Any, lams: Array, df: Array) -> None:
+def _lam_axis(axis: Axes, lams: Array, df: Array) -> None:
     """lam below, on a log scale with room for 0, and the degrees of freedom above."""
     if lams[0] > 0:
         axis.set_xscale("log")
     else:
         axis.set_xscale("symlog", linthresh=lams[lams > 0].min(initial=1))
     if lams[-1] > lams[0]:
-        axis.set_xlim(lams[0], lams[-1])
+        axis.set(xlim=(lams[0], lams[-1]))
     axis.set_xlabel("lam")
     place = axis.xaxis.get_transform().transform(lams)
     ticks = np.unique(abs(place - np.linspace(place[0], place[-1], 7)[:, None]).argmin(axis=1))

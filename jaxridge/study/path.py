@@ -157,6 +157,7 @@ def _scored(
         cv_error=scores.error[:, 0],
         cv_se=scores.se[:, 0],
         cv_error_per_target=scores.error[:, 1:],
+        _cv_se_per_target=scores.se[:, 1:],
         lam_min=lam_min,
         lam_1se=lam_1se,
         best_lam=lam_min if rule == "min" else lam_1se,
@@ -184,6 +185,7 @@ def _path(candidate: Candidate, *, refine: bool) -> Path:
         regression.names,
         layout,
         exact,
+        regression.summary.deviation if regression.model.standardize else None,
     )
 
 

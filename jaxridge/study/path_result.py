@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxridge.data.rows import Layout
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
+from jaxridge.study.pictures import position
 from jaxridge.study.report import Report, frame, lam_text
-from jaxridge.support import checks
+
+if TYPE_CHECKING:
+    from jaxridge.plots.canvas import Figure, Where
 
 SHOWN = 12  # rows of a printed path, besides the chosen ones
 
@@ -30,11 +33,13 @@ class Path(Report):
     features: list[str]
     _layout: Layout
     _exact: Params | Callable[[], Params]  # deferred where the coefficients outweigh their source
+    _deviation: Array | None = None  # of each feature, if the model is standardised
     # From cross-validation:
     cv: str | None = None
     cv_error: Array = None
     cv_se: Array = None
     cv_error_per_target: Array = None
+    _cv_se_per_target: Array = None
     lam_min: Array = None
     lam_1se: Array = None
     best_lam: Array = None  # one of those two, by the rule
@@ -76,26 +81,41 @@ class Path(Report):
                 columns[name] = values
         return frame(columns)
 
-    def plot(self, target: int | str = 0) -> Any:
-        """The coefficients of one target against lam, and the cross-validation error."""
+    def plot(self, target: int | str = 0, *, ax: Where = None) -> Figure:
+        """One target's coefficients against lam, and beside them its cross-validation error.
+
+        Args:
+            target: Its index or its name.
+            ax: Axes to draw on: one for the coefficients, or two for the error as well.
+        """
         from jaxridge.plots import path
 
-        if isinstance(target, str):
-            checks.known("target", [target], self._layout.targets)
-            target = self._layout.targets.index(target)
-        trained = self._trained and self._trained.coef[:, target]
+        names = self._layout.targets
+        i = position("target", target, names)
+        of = f" of {names[i]}" * (len(names) > 1)
+        scale, kind = (1, "") if self._deviation is None else (self._deviation, "standardised ")
+        coefs = self._closed_form.coef[:, i] * scale
+        trained = self._trained and self._trained.coef[:, i] * scale
         trace = path.Trace(
-            self.lams, self.df, self._closed_form.coef[:, target], trained, self.features
+            self.lams, self.df, coefs, trained, self.features, f"{kind}coefficient{of}"
         )
         if self.cv is None:
-            return path.draw(trace, None)
-        lam_min, lam_1se = [
-            np.ravel(lam)[target if np.ndim(lam) else 0] for lam in (self.lam_min, self.lam_1se)
-        ]
-        others = {d: (p.lams, p.cv_error) for d, p in self.by_degree.items() if d != self.degree}
-        label = f"{self.cv} error" + (f", degree {self.degree}" if others else "")
-        errors = path.Errors(label, self.cv_error, self.cv_se, lam_min, lam_1se, others)
-        return path.draw(trace, errors)
+            return path.draw(trace, None, ax=ax)
+        others = {
+            degree: (other.lams, other.cv_error_per_target[:, i])
+            for degree, other in self.by_degree.items()
+            if degree != self.degree
+        }
+        errors = path.Errors(
+            label=f"{self.cv} error{of}" + f", degree {self.degree}" * bool(others),
+            error=self.cv_error_per_target[:, i],
+            se=self._cv_se_per_target[:, i],
+            lam_min=np.broadcast_to(self.lam_min, len(names))[i],
+            lam_1se=np.broadcast_to(self.lam_1se, len(names))[i],
+            others=others,
+            chosen_by=", all targets" if of and not np.ndim(self.lam_min) else "",
+        )
+        return path.draw(trace, errors, ax=ax)
 
     def _statistics(self) -> dict[str, Array]:
         radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)

@@ -1,0 +1,79 @@
+"""What the figures draw, where they draw it, and how a notebook shows them."""
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+from jaxridge import ridge_path
+
+
+def lines(axis):
+    return {line.get_label(): line.get_ydata() for line in axis.lines}
+
+
+def test_a_standardised_path_ranks_and_draws_standardised_coefficients(diabetes):
+    X, y = diabetes
+    X = X * np.r_[1e-6, np.ones(9)]  # the raw coefficient of x0 is now by far the largest
+    path = ridge_path(X, y, [0.01, 0.1, 1], standardize=True, cv=None)
+    axis = path.plot().axes[0]
+    scaled = ridge_path(X / X.std(axis=0), y, path.lams, cv=None).coefs[np.argsort(path.lams)]
+    drawn = lines(axis)
+    assert list(drawn) == [f"x{j}" for j in np.argsort(-abs(scaled).max(axis=0))]
+    assert drawn["x0"] == pytest.approx(scaled[:, 0]) and "standardised" in axis.get_ylabel()
+
+
+@pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
+def test_a_path_draws_the_error_of_the_target_that_it_draws(diabetes):
+    X, y = diabetes
+    lams, Y = [0.01, 0.1, 1, 10], np.c_[y, X[:, 2] / 100 + y / 1000]
+    both, alone = (ridge_path(X, t, lams).plot(i).axes[1] for t, i in [(Y, "y1"), (Y[:, 1], 0)])
+    assert both.lines[2].get_ydata() == pytest.approx(alone.lines[2].get_ydata())
+    bands = [axis.collections[0].get_paths()[0].vertices for axis in (both, alone)]
+    assert bands[0] == pytest.approx(bands[1]) and "y1" in both.get_ylabel()
+    assert "all targets" in both.lines[0].get_label()
+    with pytest.raises(ValueError, match="target"):
+        ridge_path(X, Y, lams).plot(2)
+
+
+def test_legends_and_offsets_cover_nothing(diabetes):
+    X, y = diabetes
+    figure = ridge_path(X, 1e7 * y, degree=[1, 2]).plot()
+    figure.draw_without_rendering()
+    for axis in figure.axes:
+        assert axis.yaxis.get_offset_text().get_text() == ""
+        ticks = [label.get_text() for label in axis.get_yticklabels()]
+        assert len(set(ticks)) == len(ticks)
+        box = axis.get_legend().get_window_extent()
+        assert not any(box.overlaps(other.get_window_extent()) for other in figure.axes)
+
+
+def test_ax_is_drawn_on_and_nothing_else_changes(diabetes):
+    figure, (mine, theirs) = plt.subplots(1, 2)
+    theirs.loglog([1, 1e6])
+    formatter, settings = theirs.yaxis.get_major_formatter(), dict(mpl.rcParams)
+    path = ridge_path(*diabetes)
+    assert path.plot(ax=mine) is figure and plt.get_fignums() == [figure.number]
+    assert len(mine.lines) == 12 and theirs.yaxis.get_major_formatter() is formatter
+    assert dict(mpl.rcParams) == settings
+    with pytest.raises(ValueError, match="ax must be a Matplotlib Axes"):
+        path.plot(ax=figure)
+
+
+@pytest.mark.slow
+def test_a_notebook_shows_each_figure_once(monkeypatch):
+    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    cells = {
+        "import jaxridge as j\np = j.make_problem(30, 2)\npath = j.ridge_path(p.X, p.y)": 0,
+        "path.plot()": 1,
+        "import matplotlib.pyplot as plt\nplt.plot([1, 2]);": 1,
+        "figure = path.plot()": 1,
+        "path.plot()\npath.plot()": 2,
+        "path.plot()\nplt.show()": 1,
+        "_, ax = plt.subplots()\npath.plot(ax=ax)": 1,
+    }
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in cells])
+    nbclient.NotebookClient(notebook, timeout=300).execute()
+    shown = [sum("image/png" in o.get("data", {}) for o in cell.outputs) for cell in notebook.cells]
+    assert shown == list(cells.values())
