@@ -10,17 +10,25 @@ if TYPE_CHECKING:
     from jaxridge.problem.objective import Params, loss
     from jaxridge.study.compare import compare
     from jaxridge.study.convert import convert_lam
+    from jaxridge.study.frames import Frames
     from jaxridge.study.inputs import summarize
     from jaxridge.study.path import ridge_path
     from jaxridge.study.sweep import sweep
     from jaxridge.study.synthetic import make_problem
     from jaxridge.support.checks import TooLargeError
-    from jaxridge.support.status import AccuracyWarning, ConvergenceWarning, GridEdgeWarning
+    from jaxridge.support.status import (
+        AccuracyWarning,
+        ConvergenceWarning,
+        DataWarning,
+        GridEdgeWarning,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
     "AccuracyWarning",
     "ConvergenceWarning",
+    "DataWarning",
+    "Frames",
     "GridEdgeWarning",
     "Params",
     "Ridge",
@@ -42,11 +50,12 @@ __all__ = [
 _HOMES = {
     "support.checks": ["TooLargeError"],
     "problem.objective": ["Params", "loss"],
-    "support.status": ["AccuracyWarning", "ConvergenceWarning", "GridEdgeWarning"],
+    "support.status": ["AccuracyWarning", "ConvergenceWarning", "DataWarning", "GridEdgeWarning"],
     "estimators.ridge": ["Ridge", "load"],
     "estimators.ridge_cv": ["RidgeCV"],
     "study.compare": ["compare"],
     "study.convert": ["convert_lam"],
+    "study.frames": ["Frames"],
     "study.inputs": ["summarize"],
     "study.path": ["ridge_path"],
     "study.sweep": ["sweep"],

@@ -42,9 +42,11 @@ def spoiled(array, value):
         (X, Y, -np.ones(12), "negative"),
         (X, Y, np.full(12, np.nan), "NaN"),
         (X, Y, np.ones(3), "sample_weight has shape"),
-        (pd.DataFrame({"a": Y, "b": "red"}), Y, None, "text.*'red'.*column 'b'"),
+        (pd.DataFrame({"a": Y, "b": [1, "red"] * 6}), Y, None, "text.*'red'.*column 'b'"),
+        (np.array([[1, "red"]] * 12, object), Y, None, "text.*'red'.*column 1.*categorical="),
+        (pd.DataFrame({"a": Y, "b": [None, "red"] * 6}), Y, None, "6 in 'b'.*missing=.impute"),
         (pd.DataFrame({"a": Y, "b": pd.date_range("2020", periods=12)}), Y, None, "date"),
-        (scipy.sparse.csr_array(X), Y, None, "sparse"),
+        (X, scipy.sparse.csr_array(X), None, "sparse"),
     ],
 )
 def test_bad_data(entry, X, y, weight, message):

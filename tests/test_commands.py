@@ -1,6 +1,7 @@
 """Each command, against the library."""
 
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +44,9 @@ def test_importing_turns_on_no_cache_and_no_float64():
         "import jax, jaxridge.cli.app; from jaxridge import *;"
         "print(jax.config.jax_compilation_cache_dir, jax.config.jax_enable_x64)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"None", b"False"]
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    shown = subprocess.check_output([sys.executable, "-c", script], env=clean)
+    assert shown.split() == [b"None", b"False"]
 
 
 def test_the_demo_reads_what_scikit_learn_loads(cli, diabetes):

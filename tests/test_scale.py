@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose
 from oracles import exact, relative, table
 
 from jaxridge import Ridge, RidgeCV, summarize
-from jaxridge.study import inputs
+from jaxridge.study import columns, inputs
 from jaxridge.tables import stream
 
 # A background job inherits an ignored SIGINT.
@@ -73,7 +73,7 @@ def parts(cli, monkeypatch):
         part.to_csv(f"{i}.csv", index=False)
         duckdb.from_df(part.copy()).to_parquet(f"{i}.parquet")
     monkeypatch.setattr(stream, "CHUNK_CELLS", 1)
-    monkeypatch.setattr(stream, "HELD_CELLS", 1)
+    monkeypatch.setattr(inputs, "HELD_CELLS", 1)
     return X, y
 
 
@@ -107,7 +107,7 @@ def test_arrays_on_an_accelerator_are_reduced_there(n, monkeypatch):
     """Where there is none, the CPU device stands in."""
     (X, y), weight, model = table(n, 4), np.arange(n) % 3 * 1.0, RidgeCV(degree=2, cv=3)
     right = model.fit(X, y, weight).coef_
-    monkeypatch.setattr(inputs, "_placed", lambda value: isinstance(value, jax.Array))
+    monkeypatch.setattr(columns, "_placed", lambda value: isinstance(value, jax.Array))
     with jax.enable_x64(True):
         placed = jax.device_put((X, y, weight))
     assert relative(model.fit(*placed).coef_, right) < 1e-10

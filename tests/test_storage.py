@@ -74,7 +74,7 @@ def test_a_file_without_any_one_key_is_refused(key, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"coef": [[1.0]]}, "coef"),
         ({"intercept": [float("nan")]}, "finite"),
         ({"inputs": ["z", "kind=a", "kind=b"]}, "disagree"),

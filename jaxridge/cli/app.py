@@ -2,8 +2,10 @@
 
 import contextlib
 import gc
+import io
 import os
 import platform
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ import platformdirs
 import typer
 
 import jaxridge
-from jaxridge.cli import compare, demo, fit, path, predict, sweep, terminal
+from jaxridge.cli import compare, demo, fit, path, predict, score, sweep, terminal
 from jaxridge.cli.groups import flattened
 
 app = typer.Typer(
@@ -23,7 +25,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, compare.compare, path.path, sweep.sweep, fit.fit, predict.predict):
+for command in (
+    demo.demo,
+    compare.compare,
+    path.path,
+    sweep.sweep,
+    fit.fit,
+    predict.predict,
+    score.score,
+):
     app.command()(flattened(command))
 
 
@@ -37,18 +47,28 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print it."
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit code."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: terminal.note(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: terminal.note(
+            f"Warning: {_flags(message)}"
+        )
         try:
             app(list(arguments), prog_name="jaxridge")
         except SystemExit as end:
             return int(end.code or 0)
         except (ValueError, OSError, MemoryError) as error:
-            terminal.note(f"Error: {str(error) or 'There is not enough memory.'}")
+            terminal.note(f"Error: {_flags(error) or 'There is not enough memory.'}")
             return 2
     return 0
 
 
+def _flags(message: object) -> str:
+    """The library's advice, in the shell's spelling."""
+    return re.sub(r'\b(missing|unseen)="(impute|ignore)"', r"--\1 \2", str(message))
+
+
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name that the terminal lacks must not stop it
+            stream.reconfigure(errors="replace")
     # JAX and Matplotlib read these when first imported. The user's own values stand.
     os.environ.setdefault("MPLBACKEND", "agg")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA logs a false alarm at each cache hit

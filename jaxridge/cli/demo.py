@@ -9,10 +9,9 @@ from jaxridge.cli import compare, options, path, terminal
 def demo(output: options.Output) -> None:
     """Compare optimizers and trace the path on the diabetes data. Figures go to jaxridge-demo/."""
     from jaxridge.cli import results
-    from jaxridge.study.inputs import as_data
     from jaxridge.tables.diabetes import diabetes
 
-    data = as_data(*diabetes())
+    data = jaxridge.Frames(lambda: [diabetes()], "y")
     with terminal.progress_bar():
         comparison = jaxridge.compare(data, None, 0.1)
         trace = jaxridge.ridge_path(data, None, standardize=True)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
@@ -17,7 +16,7 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
             flat.append(parameter)
 
     @functools.wraps(command)
-    def wrapped(**values: Any) -> None:
+    def wrapped(**values: object) -> None:
         built = {
             name: kind(**{field.name: values.pop(field.name) for field in dataclasses.fields(kind)})
             for name, kind in groups.items()
@@ -30,6 +29,6 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-def given(group: Any) -> dict[str, Any]:
+def given(group: object) -> dict:
     """The options that the user set. The library's own defaults stand for the rest."""
     return {name: value for name, value in vars(group).items() if value is not None}

@@ -1,9 +1,10 @@
 """The flags that several commands share. None leaves an option at the library's default."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,10 +12,10 @@ from jaxridge.cli import values
 
 Parsed = object  # the type of a flag that has its own parser
 Names = list[str] | None
-NUMBERS: dict[str, Any] = {"parser": values.numbers, "metavar": "LIST"}
+NUMBERS: dict = {"parser": values.numbers, "metavar": "LIST"}
 
 
-def _panel(title: str) -> Any:
+def _panel(title: str) -> Callable[..., object]:
     return functools.partial(Option, rich_help_panel=title, show_default=False)
 
 
@@ -24,6 +25,10 @@ _training, _choice, _output = _panel("Training"), _panel("Choosing lam"), _panel
 Lam = Annotated[float | None, _model(help="The penalty, in MSE + lam·‖w‖².")]
 Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with ‖w‖ ≤ radius.")]
 Lams = Annotated[Parsed, _choice(help="Such as 0.1,1,10, or 1e-3:10:9 on a log scale.", **NUMBERS)]
+Weights = Annotated[str | None, _columns(help="The column of sample weights.")]
+Unseen = Annotated[str | None, _model(help="A new category: error (default), or ignore it.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")]
+Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")]
 Optimizer = Annotated[str | None, _training(help="Train with this one, such as adam:b1=0.8.")]
 
 
@@ -53,7 +58,7 @@ class Columns:
     features: Annotated[Names, _columns(help="Use only these columns: A,B.")] = None
     drop: Annotated[Names, _columns(help="Leave out these columns: A,B.")] = None
     categorical: Annotated[Names, _columns(help="One-hot encode these, whatever they hold.")] = None
-    weights: Annotated[str | None, _columns(help="The column of sample weights.")] = None
+    weights: Weights = None
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,17 @@ class Model:
         bool | None, _model("--penalize-intercept", help="Put the intercept inside the norm.")
     ] = None
     penalty_factor: Annotated[
-        Parsed, _model(help="A multiplier of lam for each feature; 0 frees it.", **NUMBERS)
+        Parsed,
+        _model(
+            parser=values.factors,
+            metavar="LIST",
+            help="A multiplier of lam for each feature, or by name: age=0,region=2.",
+        ),
     ] = None
+    missing: Annotated[
+        str | None, _model(help="A gap: error (default), or impute the mean and mark it.")
+    ] = None
+    unseen: Unseen = None
 
 
 @dataclass(frozen=True)
@@ -103,8 +117,16 @@ class Choice:
     cv: Annotated[
         Parsed,
         _choice(
-            parser=values.scheme, metavar="CV", help="loo (default), gcv, or a number of folds."
+            parser=values.scheme,
+            metavar="CV",
+            help="loo (default), gcv, a number of folds, or time:5 for forward splits.",
         ),
+    ] = None
+    shuffle: Annotated[
+        bool | None, _choice("--shuffle", help="Deal rows to folds at random, by --random-state.")
+    ] = None
+    groups: Annotated[
+        str | None, _choice(help="Hold out together the rows that agree in this column.")
     ] = None
     rule: Annotated[str | None, _choice(help="min (default) or 1se.")] = None
     per_target: Annotated[bool | None, _choice("--per-target", help="One lam for each target.")] = (
@@ -117,7 +139,7 @@ class Output:
     out: Annotated[Path | None, _output(metavar="DIR", help="Write figures and tables here.")] = (
         None
     )
-    json: Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")] = False
+    json: Json = False
 
     def __post_init__(self) -> None:
         if self.out is not None and self.out.exists() and not self.out.is_dir():
@@ -127,14 +149,14 @@ class Output:
         return [] if self.out is None else [self.out / f"{name}.csv" for name in names]
 
 
-def one_of(**flags: Any) -> None:
+def one_of(**flags: object) -> None:
     if len(set_ := [f"--{name}" for name, value in flags.items() if value is not None]) > 1:
         raise ValueError(f"Give only one of {' and '.join(set_)}.")
 
 
-def needs_optimizer(optimizer: str | None, training: Training) -> None:
+def needs_optimizer(optimizer: str | None, training: Training, choice: Choice) -> None:
     for name, value in vars(training).items():
-        if value is not None and optimizer is None:
+        if value is not None and not (optimizer or (choice.shuffle and name == "random_state")):
             raise ValueError(
                 f"--{name.replace('_', '-')} is for training, so it needs --optimizer."
             )

@@ -1,6 +1,6 @@
 """jaxridge path"""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -8,6 +8,9 @@ import jaxridge
 from jaxridge.cli import options
 from jaxridge.cli.groups import given
 from jaxridge.cli.options import NUMBERS, Parsed
+
+if TYPE_CHECKING:
+    from jaxridge.study.path_result import Path
 
 FIELDS = (
     *("lams", "df", "radius", "train_error", "cv", "cv_error", "cv_se", "lam_min", "lam_1se"),
@@ -31,17 +34,19 @@ def path(
     optimizer: options.Optimizer = None,
 ) -> None:
     """Compute the fit and its cross-validation error at every lam."""
-    from jaxridge.cli import reading, results
+    from jaxridge.cli import folds, reading, results
 
-    options.needs_optimizer(optimizer, training)
-    with reading.loaded(files, columns, model, output.tables("path")) as (data, _, settings):
-        settings |= {"df": df, "radius": radius, "fraction": fraction, "optimizer": optimizer}
-        result = jaxridge.ridge_path(
-            data, None, lams, **settings, **given(choice), **given(training)
-        )
+    options.needs_optimizer(optimizer, training, choice)
+    writes = output.tables("path")
+    with reading.loaded(files, columns, model, writes, choice.groups) as (data, _, settings):
+        settings |= {"df": df, "radius": radius, "fraction": fraction}
+        settings |= folds.arguments(choice, data, training.random_state)
+        if optimizer is not None:
+            settings |= {"optimizer": optimizer, **given(training)}
+        result = jaxridge.ridge_path(data, None, lams, **settings)
     results.present("path", result, lambda: document(result, data), output)
 
 
-def document(result: Any, data: Any) -> dict[str, Any]:
+def document(result: "Path", data: "jaxridge.Frames") -> dict:
     fields = {name: getattr(result, name) for name in FIELDS}
     return {"n_rows": data.n_rows, "targets": data.layout.targets, **fields}

@@ -3,63 +3,79 @@
 import shutil
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Option
 
 from jaxridge.cli import options, terminal
 
+if TYPE_CHECKING:
+    from jaxridge.estimators.fitted import Fitted
+    from jaxridge.tables.plan import Plan
+    from jaxridge.tables.table import Table
+
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")],
+    model: options.ModelFile,
     files: options.Files,
     output: options.Output,
+    keep: Annotated[options.Names, Option(help="Copy these columns beside it: A,B.")] = None,
+    unseen: options.Unseen = None,
 ) -> None:
     """Write one prediction for each row, in order, as CSV. Columns are matched by name."""
     from jaxridge.cli import reading
     from jaxridge.estimators import storage
+    from jaxridge.tables.plan import Roles
     from jaxridge.tables.write import write_csv
 
-    fitted, _ = storage.read(model)
+    fitted = storage.read(model)
     with reading.opened(files, output.tables("predictions"), fitted.na) as table:
-        predictions = _predictions(fitted, table, files.drop_missing)
+        plan = reading.planned(table, fitted, Roles((), keep=keep or ()))
+        kept, targets = list(plan.kept.values()), fitted.layout.targets
+        rows = _rows(fitted, table, plan, unseen, files.drop_missing)
         if output.json:
-            predictions = iter(kept := list(predictions))
+            rows = iter(held := list(rows))
         # Held back until every row has been read, so that an error leaves no partial result.
         with (draft := table.engine.scratch()).open("w", encoding="utf-8", newline="") as stream:
-            write_csv(stream, [fitted.layout.targets])
-            write_csv(stream, predictions)
+            write_csv(stream, [[*kept, *(t + " (predicted)" * (t in kept) for t in targets)]])
+            write_csv(stream, rows)
         if output.out is not None:
             output.out.mkdir(parents=True, exist_ok=True)
             terminal.note(f"Wrote {shutil.copyfile(draft, output.out / 'predictions.csv')}")
         if output.json:
-            values = [row[0] for row in kept] if fitted.layout.flat else kept
-            terminal.print_json({"targets": fitted.layout.targets, "predictions": values})
+            values = [row[-1] if fitted.layout.flat else row[len(kept) :] for row in held]
+            beside = {"kept": {name: [row[i] for row in held] for i, name in enumerate(kept)}}
+            terminal.print_json(
+                {"targets": targets, "predictions": values} | (beside if kept else {})
+            )
         elif output.out is None:
             with draft.open(encoding="utf-8") as stream:
                 shutil.copyfileobj(stream, sys.stdout)
 
 
-def _predictions(fitted: Any, table: Any, drop_missing: bool) -> Iterator[list[float]]:
+def _rows(
+    fitted: "Fitted", table: "Table", plan: "Plan", unseen: str | None, drop_missing: bool
+) -> Iterator[list]:
     """An incomplete or empty row keeps its place, with NaN. Trailing empty rows are padding."""
     import numpy as np
 
     from jaxridge.cli import reading
-    from jaxridge.tables import plan, stream
+    from jaxridge.tables import stream
 
-    columns = plan.for_predicting(table, fitted.numeric, fitted.categories, fitted.decimal)
     tally, gap = stream.Tally(), []
-    reading.describe(table, columns)
-    for rows, complete, empty in stream.chunks(table, columns, tally):
-        values = np.full((len(complete), len(fitted.layout.targets)), np.nan)
+    for frame, kept, complete, empty in stream.blocks(table, plan, tally):
+        values = np.full((len(frame), len(fitted.layout.targets)), np.nan)
         if complete.any():
-            values[complete] = fitted.predict(rows.X)
-        for row, blank in zip(values.tolist(), empty & (table.sources[0].sep is not None)):
-            gap.append(row)
+            values[complete] = reading.predictions(fitted, frame[complete], unseen)
+        padding = empty & (table.sources[0].sep is not None)
+        for texts, numbers, blank in zip(kept.to_numpy().tolist(), values.tolist(), padding):
+            gap.append(texts + numbers)
             if not blank:
                 yield from gap
                 gap.clear()
     if not drop_missing:
-        tally.refuse_missing("Fill them, or pass --drop-missing to leave their predictions empty.")
+        tally.refuse_missing(
+            "Fill them, fit with --missing impute, or pass --drop-missing to leave their "
+            "predictions empty."
+        )
     reading.describe_rows(tally)

@@ -3,31 +3,54 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxridge.cli import options, terminal
 from jaxridge.cli.groups import given
-from jaxridge.data.rows import Data
-from jaxridge.model.features import one_hot_names
+from jaxridge.estimators.fitted import Fitted
+from jaxridge.model.options import Model
+from jaxridge.study.frames import Frames
+from jaxridge.study.inputs import as_data
+from jaxridge.support.words import listing
 from jaxridge.tables import source, stream
-from jaxridge.tables.plan import Plan, Roles, for_fitting
-from jaxridge.tables.table import Table, expand, listing, open_table
+from jaxridge.tables.plan import Plan, Roles, for_fitting, for_predicting
+from jaxridge.tables.table import Table, expand, open_table
 
 WIDE_SCALES = 100  # the ratio of standard deviations from which --standardize is suggested
+SAMPLE = 100_000  # the rows that it is judged on
+
+
+class FileFrames(Frames):
+    """The complete rows of a table, which also know their places in it and their groups."""
+
+    def __init__(self, table: Table, plan: Plan, drop_missing: bool) -> None:
+        self._passes = stream.Passes(table, plan, drop_missing, describe_rows)
+        targets = list(plan.targets.values())
+        weights = None if plan.weights is None else table.names[plan.weights]
+        super().__init__(self._frames, targets if len(targets) > 1 else targets[0], weights)
+
+    def _frames(self) -> Iterator[pd.DataFrame]:
+        return (block.frame for block in self._passes())
+
+    def labels(self) -> pd.DataFrame:
+        """The column of groups, if there is one, indexed by each row's place in the table."""
+        return pd.concat(block.kept for block in self._passes())
 
 
 class Loaded(NamedTuple):
-    data: Data
+    data: FileFrames
     plan: Plan
-    model: dict[str, Any]  # the model options, for these columns
+    model: dict  # the model options, for these columns
 
 
 @contextlib.contextmanager
 def opened(files: options.Files, writes: list[Path], na: tuple[str, ...] = ()) -> Iterator[Table]:
-    settings: dict[str, Any] = given(files) | {"na": (*(files.na or ()), *na)}
+    settings = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
     with source.engine() as engine, terminal.progress_bar():
         inputs = expand(files.files)
@@ -43,16 +66,41 @@ def _refuse_overwriting(inputs: list[str], writes: list[Path]) -> None:
 
 @contextlib.contextmanager
 def loaded(
-    files: options.Files, columns: options.Columns, model: options.Model, writes: list[Path]
+    files: options.Files,
+    columns: options.Columns,
+    model: options.Model,
+    writes: list[Path],
+    groups: str | None = None,
 ) -> Iterator[Loaded]:
     with opened(files, writes) as table:
-        plan = for_fitting(table, Roles(**given(columns)))
+        plan = for_fitting(table, Roles(**given(columns), groups=groups))
+        settings = given(model) | {"categorical": list(plan.levels) or None}
+        checked = Model.of(**settings | {"degree": 1})
+        plan = replace(plan, impute=checked.missing == "impute")
         describe(table, plan)
-        data, tally = stream.load(table, plan, files.drop_missing)
-        describe_rows(tally)
+        frames = FileFrames(table, plan, files.drop_missing)
+        data = as_data(frames, None, model=checked)  # the first pass, which the frames remember
+        encoding = data.layout.encoding
+        gaps = [encoding.numbers[j] for j in encoding.marked]
+        if gaps := gaps + [name for name, levels in encoding.categories.items() if "" in levels]:
+            terminal.note(f"Gaps filled and marked: {listing(gaps)}")
         if not model.standardize:
-            _suggest_standardize(data, len(plan.numeric))
-        yield Loaded(data, plan, given(model) | {"passthrough": len(one_hot_names(plan.levels))})
+            _suggest_standardize(next(data.blocks(SAMPLE)).X, encoding.numbers)
+        yield Loaded(frames, plan, settings)
+
+
+def planned(table: Table, fitted: Fitted, roles: Roles) -> Plan:
+    """The columns that a saved model reads."""
+    encoding = fitted.layout.encoding
+    plan = for_predicting(table, encoding.numbers, encoding.categories, fitted.decimal, roles)
+    describe(table, plan)
+    return replace(plan, impute=fitted.model.missing == "impute")
+
+
+def predictions(fitted: Fitted, frame: pd.DataFrame, unseen: str | None) -> np.ndarray:
+    """(rows, targets)."""
+    X = frame[list(fitted.layout.encoding.columns)]
+    return fitted.predict(X, unseen).reshape(len(X), -1)
 
 
 def describe(table: Table, plan: Plan) -> None:
@@ -89,13 +137,12 @@ def describe_rows(tally: stream.Tally) -> None:
     terminal.note(f"Rows: {tally.counted:,} used" + f"; left out {left}" * bool(left))
 
 
-def _suggest_standardize(data: Data, count: int) -> None:
+def _suggest_standardize(X: np.ndarray, numbers: tuple[str, ...]) -> None:
     with np.errstate(over="ignore", invalid="ignore"):
-        X = next(data.blocks(100_000)).X[:, :count]
-        deviation = (X - X[0]).std(axis=0)
+        deviation = (X - X[0])[:, : len(numbers)].std(axis=0)
     varying = np.where(deviation > 0, deviation, np.inf)
-    if count and deviation.max() > WIDE_SCALES * varying.min():
-        low, high = (data.layout.inputs[i] for i in (varying.argmin(), deviation.argmax()))
+    if numbers and deviation.max() > WIDE_SCALES * varying.min():
+        low, high = numbers[varying.argmin()], numbers[deviation.argmax()]
         ratio = deviation.max() / varying.min()
         terminal.note(
             f"The columns' scales differ widely: {high!r} varies {ratio:,.0f} times as much as "

@@ -1,14 +1,22 @@
 """Showing a study's result, and writing it to the --out folder."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
 
 from jaxridge.cli import terminal
 from jaxridge.cli.options import Output
 from jaxridge.data.rows import Layout
 from jaxridge.study.report import Report
 from jaxridge.tables.write import write_csv
+
+if TYPE_CHECKING:
+    from jaxridge.plots.canvas import Figure
 
 
 def present(name: str, report: Report, document: Callable[[], dict], output: Output) -> None:
@@ -25,7 +33,9 @@ def show(report: Report) -> None:
     terminal.say("\n" + "\n".join(report._notes()))
 
 
-def write(folder: Path, name: str, frame: Any, figure: Any = None) -> None:
+def write(
+    folder: Path, name: str, frame: pd.DataFrame | None, figure: Figure | None = None
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     written = []
     if frame is not None:
@@ -40,7 +50,7 @@ def write(folder: Path, name: str, frame: Any, figure: Any = None) -> None:
     terminal.note(f"Wrote {' and '.join(map(str, written))}")
 
 
-def named(layout: Layout, features: list[str], coef: Any, intercept: Any) -> dict[str, Any]:
+def named(layout: Layout, features: list[str], coef: np.ndarray, intercept: np.ndarray) -> dict:
     """Coefficients by feature. With several targets, everything is first keyed by target."""
     if len(set(features)) < len(features):
         twice = next(name for name in features if features.count(name) > 1)

@@ -1,17 +1,22 @@
 """Results go to standard output, and all else to standard error. Names are never read as markup."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, TaskID
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Control characters in a name must not reach the terminal.
 _ESCAPES = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
@@ -25,10 +30,10 @@ def say(text: str = "") -> None:
     print(text.translate(_ESCAPES))
 
 
-def table(frame: Any, digits: int = 4) -> None:
+def table(frame: pd.DataFrame, digits: int = 4) -> None:
     """At its full width, since a number that is cut short misleads."""
 
-    def cell(value: Any) -> Text:
+    def cell(value: object) -> Text:
         text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
         return Text(text.translate(_ESCAPES))
 
@@ -40,11 +45,11 @@ def table(frame: Any, digits: int = 4) -> None:
     Console(width=10_000).print(drawn)
 
 
-def print_json(document: dict[str, Any]) -> None:
+def print_json(document: dict) -> None:
     print(json.dumps(_plain(document), allow_nan=False))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

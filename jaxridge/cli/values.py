@@ -1,6 +1,6 @@
 """Lists of numbers, as they are typed on a command line."""
 
-from typing import Any
+import re
 
 import typer
 
@@ -37,17 +37,30 @@ def integers(text: str) -> list[int]:
     return list(found)
 
 
-def degrees(text: str) -> Any:
+def factors(text: str) -> list[float] | dict[str, float]:
+    """A list of numbers, or NAME=NUMBER,… A name may itself hold = and commas."""
+    if "=" not in text:
+        return numbers(text)
+    pair = r"(.+?)=\s*(-?[\d.]+(?:[eE][-+]?\d+)?)\s*(?:,|$)"
+    try:
+        if re.sub(pair, "", text):
+            raise ValueError
+        return {name.strip(): float(value) for name, value in re.findall(pair, text)}
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not like age=0,region=2.") from None
+
+
+def degrees(text: str) -> int | list[int]:
     found = integers(text)
     return found if len(found) > 1 else found[0]
 
 
-def rate(text: str) -> Any:
+def rate(text: str) -> str | float:
     try:
         return text if text == "auto" else float(text)
     except ValueError:
         raise typer.BadParameter(f"{text!r} is neither a number nor auto.") from None
 
 
-def scheme(text: str) -> Any:
+def scheme(text: str) -> str | int:
     return int(text) if text.isdecimal() else text

@@ -132,11 +132,13 @@ def _by_gram(
 
 def check_values(rows: Rows, layout: Layout, model: Model) -> None:
     """Name the first value that is not finite, or is too large to square, if there is one."""
-    names = layout.names(model)
-    size = block_rows(len(names))
+    numbers = layout.inputs[: len(layout.inputs) - len(layout.levels)]
+    features = replace(layout.features(model), levels=())
+    names = features.names(numbers)
+    size = block_rows(len(names) + len(layout.levels))
     for index, block in enumerate(rows.fetch().blocks(size)):
         with np.errstate(over="ignore", invalid="ignore"):
-            F = layout.features(model).expand(block.X)
+            F = features.expand(block.X[:, : len(numbers)])
         for kind, labels, values in [
             ("X", layout.inputs, block.X),
             ("y", layout.targets, block.Y),
@@ -152,4 +154,5 @@ def check_values(rows: Rows, layout: Layout, model: Model) -> None:
                 value = values[i, j]
                 what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
                 what = what or f"{value:g}, whose square overflows float64,"
-                raise ValueError(f"{kind} contains {what} at {where}, column {labels[j]!r}.")
+                hint = ' To fill gaps, fit with missing="impute".' * ((kind, what) == ("X", "NaN"))
+                raise ValueError(f"{kind} contains {what} at {where}, column {labels[j]!r}.{hint}")

@@ -12,6 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
 
+from jaxridge.model.encoding import Encoding
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, Scalar
@@ -83,7 +84,27 @@ class Layout:
     markers: int = 0  # columns of 0 and 1 that mark gaps, after the numbers
     levels: tuple[tuple[str, ...], ...] = ()  # of the categories, whose codes are the last columns
     single: tuple[int, ...] = ()  # the inputs that came as float32, and were rounded as such
-    encoding: object = field(default=None, compare=False)  # how a frame becomes these columns
+    encoding: Encoding = field(default=Encoding(()), compare=False)  # from a table to the inputs
+
+    @staticmethod
+    def of(
+        encoding: Encoding,
+        targets: tuple[str, ...],
+        *,
+        named: bool,
+        flat: bool,
+        single: tuple[int, ...] = (),
+    ) -> Layout:
+        return Layout(
+            encoding.inputs,
+            targets,
+            named,
+            flat,
+            markers=len(encoding.marked),
+            levels=encoding.levels,
+            single=single,
+            encoding=encoding,
+        )
 
     def features(self, model: Model) -> Features:
         return Features(

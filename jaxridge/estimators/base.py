@@ -1,73 +1,123 @@
 """What `Ridge` and `RidgeCV` share: the model options, the fitted attributes, predict and save."""
 
+from __future__ import annotations
+
 import os
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxridge.estimators import storage
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array
-from jaxridge.study.inputs import column_names, matrix
+from jaxridge.study.columns import Columns, column_names
+from jaxridge.study.inputs import Table
 from jaxridge.study.regression import shaped
+from jaxridge.support import checks
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    degree: Any = Model.degree
+    """scikit-learn wants each option as an argument. `Model` checks them, and has the defaults."""
+
+    degree: int | Sequence[int] = Model.degree
     standardize: bool = Model.standardize
     fit_intercept: bool = Model.fit_intercept
     penalize_intercept: bool = Model.penalize_intercept
-    penalty_factor: Any = Model.penalty_factor
+    penalty_factor: ArrayLike | Mapping[str, float] | None = None
+    penalty_matrix: ArrayLike | None = None
+    prior: ArrayLike | None = None
     passthrough: int = Model.passthrough
+    categorical: Sequence[str | int] | None = Model.categorical
+    missing: str = Model.missing
+    unseen: str = Model.unseen
 
-    def predict(self, X: Any) -> Array:
-        """One prediction for each row, and for each target if y was 2-D."""
+    def predict(self, X: Table) -> np.ndarray:
+        """One prediction for each row, and for each target if y was 2-D.
+
+        Args:
+            X: Rows with the columns that were fitted. If some were categories, a frame's columns
+                are matched by name, and any others are ignored.
+
+        >>> from jaxridge import Ridge
+        >>> Ridge(0).fit([[0.0], [1.0]], [1.0, 3.0]).predict([[2.0]]).round(9).tolist()
+        [5.0]
+        """
         check_is_fitted(self)
         fitted = self._fitted
-        if fitted.categories and column_names(X) not in (None, fitted.layout.inputs):
-            return fitted.layout.shape(fitted.predict(matrix(fitted.encode(X))))
-        return fitted.layout.shape(fitted.predict(self._matching(X)))
+        if fitted.from_file and column_names(X) in (None, fitted.one_hot.layout.inputs):
+            fitted = fitted.one_hot
+        self._check_columns(X, fitted)
+        return fitted.predict(X, self.unseen)
 
-    def save(self, file: str | os.PathLike) -> None:
-        """Write the model as JSON, for `jaxridge.load` and `jaxridge predict`."""
+    def save(
+        self, file: str | os.PathLike, *, na: Iterable[str] = (), decimal: str | None = None
+    ) -> None:
+        """Write the model as JSON, for `jaxridge.load` and `jaxridge predict`.
+
+        Args:
+            file: Where to write. An earlier file stays whole if this fails.
+            na: For a model of a file: more cells that `jaxridge predict` is to read as missing.
+            decimal: For a model of a file: its decimal mark, "." or ",".
+
+        >>> import tempfile
+        >>> from jaxridge import Ridge, load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0]).save(f"{folder}/model.json")
+        ...     load(f"{folder}/model.json").coef_.tolist()
+        [1.0]
+        """
         check_is_fitted(self)
-        storage.write(file, self._fitted, self._settings)
+        fitted = self._fitted
+        model = replace(fitted.model, unseen=Model.of(unseen=self.unseen).unseen)
+        words = [na] if isinstance(na, str) else map(str, na)
+        fitted = replace(fitted, model=model, na=(*fitted.na, *words))
+        if decimal is not None:
+            mark = checks.choice("decimal", decimal, ".,")
+            fitted = replace(fitted, decimal=mark, from_file=True)
+        storage.write(file, fitted)
 
     @property
     def features_(self) -> list[str]:
-        """The name of each coefficient, after polynomial expansion."""
+        """The name of each coefficient, such as "age^2", "region=north" or "age is missing"."""
         check_is_fitted(self)
         return self._fitted.layout.names(self._fitted.model)
 
-    def _options(self, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names}
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        tags.input_tags.sparse = self.missing != "impute" and not self.categorical
+        return tags
 
-    def _matching(self, X: Any) -> Array:
-        """X as an array, if it has the columns that were fitted."""
-        named = column_names(X) is not None
-        if named:  # a wrong name says more than a wrong value
+    def _changed(self, names: Iterable[str]) -> dict:
+        """Those of these options that have left their defaults: the rest need no check."""
+        given, fields = vars(self), self.__dataclass_fields__
+        return {name: given[name] for name in names if given[name] is not fields[name].default}
+
+    def _check_columns(self, X: Table, fitted: Fitted) -> None:
+        """scikit-learn's own errors and warnings, for a table without categories."""
+        if not fitted.layout.levels:
+            if column_names(X) is None:
+                Columns(X)  # a wrong shape says more than a wrong count
             validate_data(self, X, reset=False, skip_check_array=True)
-        array = matrix(X)
-        return array if named else validate_data(self, array, reset=False, skip_check_array=True)
 
-    def _adopt(self, fitted: Fitted, settings: dict[str, Any]) -> Self:
-        """Nothing is set before this, so a fit that fails leaves the earlier one whole.
-
-        `settings` are the arguments of a `Ridge` that would give this fit.
-        """
-        self._fitted, self._settings = fitted, settings
+    def _keep(self, fitted: Fitted) -> Self:
+        """Nothing is set before this, so a fit that fails leaves the earlier one whole."""
+        self._fitted = fitted
         solution = shaped(fitted.solution, fitted.layout)
         self.coef_, self.intercept_, self.lam_ = solution.coef, solution.intercept, solution.lam
         self.status_, self.method_, self.rank_ = solution.status, solution.method, solution.rank
         self.condition_, self.digits_ = solution.condition, solution.digits
-        self.n_features_in_ = len(fitted.layout.inputs)
-        if fitted.layout.named:
-            self.feature_names_in_ = np.array(fitted.layout.inputs, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        layout = (fitted.one_hot if fitted.from_file else fitted).layout
+        self.n_features_in_ = len(layout.encoding.columns)
+        if layout.named:
+            self.feature_names_in_ = np.array(layout.encoding.columns, object)
+        else:
+            vars(self).pop("feature_names_in_", None)
         return self

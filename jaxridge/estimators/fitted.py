@@ -1,17 +1,19 @@
 """A fitted model: all that prediction needs, and all that a saved file holds."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from jaxridge.data import reduce
-from jaxridge.data.rows import Layout, Rows, block_rows
+from jaxridge.data.rows import Layout
 from jaxridge.exact.solution import Solution
+from jaxridge.model.encoding import Encoding
 from jaxridge.model.features import one_hot_names
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array
-from jaxridge.numerics.double import Double
+from jaxridge.study.inputs import Table
+from jaxridge.study.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -19,51 +21,28 @@ class Fitted:
     model: Model
     layout: Layout
     solution: Solution  # with an axis for the targets
-    # How the command line read the file. The one-hot columns are the last of the inputs.
-    categories: dict[str, list[str]] = field(default_factory=dict)
+    settings: dict[str, object]  # with the model options, the arguments of a `Ridge` for this fit
+    # How `jaxridge predict` reads a file:
     na: tuple[str, ...] = ()
     decimal: str = "."
+    from_file: bool = False  # then format 1 can hold it, as its `one_hot` form
 
-    @property
-    def numeric(self) -> list[str]:
-        """The inputs that are read as they are."""
-        inputs = self.layout.inputs
-        return list(inputs[: len(inputs) - len(one_hot_names(self.categories))])
+    def predict(self, X: Table, unseen: str | None = None) -> np.ndarray:
+        """`unseen` overrides the option that the model was fitted with."""
+        model = self.model
+        if unseen not in (None, model.unseen):
+            model = replace(model, unseen=Model.of(unseen=unseen).unseen)
+        solution = self.solution
+        return Predictor(model, self.layout)(X, solution.coef, solution.intercept, solution.low)
 
-    def predict(self, X: Array) -> Array:
-        """(rows, targets)."""
-        rows = Rows(np.asarray(X), np.zeros((len(X), 0)), None)
-        size = block_rows(self.solution.coef.shape[1])
-        with np.errstate(over="ignore", invalid="ignore"):
-            # BLAS sums in an order that depends on the layout, so the layout is always the same.
-            blocks = [self._predict(np.ascontiguousarray(block.X)) for block in rows.blocks(size)]
-        predictions = np.concatenate(blocks)
-        if not np.isfinite(predictions).all():
-            reduce.check_values(rows, self.layout, self.model)
-            raise ValueError("The predictions overflow float64.")
-        return predictions
-
-    def encode(self, frame: Any) -> Array:
-        """The inputs, from a data frame that has the original columns, categories as text."""
-        for name in [*self.numeric, *self.categories]:
-            if name not in frame.columns:
-                raise ValueError(f"The model needs the column {name!r}, and X has none.")
-        columns = [np.asarray(frame[name], float)[:, None] for name in self.numeric]
-        for name, levels in self.categories.items():
-            values = np.char.strip(np.asarray(frame[name]).astype(str))
-            columns.append(values[:, None] == np.array(levels))
-            for unseen in values[~columns[-1].any(axis=1)][:1]:
-                raise ValueError(f"Column {name!r} has the unseen category {str(unseen)!r}.")
-        return np.hstack(columns, dtype=float)
-
-    def _predict(self, X: Array) -> Array:
-        coef, intercept, low = self.solution.coef, self.solution.intercept, self.solution.low
-        if low is None:
-            return (
-                self.layout.features(self.model).expand(X) @ np.ascontiguousarray(coef.T)
-                + intercept
-            )
-        w = Double(np.ascontiguousarray(coef.T), np.ascontiguousarray(low.coef.T))
-        return self.layout.features(self.model).predict_exactly(
-            X, w, Double(intercept, low.intercept)
+    @cached_property
+    def one_hot(self) -> Fitted:
+        """The same model of plain numbers, with an input for each level."""
+        layout, encoding = self.layout, self.layout.encoding
+        levels = one_hot_names(encoding.categories)
+        plain = Encoding((*encoding.numbers, *levels), span=encoding.span)
+        return replace(
+            self,
+            model=replace(self.model, passthrough=self.model.passthrough + len(levels)),
+            layout=Layout.of(plain, layout.targets, named=layout.named, flat=layout.flat),
         )

@@ -1,104 +1,172 @@
 """Ridge regression at a given lam or radius, in closed form or by training."""
 
+from __future__ import annotations
+
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.data import reduce
+from jaxridge.data.names import bound
 from jaxridge.data.summary import Summary
 from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
-from jaxridge.model.options import MODEL_OPTIONS, Model
-from jaxridge.study.inputs import as_data, column_names
+from jaxridge.model.options import ALL_OPTIONS, Model
+from jaxridge.study import doubts
+from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.regression import Regression, penalty
-from jaxridge.study.runs import Run, Trainer
 from jaxridge.support.status import ConvergenceWarning
+
+if TYPE_CHECKING:
+    import optax
+
+    from jaxridge.study.runs import Run
 
 
 @dataclass(repr=False, eq=False)
 class Ridge(Regressor):
-    """Minimise MSE + lam·‖w‖², or, given a `radius`, MSE regression to ‖w‖ ≤ radius.
+    """Minimise MSE + lam·‖w‖², or, given a `radius`, the MSE subject to ‖w‖ ≤ radius.
 
-    With no `optimizer` the closed form is used. docs/api.md lists the options and the attributes.
+    Args:
+        lam: The penalty, or one for each target. 0 gives least squares.
+        radius: In place of lam, the bound on ‖w‖. `lam_` is then its Lagrange multiplier.
+        optimizer: None for the closed form. To train, a name such as "adam:b1=0.8", an optax
+            transformation, or a function from a learning rate to one.
+        degree: Use all monomials of the numeric inputs up to this degree.
+        standardize: Penalise as if each feature had a standard deviation of 1.
+        fit_intercept: Whether there is an intercept.
+        penalize_intercept: Put the intercept inside the norm.
+        penalty_factor: A multiplier of lam for each feature, or a dict of some by name.
+        penalty_matrix: L, to penalise ‖Lw‖².
+        prior: The coefficients to shrink towards, in place of 0.
+        passthrough: This many of the last numeric inputs enter no power or product.
+        categorical: Columns to one-hot encode, by name or place, besides a frame's text.
+        missing: "error", or "impute" to fill a gap with the column's mean and mark it.
+        unseen: "error", or "ignore" to give no effect to a level that the fit did not meet.
+        learning_rate: "auto", a number or an optax schedule.
+        precondition: "none", "diagonal" or "whiten".
+        steps: The most steps to take. None sets a budget from the conditioning.
+        tol: Training stops once this relative error is proven.
+        batch_size: Rows to a minibatch. None uses all.
+        random_state: The seed of the minibatches.
 
     >>> model = Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0])
     >>> model.coef_.tolist(), float(model.intercept_), model.status_
     ([1.0], 2.0, 'converged')
     """
 
-    lam: Any = 0.1
+    lam: ArrayLike | None = 0.1
     _: KW_ONLY
-    radius: Any = None
-    optimizer: Any = None
-    learning_rate: Any = Options.learning_rate
+    radius: ArrayLike | None = None
+    optimizer: str | optax.GradientTransformation | Callable | None = None
+    learning_rate: float | str | optax.Schedule = Options.learning_rate
     precondition: str = Options.precondition
     steps: int | None = Options.steps
-    tol: float = Options.tol
+    tol: float | None = Options.tol
     batch_size: int | None = Options.batch_size
-    random_state: Any = Options.random_state
+    random_state: int | np.random.RandomState | None = Options.random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        data = as_data(X, y, sample_weight)
-        lam, _ = penalty(self.lam, self.radius, data)
-        return self._solve(Regression.of(data, self._model(), lam))
+    def fit(self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model, and return it.
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows to those seen so far. Any split of the rows gives the batch fit."""
-        seen = getattr(self, "_summary", None)
+        Args:
+            X: (rows, inputs): an array, a data frame, a sparse matrix or `Frames`.
+            y: (rows,) or (rows, targets). `Frames` hold their own.
+            sample_weight: A weight for each row. A weight of 0 equals dropping the row.
+
+        >>> import pandas as pd
+        >>> Ridge().fit(pd.DataFrame({"x": [1, 2], "town": ["Ely", "Rye"]}), [3, 5]).features_
+        ['x', 'town=Ely', 'town=Rye']
+        """
+        model = self._model()
+        data = as_data(X, y, sample_weight, model)
+        lam, radius = penalty(self.lam, self.radius, data)
+        return self._solve(Regression.of(data, model, lam), model, lam, radius)
+
+    def partial_fit(
+        self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows to those seen so far. Any split of the rows gives the batch fit.
+
+        The arguments are those of `fit`. The first rows must have every level of each category.
+
+        >>> Ridge(1.0).partial_fit([[-1.0]], [0.0]).partial_fit([[1.0]], [4.0]).coef_.tolist()
+        [1.0]
+        """
+        model, seen = self._model(), getattr(self, "_summary", None)
+        if model.missing == "impute":
+            raise ValueError("partial_fit cannot impute: a mean needs all the rows. Fit Frames.")
         if hasattr(self, "coef_"):
             if seen is None:
-                raise ValueError("A saved model keeps nothing of its rows, so none can be added.")
-            self._matching(X)
-        data = as_data(X, y, sample_weight, allow_zero=True)
+                raise ValueError("This model keeps nothing of its rows, so none can be added.")
+            self._check_columns(X, self._fitted)
+        strict, like = replace(model, unseen="refuse"), seen and seen.layout
+        data = as_data(X, y, sample_weight, strict, like=like, allow_zero=True)
         if data.n_rows == 0:
             return self
+        summary = reduce.summarize(data, bound(model, data.layout))
         if seen is not None:
-            if len(data.layout.targets) != len(seen.layout.targets):
-                raise ValueError(f"y must have {len(seen.layout.targets)} target(s), as before.")
-            names, before = column_names(y), seen.layout.targets
-            if names and names != before and set(names) & set(before):
-                raise ValueError(f"y must have the targets {before}, in that order, as before.")
-            data = replace(data, layout=seen.layout)
-        summary = reduce.summarize(data, self._model())
-        return self.fit_summary(summary if seen is None else seen.merge(summary))
+            summary = replace(seen.merge(summary), layout=doubts.widened(seen.layout, data))
+        return self.fit_summary(summary)
 
     def fit_summary(self, summary: Summary) -> Self:
-        """Fit the rows that `jaxridge.summarize` reduced, in one place or in many."""
+        """Fit rows that were reduced in one place or in many.
+
+        Args:
+            summary: From `jaxridge.summarize`, with this model's degree and passthrough.
+
+        >>> from jaxridge import summarize
+        >>> Ridge(1.0).fit_summary(summarize([[-1.0], [1.0]], [0.0, 4.0])).coef_.tolist()
+        [1.0]
+        """
         model = self._model()
-        if not isinstance(summary, Summary):
+        if not isinstance(summary, Summary) or summary.layout is None:
             raise TypeError(f"Expected what jaxridge.summarize returns, not {type(summary)}.")
         if summary.expansion != (model.degree, model.passthrough):
             raise ValueError(
                 f"The summary was made with (degree, passthrough) = {summary.expansion}, "
                 f"and the model has {(model.degree, model.passthrough)}."
             )
-        return self._solve(Regression(model, summary, None))
+        regression = Regression(bound(model, summary.layout), summary, None)
+        return self._solve(regression, model, *penalty(self.lam, self.radius, summary))
 
     def _model(self) -> Model:
-        return Model.of(**self._options(MODEL_OPTIONS))
+        return Model.of(**self._changed(ALL_OPTIONS))
 
-    def _solve(self, regression: Regression) -> Self:
-        options = Options.of(**self._options(TRAINING_OPTIONS))
-        lam, radius = penalty(self.lam, self.radius, regression.summary)
-        trainer = None if self.optimizer is None else Trainer(regression, self.optimizer, options)
-        solution, run = regression.solve(lam, radius), None
-        if trainer is not None:
-            run = trainer.run(solution, radius)
-            solution = _trained(solution, run, trainer.method.name)
+    def _solve(
+        self, regression: Regression, model: Model, lam: ArrayLike | None, radius: ArrayLike | None
+    ) -> Self:
+        """`model` is as the user gave it, with any names."""
+        training, settings = self._changed(TRAINING_OPTIONS), dict[str, object]()
+        if self.optimizer is None:
+            if training:
+                Options.of(**training)  # a wrong value is an error even where it is not read
+            solution, run = regression.solve(lam, radius), None
+        else:
+            from jaxridge.study.runs import Trainer  # the closed form need not load optax
+
+            options = Options.of(**training)
+            trainer = Trainer(regression, self.optimizer, options)
+            exact = regression.solve(lam, radius)
+            run = trainer.run(exact, radius)
+            solution = _trained(exact, run, trainer.method.name)
             if run.status != "converged":
                 message = f"{solution.method} ended as {run.status!r}. {run.advice}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            if isinstance(self.optimizer, str) and not callable(options.learning_rate):
+                kept = (k for k in TRAINING_OPTIONS if k in training or k in storage.SETTINGS_1)
+                settings = {"optimizer": self.optimizer} | {k: getattr(options, k) for k in kept}
         self._summary, self.run_ = regression.summary, run
-        settings = {"lam": solution.lam if lam is None else lam, "radius": radius}
-        if isinstance(self.optimizer, str) and not callable(options.learning_rate):
-            settings |= {"optimizer": self.optimizer, **vars(options)}
-        return self._adopt(Fitted(regression.model, regression.layout, solution), settings)
+        settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
+        return self._keep(Fitted(model, regression.layout, solution, settings))
 
 
 def _trained(exact: Solution, run: Run, name: str) -> Solution:
@@ -116,11 +184,15 @@ def _trained(exact: Solution, run: Run, name: str) -> Solution:
 
 
 def load(file: str | os.PathLike) -> Ridge:
-    """Read a model that `save` or `jaxridge fit --save` wrote."""
-    fitted, options = storage.read(file)
+    """Read a saved model, as a fitted `Ridge`. `Ridge.save` has an example.
+
+    Args:
+        file: What `save` or `jaxridge fit --save` wrote, in this release or an earlier one.
+    """
+    fitted = storage.read(file)
     try:
-        model = Ridge(**options)
+        model = Ridge(**storage.options(fitted))
     except TypeError as error:
         raise ValueError(f"{file} is damaged: {error}.") from None
     model.run_ = None
-    return model._adopt(fitted, options)
+    return model._keep(fitted)

@@ -1,41 +1,73 @@
 """Ridge regression with lam, and the degree, chosen by cross-validation."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.model.options import MODEL_OPTIONS
+from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.study.grid import Grid
-from jaxridge.study.inputs import as_data
+from jaxridge.study.inputs import Table, as_data, widest
 from jaxridge.study.path import select
+
+
+class Splitter(Protocol):
+    def split(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None) -> Iterable: ...
 
 
 @dataclass(repr=False, eq=False)
 class RidgeCV(Regressor):
-    """The fit at the best lam of `ridge_path`. `degree` may be a list to choose from.
+    """The fit at the best lam of `ridge_path`.
+
+    Args:
+        lams: The penalties to choose from. None takes a grid from the data's spectrum.
+        cv: "loo", "gcv", a number of consecutive folds, a scikit-learn splitter, or a list of
+            (train, test) indices.
+        rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
+        per_target: Choose a lam for each target.
+        degree: One degree, or a list to choose from. The other model options are as in `Ridge`.
 
     >>> X, y = [[0.0], [1.0], [2.0], [3.0], [4.0]], [0.1, 0.9, 4.2, 8.9, 16.0]
     >>> RidgeCV(degree=[1, 2]).fit(X, y).degree_
     2
     """
 
-    lams: Any = None
+    lams: ArrayLike | None = None
     _: KW_ONLY
-    cv: Any = "loo"
+    cv: str | int | Splitter | Iterable = "loo"
     rule: str = "min"
     per_target: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Table,
+        y: Table = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose lam, fit all the rows at it, and return the model.
+
+        Args:
+            X: (rows, inputs): an array, a data frame, a sparse matrix or `Frames`.
+            y: (rows,) or (rows, targets). `Frames` hold their own.
+            sample_weight: A weight for each row, in the fits and in the held-out error.
+            groups: A label for each row, for a splitter such as `GroupKFold`.
+
+        >>> RidgeCV([0, 100]).fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).lam_
+        0.0
+        """
         if self.cv is None:
             raise ValueError('RidgeCV needs a cv: "loo", "gcv", a number of folds or a splitter.')
-        data, options = as_data(X, y, sample_weight), self._options(MODEL_OPTIONS)
+        options = self._changed(ALL_OPTIONS)
+        data = as_data(X, y, sample_weight, widest(options))
         grid = Grid.of(lams=self.lams)
         path, chosen = select(data, grid, self.cv, self.rule, groups, self.per_target, options)
-        regression = chosen.regression
         chosen.warn_if_blurred(np.min(path.best_lam), "best")
-        fitted = Fitted(regression.model, regression.layout, regression.solve(path.best_lam))
+        model = Model.of(**options | {"degree": path.degree})
+        solution = chosen.regression.solve(path.best_lam)
         self.path_, self.degree_ = path, path.degree
-        return self._adopt(fitted, {"lam": path.best_lam})
+        return self._keep(Fitted(model, data.layout, solution, {"lam": path.best_lam}))

@@ -4,35 +4,66 @@ import json
 import os
 import shutil
 import uuid
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxridge.data.rows import Layout
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import Solution
+from jaxridge.model.encoding import Encoding
 from jaxridge.model.features import one_hot_names
-from jaxridge.model.options import MODEL_OPTIONS, Model
-from jaxridge.numerics.arrays import Array
+from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.objective import Params
 
 FORMAT = "jaxridge-model"
-VERSION = 1
+VERSION = 2
 REPORT = {"status": str, "method": str, "rank": int, "condition": float, "digits": float}
+# The arguments of `Ridge` that version 1 has, and so that release 0.1 accepts.
+MODEL_1 = (
+    *("degree", "standardize", "fit_intercept", "penalize_intercept"),
+    *("penalty_factor", "passthrough"),
+)
+SETTINGS_1 = (
+    *("lam", "radius", "optimizer", "learning_rate", "precondition"),
+    *("steps", "tol", "batch_size", "random_state"),
+)
 
 
-def write(file: str | os.PathLike, fitted: Fitted, options: dict[str, Any]) -> None:
-    layout, solution = fitted.layout, fitted.solution
+def version(fitted: Fitted) -> int:
+    """The oldest that holds the model, so that earlier releases open all that they can."""
+    model = fitted.model
+    others = [name for name in ALL_OPTIONS if name not in (*MODEL_1, "categorical")]
+    new = (
+        any(model.changed(name) for name in others)
+        or not fitted.settings.keys() <= set(SETTINGS_1)
+        or isinstance(model.penalty_factor, dict)
+        or (fitted.layout.levels and not fitted.from_file)
+        or fitted.solution.rank is None
+    )
+    return 2 if new else 1
+
+
+def options(fitted: Fitted) -> dict:
+    """The arguments of a `Ridge` that gives this fit."""
+    if version(fitted) == 1:
+        return fitted.settings | {name: getattr(fitted.one_hot.model, name) for name in MODEL_1}
+    return fitted.settings | {name: getattr(fitted.model, name) for name in ALL_OPTIONS}
+
+
+def write(file: str | os.PathLike, fitted: Fitted) -> None:
+    layout, solution, encoding = fitted.layout, fitted.solution, fitted.layout.encoding
     if not (np.isfinite(solution.coef).all() and np.isfinite(solution.intercept).all()):
         raise ValueError("The coefficients are not finite, so there is no model to save.")
+    first = version(fitted) == 1
     document = {
         "format": FORMAT,
-        "version": VERSION,
-        "options": options | {name: getattr(fitted.model, name) for name in MODEL_OPTIONS},
-        "inputs": layout.inputs,
+        "version": version(fitted),
+        "options": options(fitted),
+        "inputs": fitted.one_hot.layout.inputs if first else encoding.columns,
         "named": layout.named,
-        "categories": fitted.categories,
+        "categories": encoding.categories,
         "na": fitted.na,
         "decimal": fitted.decimal,
         "targets": layout.targets,
@@ -44,79 +75,116 @@ def write(file: str | os.PathLike, fitted: Fitted, options: dict[str, Any]) -> N
         "lam": solution.lam,
         "report": {name: getattr(solution, name) for name in REPORT},
     }
+    if not first:
+        document |= {"means": encoding.means, "marked": encoding.marked}
+    if encoding.span and fitted.model.degree > 1:
+        document["span"] = np.nan_to_num(encoding.span)
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False, default=_plain)
     _replace(Path(file).resolve(), text + "\n")
 
 
-def read(file: str | os.PathLike) -> tuple[Fitted, dict[str, Any]]:
-    """The model, and the options that it was fitted with."""
+def read(file: str | os.PathLike) -> Fitted:
     try:
         document = json.loads(Path(file).read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is damaged, or not a saved model: {error}.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{file} is not a jaxridge model.")
-    version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    found = document.get("version")
+    if isinstance(found, int) and found > VERSION:
         raise ValueError(
-            f"{file} has format version {version}, from a newer jaxridge. This one reads up to "
+            f"{file} has format version {found}, from a newer jaxridge. This one reads up to "
             f"version {VERSION}: upgrade it."
         )
     try:
-        _require(version == VERSION, "its version is not valid")
-        return _fitted(document), document["options"]
+        _require(type(found) is int and found > 0, "its version is not valid")
+        return _fitted(document)
     except KeyError as error:
         raise ValueError(f"{file} is damaged: it has no {error}.") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"{file} is damaged: {str(error).rstrip('.')}.") from None
 
 
-def _fitted(document: dict[str, Any]) -> Fitted:
-    model = Model.of(**{name: document["options"][name] for name in MODEL_OPTIONS})
-    inputs, targets, na = (_texts(name, document[name]) for name in ("inputs", "targets", "na"))
-    categories = {k: list(_texts("categories", v)) for k, v in document["categories"].items()}
-    layout = Layout(inputs, targets, document["named"] is True, document["flat"] is True)
-    shape, encoded = (len(targets), model.features.count(len(inputs))), one_hot_names(categories)
+def _fitted(document: dict) -> Fitted:
+    given, first = document["options"], document["version"] == 1
+    names = [name for name in ALL_OPTIONS if name in MODEL_1 or name in given]
+    model = Model.of(**{name: given[name] for name in names})
+    encoding, targets = _encoding(document), _texts("targets", document["targets"])
+    _require((encoding.means is None) == (model.missing == "error"), "missing and means disagree")
+    if first:
+        passthrough = model.passthrough - sum(map(len, encoding.levels))
+        _require(passthrough >= 0, "categories and passthrough disagree")
+        model = replace(model, passthrough=passthrough)
+    named, flat = document["named"], document["flat"]
+    _require(type(named) is type(flat) is bool, "named and flat must be true or false")
+    _require(len(targets) == 1 or not flat, "flat and targets disagree")
+    _require(document["decimal"] in (".", ","), "decimal must be . or ,")
+    layout = Layout.of(encoding, targets, named=named, flat=flat)
+    shape = (len(targets), layout.features(model).count(len(layout.inputs)))
+    solution = _solution(document, shape)
+    _require(document["features"] == layout.names(model), "features and inputs disagree")
+    settings = {name: value for name, value in given.items() if name not in ALL_OPTIONS}
+    na, decimal = _texts("na", document["na"]), document["decimal"]
+    return Fitted(model, layout, solution, settings, na=na, decimal=decimal, from_file=first)
 
-    def params(source: dict[str, Any]) -> Params:
+
+def _encoding(document: dict) -> Encoding:
+    columns = _texts("inputs", document["inputs"])
+    categories = {k: _texts("categories", v) for k, v in document["categories"].items()}
+    if document["version"] == 1:  # its inputs end with a column for each level
+        count = len(columns) - len(levels := one_hot_names(categories))
+        _require(list(columns[count:]) == levels, "categories and inputs disagree")
+        columns, coded = (*columns[:count], *categories), range(count, count + len(categories))
+        means, marked = None, []
+    else:
+        coded = [i for i, name in enumerate(columns) if name in categories]
+        _require([columns[i] for i in coded] == list(categories), "categories and inputs disagree")
+        means, marked = document["means"], document["marked"]
+    p = len(columns) - len(coded)
+    _require(all(type(j) is int and 0 <= j < p for j in marked), "marked and inputs disagree")
+    span = _numbers(document, "span", (p, 2)).tolist() if "span" in document else None
+    return Encoding(
+        columns,
+        tuple(coded),
+        tuple(categories.values()),
+        means=None if means is None else tuple(_numbers(document, "means", (p,)).tolist()),
+        marked=tuple(marked),
+        span=span and tuple(map(tuple, span)),
+    )
+
+
+def _solution(document: dict, shape: tuple[int, int]) -> Solution:
+    def params(source: dict) -> Params:
         return Params(_numbers(source, "coef", shape), _numbers(source, "intercept", shape[:1]))
 
-    coef, intercept = params(document)
-    _require(document["features"] == layout.names(model), "features and inputs disagree")
-    _require(
-        list(inputs[len(inputs) - len(encoded) :]) == encoded, "categories and inputs disagree"
-    )
-    _require(len(targets) == 1 or not layout.flat, "flat and targets disagree")
-    _require(document["decimal"] in (".", ","), "decimal must be . or ,")
-    solution = Solution(
-        coef,
-        intercept,
+    report = {name: document["report"][name] for name in REPORT}
+    return Solution(
+        *params(document),
         _numbers(document, "lam", shape[:1] if isinstance(document["lam"], list) else ()),
         low=None if document["low"] is None else params(document["low"]),
-        **{name: kind(document["report"][name]) for name, kind in REPORT.items()},
+        **{name: value if value is None else REPORT[name](value) for name, value in report.items()},
     )
-    return Fitted(model, layout, solution, categories, na, document["decimal"])
 
 
-def _numbers(source: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
+def _numbers(source: dict, name: str, shape: tuple[int, ...]) -> np.ndarray:
     array = np.array(source[name])
     good = array.dtype.kind in "if" and array.shape == shape and np.isfinite(array).all()
     _require(good, f"{name} must hold finite numbers of shape {shape}")
     return array.astype(float)
 
 
-def _texts(name: str, value: Any) -> tuple[str, ...]:
+def _texts(name: str, value: list) -> tuple[str, ...]:
     good = isinstance(value, list) and all(isinstance(item, str) for item in value)
     _require(good, f"{name} must be a list of texts")
     return tuple(value)
 
 
-def _require(condition: Any, complaint: str) -> None:
+def _require(condition: object, complaint: str) -> None:
     if not condition:
         raise ValueError(complaint)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return np.asarray(value).tolist()
 
 

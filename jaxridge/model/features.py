@@ -45,6 +45,14 @@ class Features:
         categories = one_hot_names(dict(zip(inputs[first:], levels)))
         return [*inputs[:count], *products, *inputs[count:first], *categories]
 
+    def made_of(self, n_inputs: int) -> list[tuple[int, ...]]:
+        """For each feature, the inputs that it comes from."""
+        count = self._n_raised(n_inputs)
+        choose = itertools.combinations_with_replacement
+        monomials = (m for k in range(1, self.degree + 1) for m in choose(range(count), k))
+        others = np.repeat(range(count, n_inputs), [1] * self.passthrough + list(self.levels))
+        return [*monomials, *zip(others.tolist())]
+
     def expand(self, X: Array) -> Array:
         """Every feature as a column. With many levels, give it a block of rows at a time."""
         if self.degree == 1 and not self.levels:
@@ -95,7 +103,11 @@ class Features:
 
 
 def one_hot_names(categories: Mapping[str, Sequence[str]]) -> list[str]:
-    return [f"{name}={level}" for name, levels in categories.items() for level in levels]
+    return [
+        f"{name}={level}" if level else f"{name} is missing"
+        for name, levels in categories.items()
+        for level in levels
+    ]
 
 
 @functools.lru_cache(maxsize=16)

@@ -61,7 +61,7 @@ class Model:
         checks.known("option", options, ALL_OPTIONS, TypeError)
         model = Model(**{name: _CHECKS[name](name, value) for name, value in options.items()})
         for first, second, reason in CONFLICTS:
-            if model._changed(first) and model._changed(second):
+            if model.changed(first) and model.changed(second):
                 raise ValueError(reason.format(first, second))
         factor = model.penalty_factor
         return model.with_factor(factor) if isinstance(factor, np.ndarray) else model
@@ -76,8 +76,9 @@ class Model:
         """Of an array of numbers. A table's `Layout` adds its categories."""
         return Features(self.degree, self.passthrough)
 
-    def _changed(self, option: str) -> bool:
-        return getattr(self, option) is not getattr(Model, option)
+    def changed(self, option: str) -> bool:
+        value, default = getattr(self, option), getattr(Model, option)
+        return value is not None if default is None else value != default
 
 
 def _factor(name: str, value: object) -> object:
@@ -121,10 +122,7 @@ _CHECKS = {
     "unseen": lambda name, value: checks.choice(name, value, ["error", "ignore"]),
 }
 ALL_OPTIONS = tuple(_CHECKS)
-MODEL_OPTIONS = (
-    *("degree", "standardize", "fit_intercept", "penalize_intercept"),
-    *("penalty_factor", "passthrough"),
-)
+MODEL_OPTIONS = ALL_OPTIONS
 
 _IS_ALL_OF_L = "{} is the whole penalty, so it excludes {}. Scale its columns instead."
 # Pairs of options that cannot both leave their defaults.

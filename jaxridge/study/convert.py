@@ -1,28 +1,33 @@
 """Other tools' penalties, as lam."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxridge.data.reduce import summarize
-from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array
-from jaxridge.study.inputs import as_data, numeric
+from jaxridge.study.columns import numeric
+from jaxridge.study.inputs import summarize
 from jaxridge.support import checks
 
 
-def convert_lam(value: Any, source: str, y: Any, sample_weight: Any = None) -> Array:
-    """The lam that gives the same fit as `value` does in "sklearn", "mass", "glmnet" or "spark".
+def convert_lam(
+    value: ArrayLike, source: str, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float | np.ndarray:
+    """The lam that gives the same fit as another tool's penalty.
 
-    The first two penalise the sum of squares, so lam = value / Σs. The others scale y to unit
-    variance, so lam = value / sd(y). All but scikit-learn standardise by default.
+    scikit-learn and MASS penalise the sum of squares, so lam = value / Σs. glmnet and Spark scale
+    y to unit variance, so lam = value / sd(y). All but scikit-learn standardise by default.
+
+    Args:
+        value: That tool's penalty, or a list of them.
+        source: "sklearn", "mass", "glmnet" or "spark".
+        y: The target that was fitted.
+        sample_weight: The weights that it was fitted with.
 
     >>> convert_lam(2.0, "sklearn", [1.0, 2.0, 4.0, 8.0])
     0.5
     """
     checks.known("source", [source], ["sklearn", "mass", "glmnet", "spark"])
     values, y = checks.numbers("value", value), numeric("y", y)
-    summary = summarize(as_data(np.zeros((*y.shape[:1], 1)), y, sample_weight), Model())
+    summary = summarize(np.zeros((*y.shape[:1], 1)), y, sample_weight)
     if source in ("sklearn", "mass"):
         lam = values / summary.weight
     else:

@@ -1,20 +1,44 @@
-"""Users' arrays and data frames become checked `Data`. Nothing is copied that need not be."""
+"""The one way in: whatever a user gives as X, y and weights becomes checked, encoded `Data`."""
 
-from typing import Any, TypeAlias
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from narwhals.typing import IntoDataFrame
 from numpy.typing import ArrayLike
 
 from jaxridge.data import reduce
 from jaxridge.data.rows import Data, Layout, Rows
 from jaxridge.data.summary import Summary
+from jaxridge.model.encoding import Cells, Encoding, Survey
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, on_host
+from jaxridge.study import doubts
+from jaxridge.study.columns import Columns, column_names, numeric
+from jaxridge.study.frames import Frames
 from jaxridge.support import checks
+from jaxridge.support.words import listing
+
+Table: TypeAlias = ArrayLike | IntoDataFrame | Frames | None  # what a user may give as X or y
+
+HELD_CELLS = 2**25  # `Frames` up to this size are read once and kept; larger ones, at every pass
 
 
-Table: TypeAlias = ArrayLike  # what a user may give as X or y
+class _Piece(NamedTuple):
+    """Rows as the user gave them, with their shapes checked."""
+
+    columns: Columns
+    Y: Array
+    weight: Array | None
+    count: int  # of the rows with a weight above 0
+    targets: tuple[str, ...]
+    flat: bool
 
 
 def as_data(
@@ -28,119 +52,169 @@ def as_data(
 ) -> Data:
     """Rows to fit, or with `like`, further rows that have the columns of some that were fitted.
 
-    NaN and infinity are found later, by the pass that reads the rows anyway.
+    NaN and infinity among plain numbers are found later, by the pass that reads the rows anyway.
     """
-    if isinstance(X, Data):
-        return X
-    if y is None:
-        raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    names, targets = column_names(X), column_names(y)
-    name = getattr(y, "name", None)
-    X, Y = matrix(X) if like is None else as_inputs(X, like), numeric("y", y)
-    if Y.ndim not in (1, 2) or 0 in Y.shape[1:]:
-        raise ValueError(f"y must be (rows,) or (rows, targets), but its shape is {Y.shape}.")
-    if len(Y) != len(X):
-        raise ValueError(f"X has {len(X)} rows but y has {len(Y)}: the lengths must match.")
-    flat = Y.ndim == 1
-    with jax.enable_x64(True):
-        weight, count = _weights(sample_weight, len(X), allow_zero)
-        Y = Y[:, None] if flat else Y
-    default = [name if isinstance(name, str) and name else "y"]
-    targets = targets or tuple(default if flat else (f"y{i}" for i in range(Y.shape[1])))
-    inputs = names or tuple(f"x{i}" for i in range(X.shape[1]))
-    if like is not None and len(targets) != len(like.targets):
-        raise ValueError(f"y must have {len(like.targets)} target(s), as before.")
-    single = tuple(range(X.shape[1])) if X.dtype == np.float32 else ()
-    layout = like or Layout(inputs, targets, names is not None, flat, single=single)
-    data = Data(Rows(X, Y, weight), count, layout)
-    if on_host(X):
-        data = Data(next(data.chunks()).fetch(), count, data.layout)
-    if count < len(X) and on_host(X):  # the pass would skip these rows
-        reduce.check_values(next(data.chunks()), data.layout, Model())
+    model = model or Model()
+    read = functools.partial(
+        _piece,
+        text=bool(like.levels if like else model.categorical),
+        gaps=like.encoding.means is not None if like else model.missing == "impute",
+    )
+    if isinstance(X, Frames):
+        if y is not None or sample_weight is not None:
+            raise ValueError("Frames hold their own target and weights, so give no others.")
+        pieces = lambda: itertools.starmap(read, X.pieces())  # noqa: E731
+        key = (model.categorical, model.missing)
+        data = (
+            _further(pieces(), like, model.unseen)
+            if like
+            else X.remembered(key, lambda: _streamed(pieces, model))
+        )
+    elif like is None:
+        data = _whole(read(X, y, sample_weight), model)
+    else:
+        data = _further([read(X, y, sample_weight)], like, model.unseen)
+    if data.n_rows == 0 and not allow_zero:
+        raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     return data
 
 
-def as_inputs(X: Table, layout: Layout) -> Array:
+def as_inputs(X: Table, layout: Layout, unseen: str = "error") -> Array:
     """X in the columns of `layout`."""
-    names, array = column_names(X), matrix(X)
-    if layout.named and names not in (None, layout.inputs):
-        raise ValueError(f"X has the columns {names}, but those fitted were {layout.inputs}.")
-    if array.shape[1] != len(layout.inputs):
-        raise ValueError(f"X has {array.shape[1]} columns, but {len(layout.inputs)} were fitted.")
-    return array
+    columns = Columns(X, text=bool(layout.levels), gaps=layout.encoding.means is not None)
+    return layout.encoding.encode(_cells(columns, layout), unseen)
 
 
-def matrix(X: Any) -> Array:
-    X = numeric("X", X)
-    if X.ndim != 2:
-        raise ValueError(
-            f"X must be 2-D, (rows, inputs), but its shape is {X.shape}. Reshape your data with "
-            "X.reshape(-1, 1) if it has a single input."
-        )
-    for size, what in zip(X.shape, ["sample(s)", "feature(s)"]):
+def widest(options: dict) -> Model:
+    """The model to read the rows by, where `degree` may be a list: that of the highest."""
+    degrees = np.atleast_1d(options.get("degree", 1)).tolist()
+    checked = (checks.integer("degree", degree, minimum=1) for degree in degrees)
+    return Model.of(**options | {"degree": max(checked, default=1)})
+
+
+def _whole(piece: _Piece, model: Model) -> Data:
+    """A table in memory."""
+    columns, weight = piece.columns, piece.weight
+    coded, single = columns.kinds(model.categorical)
+    cells, encoding = columns.cells(coded), Encoding(columns.names)
+    if coded or model.missing == "impute":
+        survey = Survey(columns.names, coded, model.missing == "impute")
+        survey.add(cells, None if weight is None else np.asarray(weight))
+        encoding = survey.encoding()
+    if model.degree > 1:
+        encoding = replace(encoding, span=doubts.span(cells.numbers, weight))
+    if columns.given or coded:
+        doubts.about_columns(encoding, cells, piece.count, model.categorical)
+    layout = _layout(piece, encoding, single)
+    # A level that only rows of weight 0 have gets no column.
+    return Data(_rows(encoding.encode(cells, "quiet"), piece, layout), piece.count, layout)
+
+
+def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
+    """One pass learns the encoding. Unless the rows are few enough to keep, others apply it."""
+    held, count, size, span = list[tuple[Cells, _Piece]](), 0, 0, None
+    for piece in pieces():
         if size == 0:
+            coded, single = piece.columns.kinds(model.categorical)
+            survey = Survey(piece.columns.names, coded, model.missing == "impute")
+            layout = _layout(piece, Encoding(piece.columns.names, coded), single)
+        cells = _cells(piece.columns, layout)
+        if size == 0:
+            first = cells
+        survey.add(cells, piece.weight)
+        span = doubts.span(cells.numbers, piece.weight, span)
+        count, size = count + piece.count, size + cells.values.size + piece.Y.size
+        held = [*held, (cells, piece)] if size <= HELD_CELLS else []
+    if size == 0:
+        raise ValueError("X is empty: its frames have no rows.")
+    encoding = replace(survey.encoding(), span=span)
+    doubts.about_columns(encoding, first, count, model.categorical)
+    layout = _layout(piece, encoding, single)
+
+    def again() -> Iterator[Rows]:
+        seen = 0
+        for piece in pieces():
+            seen += piece.count
+            yield _rows(encoding.encode(_cells(piece.columns, layout), "quiet"), piece, layout)
+        if seen != count:
             raise ValueError(
-                f"X is empty: it has 0 {what} (shape={X.shape}) while a minimum of 1 is required."
+                f"The frames gave {count:,} rows and then {seen:,}. Their function must start "
+                "afresh, and give the same rows, each time it is called."
             )
-    return X
+
+    kept = [_rows(encoding.encode(cells, "quiet"), piece, layout) for cells, piece in held]
+    return Data(_joined(kept) if kept else again, count, layout)
 
 
-def numeric(name: str, value: Any) -> Array:
-    """An array of real numbers. JAX arrays on accelerators, or sharded, stay where they are."""
-    if hasattr(value, "tocsr") or hasattr(value, "todense"):
-        raise TypeError(f"{name} is sparse, and sparse input is not supported. Use .toarray().")
-    if np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
-    array = value if _placed(value) else np.asarray(value)
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported, and {name} is complex.")
-    if array.dtype.kind in "mM":
-        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
-    if array.dtype.kind in "OUST":
-        return _from_objects(name, array, column_names(value))
-    # polars casts dates silently. The type is asked, since a pandas column is an attribute too.
-    if (frame := column_names(value)) and hasattr(type(value), "collect_schema"):
-        for column in (c for c in frame if value.schema[c].is_temporal()):
-            raise ValueError(f"Column {column!r} holds dates or durations. Convert it to numbers.")
-    return array
+def _further(pieces: Iterable[_Piece], layout: Layout, unseen: str) -> Data:
+    parts, count = [], 0
+    for piece in pieces:
+        if len(piece.targets) != len(layout.targets):
+            raise ValueError(f"y must have {len(layout.targets)} target(s), as before.")
+        if piece.targets != layout.targets and set(piece.targets) & set(layout.targets):
+            raise ValueError(f"y must have the targets {layout.targets}, in that order, as before.")
+        X = layout.encoding.encode(_cells(piece.columns, layout), unseen)
+        parts.append(_rows(X, piece, layout))
+        count += piece.count
+    return Data(_joined(parts), count, layout)
 
 
-def column_names(frame: Any) -> tuple[str, ...] | None:
-    columns = tuple(getattr(frame, "columns", ()))
-    return columns if columns and all(isinstance(c, str) for c in columns) else None
+def _joined(parts: list[Rows]) -> Rows:
+    if not parts:
+        raise ValueError("X is empty: its frames have no rows.")
+    return Rows.join(parts) if len(parts) > 1 else parts[0]
 
 
-def per_target(name: str, value: Any, data: Data | Summary, *, positive: bool = False) -> Array:
-    """One number, or one for each target."""
-    assert data.layout is not None
-    array, count = checks.numbers(name, value, positive=positive), len(data.layout.targets)
-    if array.ndim and len(array) != count:
-        raise ValueError(f"{name} must be one number, or one for each of the {count} target(s).")
-    return float(array.item()) if array.size == 1 else array
+def _piece(X: object, y: object, sample_weight: object, *, text: bool, gaps: bool) -> _Piece:
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    columns, Y = Columns(X, text=text, gaps=gaps), numeric("y", y)
+    n, flat = columns.shape[0], Y.ndim == 1
+    if Y.ndim not in (1, 2) or 0 in Y.shape[1:]:
+        raise ValueError(f"y must be (rows,) or (rows, targets), but its shape is {Y.shape}.")
+    if len(Y) != n:
+        raise ValueError(f"X has {n} rows but y has {len(Y)}: the lengths must match.")
+    doubts.about_order(X, y=y, sample_weight=sample_weight)
+    name = getattr(y, "name", None)
+    default = [name if isinstance(name, str) and name else "y"]
+    targets = column_names(y) or tuple(default if flat else (f"y{i}" for i in range(Y.shape[1])))
+    with jax.enable_x64(True):
+        weight, count = _weights(sample_weight, n)
+        return _Piece(columns, Y[:, None] if flat else Y, weight, count, targets, flat)
 
 
-def _placed(value: Any) -> bool:
-    devices: set[Any] = value.sharding.device_set if isinstance(value, jax.Array) else set()
-    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
+def _layout(piece: _Piece, encoding: Encoding, single: tuple[int, ...]) -> Layout:
+    named = piece.columns.given is not None
+    return Layout.of(encoding, piece.targets, named=named, flat=piece.flat, single=single)
 
 
-def _from_objects(name: str, array: Array, columns: tuple[str, ...] | None) -> Array:
-    text = np.frompyfunc(lambda v: isinstance(v, str | bytes) or hasattr(v, "isoformat"), 1, 1)
-    for place in np.argwhere(np.atleast_1d(text(array)))[:1]:
-        column = place[-1] if array.ndim == 2 else None
-        where = (
-            "" if column is None else f", column {columns[column] if columns else int(column)!r}"
-        )
-        value = np.atleast_1d(array)[tuple(place)]
-        raise ValueError(
-            f"{name} must be numeric, but has the text or date '{value}' "
-            f"at row {place[0]}{where}. Encode categories as numbers first."
-        )
-    missing = np.frompyfunc(lambda v: type(v).__name__ == "NAType", 1, 1)  # pandas's own NaN
-    return np.where(np.asarray(missing(array), bool), np.nan, array).astype(float)
+def _cells(columns: Columns, layout: Layout) -> Cells:
+    """A table with categories is matched by name. Otherwise, scikit-learn's rule holds."""
+    wanted, given, coded = layout.encoding.columns, columns.given, layout.encoding.coded
+    if layout.named and given not in (None, wanted):
+        places = {name: i for i, name in enumerate(columns.names)}
+        if absent := [repr(name) for name in wanted if name not in places]:
+            raise ValueError(f"The model needs the column {listing(absent)}, and X has none.")
+        if not coded:
+            raise ValueError(f"X has the columns {given}, but those fitted were {wanted}.")
+        return columns.cells(coded, [places[name] for name in wanted])
+    if columns.shape[1] != len(wanted):
+        raise ValueError(f"X has {columns.shape[1]} columns, but {len(wanted)} were fitted.")
+    return columns.cells(coded)
 
 
-def _weights(sample_weight: Any, n: int, allow_zero: bool) -> tuple[Array | None, int]:
+def _rows(X: Array, piece: _Piece, layout: Layout) -> Rows:
+    rows = Rows(X, piece.Y, piece.weight)
+    if not on_host(X):
+        return rows
+    rows = rows.fetch()
+    if piece.count < len(rows.Y):  # the pass would skip these rows
+        skipped = rows if isinstance(X, np.ndarray) else rows._replace(X=rows.X[:, :0])
+        reduce.check_values(skipped, layout, Model())
+    return rows
+
+
+def _weights(sample_weight: object, n: int) -> tuple[Array | None, int]:
     if sample_weight is None:
         return None, n
     weight = numeric("sample_weight", sample_weight).astype(float)
@@ -151,16 +225,36 @@ def _weights(sample_weight: Any, n: int, allow_zero: bool) -> tuple[Array | None
         raise ValueError("sample_weight contains NaN or infinity.")
     if bool((weight < 0).any()):
         raise ValueError(f"sample_weight must not be negative, but has {float(weight.min()):g}.")
-    count = int((weight > 0).sum())
-    if count == 0 and not allow_zero:
-        raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
-    return weight, count
+    return weight, int((weight > 0).sum())
+
+
+def per_target(
+    name: str, value: ArrayLike, data: Data | Summary, *, positive: bool = False
+) -> float | np.ndarray:
+    """One number, or one for each target."""
+    assert data.layout is not None
+    array, count = checks.numbers(name, value, positive=positive), len(data.layout.targets)
+    if array.ndim and len(array) != count:
+        raise ValueError(f"{name} must be one number, or one for each of the {count} target(s).")
+    return float(array.item()) if array.size == 1 else array
 
 
 def summarize(
-    X: Any, y: Any, sample_weight: Any = None, *, degree: int = 1, passthrough: int = 0
+    X: Table,
+    y: Table = None,
+    sample_weight: ArrayLike | None = None,
+    *,
+    degree: int = 1,
+    passthrough: int = 0,
 ) -> Summary:
     """Reduce rows to a small summary that merges with others and fits with `Ridge.fit_summary`.
+
+    Args:
+        X: The inputs, (rows, inputs). Summaries merge only if their categories' levels agree.
+        y: The target, (rows,), or several, (rows, targets).
+        sample_weight: A weight for each row.
+        degree: As in the `Ridge` that will fit the summary.
+        passthrough: Likewise.
 
     >>> halves = [summarize([[0.0], [1.0]], [1.0, 3.0]), summarize([[2.0]], [5.0])]
     >>> int(halves[0].merge(halves[1]).count)

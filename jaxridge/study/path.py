@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxridge.data.names import bound
 from jaxridge.data.rows import Data
 from jaxridge.exact.scores import Scores
 from jaxridge.exact.spectrum import Spectrum, decompose
@@ -18,7 +19,7 @@ from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import selection
 from jaxridge.study.grid import Grid
-from jaxridge.study.inputs import as_data
+from jaxridge.study.inputs import as_data, widest
 from jaxridge.study.path_result import Path
 from jaxridge.study.regression import REMEDY, Regression
 from jaxridge.support import checks
@@ -54,11 +55,11 @@ def ridge_path(
     >>> round(float(path.lams[0]), 9)
     1.25
     """
-    data = as_data(X, y, sample_weight)
     grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
     model = options
     if optimizer is not None:
         model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
+    data = as_data(X, y, sample_weight, widest(model))
     path, chosen = select(data, grid, cv, rule, groups, per_target, model)
     chosen.warn_if_blurred(path.lams.min(), "smallest")
     if optimizer is None:
@@ -104,7 +105,7 @@ def select(
         raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
     candidates = []
     for model in sorted(models, key=lambda model: model.degree):
-        regression = scheme.regression(model)
+        regression = scheme.regression(bound(model, data.layout))
         spectrum = decompose(regression.problem)
         lams = grid.lams(spectrum)
         size = 6 * len(lams) * (spectrum.U.shape[1] + len(data.layout.targets))

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from jaxridge.data import reduce
 from jaxridge.data.rows import Layout, Rows, block_rows
 from jaxridge.model.options import Model
 from jaxridge.numerics.double import Double
 from jaxridge.problem.objective import Params
+from jaxridge.study import doubts
 from jaxridge.study.inputs import Table, as_inputs
 
 
@@ -26,8 +28,8 @@ class Predictor:
 
         `coef` is (targets, features). `low` holds any digits of the two beyond float64.
         """
-        inputs = np.asarray(as_inputs(X, self.layout))
-        rows = Rows(inputs, np.zeros((len(inputs), 0)), None)
+        inputs = as_inputs(X, self.layout, self.model.unseen)
+        rows = Rows(inputs, np.zeros((inputs.shape[0], 0)), None).fetch()
         features = self.layout.features(self.model)
         # BLAS sums in an order that depends on the layout, so the layout is always the same.
         w = np.ascontiguousarray(coef.T)
@@ -40,9 +42,15 @@ class Predictor:
 
         width = len(w) - (sum(features.levels) - len(features.levels) if low is None else 0)
         with np.errstate(over="ignore", invalid="ignore"):
-            blocks = rows.blocks(block_rows(width))
-            predictions = np.concatenate([predict(np.ascontiguousarray(b.X)) for b in blocks])
+            if sparse.issparse(inputs) and features.degree == 1:
+                predictions = inputs @ w + intercept
+            else:
+                blocks = rows.blocks(block_rows(width))
+                predictions = np.concatenate([predict(np.ascontiguousarray(b.X)) for b in blocks])
         if not np.isfinite(predictions).all():
             reduce.check_values(rows, self.layout, self.model)
             raise ValueError("The predictions overflow float64.")
+        if features.degree > 1 and isinstance(rows.X, np.ndarray):
+            raised = len(self.layout.encoding.numbers) - self.model.passthrough
+            doubts.about_reach(self.layout.encoding, rows.X[:, :raised])
         return predictions[:, 0] if self.layout.flat else predictions

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxridge.data.names import bound
 from jaxridge.data.reduce import summarize
 from jaxridge.data.rows import Data, Layout
 from jaxridge.data.summary import Summary
@@ -40,6 +41,7 @@ class Regression:
     def of(
         data: Data, model: Model, lam: Array | None = None, *, scored: bool = False
     ) -> Regression:
+        model = bound(model, data.layout)
         least = 0.0 if lam is None else np.min(lam)
         return Regression(model, summarize(data, model, least, scored=scored), data)
 

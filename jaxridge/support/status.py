@@ -62,3 +62,7 @@ class ConvergenceWarning(UserWarning):
 
 class GridEdgeWarning(UserWarning):
     """The best lam is at an end of the grid, so a better one may lie beyond it."""
+
+
+class DataWarning(UserWarning):
+    """The data can be used, but may not be what was meant, as when a column is an identifier."""

@@ -1,7 +1,6 @@
 """scikit-learn's bundled diabetes data, in raw units, for the demo."""
 
 from importlib.metadata import distribution
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,8 @@ import pandas as pd
 NAMES = ["age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6"]
 
 
-def diabetes() -> tuple[Any, Any]:
-    """The files are read in place, because importing scikit-learn takes a second."""
+def diabetes() -> pd.DataFrame:
+    """The target is y. The files are read in place: importing scikit-learn takes a second."""
     folder = distribution("scikit-learn").locate_file("sklearn/datasets/data")
     X, y = (np.loadtxt(f"{folder}/diabetes_{part}.csv.gz") for part in ("data_raw", "target"))
-    return pd.DataFrame(X, columns=NAMES), y
+    return pd.DataFrame(X, columns=NAMES).assign(y=y)

@@ -1,10 +1,9 @@
 """Which columns a command uses, and as what."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jaxridge.model.features import one_hot_names
 from jaxridge.tables import cells, survey
 from jaxridge.tables.survey import MAX_LEVELS, Profile
 from jaxridge.tables.table import Table
@@ -21,6 +20,8 @@ class Roles:
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     weights: str | None = None
+    groups: str | None = None
+    keep: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,12 @@ class Plan:
     targets: dict[int, str] = field(default_factory=dict)
     weights: int | None = None
     left_out: dict[int, str] = field(default_factory=dict)  # the reason
+    kept: dict[int, str] = field(default_factory=dict)  # passed on as text: --keep, --groups
+    impute: bool = False  # a gap in an input leaves its row complete
 
     @property
     def levels(self) -> dict[str, list[str]]:
         return dict(self.categories.values())
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return (*self.numeric.values(), *one_hot_names(self.levels))
 
 
 def for_fitting(table: Table, roles: Roles) -> Plan:
@@ -56,7 +55,9 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
         if i in [*asked, *forced, *dropped] or taken.count(i) > 1:
             raise ValueError(f"The column {names[i]!r} is given two roles. It can have only one.")
 
-    candidates = [i for i in asked or range(len(names)) if i not in taken and i not in dropped]
+    groups = [] if roles.groups is None else [table.column(roles.groups, "--groups")]
+    unused = {*taken, *dropped, *groups} - {*asked, *forced}.intersection(groups)
+    candidates = [i for i in asked or range(len(names)) if i not in unused]
     found = survey.profiles(table, candidates + taken)
     if not any(profile.filled for profile in found.values()):
         raise ValueError(f"{table.label} has no rows of data.")
@@ -77,28 +78,43 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
             numeric[table.column(names[i], "a feature")] = names[i]
         else:
             categories[table.column(names[i], "a feature")] = (names[i], levels)
-    used = {*numeric, *categories, *taken}
+    used = {*numeric, *categories, *taken, *groups}
     left_out = {i: why for i, why in left_out.items() if i not in used}
     if not (numeric or categories):
         why = "; ".join(f"{names[i]}: {reason}" for i, reason in left_out.items())
         raise ValueError(f"No column of {table.label} is left to be a feature. {why}".strip())
     decimal = survey.decimal_mark(table, (found[i] for i in [*numeric, *taken]))
-    return Plan(decimal, numeric, categories, {i: names[i] for i in targets}, weights, left_out)
+    named, kept = ({i: names[i] for i in columns} for columns in (targets, groups))
+    return Plan(decimal, numeric, categories, named, weights, left_out, kept)
 
 
 def for_predicting(
-    table: Table, numeric: list[str], categories: dict[str, list[str]], decimal: str
+    table: Table,
+    numeric: Sequence[str],
+    categories: Mapping[str, Sequence[str]],
+    decimal: str,
+    roles: Roles,
 ) -> Plan:
+    """Of the roles, `keep` is for predictions, and `target` and `weights` for their score."""
     places = {name: table.column(name, "the model needs it") for name in [*numeric, *categories]}
     if len(set(places.values())) < len(places):
         raise ValueError(f"Two of the model's inputs match the same column of {table.label}.")
-    found = survey.profiles(table, [places[name] for name in numeric])
-    unused = set(range(len(table.names))) - set(places.values())
+    targets, kept = _columns(table, roles.target, "--target"), _columns(table, roles.keep, "--keep")
+    weights = None if roles.weights is None else table.column(roles.weights, "--weights")
+    taken = targets if weights is None else [*targets, weights]
+    for i in taken:
+        if i in places.values() or taken.count(i) > 1:
+            raise ValueError(f"The column {table.names[i]!r} is given two roles.")
+    found = survey.profiles(table, [*(places[name] for name in numeric), *taken])
+    unused = set(range(len(table.names))) - {*places.values(), *taken, *kept}
     return Plan(
         survey.decimal_mark(table, found.values(), decimal),
         {places[name]: name for name in numeric},
-        {places[name]: (name, levels) for name, levels in categories.items()},
+        {places[name]: (name, list(levels)) for name, levels in categories.items()},
+        targets={i: table.names[i] for i in targets},
+        weights=weights,
         left_out=dict.fromkeys(sorted(unused), "not in the model"),
+        kept={i: table.names[i] for i in kept},
     )
 
 

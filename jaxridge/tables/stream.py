@@ -1,14 +1,13 @@
-"""The planned columns as numbers, a chunk at a time. Every cell is read right or is an error."""
+"""The planned columns as data frames, a block at a time. A cell is read right or is an error."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from jaxridge.data.rows import Data, Layout, Rows
-from jaxridge.numerics.arrays import Array
 from jaxridge.support import progress
 from jaxridge.tables import cells
 from jaxridge.tables.plan import Plan
@@ -17,13 +16,15 @@ from jaxridge.tables.table import Table, listing
 
 CHUNK_CELLS = 2**22
 VECTOR = 2048  # DuckDB hands over rows in multiples of this
-HELD_CELLS = 2**25  # a table up to this size is read once and kept; a larger one, at every pass
 
 
-class Chunk(NamedTuple):
-    rows: Rows  # the complete ones
-    complete: Array  # for each row
-    empty: Array
+class Block(NamedTuple):
+    """Consecutive rows, whole or not. The index counts the table's data rows from 0."""
+
+    frame: pd.DataFrame  # inputs, targets and weights under the plan's names; a gap is NaN
+    kept: pd.DataFrame  # the text of the plan's `kept` columns
+    complete: np.ndarray  # for each row: it is not empty, and has no gap that stays unfilled
+    empty: np.ndarray
 
 
 @dataclass
@@ -42,79 +43,96 @@ class Tally:
             raise ValueError(f"{self.incomplete:,} row(s) have missing values ({counts}). {remedy}")
 
 
-def load(table: Table, plan: Plan, drop_missing: bool) -> tuple[Data, Tally]:
-    """Check every row once, and return data that can be read in any number of further passes."""
-    tally, held = Tally(), list[Rows]()
-    sums, last = 0.0, np.zeros((0, len(plan.numeric) + len(plan.targets)))
-    width = len(plan.inputs) + len(plan.targets)
-    for rows, *_ in chunks(table, plan, tally):
-        held = [*held, rows] if tally.read * width <= HELD_CELLS else []
-        if len(rows.X):
-            parts = (rows.X[:, : len(plan.numeric)], rows.Y)
-            sums = sums + np.concatenate([part.sum(axis=0) for part in parts])
-            last = np.vstack([last[-1:], np.hstack([part[-2:] for part in parts])])
-    if not drop_missing:
-        tally.refuse_missing("Fill them, --drop those columns, or pass --drop-missing.")
-    if tally.counted == 0:
-        raise ValueError(f"No complete row with a weight above 0 is left in {table.label}.")
-    if tally.counted > 4 and _is_total(sums, *last[-2:]):
-        raise ValueError(f"The last row of {table.label} is the total of the others. Remove it.")
+class Passes:
+    """Each call is a pass over the complete rows. The first ends by checking the whole table."""
 
-    def again() -> Iterator[Rows]:
-        return (rows for rows, *_ in chunks(table, plan, Tally(), tally.read) if len(rows.X))
+    def __init__(
+        self, table: Table, plan: Plan, drop_missing: bool, checked: Callable[[Tally], None]
+    ) -> None:
+        self._table, self._plan, self._drop_missing = table, plan, drop_missing
+        self._checked, self._total = checked, 0
 
-    targets = tuple(plan.targets.values())
-    layout = Layout(plan.inputs, targets, named=True, flat=len(targets) == 1)
-    return Data(Rows.join(held) if held else again, tally.counted, layout), tally
+    def __call__(self) -> Iterator[Block]:
+        table, plan, tally = self._table, self._plan, Tally()
+        numbers = [*plan.numeric.values(), *plan.targets.values()]
+        sums, last = np.zeros(len(numbers)), np.zeros((0, len(numbers)))
+        for block in blocks(table, plan, tally, self._total):
+            if not block.complete.all():
+                block = Block(*(part[block.complete] for part in block))
+            if not self._total:
+                values = np.nan_to_num(block.frame[numbers].to_numpy())
+                sums, last = sums + values.sum(axis=0), np.vstack([last[-1:], values[-2:]])
+            if len(block.frame):
+                yield block
+        if self._total:
+            return
+        if not self._drop_missing:
+            impute = "" if plan.impute else ", --missing impute"
+            tally.refuse_missing(f"Fill them, --drop those columns{impute} or --drop-missing.")
+        if tally.counted == 0:
+            raise ValueError(f"No complete row with a weight above 0 is left in {table.label}.")
+        if tally.counted > 4 and _is_total(sums, *last[-2:]):
+            raise ValueError(
+                f"The last row of {table.label} is the total of the others. Remove it."
+            )
+        self._total = tally.read
+        self._checked(tally)
 
 
-def _is_total(sums: Array, before: Array, last: Array) -> bool:
+def _is_total(sums: np.ndarray, before: np.ndarray, last: np.ndarray) -> bool:
     """In a series that doubles, every row is about the total of those above it."""
     doubles = np.allclose(last, 2 * before, rtol=1e-2, atol=0)
     return last.any() and np.allclose(sums - last, last, rtol=1e-3, atol=0) and not doubles
 
 
-def chunks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[Chunk]:
-    numbers = [*plan.numeric, *plan.targets, *([] if plan.weights is None else [plan.weights])]
-    columns, p, t = [*numbers, *plan.categories], len(plan.numeric), len(plan.targets)
+def blocks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[Block]:
+    weights = {} if plan.weights is None else {plan.weights: table.names[plan.weights]}
+    numbers = plan.numeric | plan.targets | weights
+    columns, p, q = list(numbers), len(plan.numeric), len(numbers)
     # One expression reads all the text cells of a row: a copy for each column costs megabytes.
     texts = {i: k + 1 for k, i in enumerate(i for i in numbers if i not in table.typed)}
     trimmed = f"list_transform({cells.listed(texts)}, lambda v: {cells.trimmed('v')})"
     parsed = f"list_transform({trimmed}, lambda v: {_number(table, plan, 'v')}) AS parsed"
     selected = [_coded(table, f"parsed[{texts[i]}]" if i in texts else f"c{i}") for i in numbers]
+    selected = [f"({each})::DOUBLE" for each in selected]
     selected += [_level(table, i, levels) for i, (_, levels) in plan.categories.items()]
-    vectors = max(CHUNK_CELLS // (len(plan.inputs) + t) // VECTOR, 1)
+    selected += [cells.trimmed(f"c{i}") for i in plan.kept]
+    names = [*numbers.values(), *plan.levels]
+    needed = list(range(p, q) if plan.impute else range(len(names)))
+    vectors = max(CHUNK_CELLS // len(selected) // VECTOR, 1)
     for source in table.sources:
         extended = replace(source, query=f"SELECT *, {parsed} FROM ({source.query})")
         for start, fetched in _fetch(table, extended, selected, vectors):
-            values, empty, ragged = fetched[:, :-2], fetched[:, -2] == 1, fetched[:, -1] == 1
+            values = fetched.iloc[:, :q].to_numpy(float, na_value=np.nan)
+            empty, ragged = fetched.iloc[:, -2:].to_numpy(float, na_value=np.nan).T == 1
             for row in np.flatnonzero(ragged & ~empty)[:1]:
                 raise ValueError(_ragged(table, source, start + row))
             wrong = np.isinf(values)
-            if plan.weights is not None:
-                wrong[:, p + t] |= values[:, p + t] < 0
+            if weights:
+                wrong[:, -1] |= values[:, -1] < 0
             for row, j in np.argwhere(wrong)[:1] if wrong.any() else []:
                 raise ValueError(_wrong(table, plan, source, start + row, columns[j]))
-            tally.read, tally.empty = tally.read + len(values), tally.empty + int(empty.sum())
-            absent = np.isnan(values)
-            absent[empty] = False
+            fetched.index = index = pd.RangeIndex(tally.read, tally.read + len(values))
+            levels = fetched.iloc[:, q : len(names)].astype("category")
+            frame = pd.concat([pd.DataFrame(values, index, copy=False), levels], axis=1)
+            frame.columns = names
+            kept = fetched.iloc[:, len(names) : -2].set_axis(list(plan.kept.values()), axis=1)
+            absent = frame.isna().to_numpy()[:, needed] & ~empty[:, None]
             complete = ~(absent.any(axis=1) | empty)
-            if not complete.all():
-                values = values[complete]
-                for j in np.flatnonzero(absent.any(axis=0)):
-                    name = table.names[columns[j]]
-                    tally.missing[name] = tally.missing.get(name, 0) + int(absent[:, j].sum())
-            rows = _rows(values, plan)
-            tally.incomplete += len(complete) - len(values) - int(empty.sum())
-            tally.counted += rows.n_counted
+            for j in np.flatnonzero(absent.any(axis=0)):
+                name = names[needed[j]]
+                tally.missing[name] = tally.missing.get(name, 0) + int(absent[:, j].sum())
+            tally.read, tally.empty = tally.read + len(values), tally.empty + int(empty.sum())
+            tally.incomplete += int(absent.any(axis=1).sum())
+            tally.counted += int((complete & (values[:, -1] > 0) if weights else complete).sum())
             progress.report("Reading rows", tally.read, total)
-            yield Chunk(rows, complete, empty)
+            yield Block(frame, kept, complete, empty)
     progress.report("Reading rows", tally.read, tally.read)
 
 
 def _fetch(
     table: Table, source: Source, selected: list[str], vectors: int
-) -> Iterator[tuple[int, Array]]:
+) -> Iterator[tuple[int, pd.DataFrame]]:
     """The selected values, whether the row is empty and whether it is ragged, with its place."""
     width = range(len(table.names))
     first = "c0 IS NULL" if 0 in table.typed else f"{cells.trimmed('c0')} = ''"
@@ -124,12 +142,12 @@ def _fetch(
     if len(width) == 1:
         filled = f"SELECT c0, row_number() OVER () AS n FROM ({source.query})"
         listed = f"row_number() OVER () > (SELECT max(n) FROM ({filled}) WHERE NOT {first})"
-    outputs = (f"({each})::DOUBLE AS v{j}" for j, each in enumerate([*selected, listed, "ragged"]))
+    outputs = (f"{each} AS v{j}" for j, each in enumerate([*selected, listed, "ragged"]))
     start = 0
     with reading(source.label), table.engine.connection.cursor() as cursor:
         cursor.execute(f"SELECT {', '.join(outputs)} FROM ({source.query})")
         while len(frame := cursor.fetch_df_chunk(vectors)):
-            yield start, frame.to_numpy(float, na_value=np.nan)
+            yield start, frame
             start += len(frame)
 
 
@@ -147,23 +165,15 @@ def _coded(table: Table, cell: str) -> str:
 
 
 def _level(table: Table, column: int, levels: list[str]) -> str:
-    """The level's number from 1. NULL where the cell is missing, and infinity for an unseen one."""
+    """The text, or NULL where the cell is missing. A word such as NA may be a known level."""
     text = cells.trimmed(f"c{column}")
-    place = f"list_position([{', '.join(map(literal, levels))}], {text})::DOUBLE"
-    return f"coalesce({place}, if({cells.missing(text, table.form.na)}, NULL, 'inf'::DOUBLE))"
+    words = {*cells.MISSING, *(word.strip().lower() for word in table.form.na)}
+    known = ", ".join(literal(level) for level in levels if level and level.lower() in words)
+    absent = cells.missing(text, table.form.na) + f" AND {text} NOT IN ({known})" * bool(known)
+    return f"if({absent}, NULL, {text})"
 
 
-def _rows(values: Array, plan: Plan) -> Rows:
-    p, t, first = len(plan.numeric), len(plan.targets), values.shape[1] - len(plan.categories)
-    one_hot = [
-        values[:, [first + j]] == np.arange(1, len(levels) + 1)
-        for j, levels in enumerate(plan.levels.values())
-    ]
-    X = np.hstack([values[:, :p], *one_hot]) if one_hot else values[:, :p]
-    return Rows(X, values[:, p : p + t], None if plan.weights is None else values[:, p + t])
-
-
-def _cells(table: Table, source: Source, row: int) -> list[Any]:
+def _cells(table: Table, source: Source, row: int) -> list:
     query = f"SELECT COLUMNS('c\\d+')::VARCHAR FROM ({source.query}) LIMIT 1 OFFSET {row}"
     return [cell if cell is None else cell.strip() for cell in table.engine.rows(query)[0]]
 
@@ -183,9 +193,6 @@ def _wrong(table: Table, plan: Plan, source: Source, row: int, column: int) -> s
     where = (
         f"The column {table.names[column]!r} has {value!r} in data row {row + 1} of {source.label}"
     )
-    if column in plan.categories:
-        levels = plan.categories[column][1]
-        return f"{where}, a category that the model has not seen. It knows: {listing(levels)}."
     if column == plan.weights and re.fullmatch("-" + cells.NUMBER, value):
         return f"{where}, and a weight must not be negative."
     if re.fullmatch(cells.NUMBER, value) and not re.fullmatch(

@@ -3,15 +3,15 @@
 import csv
 import math
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import TextIO
 
 
-def write_csv(stream: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
     """Numbers keep every digit, and NaN becomes an empty cell."""
     csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, str):  # an apostrophe stops a spreadsheet from running it as a formula
         return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
     return "" if isinstance(value, float) and math.isnan(value) else value

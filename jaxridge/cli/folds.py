@@ -1,0 +1,49 @@
+"""--cv, --shuffle and --groups, as the `cv` and `groups` that Python takes."""
+
+import re
+
+import numpy as np
+
+from jaxridge.cli.groups import given
+from jaxridge.cli.options import Choice
+from jaxridge.cli.reading import FileFrames
+
+FOLDS = 5  # with --shuffle or --groups, and no --cv
+
+
+def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
+    """Those of `ridge_path` that choose lam."""
+    chosen = given(choice)
+    cv, shuffle, column = (chosen.pop(name, None) for name in ("cv", "shuffle", "groups"))
+    forward = isinstance(cv, str) and cv.startswith("time")
+    if not (shuffle or forward or column):
+        return chosen if cv is None else chosen | {"cv": cv}
+    from sklearn import model_selection  # slow to import
+
+    if forward:
+        if shuffle or column:
+            raise ValueError("--cv time keeps the rows in order: give no --shuffle or --groups.")
+        if not (found := re.fullmatch(r"time(?::([2-9]|[1-9]\d+))?", cv)):
+            raise ValueError(f"--cv {cv} is not like time:5, with 2 or more splits.")
+        return chosen | {"cv": model_selection.TimeSeriesSplit(int(found[1] or FOLDS))}
+    if column:
+        chosen["groups"] = _groups(data)
+        if cv == "loo" and not shuffle:
+            return chosen | {"cv": model_selection.LeaveOneGroupOut()}
+        cv = min(FOLDS, chosen["groups"].max() + 1) if cv is None else cv
+    if isinstance(cv, str):
+        flag = "--shuffle" if shuffle else "--groups"
+        raise ValueError(f"{flag} needs a number of folds, such as --cv 5, and not --cv {cv}.")
+    splitter = model_selection.GroupKFold if column else model_selection.KFold
+    order = {"shuffle": True, "random_state": seed or 0} if shuffle else {}
+    return chosen | {"cv": splitter(FOLDS if cv is None else cv, **order)}
+
+
+def _groups(data: FileFrames) -> np.ndarray:
+    labels = data.labels().iloc[:, 0]
+    if gaps := (labels == "").sum():
+        raise ValueError(f"--groups {labels.name} is empty in {gaps:,} row(s). Fill those.")
+    groups, names = labels.factorize(sort=True)
+    if len(names) < 2:
+        raise ValueError(f"--groups {labels.name} has one value, so no group can be held out.")
+    return groups

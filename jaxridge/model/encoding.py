@@ -1,0 +1,177 @@
+"""The one encoder: from a table's columns to the inputs that `Features` expands.
+
+    columns    numbers and categories, in any order, with gaps
+    inputs     the numbers, filled in | a marker for each that had gaps | a code for each category
+
+A `Survey` of the rows learns the `Encoding`, which never looks at y and is saved with the model.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxridge.support.status import DataWarning
+from jaxridge.support.words import listing
+
+GAP = ""  # the level of a missing category
+
+
+class Cells(NamedTuple):
+    """Some rows of a table, read but not yet encoded."""
+
+    values: np.ndarray  # the numbers, then for each category the place of the row's text
+    texts: tuple[list[str], ...] = ()  # for each category
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.values[:, : self.values.shape[1] - len(self.texts)]
+
+    def places(self, category: int) -> np.ndarray:
+        return self.values[:, category - len(self.texts)].astype(np.intp)
+
+    def counts(self, category: int, weight: np.ndarray | None = None) -> np.ndarray:
+        """How often each of its texts occurs."""
+        return np.bincount(self.places(category), weight, len(self.texts[category]))
+
+
+@dataclass(frozen=True)
+class Encoding:
+    columns: tuple[str, ...]  # in the table's order
+    coded: tuple[int, ...] = ()  # the places of the categories among them
+    levels: tuple[tuple[str, ...], ...] = ()  # of each category
+    means: tuple[float, ...] | None = None  # of each number, if gaps are filled
+    marked: tuple[int, ...] = ()  # the numbers that had gaps
+    span: tuple[tuple[float, float], ...] | None = None  # each number's range, for a polynomial
+
+    @cached_property
+    def numbers(self) -> tuple[str, ...]:
+        if not (coded := set(self.coded)):
+            return self.columns
+        return tuple(name for i, name in enumerate(self.columns) if i not in coded)
+
+    @property
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        return {self.columns[i]: levels for i, levels in zip(self.coded, self.levels)}
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        markers = (f"{self.numbers[j]} is missing" for j in self.marked)
+        return (*self.numbers, *markers, *(self.columns[i] for i in self.coded))
+
+    def encode(self, cells: Cells, unseen: str = "error") -> np.ndarray:
+        """The inputs. With categories they are written over the cells, to spare a copy.
+
+        Besides the user's two choices, `unseen` may be "quiet", or "refuse" for rows to be added.
+        """
+        X, p, first = cells.values, len(self.numbers), len(self.numbers) + len(self.marked)
+        if not self.coded and self.means is None:
+            return X
+        codes = [self._codes(k, texts) for k, texts in enumerate(cells.texts)]
+        self._check(cells, codes, unseen)
+        if self.marked or not self.coded:
+            X = np.empty((len(X), first + len(codes)), order="F")
+            X[:, :p] = cells.numbers
+            X[:, p:first] = np.isnan(cells.numbers)[:, self.marked]
+        if self.means is not None:
+            np.copyto(X[:, :p], self.means, where=np.isnan(X[:, :p]))
+        for k, known in enumerate(codes):
+            X[:, first + k] = known[cells.places(k)]
+        return X
+
+    def _codes(self, category: int, texts: list[str]) -> np.ndarray:
+        """The level of each text, or −1."""
+        known = self._known[category]
+        return np.array([known[t] if t in known else known.get(meaning(t), -1) for t in texts])
+
+    @cached_property
+    def _known(self) -> list[dict[str, int]]:
+        exact = ({level: i for i, level in enumerate(levels)} for levels in self.levels)
+        return [{meaning(level): i for level, i in each.items()} | each for each in exact]
+
+    def _check(self, cells: Cells, codes: list[np.ndarray], unseen: str) -> None:
+        """Report the gaps that are not to be filled, or else the levels that have no column."""
+        gaps, new = dict[str, int](), dict[str, dict[str, int]]()
+        if self.means is None and np.isnan(cells.numbers).any():
+            gaps = dict(zip(self.numbers, np.isnan(cells.numbers).sum(axis=0).tolist()))
+        for k, name in enumerate(self.categories):
+            if (codes[k] < 0).any():
+                counts = cells.counts(k) * (codes[k] < 0)
+                new[name] = {cells.texts[k][i]: int(counts[i]) for i in np.flatnonzero(counts)}
+                gaps[name] = new[name].get(GAP, 0) if self.means is None else 0
+        if found := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
+            raise ValueError(
+                f"X contains NaN or other missing values: {listing(found)}. Fill them, drop those "
+                'rows, or fit with missing="impute".'
+            )
+        if unseen != "quiet" and any(new.values()):
+            _report_unseen({name: counts for name, counts in new.items() if counts}, unseen)
+
+
+def _report_unseen(new: dict[str, dict[str, int]], unseen: str) -> None:
+    def named(texts: Iterable[str]) -> str:
+        return listing([repr(text) if text != GAP else "a gap" for text in texts], 5)
+
+    count = sum(sum(counts.values()) for counts in new.values())
+    which = "; ".join(f"{named(counts)} in {name!r}" for name, counts in new.items())
+    found = f"{count:,} cell(s) hold an unseen category, one that the fit did not meet: {which}."
+    if unseen == "refuse":
+        raise ValueError(f"{found} Start with rows that have every level, or fit Frames.")
+    if unseen == "error":
+        raise ValueError(f'{found} Pass unseen="ignore" to give those no effect.')
+    warnings.warn(f"{found} They have no effect.", DataWarning, stacklevel=2)
+
+
+def meaning(text: str) -> str:
+    """Libraries and file formats spell one value as 1 or 1.0, and as True, true or TRUE."""
+    whole, point, fraction = text.partition(".")
+    if point and not fraction.strip("0") and whole.removeprefix("-").isdecimal():
+        return whole
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+class Survey:
+    """Learns an encoding from any number of blocks. A row of weight 0 is not seen."""
+
+    def __init__(self, columns: Sequence[str], coded: Sequence[int], impute: bool) -> None:
+        self._columns, self._coded, self._impute = tuple(columns), tuple(coded), impute
+        p = len(columns) - len(coded)
+        self._texts = [set[str]() for _ in coded]
+        self._gaps, self._weights, self._sums = np.zeros(p, bool), np.zeros(p), np.zeros(p)
+        # Sums are taken about a value of the column, so that a constant is its own mean.
+        self._origin = np.zeros(p)
+
+    def add(self, cells: Cells, weight: np.ndarray | None) -> None:
+        for k, seen in enumerate(self._texts):
+            seen.update(cells.texts[k][i] for i in np.flatnonzero(cells.counts(k, weight)))
+        if not self._impute:
+            return
+        weight = np.ones(len(cells.values)) if weight is None else weight
+        for j, column in enumerate(cells.numbers.T):
+            self._gaps[j] |= weight[np.isnan(column)].any()
+            if (counted := np.isfinite(column) & (weight > 0)).any():
+                values, s = column[counted].astype(float), weight[counted]
+                self._origin[j] = self._origin[j] if self._weights[j] else values[0]
+                self._sums[j] += s @ (values - self._origin[j])
+                self._weights[j] += s.sum()
+
+    def encoding(self) -> Encoding:
+        """A column of nothing but gaps is filled with 0."""
+        means = self._origin + self._sums / np.where(self._weights > 0, self._weights, 1)
+        return Encoding(
+            self._columns,
+            self._coded,
+            tuple(self._levels(seen) for seen in self._texts),
+            means=tuple(means.tolist()) if self._impute else None,
+            marked=tuple(np.flatnonzero(self._gaps).tolist()),
+        )
+
+    def _levels(self, seen: set[str]) -> tuple[str, ...]:
+        """In the order of their texts, each under its first spelling, and the gap last."""
+        spelled = {meaning(text): text for text in sorted(seen - {GAP}, reverse=True)}
+        return (*sorted(spelled.values()), *[GAP] * (self._impute and GAP in seen))

@@ -1,0 +1,222 @@
+"""Users' arrays and data frames, read as columns of numbers and of text.
+
+narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not be.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from jaxridge.data.sparse import canonical
+from jaxridge.model.encoding import GAP, Cells
+from jaxridge.numerics.arrays import Array
+from jaxridge.support import checks
+from jaxridge.support.status import DataWarning
+from jaxridge.support.words import listing
+
+SLAB_CELLS = 2**18  # a frame's numbers are converted this many at a time, to bound the copies
+
+
+class Kinds(NamedTuple):
+    coded: tuple[int, ...]  # the places of the categories
+    single: tuple[int, ...]  # the places, among the numbers, of those in float32
+
+
+class Columns:
+    """X as the user gave it."""
+
+    def __init__(self, X: object, *, text: bool = False, gaps: bool = False) -> None:
+        """With `text`, an array may hold categories too. With `gaps`, they will be filled."""
+        self.given = column_names(X)
+        self._frame = None if isinstance(X, np.ndarray) else _frame(X)
+        if sparse.issparse(X):
+            if text or gaps:
+                raise ValueError("A sparse X can have neither categories nor gaps to impute.")
+            self._array = canonical(X)
+        elif self._frame is None and text and not np.ma.is_masked(X):
+            import pandas as pd  # slow to import, and arrays of numbers do without
+
+            array = np.asarray(X, None if hasattr(X, "dtype") else object)
+            self._frame = _frame(pd.DataFrame(_matrix(array)))
+        elif self._frame is None:
+            self._array = np.asarray(numeric("X", X)) if gaps else numeric("X", X)
+        self.shape = _matrix(self._array if self._frame is None else self._frame).shape
+        self.names = self.given or tuple(f"x{i}" for i in range(self.shape[1]))
+
+    def kinds(self, categorical: Sequence[str | int] | None) -> Kinds:
+        """Text is a category, and so is whatever `categorical` names."""
+        asked = {self._place(column) for column in categorical or ()}
+        if self._frame is None:
+            return Kinds((), tuple(range(self.shape[1] * (self._array.dtype == np.float32))))
+        types = list(self._frame.schema.values())
+        coded = asked | {i for i, t in enumerate(types) if i not in asked and self._is_text(i, t)}
+        if coded and len(set(self.names)) < len(self.names):
+            twice = next(name for name in self.names if self.names.count(name) > 1)
+            raise ValueError(f"Two columns of X are both called {twice!r}. Rename one.")
+        numbers = [t for i, t in enumerate(types) if i not in coded]
+        single = (j for j, kind in enumerate(numbers) if kind == nw.Float32)
+        return Kinds(tuple(sorted(coded)), tuple(single))
+
+    def cells(self, coded: Sequence[int], order: Sequence[int] | None = None) -> Cells:
+        """The columns in this `order`, of which those at the places `coded` are read as text."""
+        if self._frame is None:
+            return Cells(self._array)
+        order, skipped = order or range(self.shape[1]), set(coded)
+        numbers = [column for i, column in enumerate(order) if i not in skipped]
+        types = list(self._frame.schema.values())
+        if dates := [repr(self.names[i]) for i in numbers if types[i].is_temporal()]:
+            raise ValueError(
+                f"X has dates or durations, in {listing(dates)}. Convert them to numbers, drop "
+                "them, or name them in categorical=."
+            )
+        if numbers == list(range(self.shape[1])) and all(kind.is_numeric() for kind in types):
+            return Cells(self._floats(numbers))
+        values, texts = np.empty((self.shape[0], len(order)), order="F"), []
+        step = max(SLAB_CELLS // self.shape[0], 1)
+        for start in range(0, len(numbers), step):
+            slab = numbers[start : start + step]
+            values[:, start : start + len(slab)] = self._floats(slab)
+        for k, i in enumerate(coded):
+            places, found = _factorise(self._frame[:, order[i]])
+            values[:, len(numbers) + k] = places + 1
+            texts.append([GAP, *map(_text, found)])
+        return Cells(values, tuple(texts))
+
+    def _floats(self, places: list[int]) -> np.ndarray:
+        assert self._frame is not None
+        frame = self._frame if places == list(range(self.shape[1])) else self._frame[:, places]
+        array = np.asarray(frame.to_native())
+        if array.dtype.kind in "biuf":
+            return array
+        parts = [self._frame[:, i].to_numpy()[:, None] for i in places]
+        return np.hstack([_real("X", part, [self.names[i]]) for i, part in zip(places, parts)])
+
+    def _is_text(self, place: int, kind: nw.dtypes.DType) -> bool:
+        assert self._frame is not None
+        if kind.is_numeric() or kind.is_temporal() or kind.is_boolean():
+            return False
+        if not self._frame.implementation.is_pandas():
+            return kind in (nw.String, nw.Categorical, nw.Enum)
+        from pandas.api.types import infer_dtype
+
+        column = self._frame.to_native().iloc[:, place]
+        if column.dtype != "category":
+            return infer_dtype(column) == "string"
+        if column.cat.categories.dtype.kind not in "iuf":
+            return column.cat.categories.dtype.kind != "b"
+        warnings.warn(
+            f"The column {self.names[place]!r} is a pandas category of numbers, and is read as "
+            "numbers. To one-hot encode it, name it in categorical=.",
+            DataWarning,
+            stacklevel=2,
+        )
+        return False
+
+    def _place(self, column: str | int) -> int:
+        if isinstance(column, str):
+            checks.known("categorical column", [column], self.names)
+            return self.names.index(column)
+        if column >= self.shape[1]:
+            raise ValueError(f"categorical has {column}, but X has {self.shape[1]} columns.")
+        return column
+
+
+def column_names(table: object) -> tuple[str, ...] | None:
+    """The user's own names, if every column has one."""
+    if isinstance(table, np.ndarray):
+        return None
+    arrow = nw.dependencies.is_pyarrow_table(table)
+    columns = tuple(getattr(table, "column_names" if arrow else "columns", ()))
+    return columns if columns and all(isinstance(c, str) for c in columns) else None
+
+
+def numeric(name: str, value: object) -> Array:
+    """An array of real numbers. JAX arrays on accelerators, or sharded, stay where they are."""
+    if type(value) is np.ndarray:
+        return _real(name, value)
+    if sparse.issparse(value) or hasattr(type(value), "todense"):
+        raise TypeError(f"{name} is sparse, and only X may be, from SciPy. Use .toarray().")
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
+    if (frame := _frame(value)) is not None and any(t.is_temporal() for t in frame.schema.values()):
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    return _real(name, value if _placed(value) else np.asarray(value), column_names(value))
+
+
+def _frame(table: object) -> nw.DataFrame | None:
+    if nw.dependencies.is_pandas_dataframe(table):
+        names = column_names(table)
+        if names is None or not table.columns.is_unique:  # narwhals wants distinct names
+            table = table.set_axis(list(map(str, range(table.shape[1]))), axis=1)
+    if not nw.dependencies.is_into_dataframe(table):
+        return None
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _factorise(column: nw.Series) -> tuple[np.ndarray, Sequence[object]]:
+    """The place of each row's value among the distinct ones, or −1 for a gap, and those values."""
+    if column.implementation.is_pandas():  # ten times as fast as the general way
+        places, found = column.to_native().factorize()
+        return places, np.asarray(found) if found.dtype.kind == "f" else found.tolist()
+    column = column.cast(nw.String) if column.dtype in (nw.Categorical, nw.Enum) else column
+    found = column.drop_nulls().unique()
+    if len(found) == 0:
+        return np.full(len(column), -1), []
+    new = list(range(len(found)))
+    places = column.replace_strict(found.to_list(), new, default=-1, return_dtype=nw.Int64)
+    return places.to_numpy(), found.to_numpy() if found.dtype.is_float() else found.to_list()
+
+
+def _text(value: object) -> str:
+    """A level as it would stand in a file."""
+    if isinstance(value, float | np.floating):
+        return GAP if np.isnan(value) else str(value + 0).removesuffix(".0")  # −0 + 0 is 0
+    return str(value).strip()
+
+
+def _matrix(X: Array) -> Array:
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"X must be 2-D, (rows, inputs), but its shape is {X.shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it has a single input."
+        )
+    if 0 in X.shape:
+        what = "feature(s)" if X.shape[0] else "sample(s)"
+        raise ValueError(
+            f"X is empty: it has 0 {what} (shape={X.shape}) while a minimum of 1 is required."
+        )
+    return X
+
+
+def _placed(value: object) -> bool:
+    devices = value.sharding.device_set if isinstance(value, jax.Array) else set()
+    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
+
+
+def _real(name: str, array: Array, columns: Sequence[str] | None = None) -> Array:
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, and {name} is complex.")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    if array.dtype.kind not in "OUST":
+        return array
+    text = np.frompyfunc(lambda v: isinstance(v, str | bytes) or hasattr(v, "isoformat"), 1, 1)
+    for place in np.argwhere(np.atleast_1d(text(array)))[:1]:
+        where = f"row {place[0]}"
+        if array.ndim == 2:
+            where += f", column {columns[place[1]] if columns else int(place[1])!r}"
+        remedy = " If that column is a category, name it in categorical= when fitting."
+        raise ValueError(
+            f"{name} must be numeric, but has the text or date "
+            f"'{np.atleast_1d(array)[tuple(place)]}' at {where}.{remedy * (name == 'X')}"
+        )
+    missing = np.frompyfunc(lambda v: type(v).__name__ == "NAType", 1, 1)  # pandas's own NaN
+    return np.where(np.asarray(missing(array), bool), np.nan, array).astype(float)

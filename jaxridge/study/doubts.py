@@ -1,0 +1,124 @@
+"""Warnings about data that can be fitted, but probably are not what the user meant."""
+
+import collections
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+
+from jaxridge.data.rows import Data, Layout
+from jaxridge.model.encoding import Cells, Encoding
+from jaxridge.numerics.arrays import Array, on_host
+from jaxridge.support.status import DataWarning
+from jaxridge.support.words import listing
+
+Span: TypeAlias = tuple[tuple[float, float], ...]
+
+FEW_ROWS = 20  # in a shorter table, distinct values prove nothing
+SPARSEST = 2  # row numbers run up to this many times the rows, as in half of a table
+REACH = 0.5  # of its range: how far a polynomial may be asked beyond either end in silence
+
+
+def about_columns(
+    encoding: Encoding, cells: Cells, n_rows: int, asked: Sequence[str | int] | None
+) -> None:
+    """`cells` are the first rows, or all. A category that was `asked` for is no identifier."""
+    for name in _row_numbers(encoding, cells, n_rows):
+        _warn(f"The column {name!r} looks like a row number. If it is one, drop it.")
+    for place, (name, levels) in zip(encoding.coded, encoding.categories.items()):
+        spellings = collections.defaultdict(list)
+        for level in levels:
+            spellings[level.casefold()].append(repr(level))
+        if pairs := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
+            _warn(
+                f"The column {name!r} has levels that differ only in letter case, and are kept "
+                f"apart: {listing(pairs, 5)}."
+            )
+        if name in (asked or ()) or place in (asked or ()):
+            continue
+        if 2 * sum(map(_is_number, levels[:FEW_ROWS])) > len(levels[:FEW_ROWS]) > 4:
+            _warn(
+                f"The column {name!r} holds numbers as text, such as {levels[0]!r}, and each is a "
+                "level. Convert them, or if they are categories, name it in categorical=."
+            )
+        elif len(levels) > max(n_rows, FEW_ROWS) / 2:
+            _warn(
+                f"The column {name!r} looks like an identifier: it has {len(levels):,} levels in "
+                f"{n_rows:,} rows. Drop it, or if it is a category, name it in categorical=."
+            )
+
+
+def about_order(X: object, **others: object) -> None:
+    """pandas would align on the index, and scikit-learn pairs by position."""
+    if not is_pandas_dataframe(X):
+        return
+    for name, other in others.items():
+        if (is_pandas_series(other) or is_pandas_dataframe(other)) and not (
+            X.index.equals(other.index) or not X.index.symmetric_difference(other.index).empty
+        ):
+            _warn(
+                f"The index of {name} is that of X in another order, and rows are paired by "
+                f"position. To pair them by index, pass {name}.loc[X.index]."
+            )
+
+
+def span(numbers: Array, weight: Array | None, earlier: Span | None = None) -> Span | None:
+    """The least and the greatest of each column, over the rows that count and any earlier ones."""
+    if not isinstance(numbers, np.ndarray) or not on_host(weight):
+        return None
+    numbers = numbers if weight is None or weight.all() else numbers[weight > 0]
+    if len(numbers) == 0:
+        return earlier
+    ends = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], float)
+    ends = np.vstack([ends, np.transpose(earlier or ends.T)])
+    return tuple(zip(np.fmin.reduce(ends).tolist(), np.fmax.reduce(ends).tolist()))
+
+
+def widened(layout: Layout, data: Data) -> Layout:
+    """The layout, with a span that covers these further rows."""
+    encoding = layout.encoding
+    for rows in data.chunks() if encoding.span else ():
+        wider = span(rows.X[:, : len(encoding.numbers)], rows.weight, encoding.span)
+        encoding = replace(encoding, span=wider)
+    return replace(layout, encoding=encoding)
+
+
+def about_reach(encoding: Encoding, raised: np.ndarray) -> None:
+    """`raised` are the inputs that enter powers: the first ones."""
+    far = []
+    for name, (low, high), column in zip(encoding.numbers, encoding.span or (), raised.T):
+        margin = REACH * (high - low)
+        if margin > 0 and (count := np.sum((column < low - margin) | (column > high + margin))):
+            far.append(f"{count:,} row(s) in {name!r}, fitted from {low:g} to {high:g}")
+    if far:
+        _warn(
+            "The polynomial is asked to extrapolate far outside the range that it was fitted on, "
+            f"where it may be wild: {'; '.join(far)}."
+        )
+
+
+def _row_numbers(encoding: Encoding, cells: Cells, n_rows: int) -> Iterator[str]:
+    """Distinct whole numbers, none much above the count of rows. An only input is meant."""
+    numbers = cells.numbers
+    if len(encoding.columns) == 1 or not isinstance(numbers, np.ndarray) or len(numbers) < FEW_ROWS:
+        return
+
+    def distinct_counts(values: np.ndarray) -> np.ndarray:
+        values = np.sort(values.astype(float), axis=0)
+        whole = (values >= 0) & (values <= SPARSEST * n_rows) & (values == values.round())
+        return whole.all(axis=0) & (values[1:] > values[:-1]).all(axis=0)
+
+    for j in np.flatnonzero(distinct_counts(numbers[:FEW_ROWS])):
+        if distinct_counts(numbers[:, j]):
+            yield encoding.numbers[j]
+
+
+def _is_number(text: str) -> bool:
+    return text.lstrip("+-").replace(".", "", 1).isdecimal()
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)

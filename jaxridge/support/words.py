@@ -1,0 +1,7 @@
+"""Pieces of messages."""
+
+from collections.abc import Sequence
+
+
+def listing(items: Sequence[str], most: int = 20) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
