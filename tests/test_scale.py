@@ -21,7 +21,7 @@ from oracles import exact, relative, table
 
 from jaxridge import Ridge, RidgeCV, summarize
 from jaxridge.study import columns, inputs
-from jaxridge.tables import stream
+from jaxridge.tables import source
 
 # A background job inherits an ignored SIGINT.
 INTERRUPTIBLE = """
@@ -72,7 +72,7 @@ def parts(cli, monkeypatch):
         part = frame[5000 * i : 5000 * (i + 1)].iloc[:, :: (-1) ** i]
         part.to_csv(f"{i}.csv", index=False)
         duckdb.from_df(part.copy()).to_parquet(f"{i}.parquet")
-    monkeypatch.setattr(stream, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(source, "CHUNK_CELLS", 5000)
     monkeypatch.setattr(inputs, "HELD_CELLS", 1)
     return X, y
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxridge.cli import results, terminal
 from jaxridge.cli.options import Output
-from jaxridge.cli.reading import FileFrames
+from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
 from jaxridge.study.path_result import Path
 from jaxridge.study.report import lam_text
@@ -67,9 +67,13 @@ def _figures(model: Regressor, data: FileFrames) -> Iterator["Figure"]:
     counted = (part[part[data.weights] > 0] if data.weights else part for part in data.read())
     # Copied, or each sample would keep its whole block in memory.
     sample = pd.concat(part.iloc[::stride].copy() for part in counted)
-    X, curves = sample[list(layout.encoding.columns)], None
-    predicted = model.predict(X).reshape(len(X), -1)
-    if layout.inputs == layout.encoding.numbers and len(layout.inputs) == 1:
+    X, curves = inputs(data.table, layout.encoding.columns)(sample), None
+    predicted = model.predict(X).reshape(len(sample), -1)
+    if (
+        layout.inputs == layout.encoding.numbers
+        and len(layout.inputs) == 1
+        and layout.inputs[0] in sample
+    ):
         name, x = layout.inputs[0], X.to_numpy()[:, 0]
         grid = np.linspace(x.min(), x.max(), 400)
         curves = model.predict(pd.DataFrame({name: grid})).reshape(len(grid), -1)

@@ -36,7 +36,7 @@ Optimizer = Annotated[str | None, _training(help="Train with this one, such as a
 class Files:
     files: Annotated[
         list[str],
-        Argument(metavar="FILE...", help="CSV, TSV, Parquet, xlsx or xls; a glob; - for stdin."),
+        Argument(metavar="FILE...", help="CSV, Parquet, Excel or LIBSVM; a glob; - for stdin."),
     ]
     sep: Annotated[str | None, _file(help="The separator: a character, tab or space.")] = None
     decimal: Annotated[str | None, _file(help=". or , and the other may group thousands.")] = None
@@ -54,7 +54,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Columns:
-    target: Annotated[list[str], _columns(help="The column to predict, or several: A,B.")]
+    target: Annotated[Names, _columns(help="The column to predict, or several: A,B.")] = None
     features: Annotated[Names, _columns(help="Use only these columns: A,B.")] = None
     drop: Annotated[Names, _columns(help="Leave out these columns: A,B.")] = None
     categorical: Annotated[Names, _columns(help="One-hot encode these, whatever they hold.")] = None

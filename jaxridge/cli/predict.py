@@ -36,7 +36,7 @@ def predict(
         if output.json:
             rows = iter(held := list(rows))
         # Held back until every row has been read, so that an error leaves no partial result.
-        with (draft := table.engine.scratch()).open("w", encoding="utf-8", newline="") as stream:
+        with (draft := table.scratch / "draft").open("w", encoding="utf-8", newline="") as stream:
             write_csv(stream, [[*kept, *(t + " (predicted)" * (t in kept) for t in targets)]])
             write_csv(stream, rows)
         if output.out is not None:
@@ -62,11 +62,11 @@ def _rows(
     from jaxridge.cli import reading
     from jaxridge.tables import stream
 
-    tally, gap = stream.Tally(), []
+    tally, gap, X = stream.Tally(), [], reading.inputs(table, fitted.layout.encoding.columns)
     for frame, kept, complete, empty in stream.blocks(table, plan, tally):
         values = np.full((len(frame), len(fitted.layout.targets)), np.nan)
         if complete.any():
-            values[complete] = reading.predictions(fitted, frame[complete], unseen)
+            values[complete] = reading.predictions(fitted, X(frame[complete]), unseen)
         padding = empty & (table.sources[0].sep is not None)
         for texts, numbers, blank in zip(kept.to_numpy().tolist(), values.tolist(), padding):
             gap.append(texts + numbers)

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from jaxridge.cli import options, terminal
 from jaxridge.cli.groups import given
@@ -17,18 +18,21 @@ from jaxridge.model.options import Model
 from jaxridge.study.frames import Frames
 from jaxridge.study.inputs import as_data
 from jaxridge.support.words import listing
-from jaxridge.tables import source, stream
+from jaxridge.tables import libsvm, source, stream
 from jaxridge.tables.plan import Plan, Roles, for_fitting, for_predicting
 from jaxridge.tables.table import Table, expand, open_table
 
 WIDE_SCALES = 100  # the ratio of standard deviations from which --standardize is suggested
 SAMPLE = 100_000  # the rows that it is judged on
 
+Inputs = pd.DataFrame | csr_array
+
 
 class FileFrames(Frames):
     """The complete rows of a table, which also know their places in it and their groups."""
 
     def __init__(self, table: Table, plan: Plan, drop_missing: bool) -> None:
+        self.table = table
         self._passes = stream.Passes(table, plan, drop_missing, describe_rows)
         targets = list(plan.targets.values())
         weights = None if plan.weights is None else table.names[plan.weights]
@@ -36,6 +40,14 @@ class FileFrames(Frames):
 
     def _frames(self) -> Iterator[pd.DataFrame]:
         return (block.frame for block in self._passes())
+
+    def pieces(self) -> Iterator[tuple[object, object, object]]:
+        if not self.table.is_sparse:
+            return super().pieces()
+        X, y = libsvm.inputs(self.table.sources), pd.concat(self._frames())[self.target]
+        rows = X[y.index.to_numpy()]
+        rows.columns = X.columns
+        return iter([(rows, y, None)])
 
     def labels(self) -> pd.DataFrame:
         """The column of groups, if there is one, indexed by each row's place in the table."""
@@ -52,10 +64,10 @@ class Loaded(NamedTuple):
 def opened(files: options.Files, writes: list[Path], na: tuple[str, ...] = ()) -> Iterator[Table]:
     settings = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
-    with source.engine() as engine, terminal.progress_bar():
-        inputs = expand(files.files)
-        _refuse_overwriting(inputs, writes)
-        yield open_table(engine, inputs, source.Format(**settings))
+    names = expand(files.files)
+    _refuse_overwriting(names, writes)
+    with terminal.progress_bar(), open_table(names, source.Format(**settings)) as table:
+        yield table
 
 
 def _refuse_overwriting(inputs: list[str], writes: list[Path]) -> None:
@@ -84,7 +96,7 @@ def loaded(
         gaps = [encoding.numbers[j] for j in encoding.marked]
         if gaps := gaps + [name for name, levels in encoding.categories.items() if "" in levels]:
             terminal.note(f"Gaps filled and marked: {listing(gaps)}")
-        if not model.standardize:
+        if not (model.standardize or table.is_sparse):
             _suggest_standardize(next(data.blocks(SAMPLE)).X, encoding.numbers)
         yield Loaded(frames, plan, settings)
 
@@ -97,17 +109,26 @@ def planned(table: Table, fitted: Fitted, roles: Roles) -> Plan:
     return replace(plan, impute=fitted.model.missing == "impute")
 
 
-def predictions(fitted: Fitted, frame: pd.DataFrame, unseen: str | None) -> np.ndarray:
+def inputs(table: Table, names: Sequence[str]) -> Callable[[pd.DataFrame], Inputs]:
+    """From some of the table's rows to a model's X. LIBSVM's lies apart from them, sparse."""
+    if not table.is_sparse:
+        return lambda rows: rows[list(names)]
+    X = libsvm.inputs(table.sources, names)
+    return lambda rows: X[rows.index.to_numpy()]
+
+
+def predictions(fitted: Fitted, X: Inputs, unseen: str | None) -> np.ndarray:
     """(rows, targets)."""
-    X = frame[list(fitted.layout.encoding.columns)]
-    return fitted.predict(X, unseen).reshape(len(X), -1)
+    return fitted.predict(X, unseen).reshape(X.shape[0], -1)
 
 
 def describe(table: Table, plan: Plan) -> None:
-    for note in dict.fromkeys(note for each in table.sources for note in each.notes):
+    for note in dict.fromkeys(note for each in table.sources for note in each.notes.values()):
         terminal.note(note)
     if not table.sources[0].headed:
         terminal.note("There is no header, so columns go by number, from 1.")
+    if table.is_sparse:
+        terminal.note("Read as LIBSVM: the features go by their indices.")
     if plan.decimal == ",":
         terminal.note("Commas are read as decimal marks.")
     reasons: dict[str, list[str]] = {}

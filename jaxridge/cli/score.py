@@ -33,13 +33,17 @@ def score(
         targets = list(plan.targets.values())
         if len(targets) != len(fitted.layout.targets):
             raise ValueError(f"--target must name {len(fitted.layout.targets)} column(s).")
+        X = reading.inputs(table, fitted.layout.encoding.columns)
         parts = []  # each block's weight, and its targets' mean, variance and MSE
         for frame, _, complete, _ in stream.blocks(table, plan, tally):
             frame = frame[complete]
             s = np.ones(len(frame)) if plan.weights is None else frame[table.names[plan.weights]]
             if s.any():
                 frame, s = frame[s > 0], np.asarray(s[s > 0])
-                Y, predicted = frame[targets].to_numpy(), reading.predictions(fitted, frame, unseen)
+                Y, predicted = (
+                    frame[targets].to_numpy(),
+                    reading.predictions(fitted, X(frame), unseen),
+                )
                 mean = Y[0] + np.average(Y - Y[0], 0, s)
                 spreads = (np.average((Y - other) ** 2, 0, s) for other in (mean, predicted))
                 parts.append((s.sum(), mean, *spreads))

@@ -1,7 +1,8 @@
 """The one reader of users' files.
 
-table    files become named columns of cells (text.py and plain.py do it for CSV and sheets)
-survey   what each column holds
+formats  a file becomes a `Source` of cells: text and sheets by text.py and bounds.py
+table    the sources one after another, and their columns by name
+survey   what each column holds, going by cells.py
 plan     which columns are used, and how
-stream   those columns as numbers, a chunk at a time
+stream   those columns as data frames, a block at a time
 """

@@ -1,15 +1,16 @@
-"""What a cell of text means, as SQL expressions: missing, a number, a date."""
+"""What a cell of text means: a gap, a number, a date, a word."""
 
-from collections.abc import Iterable
+import contextlib
+import re
 
-from jaxridge.tables.source import literal
+import numpy as np
+import pandas as pd
 
 MISSING = ("?", "na", "n/a", "#n/a", "nan", "<na>", "null")
-SPACE = " \t\u00a0\u202f\u3000"
+GROUPING = " \t\u00a0\u202f\u3000'’"  # between thousands, beside the point or the comma
 
-NUMBER = rf"[-+−]?([\d.,]*\d[\d.,]*|\d{{1,3}}([{SPACE}']\d{{3}})+([.,]\d+)?)([eE][-+]?\d+)?"
-WITH_UNIT = rf"([-(]?[A-Z]{{0,2}}\p{{Sc}}|[(<>≤≥]) ?{NUMBER}\)?|{NUMBER} ?[^\d]{{1,12}}"
-SUMMARY = r"(?i:(grand |sub)?totals?|sum|average|mean|合计|总计):?"
+NUMBER = rf"[-+−]?([.,]*\d[\d.,]*|\d{{1,3}}([{GROUPING}]\d{{3}})+([.,]\d+)?)([eE][-+]?\d+)?"
+WITH_UNIT = rf"([-(]?[A-Z]{{0,2}}[$¢-¥฿₠-⃀￥]|[(<>≤≥]) ?{NUMBER}\)?|{NUMBER} ?\D{{1,12}}"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
     r"((?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -17,38 +18,64 @@ DATE = (
     r"|\d{1,4}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{1,4}[-/]\d{1,2}[-/]\d|\d{4}-\d\d|\d{1,2}:\d\d"
     rf"|\d{{1,2}}[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH}[ -](\d{{1,2}},? )?\d{{2,4}})([ T:,].*)?"
 )
+_NUMBER = re.compile(rf"\s*({NUMBER})(?<!,)\s*")
 
 
-def trimmed(cell: str) -> str:
-    # A plain trim takes every kind of space but tabs, and is far faster than one with a list.
-    return f"coalesce(trim(replace({cell}::VARCHAR, chr(9), ' ')), '')"
+def is_number(cell: str) -> bool:
+    """In any convention."""
+    return _NUMBER.fullmatch(cell) is not None
 
 
-def listed(columns: Iterable[int]) -> str:
-    return "[" + ", ".join(f"c{i}::VARCHAR" for i in columns) + "]::VARCHAR[]"
+def gaps(na: tuple[str, ...], usual: tuple[str, ...] = MISSING) -> set[str]:
+    """The cells that mean a missing value, stripped and in lower case."""
+    return {"", *usual, *(word.strip().lower() for word in na)}
 
 
-def matches(text: str, pattern: str) -> str:
-    return f"regexp_full_match({text}, {literal(pattern)})"
+def categories(column: np.ndarray, known: list[str], na: tuple[str, ...]) -> pd.Categorical:
+    """A word such as NA is a gap, unless it is a known level."""
+    (places, distinct), absent = pd.factorize(column), gaps(na)
+    texts = map(str.strip, distinct)
+    levels = [None if t.lower() in absent and not (t and t in known) else t for t in texts]
+    return pd.Categorical(np.array(levels, object))[places]
 
 
-def two_ways(mark: str) -> str:
-    """The pattern of 1,234: the mark may set off decimals or thousands."""
-    return rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
+class Numbers:
+    """Reads cells in one convention. A gap becomes NaN, and what is no number, infinity."""
+
+    def __init__(self, decimal: str, na: tuple[str, ...], *, grouped: bool, truths: bool) -> None:
+        other = "," if decimal == "." else "."
+        self._decimal, self._grouped = decimal, grouped
+        # Python alone would read 1_5 as 15.
+        self._plain = str.maketrans({decimal: ".", other: "?", "_": "?", "−": "-"})
+        self._marks = re.compile(f"[{other}{GROUPING}]")
+        self._groups = re.compile(
+            rf"[-+−]?[1-9]\d?\d?({self._marks.pattern}\d{{3}})+([{decimal}]\d*)?"
+        )
+        self._words = {"false": 0.0, "true": 1.0} if truths else {}
+        self._words |= dict.fromkeys(gaps(na), np.nan)
+        self._codes = [_float(word.replace(",", "."), np.nan) for word in na]  # such as -200
+
+    def __call__(self, column: np.ndarray) -> np.ndarray:
+        if column.dtype == object and self._decimal == "." and "_" not in "".join(column):
+            with contextlib.suppress(ValueError):  # most columns are plain numbers throughout
+                column = column.astype(float)
+        if column.dtype == object:
+            places, distinct = pd.factorize(column)
+            return np.array([self._one(cell.strip()) for cell in distinct])[places]
+        with np.errstate(over="ignore"):  # a float32 column holds its codes rounded
+            return np.where(np.isin(column, np.array(self._codes, column.dtype)), np.nan, column)
+
+    def _one(self, cell: str) -> float:
+        if cell.lower() in self._words:
+            return self._words[cell.lower()]
+        if self._grouped and self._groups.fullmatch(cell):
+            cell = self._marks.sub("", cell)
+        value = _float(cell.translate(self._plain), np.inf)
+        return np.nan if value in self._codes and np.isfinite(value) else value
 
 
-def missing(text: str, na: tuple[str, ...], usual: tuple[str, ...] = MISSING) -> str:
-    words = ("", *usual, *(word.strip().lower() for word in na))
-    return f"(lower({text}) IN ({', '.join(map(literal, words))}))"
-
-
-def number(text: str, decimal: str, *, grouped: bool) -> str:
-    """NULL unless the cell is a number in this convention. DuckDB alone would read 1_5 as 15."""
-    other = "," if decimal == "." else "."
-    plain = f"replace({text}, '−', '-')"
-    if grouped:
-        marks = f"[{other}{SPACE}']"
-        thousands = matches(plain, rf"[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?")
-        plain = f"if({thousands}, regexp_replace({plain}, {literal(marks)}, '', 'g'), {plain})"
-    pointed = plain if decimal == "." else f"replace(replace({plain}, '.', '?'), ',', '.')"
-    return f"if(contains({text}, '_'), NULL, try_cast({pointed} AS DOUBLE))"
+def _float(text: str, otherwise: float) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return otherwise

@@ -1,22 +1,18 @@
-"""What every kind of file becomes: a DuckDB query over columns c0, c1, …"""
+"""What the user says of a file, and what every kind of file becomes."""
 
-import contextlib
-import glob
-import tempfile
-import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import duckdb
+import numpy as np
+from scipy.sparse import csr_array
 
-MEMORY = 512  # MB: DuckDB's share; it spills the rest to the scratch folder
-MEMORY_PER_COLUMN = 0.5  # it cannot spill its buffers, and each column has several
+CHUNK_CELLS = 2**19  # read at a time; as Python's strings they take about 40 MB
 
 
 @dataclass(frozen=True)
 class Format:
-    """What the user says of a file. Anything left as None is found from the file."""
+    """Anything left as None is found from the file."""
 
     sep: str | None = None
     decimal: str | None = None
@@ -27,67 +23,24 @@ class Format:
     na: tuple[str, ...] = ()
 
 
+class Piece(NamedTuple):
+    """Consecutive rows of one file."""
+
+    columns: list[np.ndarray]  # of strings, or of floats where the file stores numbers
+    empty: np.ndarray  # for each row: none of its cells is filled
+    lines: Sequence[int] = ()  # where each row stands, in a file that has lines
+
+
 @dataclass(frozen=True)
 class Source:
+    """`read(wanted, texts)` is a pass over those columns. The second lot are always strings."""
+
     label: str  # for messages
-    query: str  # gives the cells c0, c1, …, and `ragged`: the row has too many or too few
     names: list[str]  # "" where the header has none
-    headed: bool
-    typed: frozenset[int] = frozenset()  # columns stored as numbers, not as text
+    read: Callable[[list[int], list[int]], Iterator[Piece]]
+    headed: bool = True
     sep: str | None = None
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Engine:
-    connection: duckdb.DuckDBPyConnection
-    folder: Path
-
-    def rows(self, query: str) -> list[tuple]:
-        return self.connection.execute(query).fetchall()
-
-    def limit_memory(self, columns: int) -> None:
-        self.rows(f"SET memory_limit = '{MEMORY + MEMORY_PER_COLUMN * columns}MB'")
-
-    def scratch(self) -> Path:
-        return self.folder / f"{uuid.uuid4().hex}.csv"
-
-
-@contextlib.contextmanager
-def engine() -> Iterator[Engine]:
-    with tempfile.TemporaryDirectory(prefix="jaxridge-") as folder:
-        config: dict = {"temp_directory": folder}
-        config |= {"autoinstall_known_extensions": False, "enable_external_file_cache": False}
-        with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            yield Engine(connection, Path(folder))
-
-
-@contextlib.contextmanager
-def reading(label: str) -> Iterator[None]:
-    """DuckDB's errors, without the advice that is meant for people who write SQL."""
-    try:
-        yield
-    except (duckdb.Error, RuntimeError, UnicodeError) as error:
-        text = str(error)
-        if isinstance(error, duckdb.InterruptException) or "Query interrupted" in text:
-            raise KeyboardInterrupt from None
-        if isinstance(error, UnicodeError) or "Invalid unicode" in text:
-            raise ValueError(
-                f"{label} is not text in the expected encoding, which is UTF-8 by default. Name "
-                "its own with --encoding, such as cp1252 or utf-16. If it is compressed, unpack it."
-            ) from None
-        if "when sniffing" in text:
-            text = "Its quotes or separators are not consistent. Try --sep or --skip."
-        lines = text.partition("Possible ")[0].partition("\nLINE ")[0].splitlines()
-        cause = " ".join(line[:200] for line in lines[:2] + lines[2:][-3:] if line.strip())
-        raise ValueError(f"Cannot read {label}: {cause}") from None
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def file_literal(path: Path) -> str:
-    """DuckDB would take brackets and stars in a name for a pattern."""
-    return literal(glob.escape(str(path.absolute())))
+    notes: dict[str, str] = field(default_factory=dict)  # by subject; whole after one pass
+    nested: frozenset[str] = frozenset()  # the columns of lists or records
+    folders: dict[str, str] = field(default_factory=dict)  # columns from a path, as in city=a/
+    sparse: csr_array | None = None  # LIBSVM's inputs, by index; its one column is the target

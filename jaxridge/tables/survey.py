@@ -1,97 +1,84 @@
 """What each column holds, judged on all of its rows."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import functools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+import numpy as np
 
 from jaxridge.tables import cells
-from jaxridge.tables.source import reading
 from jaxridge.tables.table import Table
 
 MAX_LEVELS = 100  # text with more values than this is taken for an identifier
+TWO_WAYS = r"[-+]?[1-9]\d?\d?[.,]\d{3}"  # as in 1,234: the mark may set off decimals or thousands
+TRAITS = {
+    "numbers": re.compile(cells.NUMBER),
+    "with units": re.compile(cells.WITH_UNIT),
+    "dates": re.compile(cells.DATE),
+    "totals": re.compile(r"(?i:(grand |sub)?totals?|sum|average|mean|合计|总计):?"),
+    "commas": re.compile(rf"(?={cells.NUMBER}$)(?!{TWO_WAYS}$)[^,]*,[^,.]*"),  # decimal ones
+    "points": re.compile(r"[-+−]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?"),
+    "unsure points": re.compile(rf"(?=.*\.){TWO_WAYS}"),
+}
+_ONES = bytes.maketrans(b"23456789", b"11111111")
 
 
-class Profile(NamedTuple):
-    """Counts of a column's cells."""
+class Profile:
+    """How many of a column's cells have each trait, and its levels, as far as they matter."""
 
-    filled: int = 0
-    numbers: int = 0  # in any convention
-    with_units: int = 0
-    dates: int = 0
-    commas: int = 0  # numbers whose comma can only be a decimal mark
-    points: int = 0  # numbers with a point
-    unsure_points: int = 0  # those like 1.234
-    summaries: int = 0  # labels such as "Total"
-    unsure_example: str | None = None
+    def __init__(self, na: tuple[str, ...], forced: bool) -> None:
+        """A column that the user calls categorical has any number of levels, and NA may be one."""
+        self.counts, self.levels = Counter[str](), set[str]()
+        self._na, self._gaps = set(na), cells.gaps(na, () if forced else cells.MISSING)
+        self._most = None if forced else MAX_LEVELS + 1
 
-    @property
-    def kind(self) -> str:
-        """One typo must not turn a column of numbers into text, so the majority decides."""
-        if self.filled == 0:
-            return "empty"
-        if 2 * self.dates > self.filled:
-            return "dates"
-        return "numbers" if 2 * self.numbers >= self.filled else "text"
+    def add(self, column: np.ndarray) -> None:
+        if column.dtype != object:
+            self.counts.update(dict.fromkeys(["filled", "numbers"], int(np.sum(column == column))))
+            return
+        texts = [text for text in column if text not in self._na] if self._na else column.tolist()
+        if self._most is None or len(self.levels) < self._most:
+            new = (text for text in map(str.strip, dict.fromkeys(texts)) if text not in self.levels)
+            self.levels.update(islice((t for t in new if t.lower() not in self._gaps), self._most))
+        # With its digits turned to 1, but for leading zeros, a long column has few distinct cells.
+        shapes = "\0".join(texts).encode().translate(_ONES).replace(b"10", b"11").split(b"\0")
+        for shape, count in Counter(shapes).items():
+            if (text := shape.decode().strip()).lower() not in self._gaps:
+                for trait in _traits(text):
+                    self.counts[trait] += count
+
+    def mostly(self, *traits: str) -> bool:
+        return 2 * sum(self.counts[trait] for trait in traits) > self.counts["filled"]
 
 
-def profiles(table: Table, columns: Sequence[int]) -> dict[int, Profile]:
-    found = dict.fromkeys(columns, Profile())
-    with reading(table.label):
-        if typed := [i for i in columns if i in table.typed]:
-            counts = ", ".join(f"count(c{i})" for i in typed)
-            parts = [
-                table.engine.rows(f"SELECT {counts} FROM ({s.query})")[0] for s in table.sources
-            ]
-            found |= {i: Profile(n, n) for i, n in zip(typed, map(sum, zip(*parts)))}
-        if texts := [i for i in columns if i not in table.typed]:
-            rows = table.engine.rows(_counting(table, texts))
-            found |= {i: Profile(*counts) for i, *counts in rows}
+@functools.lru_cache(maxsize=2**12)
+def _traits(text: str) -> tuple[str, ...]:
+    return ("filled", *(trait for trait, pattern in TRAITS.items() if pattern.fullmatch(text)))
+
+
+def profiles(table: Table, columns: list[int], forced: Collection[int] = ()) -> dict[int, Profile]:
+    found = {
+        i: Profile(table.form.na, i in forced) for i in sorted(columns, key=forced.__contains__)
+    }
+    for *_, piece in table.read(
+        [i for i in found if i not in forced], [i for i in found if i in forced]
+    ):
+        for profile, column in zip(found.values(), piece.columns):
+            profile.add(column)
     return found
-
-
-def levels(table: Table, column: int, usual: tuple[str, ...], most: int) -> list[str]:
-    """A column's values in order, or `most` + 1 of them if there are more."""
-    absent = cells.missing("v", table.form.na, usual)
-    query = f"SELECT DISTINCT v FROM ({table.text([column])}) WHERE NOT {absent} LIMIT {most + 1}"
-    with reading(table.label):
-        return sorted(level for (level,) in table.engine.rows(query))
 
 
 def decimal_mark(table: Table, found: Iterable[Profile], expected: str = ".") -> str:
     """A comma only on clear evidence. A cell that does not fit the mark is an error when read."""
-    found = list(found)
-    commas, points = sum(p.commas for p in found), sum(p.points for p in found)
-    unsure = sum(p.unsure_points for p in found)
+    counts = sum((profile.counts for profile in found), Counter[str]())
+    commas, points, unsure = counts["commas"], counts["points"], counts["unsure points"]
     if table.form.decimal or commas > points:
         return table.form.decimal or ","
     if (table.sources[0].sep == ";" or expected == ",") and points == unsure > 0 == commas:
-        example = next(p.unsure_example for p in found if p.unsure_example)
         raise ValueError(
-            f"Where decimal commas are likely, a number such as {example} is ambiguous: the point "
-            "may set off decimals or thousands. Pass --decimal . or --decimal , to say which."
+            f"Decimal commas are likely in {table.label}, so a number like 1.234 is ambiguous: the "
+            "point may set off decimals or thousands. Pass --decimal . or --decimal , to say which."
         )
     return "."
-
-
-def _counting(table: Table, columns: list[int]) -> str:
-    plain = "try_cast(v AS DOUBLE) IS NOT NULL"
-
-    def odd(pattern: str) -> str:  # patterns are slow, and most cells are plain numbers
-        return f"if({plain}, false, {cells.matches('v', pattern)})"
-
-    number = f"({plain} OR {odd(cells.NUMBER)})"
-    unsure = f"if(v LIKE '%.___', {cells.matches('v', cells.two_ways('.'))}, false)"
-    tests = [
-        "true",
-        number,
-        odd(cells.WITH_UNIT),
-        odd(cells.DATE),
-        f"{odd(r'[^,]*,[^,.]*')} AND {number} AND NOT {odd(cells.two_ways(','))}",
-        f"{plain} AND contains(v, '.')",
-        unsure,
-        odd(cells.SUMMARY),
-    ]
-    counts = ", ".join(f"count_if({test})" for test in tests)
-    return (
-        f"SELECT i, {counts}, min(if({unsure}, v, NULL)) FROM ({table.text(columns)}) "
-        f"WHERE NOT {cells.missing('v', table.form.na)} GROUP BY i"
-    )

@@ -1,54 +1,42 @@
-"""One table from any number of files: CSV, TSV, aligned text, Parquet and spreadsheets."""
+"""One table from any number of files, and its columns by name."""
 
+import contextlib
 import difflib
 import glob
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from jaxridge.tables import cells, plain, text
-from jaxridge.tables.source import Engine, Format, Source, file_literal, reading
+from jaxridge.support.words import listing
+from jaxridge.tables import formats
+from jaxridge.tables.source import Format, Piece, Source
 
-SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET = (".parquet", ".pq", ".parq")
-IN_PLACE = 2**28  # bytes; a text file above this size is not copied to mend its line ends
-NUMERIC_TYPE = r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)"
 INDEX_NAME = r"Unnamed: \d+|__index_level_\d+__"  # how pandas writes an index that has no name
 
 
-@dataclass(frozen=True)
 class Table:
-    engine: Engine
-    form: Format
-    sources: list[Source]  # each with the same columns in the same order
+    """The columns go in the first file's order. One with no name goes by its number, from 1."""
 
-    @property
-    def label(self) -> str:
-        return self.sources[0].label if len(self.sources) == 1 else f"{len(self.sources)} files"
+    def __init__(self, sources: list[Source], form: Format, scratch: Path) -> None:
+        self.sources, self.form, self.scratch = sources, form, scratch
+        self.label = sources[0].label if len(sources) == 1 else f"{len(sources)} files"
+        self.names = [name or str(i + 1) for i, name in enumerate(sources[0].names)]
+        self.is_sparse = any(source.sparse is not None for source in sources)
+        self._orders = [_order(source, sources[0]) for source in sources]
 
-    @cached_property
-    def names(self) -> list[str]:
-        """A column with no name goes by its number, from 1."""
-        return [name or str(i + 1) for i, name in enumerate(self.sources[0].names)]
-
-    @cached_property
-    def typed(self) -> frozenset[int]:
-        return frozenset.intersection(*(source.typed for source in self.sources))
+    def read(self, wanted: list[int], texts: list[int]) -> Iterator[tuple[Source, int, Piece]]:
+        """A pass over these columns. With each piece come its file and the rows before it there."""
+        for source, order in zip(self.sources, self._orders):
+            before = 0
+            for piece in source.read([order[i] for i in wanted], [order[i] for i in texts]):
+                yield source, before, piece
+                before += len(piece.empty)
 
     def unnamed(self, column: int) -> bool:
         name = self.sources[0].names[column]
         return self.sources[0].headed and (not name or re.fullmatch(INDEX_NAME, name) is not None)
-
-    def text(self, columns: Sequence[int]) -> str:
-        """A query for every cell of these columns: i, its column, and v, its trimmed text.
-
-        In one long column, a query about the cells is as short for 4,000 columns as for 4.
-        """
-        listed = f"unnest('{list(columns)}'::INTEGER[]) AS i, unnest({cells.listed(columns)}) AS v"
-        long = " UNION ALL ".join(f"SELECT {listed} FROM ({s.query})" for s in self.sources)
-        return f"SELECT i, {cells.trimmed('v')} AS v FROM ({long})"
 
     def matching(self, name: str) -> list[int]:
         """The columns with this name, or else with it in another letter case or spacing."""
@@ -59,9 +47,9 @@ class Table:
         if found := self.matching(name):
             return found
         hint = f"The columns are: {listing(self.names)}. If those are a title, pass --skip."
-        near = [other for other in self._loose if _loose(name) in other][:3]
-        if near := near or difflib.get_close_matches(_loose(name), self._loose, cutoff=0.5):
-            nearest = (repr(self.names[self._loose.index(other)]) for other in near)
+        near = [other for other in self._places if _loose(name) in other][:3]
+        if near := near or difflib.get_close_matches(_loose(name), self._places, cutoff=0.5):
+            nearest = (repr(self.names[self._places[other][0]]) for other in near)
             hint = f"Did you mean {' or '.join(nearest)}?"
         if not self.sources[0].headed:
             hint = (
@@ -79,91 +67,52 @@ class Table:
         return first
 
     @cached_property
-    def _loose(self) -> list[str]:
-        return [_loose(name) for name in self.names]
-
-    @cached_property
     def _places(self) -> dict[str, list[int]]:
         places: dict[str, list[int]] = {}
-        for i, name in enumerate(self._loose):
+        for i, name in enumerate(map(_loose, self.names)):
             places.setdefault(name, []).append(i)
         return places
 
 
-def open_table(engine: Engine, names: Sequence[str], form: Format) -> Table:
+@contextlib.contextmanager
+def open_table(names: Sequence[str], form: Format) -> Iterator[Table]:
     if form.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {form.decimal!r}.")
-    first, *rest = (_open(engine, name, form) for name in names)
-    engine.limit_memory(len(first.names))
-    return Table(engine, form, [first, *(_in_order(source, first) for source in rest)])
+    with tempfile.TemporaryDirectory(prefix="jaxridge-") as folder:
+        sources = [formats.opened(name, form, Path(folder)) for name in names]
+        yield Table(sources, form, Path(folder))
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
-    """Each pattern is a file's name, a glob, or "-" for standard input."""
+    """Each pattern is a file's name, a glob, a folder of Parquet, or "-" for standard input."""
     return [name for pattern in patterns for name in _expand(pattern)]
-
-
-def listing(items: Sequence[str], most: int = 20) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
-
-
-def _loose(name: str) -> str:
-    return " ".join(name.split()).casefold()
 
 
 def _expand(pattern: str) -> list[str]:
     if Path(pattern).is_dir():
-        raise ValueError(
-            f"{pattern} is a folder. Name its files, as in '{Path(pattern, '*.csv')}'."
-        )
-    if pattern == "-" or Path(pattern).exists():
-        return [pattern]
-    if found := sorted(f for f in glob.glob(pattern, recursive=True) if Path(f).is_file()):
+        if found := _matching(f"{glob.escape(pattern)}/**/*.parquet"):
+            return found
+        raise ValueError(f"{pattern} is a folder. Name its files: '{Path(pattern, '*.csv')}'.")
+    if found := [pattern] if pattern == "-" or Path(pattern).exists() else _matching(pattern):
         return found
     raise FileNotFoundError(f"There is no file {pattern}.")
 
 
-def _open(engine: Engine, name: str, form: Format) -> Source:
-    file, label = Path(name), "Standard input" if name == "-" else name
-    with reading(label):
-        if file.suffix.lower() in SHEETS:
-            notes = plain.from_sheet(file, form, copy := engine.scratch())
-            source = text.delimited(engine, copy, label, replace(form, sep=","))
-            return replace(source, notes=notes + source.notes)
-        if form.sheet is not None:
-            raise ValueError(f"--sheet is for spreadsheets, and {label} is not one.")
-        if file.suffix.lower() in PARQUET:
-            return _parquet(engine, file)
-        if (
-            name == "-"
-            or form.encoding
-            or form.sep in ("space", " ")
-            or file.stat().st_size < IN_PLACE
-        ):
-            file = plain.from_text(None if name == "-" else file, form.encoding, engine.scratch())
-        return text.delimited(engine, file, label, form)
+def _matching(pattern: str) -> list[str]:
+    return sorted(name for name in glob.glob(pattern, recursive=True) if Path(name).is_file())
 
 
-def _parquet(engine: Engine, file: Path) -> Source:
-    scan = f"read_parquet({file_literal(file)}, hive_partitioning=false)"
-    names, types = zip(*(row[:2] for row in engine.rows(f"DESCRIBE FROM {scan}")))
-    aliases = ", ".join(f"c{i}" for i in range(len(names)))
-    query = f"SELECT *, false AS ragged FROM {scan} AS file({aliases})"
-    typed = frozenset(i for i, kind in enumerate(types) if re.fullmatch(NUMERIC_TYPE, kind))
-    return Source(str(file), query, [name.strip() for name in names], True, typed)
+def _loose(name: str) -> str:
+    """NumPy puts a # before the first name."""
+    return " ".join(name.split()).removeprefix("# ").casefold()
 
 
-def _in_order(source: Source, first: Source) -> Source:
+def _order(source: Source, first: Source) -> Sequence[int]:
+    """Where a file has the first file's columns."""
     if source.names == first.names:
-        return source
-    if sorted(source.names) != sorted(first.names) or len(set(first.names)) < len(first.names):
-        differ = sorted(set(source.names) ^ set(first.names)) or ["their number"]
-        raise ValueError(
-            f"{source.label} and {first.label} must have the same columns, but differ in "
-            f"{listing(differ)}."
-        )
-    places = [source.names.index(name) for name in first.names]
-    moved = ", ".join(f"c{old} AS c{new}" for new, old in enumerate(places))
-    typed = frozenset(new for new, old in enumerate(places) if old in source.typed)
-    query = f"SELECT {moved}, ragged FROM ({source.query})"
-    return replace(source, query=query, names=first.names, typed=typed)
+        return range(len(first.names))
+    places = {name: i for i, name in enumerate(source.names)}
+    if sorted(source.names) != sorted(first.names) or len(places) < len(first.names):
+        differ = listing(sorted(set(source.names) ^ set(first.names)) or ["their number"])
+        raise ValueError(f"The columns of {source.label} and {first.label} differ in {differ}.")
+    return [places[name] for name in first.names]

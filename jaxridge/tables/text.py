@@ -1,166 +1,106 @@
-"""Delimited text. DuckDB's sniffer finds its layout, and we check that no data row is lost."""
+"""Delimited text and sheets: numbered lines of cells, among which bounds.py finds the table."""
 
-import contextlib
-import re
-from pathlib import Path
-from typing import Any
+import csv
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 
-import duckdb
+import numpy as np
 
-from jaxridge.tables import cells, plain
-from jaxridge.tables.source import Engine, Format, Source, file_literal, literal
+from jaxridge.tables import source
+from jaxridge.tables.bounds import HEAD, Bounds, Line, Shape
+from jaxridge.tables.cells import is_number
+from jaxridge.tables.source import Format, Piece, Source
 
-HEAD = 200  # rows that the checks look at
-SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-DIALECT = """quote='"', escape='"', comment='', hive_partitioning=false, max_line_size=30000000"""
-
-Row = list[str]
-
-
-def delimited(engine: Engine, file: Path, label: str, form: Format) -> Source:
-    sep = SEPARATORS.get(form.sep or "", form.sep)
-    if sep != " ":
-        sep, width = _sniff(engine, file, sep, form.skip)
-        spaced = form.sep is None and _aligned(_head(engine, _scan(file, sep, width, form.skip)))
-    if sep == " " or spaced:
-        file = plain.from_aligned(file, engine.scratch())
-        sep, width = _sniff(engine, file, ",", form.skip)
-
-    for skip in [form.skip] if form.skip is not None else [_title_lines(engine, file, sep), 0]:
-        head = _head(engine, _scan(file, sep, width, skip))
-        titles = 0 if form.skip is not None else _padded_titles(head, form)
-        if not any(map(any, head)):
-            raise ValueError(f"{label} is empty.")
-        headed = _is_header(head[titles:], form) if form.header is None else form.header
-        if headed:  # otherwise the lines that the sniffer skipped may well be data
-            break
-    if not headed and any(_is_number(cell) for row in head[:titles] for cell in row):
-        titles = 0  # a row of data with gaps
-    first, notes = head[titles], tuple[str, ...]()
-    if headed and _has_row_names(head[titles:]):
-        first, notes = ["", *first], ("The header is one name short, so column 1 names the rows.",)
-    count = len(first)
-    needed = max(i for i, cell in enumerate(first) if cell or i == 0) if headed else count - 1
-    beyond = " OR ".join(
-        f"{cells.trimmed(f'c{i}')} <> ''" for i in range(count, max(width, count) + 1)
-    )
-    query = (
-        f"SELECT *, c{needed} IS NULL OR {beyond} AS ragged "
-        f"FROM {_scan(file, sep, max(width, count), skip)} OFFSET {titles + headed}"
-    )
-    if width == 1:  # an empty line is this file's empty cell, and DuckDB keeps it only this way
-        query = f"SELECT *, false AS ragged FROM {_scan(file, sep, 0, skip)} OFFSET {int(headed)}"
-    notes += (f"Skipped {skip + titles} line(s) above the table.",) * bool(skip + titles)
-    return Source(label, query, first if headed else [""] * count, headed, sep=sep, notes=notes)
+SEPARATORS = ",;\t|"  # those that are found without --sep, beside runs of spaces
+SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
+HEAD_SIZE = 2**18  # characters, past which a few lines are enough to show a wide table's shape
+FEWEST_LINES = 64  # read at a time, however wide
+LONGEST = 30_000_000  # characters in a cell
 
 
-def _sniff(engine: Engine, file: Path, sep: str | None, skip: int | None) -> tuple[str, int]:
-    """The separator and the widest row. Leniently, or one ragged row would hide the separator.
+def delimited(texts: Callable[[], Iterator[str]], label: str, form: Format) -> Source:
+    """`texts` gives the file's lines, afresh at each call."""
+    csv.field_size_limit(LONGEST)
+    top = list(islice(texts(), form.skip, (form.skip or 0) + HEAD))
+    top = top[: np.searchsorted(np.cumsum([len(text) for text in top]), HEAD_SIZE) + 5]
+    sep = SPELLED.get(form.sep or "", form.sep) or _separator(top, form)
 
-    A title misleads a sniffer that must start at line 1, and decimal commas mislead one that is
-    free to skip the header. So it is asked each way, and the answer that makes a table wins.
-    """
+    def lines() -> Iterator[Line]:
+        return _split(islice(texts(), form.skip, None), sep, form.skip or 0, label)
 
-    def ask(start: int | None) -> tuple[str, int]:
-        options = {"null_padding": True, "strict_mode": False, "delim": sep, "skip": start}
-        return _sniffed(engine, file, "Delimiter, len(Columns)", options)
-
-    def merit(answer: tuple[str, int]) -> tuple[bool, int]:
-        head = [row for row in _head(engine, _scan(file, *answer, skip)) if any(row)]
-        titled = any(len(r) == len(head[-1]) > 1 and not all(map(_is_number, r)) for r in head)
-        titled = titled or (bool(head) and _has_row_names(head))
-        return titled, sum(len(cell) for row in head for cell in row if _is_number(cell))
-
-    starts: list[int | None] = [skip or 0]
-    if skip is None:
-        starts += [None, max((titles := _title_lines(engine, file, sep)) - 1, 0), titles]
-    answers: dict[tuple[str, int], None] = {}
-    for start in dict.fromkeys(starts):
-        with contextlib.suppress(duckdb.InvalidInputException):
-            answers[ask(start)] = None
-    first, *others = answers or [ask(starts[0])]
-    return max(first, *others, key=merit) if others else first
+    return replace(among(lines, label, form, len(top)), sep=sep)
 
 
-def _title_lines(engine: Engine, file: Path, sep: str | None) -> int:
-    with contextlib.suppress(duckdb.InvalidInputException):  # ragged rows are named when read
-        return _sniffed(engine, file, "SkipRows", {"delim": sep})[0]
-    return 0
+def among(
+    lines: Callable[[], Iterator[Line]], label: str, form: Format, size: int = HEAD
+) -> Source:
+    """The table among these lines, of which the first `size` show its shape."""
+    head = list(islice(lines(), size))
+    if not any(cell.strip() for _, cells in head for cell in cells):
+        raise ValueError(f"{label} is empty" + " below the lines to --skip" * bool(form.skip) + ".")
+    bounds = Bounds(head, label, form)
+    step = max(source.CHUNK_CELLS // len(bounds.names), FEWEST_LINES)
+
+    def read(wanted: list[int], texts: list[int]) -> Iterator[Piece]:
+        rows, blank = bounds.rows(lines()), [""] * len(bounds.names)
+        while some := list(islice(rows, step)):
+            numbers, found = zip(*some)
+            columns = np.array([cells or blank for cells in found], object).T
+            # With one column, an empty row is a gap in it.
+            empty = np.array([not cells for cells in found]) & (len(blank) > 1)
+            yield Piece(list(columns[wanted + texts]), empty, numbers)
+
+    return Source(label, bounds.names, read, bounds.header is not None, ",", bounds.notes)
 
 
-def _sniffed(engine: Engine, file: Path, fields: str, options: dict[str, Any]) -> Any:
-    given = "".join(f", {k}={literal(str(v))}" for k, v in options.items() if v is not None)
-    return engine.rows(f"SELECT {fields} FROM sniff_csv({file_literal(file)}, {DIALECT}{given})")[0]
+def _split(texts: Iterable[str], sep: str, skipped: int = 0, label: str = "") -> Iterator[Line]:
+    """A space stands for any run of spaces and tabs. With no `label`, quotes go unchecked."""
+    mark = sep if len(sep) == 1 else "\x1f"
+    if sep == " ":  # NumPy puts a # before its header
+        texts = (
+            t.replace("\t", " ").strip().replace("# ", "#\xa0", t[0] == "#") + "\n" for t in texts
+        )
+    elif sep != mark:
+        texts = (text.replace(sep, mark) for text in texts)
+    reader, read, width = csv.reader(texts, delimiter=mark, skipinitialspace=True), 0, 2
+    try:
+        for cells in reader:
+            if reader.line_num > read + 1 and label and _swallows_rows(cells, mark, width):
+                raise csv.Error
+            yield skipped + read + 1, cells
+            read, width = reader.line_num, len(cells)
+    except csv.Error:
+        raise ValueError(
+            f"A quote opens in line {skipped + read + 1} of {label} and runs on to line "
+            f"{skipped + reader.line_num}, across what look like rows. Close or remove it. If that "
+            "is one cell, take out its line breaks."
+        ) from None
 
 
-def _scan(file: Path, sep: str, width: int, skip: int | None) -> str:
-    """Every cell as text, and one more than there should be. Only an absent cell is NULL."""
-    columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(width + 1))
-    null = "chr(1)" if width else "''"
-    return (
-        f"read_csv({file_literal(file)}, {DIALECT}, delim={literal(sep)}, skip={skip or 0}, "
-        f"auto_detect=false, header=false, null_padding=true, parallel=false, nullstr={null}, "
-        f"columns={{{columns}}})"
-    )
+def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
+    """A quoted cell may hold line breaks, but not lines that are rows themselves."""
+    lines = (text.split(sep.strip(" ") or None) for text in sep.join(cells).split("\n"))
+    return sum(len(line) >= max(width, 2) and any(map(is_number, line)) for line in lines) > 1
 
 
-def _head(engine: Engine, scan: str) -> list[Row]:
-    rows = engine.rows(f"FROM {scan} LIMIT {HEAD}")
-    return [[cell.strip() for cell in row if cell is not None] for row in rows]
+def _separator(top: list[str], form: Format) -> str:
+    """The one that sets the most digits apart as numbers, in rows of one width."""
+    heads = {sep: [cells for _, cells in _split(top, sep)] for sep in SEPARATORS + " "}
+    shapes = {sep: Shape(head, form.na) for sep, head in heads.items()}
 
+    def merit(sep: str) -> tuple[bool, bool, int, int]:
+        shape = shapes[sep]
+        digits = sum(len(cell) for row in shape.rows for cell in row if is_number(cell))
+        return shape.width > 1, digits > 0 and shape.is_named(heads[sep]), digits, len(shape.rows)
 
-def _aligned(head: list[Row]) -> bool:
-    """Whether the cells still hold several columns each: the sniffer does not try spaces."""
-
-    def spaced(row: Row) -> bool:
-        if len(row) == 1:
-            return len(words := row[0].split()) > 1 and any(map(_is_number, words))
-        return any("  " in cell and all(map(_is_number, cell.split())) for cell in row)
-
-    filled = [row for row in head if any(row)]
-    return 2 * sum(map(spaced, filled)) > len(filled) and not all(
-        _is_date(r[0]) for r in filled[1:]
-    )
-
-
-def _padded_titles(head: list[Row], form: Format) -> int:
-    """Spreadsheets pad a title with empty cells, and the sniffer then takes it for the header."""
-    width = max((sum(map(bool, row)) for row in head), default=0)
-    for index, row in enumerate(head):
-        after_index = len(row) >= width > 1 and not row[0] and all(row[1:])
-        words = any(_is_word(cell, form) for cell in row)
-        if any(row) and (2 * sum(map(bool, row)) > width or after_index or not words):
-            return index
-    return 0
-
-
-def _is_header(head: list[Row], form: Format) -> bool:
-    """A header has a word above some column of numbers, unless there is no such column."""
-    first, *body = head
-    if len(first) > 2 and first == [str(i) for i in range(len(first))]:  # pandas's default names
-        return True
-    columns = [[row[i] for row in body if len(row) > i and row[i]] for i in range(len(first))]
-    above = [
-        cell for cell, below in zip(first, columns) if 2 * sum(map(_is_number, below)) > len(below)
-    ]
-    return any(_is_word(cell, form) for cell in above or first)
-
-
-def _has_row_names(head: list[Row]) -> bool:
-    """As R's write.table leaves them: distinct labels in a first column that the header omits."""
-    header, *body = filter(any, head)
-    labels = {row[0] for row in body if row[0].isdecimal() or not _is_number(row[0])}
-    longer = all(len(row) == len(header) + 1 and row[-1] for row in body)
-    return longer and len(header) > 1 and len(labels) == len(body) > 2
-
-
-def _is_number(cell: str) -> bool:
-    return re.fullmatch(cells.NUMBER, cell) is not None
-
-
-def _is_date(cell: str) -> bool:
-    return re.fullmatch(cells.DATE, cell) is not None
-
-
-def _is_word(cell: str, form: Format) -> bool:
-    return not (_is_number(cell) or cell.lower() in ("", *cells.MISSING, *map(str.lower, form.na)))
+    best = max(SEPARATORS, key=merit)
+    shape, named = shapes[best], merit(best)[1]
+    # Spaces are also found in text, so they must be needed to tell the numbers apart.
+    words = (cell.split() for cell in shape.rows[-1])
+    joined = not named and any(len(w) > 1 and all(map(is_number, w)) for w in words)
+    if (joined or not shape.numeric) and merit(" ")[0] and merit(" ")[2] > merit(best)[2]:
+        return " "
+    # One name, above numbers with decimal commas.
+    lone = (best, shape.width, named) == (",", 2, False) and len(heads[best][0]) == 1
+    return ";" if lone and all(is_number(",".join(row)) for row in shape.rows) else best

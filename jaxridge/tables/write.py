@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 from typing import TextIO
 
+from jaxridge.tables.cells import is_number
+
 
 def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
     """Numbers keep every digit, and NaN becomes an empty cell."""
@@ -13,5 +15,6 @@ def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
 
 def _cell(value: object) -> object:
     if isinstance(value, str):  # an apostrophe stops a spreadsheet from running it as a formula
-        return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+        formula = value.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number(value)
+        return "'" * formula + value
     return "" if isinstance(value, float) and math.isnan(value) else value
