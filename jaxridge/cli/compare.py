@@ -1,12 +1,18 @@
 """jaxridge compare"""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import jaxridge
 from jaxridge.cli import options
 from jaxridge.cli.groups import given
+
+if TYPE_CHECKING:
+    from jaxridge.study.compare import Comparison
+    from jaxridge.study.frames import Frames
+
+UNSHOWN = ("history", "low", "predict")
 
 
 def compare(
@@ -21,12 +27,13 @@ def compare(
         list[str] | None,
         Option("--optimizers", "--optimizer", help="Such as sgd,adam:b1=0.8, or all."),
     ] = None,
+    seeds: options.Seeds = None,
 ) -> None:
     """Measure optimizers against the closed form, at lam 0.1 unless told otherwise."""
     from jaxridge.cli import reading, results
 
     options.one_of(lam=lam, radius=radius)
-    chosen: dict[str, Any] = {}
+    chosen: dict = {"seeds": seeds}
     if optimizers:
         chosen["optimizers"] = "all" if optimizers == ["all"] else ",".join(optimizers).split(",")
     with reading.loaded(files, columns, model, output.tables("compare")) as (data, _, settings):
@@ -37,17 +44,18 @@ def compare(
     results.present("compare", result, lambda: document(result, data), output)
 
 
-def document(result: Any, data: Any) -> dict[str, Any]:
+def document(result: "Comparison", data: "Frames") -> dict[str, object]:
     from jaxridge.cli.results import named
 
-    def fields(fit: Any) -> dict[str, Any]:
-        shown = {k: v for k, v in vars(fit).items() if k not in ("history", "low")}
-        return shown | named(data.layout, result.features, fit.coef, fit.intercept)
+    def fields(fit: object) -> dict[str, object]:
+        shown = {k: v for k, v in vars(fit).items() if k not in UNSHOWN and k[0] != "_"}
+        if hessian := shown.get("hessian"):
+            shown["hessian"] = {key: getattr(hessian, key) for key in hessian._shown}
+        return shown | named(data.layout, result.features, shown["coef"], shown["intercept"])
 
     runs = {name: fields(run) for name, run in result.runs.items()}
-    return {
-        "n_rows": data.n_rows,
-        "lam": result.exact.lam,
-        "exact": fields(result.exact),
-        "runs": runs,
-    }
+    for name, run in result.runs.items():
+        if len(run.replicas) > 1:
+            runs[name]["replicas"] = list(map(fields, run.replicas))
+    exact = fields(result.exact)
+    return {"n_rows": data.n_rows, "lam": result.exact.lam, "exact": exact, "runs": runs}

@@ -29,6 +29,9 @@ Weights = Annotated[str | None, _columns(help="The column of sample weights.")]
 Unseen = Annotated[str | None, _model(help="A new category: error (default), or ignore it.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")]
 Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")]
+Seeds = Annotated[
+    Parsed, _training(parser=values.integers, metavar="LIST", help="For minibatches: 0,1 or 0-4.")
+]
 Optimizer = Annotated[str | None, _training(help="Train with this one, such as adam:b1=0.8.")]
 
 
@@ -103,6 +106,15 @@ class Training:
     )
     batch_size: Annotated[int | None, _training(help="Rows to a minibatch. Default: all.")] = None
     random_state: Annotated[int | None, _training(help="The seed of the shuffling.")] = None
+    sampling: Annotated[
+        str | None, _training(help="Batches: shuffle (default), or iid, with replacement.")
+    ] = None
+    average: Annotated[
+        int | None, _training(metavar="STEP", help="Report the iterates' mean from this step on.")
+    ] = None
+    coef_init: Annotated[
+        Parsed, _training(help="The first coefficients, such as 0.5,-1. Default: 0.", **NUMBERS)
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,20 @@ def sweep(
     optimizer: Annotated[str, Option(help="Such as adam:b1=0.8.")] = "sgd",
     lams: Annotated[Parsed, Option(help="As 0.1,1 or LOW:HIGH:COUNT.", **NUMBERS)] = "1e-3:10:5",
     learning_rates: Annotated[Parsed, Option(help="Written as lams are.", **NUMBERS)] = "1e-3:10:9",
-    seeds: Annotated[
-        Parsed, Option(parser=values.integers, metavar="LIST", help="For minibatches: 0,1 or 0-4.")
+    over: Annotated[
+        list[str] | None, Option(help="One more axis, such as b1=0.8,0.9. Repeatable.")
     ] = None,
+    seeds: options.Seeds = None,
 ) -> None:
     """Train one optimizer at every lam and learning rate, and map the error."""
     from jaxridge.cli import reading, results
 
+    axes = dict(map(values.axis, over or ()))
+    if len(axes) < len(over or ()):
+        raise ValueError("--over names one axis twice. List all its values at once.")
     with reading.loaded(files, columns, model, output.tables("sweep")) as (data, _, settings):
-        settings |= {"lams": lams, "learning_rates": learning_rates, "seeds": seeds}
+        settings |= {"lams": lams, "learning_rates": learning_rates, "seeds": seeds, "over": axes}
         result = jaxridge.sweep(data, None, optimizer, **settings, **given(training))
-    results.present("sweep", result, lambda: {"n_rows": data.n_rows, **vars(result)}, output)
+    shown = {k: v for k, v in vars(result).items() if k != "history" and k[0] != "_"}
+    document = {"n_rows": data.n_rows, **shown, "best": result.best}
+    results.present("sweep", result, lambda: document, output)

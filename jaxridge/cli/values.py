@@ -50,6 +50,15 @@ def factors(text: str) -> list[float] | dict[str, float]:
         raise typer.BadParameter(f"{text!r} is not like age=0,region=2.") from None
 
 
+def axis(text: str) -> tuple[str, list[float]]:
+    """NAME=LIST. Whole numbers stay whole, since a size or a count must be."""
+    name, _, listed = text.partition("=")
+    if not (name and listed):
+        raise typer.BadParameter(f"{text!r} is not like b1=0.8,0.9.")
+    found = [float(f"{value:.12g}") for value in numbers(listed)]
+    return name.replace("-", "_"), [int(value) if value.is_integer() else value for value in found]
+
+
 def degrees(text: str) -> int | list[int]:
     found = integers(text)
     return found if len(found) > 1 else found[0]
@@ -57,9 +66,11 @@ def degrees(text: str) -> int | list[int]:
 
 def rate(text: str) -> str | float:
     try:
-        return text if text == "auto" else float(text)
+        return text if text == "auto" or text.startswith("decay:") else float(text)
     except ValueError:
-        raise typer.BadParameter(f"{text!r} is neither a number nor auto.") from None
+        raise typer.BadParameter(
+            f"{text!r} is neither a number, auto nor decay:RATE:STEPS."
+        ) from None
 
 
 def scheme(text: str) -> str | int:

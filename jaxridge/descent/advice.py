@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.descent import bridge, loop, rates, theory
-from jaxridge.descent.bridge import Method
+from jaxridge.descent import bridge, stop, theory
 from jaxridge.descent.history import History
-from jaxridge.descent.loop import Setting
-from jaxridge.descent.task import Task
+from jaxridge.descent.loop import Plan
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.options import Options
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.step import step
 from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
 
 ILL_CONDITIONED = 1e4
@@ -32,7 +33,7 @@ class Advice(str):
         advice.cause, advice.evidence, advice.remedy = cause, evidence, remedy
         return advice
 
-    def __getnewargs__(self) -> Any:
+    def __getnewargs__(self) -> tuple[str, str, str]:
         return self.cause, self.evidence, self.remedy
 
 
@@ -41,15 +42,18 @@ class Case:
     """The evidence: a finished run, in NumPy values."""
 
     status: str
-    method: Method
-    precondition: str
+    options: Options
     task: Task
-    setting: Setting
+    plan: Plan
     history: History
 
     @property
     def steps(self) -> int:
         return int(self.history.step[-1])
+
+    @property
+    def decays(self) -> bool:
+        return self.plan.optimizer.decays
 
     @property
     def fall(self) -> float:
@@ -78,7 +82,7 @@ class Case:
     def level(self) -> bool:
         """The loss has stopped falling, next to what the gradient says is left to gain."""
         late = self.history.loss[self.history.step >= self.steps / 2]
-        left = self.history.grad_norm[-1] ** 2 / (2 * self.task.M)
+        left = self.history.grad_norm[-1] ** 2 / (2 * self.task.hessian.largest)
         return len(late) >= 5 and late[0] - late[-1] < 0.5 * left
 
 
@@ -100,9 +104,9 @@ def diagnose(case: Case) -> Advice | None:
 
 
 def _unstable(case: Case) -> Advice | None:
-    rate, M = float(case.setting.rate), float(case.task.M)
-    limit = theory.stability_limit(case.method, M, case.setting.momentum)
-    if limit is None and case.method.tuning != "line_search":
+    rate, M = float(case.plan.optimizer.rate), float(case.task.hessian.largest)
+    limit = theory.stability_limit(case.plan.optimizer, M)
+    if limit is None and case.plan.optimizer.preset.tuning != "line_search":
         # A user's own transformation: if it is plain gradient descent, its first step shows it.
         rate, limit = _plain_rate(case), 2 / M
     if limit is not None and rate > limit:
@@ -116,11 +120,11 @@ def _unstable(case: Case) -> Advice | None:
 
 
 def _precision(case: Case) -> Advice | None:
-    task, tol = case.task, float(case.setting.tol)
-    noise = norms(task.noise(np.ones(task.shape, task.z.dtype))[:, None] * task.unit[:, None])[0]
+    task, tol = case.task, float(case.plan.goal.tol)
+    noise = norms(stop.noise(task, np.ones_like(task.start))[:, None] * task.scale[:, None])[0]
     if case.status != "precision_limit" and case.history.grad_norm[-1] > 10 * noise:
         return None
-    single, kappa = task.z.dtype != np.float64, float(rates.condition(task))
+    single, kappa = task.z.dtype != np.float64, float(task.hessian.condition)
     if not single and kappa > 1e12:
         return None
     return Advice(
@@ -134,7 +138,7 @@ def _precision(case: Case) -> Advice | None:
 
 
 def _decay(case: Case) -> Advice | None:
-    pull = float(_pull(case.method, case.setting, _ones(case)))
+    pull = float(_pull(case.plan.optimizer, np.ones_like(case.task.start)))
     settled = case.fall < 1.5 and (case.level or case.wandering)
     held_back = case.drift < pull / 5 and not case.wandering
     if not pull or not (settled or held_back):
@@ -150,25 +154,30 @@ def _decay(case: Case) -> Advice | None:
 
 def _noise(case: Case) -> Advice | None:
     late = np.diff(case.history.loss[case.history.step >= case.steps / 2])
-    if not case.setting.decay and (late < 0).all():  # a steady crawl, however slow, is no floor
+    if not case.decays and (late < 0).all():  # a steady crawl, however slow, is no floor
         return None
     floor = f"The gradient has stopped falling, and moves around {case.history.grad_norm[-1]:.2g}."
-    size = case.method.batch_size
-    if size and case.task.rows and size < len(case.task.rows.X):
-        if not (case.wandering or case.level) and not (case.setting.decay and case.steps >= 500):
+    size = case.options.batch_size
+    if size and case.task.sample and size < len(case.task.sample):
+        if not (case.wandering or case.level) and not (case.decays and case.steps >= 500):
             return None
         return Advice(
             "minibatch noise floor",
-            f"Batches of {size} of the {len(case.task.rows.X)} rows disagree even at the minimum. "
+            f"Batches of {size} of the {len(case.task.sample)} rows disagree even at the minimum. "
             f"The full gradient got down to {case.history.grad_norm[-1]:.2g}.",
             "Use a larger batch_size or none, or more steps with a decaying learning rate.",
         )
-    linear = theory.stability_limit(case.method, 1.0) is not None
-    if linear or case.setting.decay or case.method.schedule or case.method.tuning == "line_search":
+    linear = theory.stability_limit(case.plan.optimizer, 1.0) is not None
+    if (
+        linear
+        or case.decays
+        or case.plan.optimizer.schedule
+        or case.plan.optimizer.preset.tuning == "line_search"
+    ):
         return None
     if not (case.wandering or case.level) or case.fall > 2:
         return None
-    if case.method.tuning == "finished" and not _keeps_moving(case):
+    if case.plan.optimizer.preset.tuning == "finished" and not _keeps_moving(case):
         return None
     return Advice(
         "noise floor of a constant learning rate",
@@ -178,8 +187,8 @@ def _noise(case: Case) -> Advice | None:
 
 
 def _conditioning(case: Case) -> Advice | None:
-    kappa = float(rates.condition(case.task))
-    needed = kappa / 2 * math.log(1 / max(float(case.setting.tol), 1e-12))
+    kappa = float(case.task.hessian.condition)
+    needed = kappa / 2 * math.log(1 / max(float(case.plan.goal.tol), 1e-12))
     if kappa < ILL_CONDITIONED or needed < case.steps:
         return None
     if kappa == math.inf:
@@ -190,7 +199,7 @@ def _conditioning(case: Case) -> Advice | None:
     else:
         evidence = f"The Hessian's condition number is {kappa:.2g}. Gradient descent would need "
         evidence += f"about {needed:.1e} steps, and momentum {needed / kappa**0.5:.1e}."
-    also = '"diagonal", or at worst ' if case.precondition == "none" else ""
+    also = '"diagonal", or at worst ' if case.options.precondition == "none" else ""
     return Advice("ill conditioning", evidence, f'Use precondition={also}"whiten".')
 
 
@@ -204,7 +213,7 @@ def _too_few_steps(case: Case) -> Advice | None:
         "too few steps",
         f"After {case.steps:,} steps the run was still improving: the gradient had gone from "
         f"{slope[0]:.2g} to {slope[-1]:.2g}.",
-        "Raise steps" + ("." if case.setting.decay else ", or the learning rate if it is small."),
+        "Raise steps" + ("." if case.decays else ", or the learning rate if it is small."),
     )
 
 
@@ -219,20 +228,22 @@ def _keeps_moving(case: Case) -> bool:
 
 def _plain_rate(case: Case) -> float:
     """η if the first two updates are both −η·gradient, else 0."""
-    optimizer, u = loop.transformation(case.method, case.setting, np.int32(0)), _ones(case)
-    params, state = bridge.start(optimizer, 0 * u)
-    found = []
-    for size in (1.0, 3.0):
-        before = bridge.probe(params)
-        params, state = bridge.update(optimizer, params, state, jnp.sum, u.sum(), size * u)
-        found.append(float((before - bridge.probe(params)).mean() / size))
-    return found[0] if math.isclose(*found, rel_tol=1e-5) else 0.0
+    optimizer, u = case.plan.optimizer, jnp.zeros_like(case.task.start)
+    once, memory = step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
+    twice, _ = step(lambda u: 3 * u.sum(), optimizer.at(0), once, memory)
+    first, second = -float(once.mean()), float((once - twice).mean()) / 3
+    return first if math.isclose(first, second, rel_tol=1e-5) else 0.0
 
 
 @jax.jit
-def _pull(method: Method, setting: Setting, u: Array) -> Array:
-    return bridge.weight_decay(loop.transformation(method, setting, np.int32(0)), u)
+def _pull(optimizer: Optimizer, u: Array) -> Array:
+    """By what share a step pulls the parameters towards 0 when the gradient is 0."""
+    if bridge.searches_lines(memory := optimizer.init(u)):
+        return jnp.zeros(())
 
+    def rest(_: int, carry: tuple[Array, bridge.Memory]) -> tuple[Array, bridge.Memory]:
+        return step(lambda v: 0 * v.sum() + 1, optimizer.at(0), *carry)
 
-def _ones(case: Case) -> Array:
-    return jnp.ones(case.task.shape, case.task.z.dtype)
+    moved = jax.lax.fori_loop(0, 20, rest, (u, memory))[0] - u
+    inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
+    return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards / 20, 0)

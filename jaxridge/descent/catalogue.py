@@ -1,53 +1,65 @@
 """Every optax optimizer by name, with defaults under which its fixed point is our minimum."""
 
 import ast
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 import optax
+from optax import GradientTransformation as Transformation
 from optax import contrib
 
+from jaxridge.descent import yardsticks
+from jaxridge.numerics.arrays import Scalar
 from jaxridge.support import checks
 
 
 @dataclass(frozen=True)
 class Preset:
-    build: Callable[..., Any]  # (learning rate, **hyperparameters) → transformation
-    defaults: dict[str, Any] = field(default_factory=dict)
-    # How "auto" finds the rate: from the spectrum ("gradient", "momentum"), by a "search",
-    # or not at all, because a "line_search" sets each step.
-    tuning: str = "search"
+    build: Callable[..., Transformation]  # (learning rate, **hyperparameters) → transformation
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    # How "auto" finds the rate: from the Hessian (the first three), by a search, or not at all,
+    # because a line search sets each step or the transformation is finished.
+    tuning: Literal["gradient", "momentum", "chebyshev", "search", "line_search", "finished"] = (
+        "search"
+    )
     scale: float = 1.0  # of the rates worth searching, next to Adam's
 
+    @property
+    def full_batch(self) -> bool:
+        return self.tuning in ("line_search", "chebyshev")
 
-def _lookahead(rate: Any, sync_period: int = 5, slow_step_size: float = 0.5) -> Any:
+
+def _lookahead(rate: Scalar, sync_period: int = 5, slow_step_size: float = 0.5) -> Transformation:
     return optax.lookahead(optax.adam(rate, **SMOOTH), sync_period, slow_step_size)
 
 
-def _sam(rate: Any, rho: float = 0.01) -> Any:
+def _sam(rate: Scalar, rho: float = 0.01) -> Transformation:
     # A fixed perturbation would circle the minimum for ever, so it shrinks with the rate.
     ascent = optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(rho * rate))
     return contrib.sam(optax.sgd(rate, momentum=0.9), ascent, opaque_mode=True)
 
 
-def _mechanize(rate: Any, weight_decay: float = 0.0, s_init: float = 1e-6) -> Any:
+def _mechanize(rate: Scalar, weight_decay: float = 0.0, s_init: float = 1e-6) -> Transformation:
     return contrib.mechanize(optax.adam(rate, **SMOOTH), weight_decay=weight_decay, s_init=s_init)
 
 
-def _noisy_sgd(rate: Any, eta: float = 0.01, gamma: float = 0.55, key: int = 0) -> Any:
+def _noisy_sgd(
+    rate: Scalar, eta: float = 0.01, gamma: float = 0.55, key: int = 0
+) -> Transformation:
     return optax.noisy_sgd(rate, eta, gamma, key=key)
 
 
 NO_DECAY = {"weight_decay": 0.0}  # decoupled decay has another fixed point
-SMOOTH: dict[str, Any] = {"eps_root": 1e-30}  # √v has no derivative at 0
+SMOOTH = {"eps_root": 1e-30}  # √v has no derivative at 0
 
 PRESETS: dict[str, Preset] = {
     "sgd": Preset(optax.sgd, tuning="gradient"),
     "momentum": Preset(optax.sgd, {"momentum": 0.9}, tuning="momentum"),
     "nesterov": Preset(optax.sgd, {"momentum": 0.9, "nesterov": True}),
     "lbfgs": Preset(optax.lbfgs, tuning="line_search"),
+    "cg": Preset(yardsticks.cg, tuning="line_search"),
+    "chebyshev": Preset(yardsticks.chebyshev, tuning="chebyshev"),
     "adabelief": Preset(optax.adabelief),
     "adadelta": Preset(optax.adadelta, scale=100),
     "adafactor": Preset(optax.adafactor, {"multiply_by_parameter_scale": False}),
@@ -106,19 +118,17 @@ REFUSED = {
 }
 
 
-def parse(spec: str) -> tuple[str, tuple[tuple[str, Any], ...]]:
-    """ "adam:b1=0.8:b2=0.99" → ("adam", (("b1", 0.8), ("b2", 0.99)))."""
+def parse(spec: str) -> tuple[str, dict[str, object]]:
+    """ "adam:b1=0.8:b2=0.99" → ("adam", {"b1": 0.8, "b2": 0.99})."""
     name, *settings = (part.strip() for part in spec.split(":"))
     if name in REFUSED:
         raise ValueError(f"The optimizer {name!r} does not apply here: {REFUSED[name]}.")
     checks.known("optimizer", [name], OPTIMIZERS)
     pairs = [setting.partition("=")[::2] for setting in settings]
-    accepted = list(inspect.signature(PRESETS[name].build).parameters)[1:]
-    checks.known(f"hyperparameter of {name}", [key for key, _ in pairs], accepted)
-    return name, tuple((key, _literal(key, text)) for key, text in pairs)
+    return name, {key: _literal(key, text) for key, text in pairs}
 
 
-def _literal(key: str, text: str) -> Any:
+def _literal(key: str, text: str) -> object:
     try:
         value = ast.literal_eval(text)
         hash(value)

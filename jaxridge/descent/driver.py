@@ -4,182 +4,212 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxridge.descent import history, loop, rates
-from jaxridge.descent.bridge import Method
-from jaxridge.descent.loop import Record, Setting
-from jaxridge.descent.options import Options
-from jaxridge.descent.task import Task
-from jaxridge.numerics.arrays import Array, full_precision
+from jaxridge.descent import history, loop, tune
+from jaxridge.descent.history import Record
+from jaxridge.descent.loop import Plan, Slice, State
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.tune import Job
+from jaxridge.numerics import parallel
+from jaxridge.numerics.arrays import Array, T, full_precision
 from jaxridge.support import progress
 from jaxridge.support.status import Code
 
 STOPS = 64  # records taken by one call of the compiled loop
 SLICE = 0.2  # seconds that one call should last
-FIRST_HORIZON = 500
-CHUNK_FLOATS = 2**23  # held by the runs in progress
-PAIRED_FLOATS = 2**18  # below it, a second thread gains nothing
+FIRST_QUOTA, MAX_QUOTA = 2**10, 2**24  # steps in one call
+CHUNK_FLOATS = 2**24  # held by the runs in progress
+PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
+STATE_COPIES = 40  # of the unknowns, in the largest optimizers' states
 
 
-class Outcome(NamedTuple):
-    """The first axis of each field is the run."""
+class Trace(NamedTuple):
+    """A finished run, with the status that its own bound gave it."""
 
-    code: Array
-    evaluations: Array
-    setting: Setting
-    last: Record
-    records: Record | None  # (runs, records, …)
+    task: Task
+    plan: Plan
+    code: int
+    records: Record
+    evaluations: int
+    tuning_steps: int
+    tuning_time: float
+    compile_time: float
 
 
-class Runs:
-    """Tasks of one shape, trained side by side. A single task is not vmapped."""
+def combined(main: Trace, parts: list[Trace], records: Record) -> Trace:
+    """`main`, with these records and the costs of all the parts."""
+    costs = ("evaluations", "tuning_steps", "tuning_time", "compile_time")
+    return main._replace(records=records, **{c: sum(getattr(p, c) for p in parts) for c in costs})
 
-    def __init__(self, method: Method, tasks: list[Task], *, record: bool) -> None:
-        self.method, self.tasks, self.record = method, tasks, record
-        self.compile_time, self.total_steps = 0.0, 0
-        self._stops, self._quota, self._compiled = STOPS if record else 1, 1000, False
-        self._many = len(tasks) > 1
 
-        def stack(axis: int | None, *leaves: Any) -> Any:
-            return leaves[0] if axis is None else np.stack(leaves)
+def train(jobs: Iterable[Job], count: int, report: Callable[[Trace], T], records: int) -> list[T]:
+    """Train `count` jobs that differ only in their numbers, and return what `report` makes of each.
 
-        task = tasks[0]
-        if self._many:
-            axes = _axes(task, task.T.ndim == 1)
-            task = jax.tree.map(stack, axes, *tasks, is_leaf=lambda axis: axis is None)
-        self._task = jax.device_put(task)
+    Each keeps at most `records` records after its first. The jobs run under vmap, in chunks that
+    bound the memory, and two chunks at a time, since XLA spreads small operations poorly.
+    """
+    jobs, device = iter(jobs), jax.default_device.value
+    first = next(jobs)
+    jobs, floats = itertools.chain([first], jobs), count * _floats(first, records)
+    chunks = math.ceil(floats / CHUNK_FLOATS) * (2 if floats > PAIRED_FLOATS else 1)
+    size = math.ceil(count / chunks)
 
-    def train(self, options: Options) -> Outcome:
-        """With the rate given, derived or searched, as the options and the method say."""
-        steps = max(rates.budget(self.method, options, task) for task in self.tasks)
-        if not rates.searched(self.method, options):
-            return self.run([rates.setting(self.method, options, t, steps) for t in self.tasks])
-        return self.run(self._search(options, steps))
+    def run(chunk: list[Job]) -> list[T]:
+        padded = chunk + chunk[-1:] * (size - len(chunk))  # so that one compilation serves all
+        with jax.enable_x64(True), jax.default_device(device):  # each thread has its own
+            return [report(trace) for trace in _Runs(padded, records).train()[: len(chunk)]]
 
-    def run(self, settings: list[Setting], *, quiet: bool = False, limit: int = 2**31) -> Outcome:
-        stacked = Setting(*map(np.stack, zip(*settings)))
-        setting = jax.device_put(stacked if self._many else settings[0])
-        steps = min(int(stacked.steps.max()), limit)
-        keep = self.record and not quiet
-        wanted = (
-            history.schedule(steps, np.size(self.tasks[0].start) * len(settings))
-            if keep
-            else [steps]
+    found = parallel.in_pairs(run, iter(lambda: list(itertools.islice(jobs, size)), []))
+    return [result for chunk in found for result in chunk]
+
+
+def _floats(job: Job, records: int) -> int:
+    """Roughly what one run holds."""
+    task, size = job.task, job.options.batch_size or 0
+    held = (STATE_COPIES + min(records, STOPS) + records + 2 * size) * task.start.size
+    rows = 0 if task.sample is None else max(len(task.sample), 2**16)
+    return held + 4 * task.z.size + (2 * task.T.size if task.T.ndim == 2 else 0) + rows
+
+
+class _Runs:
+    """Jobs trained side by side. A single one is not vmapped."""
+
+    def __init__(self, jobs: list[Job], records: int) -> None:
+        self.jobs, self.records, self.many = jobs, records, len(jobs) > 1
+        self.quota, self.steps_taken, self.compile_time = FIRST_QUOTA, np.zeros(len(jobs), int), 0.0
+        self.stops = STOPS if records > 1 or jobs[0].options.batch_size else 1
+        self.drawn: tuple[int, int, Array | None] = (0, 0, None)
+        # What all the tasks share, such as the rows, is not copied for each.
+        leaves, structure = jax.tree.flatten(jobs[0].task)
+        columns = list(zip(*(jax.tree.leaves(job.task) for job in jobs)))
+        self.axes = tuple(None if all(a is c[0] for a in c) else 0 for c in columns)
+        leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, self.axes)]
+        self.task = jax.device_put(structure.unflatten(leaves))
+
+    def train(self) -> list[Trace]:
+        jobs, started = self.jobs, time.perf_counter()
+        steps = max(map(tune.budget, jobs))
+        horizons, choices = [steps] * len(jobs), [0] * len(jobs)
+
+        def attempt(choices: Array, horizon: Array, limit: Array) -> tuple[Array, Record]:
+            plans = [tune.plan(job, horizon, choice) for job, choice in zip(jobs, choices)]
+            code, _, records = self.run(plans, int(limit), 1)
+            return code, history.take(records, np.s_[:, -1])
+
+        if searched := jobs[0].tuning == "search":
+            *_, choices, horizons = tune.search(
+                attempt, steps, jobs[0].options.tol, np.zeros(len(jobs))
+            )
+        tuning_steps = self.steps_taken.tolist()
+        tuning_time = searched * (time.perf_counter() - started - self.compile_time) / len(jobs)
+        plans = list(map(tune.plan, jobs, horizons, choices))
+        code, evaluations, records = self.run(plans, int(max(horizons)), self.records)
+        return [
+            Trace(
+                task=job.task,
+                plan=plans[i],
+                code=int(code[i]),
+                records=history.without_repeats(history.take(records, i)),
+                evaluations=int(evaluations[i]),
+                tuning_steps=tuning_steps[i],
+                tuning_time=tuning_time,
+                compile_time=self.compile_time / len(jobs),
+            )
+            for i, job in enumerate(jobs)
+        ]
+
+    def run(self, plans: list[Plan], steps: int, count: int) -> tuple[Array, Array, Record]:
+        """The codes, the evaluations and `count` records, with the run on their first axis."""
+        plan = jax.device_put(
+            jax.tree.map(lambda *a: np.stack(a), *plans) if self.many else plans[0]
         )
-
-        started = time.perf_counter()
-        state = _init(self.method, self._task, setting)
-        if not self._compiled:  # a call that takes no step times the compiler alone
-            jax.block_until_ready(self._advance(setting, state, np.zeros(self._stops)))
-            self.compile_time, self._compiled = time.perf_counter() - started, True
-
-        pieces, reached, label = [], -1, f"Training {self.method.name}"
+        stops = wanted = history.schedule(steps, count)
+        if plans[0].sampler is not None:
+            ends = [min(int(each.goal.steps), steps) for each in plans]
+            stops = np.union1d(history.thinning(steps, history.PER_DOUBLING), ends)
+            wanted = history.schedule(steps, count, history.PER_DOUBLING)
+        axes = self.axes if self.many else None
+        started, state = time.perf_counter(), _init(axes, self.task, plan)
+        reached, pieces, label = 0, [], f"Training {plans[0].optimizer.name.partition(':')[0]}"
+        first = not self.compile_time
+        setup = time.perf_counter() - started
         while True:
-            started, ahead = time.perf_counter(), np.asarray(wanted)[np.greater(wanted, reached)]
-            stops = np.pad(ahead[: self._stops], (0, max(self._stops - len(ahead), 0)), "edge")
-            stops = np.minimum(stops, reached + self._quota)
-            state, records = self._advance(setting, state, stops)
+            window, last = self._window(plans, reached, steps)
+            ahead = np.pad(stops[: self.stops], (0, max(self.stops - len(stops), 0)), "edge")
+            end = int(min(reached + self.quota, last, ahead[-1]))
+            part, started = Slice(np.int32(reached), np.int32(end), window), time.perf_counter()
+            if first:  # a call that takes no step times the compiler alone
+                jax.block_until_ready(
+                    _advance(axes, self.task, plan, state, ahead, part._replace(end=part.begin))
+                )
+                self.compile_time, started, first = (
+                    setup + time.perf_counter() - started,
+                    time.perf_counter(),
+                    False,
+                )
+            state, records = _advance(axes, self.task, plan, state, ahead, part)
             code, records = self._fetch((state.code, records))
-            first = np.isin(stops, ahead) & (np.diff(stops, prepend=-1) > 0)
-            pieces.append(jax.tree.map(lambda a, first=first: a[:, first], records))
-            if time.perf_counter() - started < SLICE / 4 and stops[-1] == reached + self._quota:
-                self._quota = min(4 * self._quota, 2**24)
-            reached = int(stops[-1])
-            if reached >= steps or (code != Code.running).all():
+            passed = stops[: np.searchsorted(stops, end, "right")][: self.stops]
+            pieces.append(history.take(records, np.s_[:, np.flatnonzero(np.isin(passed, wanted))]))
+            if time.perf_counter() - started < SLICE / 4 and end == reached + self.quota:
+                self.quota = min(4 * self.quota, MAX_QUOTA)
+            reached, stops = end, stops[len(passed) :]
+            if not len(stops) or (code != Code.running).all():
                 break
             progress.report(label, reached, steps)
         progress.report(label, steps, steps)
-        last = jax.tree.map(lambda a: a[:, -1], records)
-        self.total_steps += int(last.step.max())
-        pieces.append(jax.tree.map(lambda a: a[:, -1:], records))
-        kept = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *pieces) if keep else None
-        return Outcome(code, self._fetch(state.evaluations), stacked, last, kept)
+        self.steps_taken += records.step[:, -1]
+        pieces.append(history.take(records, np.s_[:, -1:]))
+        kept = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *pieces)
+        return code, self._fetch(state.iterate.evaluations), kept
 
-    def _search(self, options: Options, steps: int) -> list[Setting]:
-        """Try each rate on a short run, then those near the best on runs four times as long.
-        Runs are judged by the loss and the gradient alone, never by the answer."""
-        count = len(self.tasks)
-        horizon = min(FIRST_HORIZON, steps) if options.tol else steps
-        best: list[Any] = [None] * count  # (grade, choice, setting) for each task
-        trials = [np.full(count, k) for k in np.argsort(abs(np.arange(rates.N_RATES) - 3))]
-        while True:
-            best = [b if b and b[0][0] == 0 else None for b in best]  # only finished runs stand
-            for choices in trials:
-                settings = [
-                    rates.setting(self.method, options, task, horizon, choice)
-                    for task, choice in zip(self.tasks, choices)
-                ]
-                done = all(b and b[0][0] == 0 for b in best)
-                limit = max(b[0][2] for b in best) if done else horizon
-                grades = _grades(self.run(settings, quiet=True, limit=limit))
-                tried = zip(grades, choices, settings)
-                best = [min(filter(None, pair), key=lambda b: b[0]) for pair in zip(best, tried)]
-            if horizon == steps or all(b[0][0] == 0 for b in best):
-                return [b[2] for b in best]
-            horizon = min(4 * horizon, steps)
-            trials = [np.array([b[1] for b in best]) + k for k in (0, -1, 1, 2)]
+    def _window(self, plans: list[Plan], step: int, steps: int) -> tuple[Array | None, int]:
+        """The batches around this step, and the step at which they run out."""
+        if (sampler := plans[0].sampler) is None:
+            return None, steps
+        first = step - step % sampler.window_steps
+        last = min(first + sampler.window_steps, steps)
+        if self.drawn[2] is None or self.drawn[0] != first or self.drawn[1] < last:
+            samplers = {int(plan.sampler.seed): plan.sampler for plan in plans}
+            windows = {seed: each.window(first, last) for seed, each in samplers.items()}
+            each = [windows[int(plan.sampler.seed)] for plan in plans]
+            self.drawn = (
+                first,
+                last,
+                jax.device_put(np.stack(each) if len(windows) > 1 else each[0]),
+            )
+        return self.drawn[2], last
 
-    def _advance(self, setting: Setting, state: loop.State, stops: Array) -> Any:
-        return _advance(self.method, self._task, setting, state, stops.astype(np.int32))
-
-    def _fetch(self, tree: Any) -> Any:
-        return jax.tree.map(lambda a: np.asarray(a) if self._many else np.asarray(a)[None], tree)
+    def _fetch(self, tree: T) -> T:
+        return jax.tree.map(lambda a: np.asarray(a) if self.many else np.asarray(a)[None], tree)
 
 
-def in_chunks(
-    cells: Iterator[tuple[Task, Any]], total: int, *, paired: bool = False
-) -> Iterator[tuple[list, list, int]]:
-    """Tasks and their settings in groups that bound the memory, and how many of each group count.
-
-    The last group is padded to the size of the others, so that one compiled loop serves them all.
-    `paired` groups are sized to run two at a time.
-    """
-    first = next(cells)
-    task, cells = first[0], itertools.chain([first], cells)
-    floats = 40 * task.start.size + 4 * task.z.size + (2 * task.T.size if task.T.ndim == 2 else 0)
-    floats += 0 if task.rows is None else 4 * len(task.rows.X) + task.rows.X.size // 4
-    rounds = math.ceil(total / max(CHUNK_FLOATS // floats, 1))
-    size = math.ceil(total / rounds / (2 if paired and total * floats > PAIRED_FLOATS else 1))
-    while chunk := list(itertools.islice(cells, size)):
-        tasks, settings = zip(*chunk, *[chunk[-1]] * (size - len(chunk)))
-        yield list(tasks), list(settings), len(chunk)
+Axes = tuple[int | None, ...] | None  # of a task's leaves; None for a single run
 
 
-def _grades(outcome: Outcome) -> list[tuple[Any, ...]]:
-    """Lower is better: finished runs by their steps, then the rest by loss, then by gradient."""
-    return [
-        (0, code != Code.converged, int(step))
-        if code in (Code.converged, Code.precision_limit)
-        else (1 + (code == Code.diverged), float(f"{loss:.11e}"), slope)
-        for code, step, loss, slope in zip(outcome.code, *outcome.last[:3])
-    ]
-
-
-def _axes(task: Task, diagonal: bool) -> Task:
-    """What all the runs share, such as the summary, is not copied for each."""
-    shared = {"d": None, "rows": None} | ({"A": None} if diagonal else {})
-    return replace(jax.tree.map(lambda _: 0, task), **shared)
-
-
-def _mapped(function: Any, task: Task, *others: int | None) -> Any:
-    if task.lam.ndim == 0:
+def _mapped(
+    function: Callable[..., T], axes: Axes, task: Task, *others: object
+) -> Callable[..., T]:
+    if axes is None:
         return function
-    return jax.vmap(function, (_axes(task, task.T.ndim == 2), *others))
+    return jax.vmap(function, (jax.tree.structure(task).unflatten(axes), *others))
 
 
 @full_precision
-@jax.jit
-def _init(method: Method, task: Task, setting: Setting) -> loop.State:
-    return _mapped(functools.partial(loop.init, method), task, 0)(task, setting)
+@functools.partial(jax.jit, static_argnums=0)
+def _init(axes: Axes, task: Task, plan: Plan) -> State:
+    return _mapped(functools.partial(loop.init, draws=False), axes, task, 0)(task, plan)
 
 
 @full_precision
-@jax.jit
-def _advance(method: Method, task: Task, *arguments: Any) -> Any:
-    return _mapped(functools.partial(loop.advance, method), task, 0, 0, None)(task, *arguments)
+@functools.partial(jax.jit, static_argnums=0)
+def _advance(
+    axes: Axes, task: Task, plan: Plan, state: State, stops: Array, part: Slice
+) -> tuple[State, Record]:
+    own = Slice(None, None, 0 if part.window is not None and part.window.ndim == 3 else None)
+    return _mapped(loop.advance, axes, task, 0, 0, None, own)(task, plan, state, stops, part)

@@ -1,18 +1,36 @@
 """What is kept of a run: every step of a short one, and a bounded sample of a long one."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import jax
 import numpy as np
 
 from jaxridge.numerics.arrays import Array
 from jaxridge.support import checks
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_RECORDS = 1000
+MIN_RECORDS = 8
 MAX_VALUES = 2**23  # coefficients over all records: 64 MB
+PER_DOUBLING = 32  # times that minibatches are judged, so a run ends at most 3% later than it could
+
+
+class Record(NamedTuple):
+    """One moment of a run, as the loop has it, or many along a first axis."""
+
+    step: Array
+    loss: Array
+    grad_norm: Array
+    theta: Array
+    lam: Array
 
 
 class History(NamedTuple):
-    """The first axis of each field is the record."""
+    """The records in the user's units. The first axis of each field is the record."""
 
     step: Array
     loss: Array
@@ -20,25 +38,70 @@ class History(NamedTuple):
     coef: Array
     intercept: Array
     lam: Array  # with a radius, the multiplier so far
-    coef_error: Array = None  # against the closed form, where a study has it
+    coef_error: Array | None = None  # against the closed form, where a study has it
+    loss_gap: Array | None = None  # likewise
+    test_error: Array | None = None  # the MSE on a study's test rows
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each record. A field with several values has a column for each: coef[0], …"""
+        import pandas as pd  # slow to import, and most runs need no table
+
+        columns = {}
+        for name, values in sorted(self._present(), key=lambda pair: pair[1].ndim):
+            for index in np.ndindex(values.shape[1:]):
+                columns[f"{name}{list(index) or ''}"] = values[:, *index]
+        return pd.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        names = [name for name in self._fields if getattr(self, name) is not None]
+        return f"History({np.shape(self.step)[-1]:,} records of {', '.join(names)})"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(index=False, max_rows=10, max_cols=12, border=0)
+
+    def _present(self) -> list[tuple[str, np.ndarray]]:
+        return [(k, np.asarray(v)) for k, v in self._asdict().items() if v is not None]
 
 
-def schedule(steps: int, values: int, *, even: bool = False) -> Array:
-    """The steps to record, from 0 to the last. They thin out with time unless `even` is set."""
-    count = int(np.clip(MAX_VALUES // values, 8, MAX_RECORDS))
+Records = TypeVar("Records", Record, History)
+
+
+def capacity(values: int) -> int:
+    """How many records to keep, if each has this many values."""
+    count = int(np.clip(MAX_VALUES // values, MIN_RECORDS, MAX_RECORDS))
     checks.fits_in_memory(3 * count * values, "The history of this run", "Fit fewer targets.")
-    if steps <= count:
-        return np.arange(steps + 1, dtype=np.int32)
-    spaced = np.linspace(1, steps, count) if even else np.geomspace(1, steps, count)
-    return np.unique(np.r_[0, spaced.round()]).astype(np.int32)
+    return count
 
 
-def without_repeats(history: History) -> History:
+def thinning(steps: int, per_doubling: int) -> np.ndarray:
+    """Every step at first, then every second, every fourth, …, and the last."""
+    strides = 2 ** np.arange(32)[:, None]
+    later = (strides * np.arange(per_doubling, 2 * per_doubling)).ravel()
+    return np.unique(np.minimum(np.r_[np.arange(per_doubling), later], steps))
+
+
+def schedule(steps: int, count: int, per_doubling: int = 512) -> np.ndarray:
+    """At most `count` steps after step 0, thinning out with time."""
+    while len(found := thinning(steps, per_doubling)) > count + 1:
+        if per_doubling == 1:
+            return np.r_[0, found[-count:]]
+        per_doubling //= 2
+    return found
+
+
+def evenly(steps: int, count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, steps, count + 1).round()).astype(np.int32)
+
+
+def take(records: Records, index: Array | int) -> Records:
+    return jax.tree.map(lambda field: field[index], records)
+
+
+def at(records: Records, steps: Array) -> Records:
+    """The latest record at each of these steps."""
+    return take(records, np.searchsorted(records.step, steps, "right") - 1)
+
+
+def without_repeats(records: Records) -> Records:
     """A run that has stopped is recorded again at each later stop."""
-    first = np.diff(history.step, prepend=-1) > 0
-    return History(*(None if field is None else field[first] for field in history))
-
-
-def thinned(steps: Array, values: int) -> Array:
-    """Which of these recorded steps to keep, so that joined histories stay bounded too."""
-    return np.unique(np.searchsorted(steps, schedule(int(steps[-1]), values, even=True)))
+    return take(records, np.diff(records.step, prepend=-1) > 0)

@@ -10,45 +10,62 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.descent.leg import Leg
+from jaxridge.descent import driver, history
+from jaxridge.descent.driver import Trace
+from jaxridge.descent.history import Record
 from jaxridge.descent.options import Options
 from jaxridge.numerics.arrays import Array, nonzero
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.status import Code
 
-MAX_ROUNDS = 60
+MAX_ROUNDS = 60  # bisection would have used up float64's digits by then
+MIN_ROUNDS = 10  # that a given number of steps is shared among
+NEAR = 1e-3  # a relative change of ‖w‖ that counts as small
+BEST_ACCURACY = 1e-12  # that a round can be expected to prove
 
 
 def ascend(
     problem: Problem,
     radius: float,
     options: Options,
-    descend: Callable[[float, Array, Options], Leg],
-) -> Leg:
+    descend: Callable[[float, Array | None, Options], Trace],
+    theta: Array | None,
+) -> Trace:
     """Rounds of descent for one target, each from where the last ended, until lam settles."""
-    accuracy = max(options.tol * 1e-3, 1e-12)  # lam is far more sensitive than ‖w‖
-    slope = (problem.A.T @ problem.z)[problem.d > 0, 0] / problem.d[problem.d > 0]
+    accuracy = max(options.tol * NEAR, BEST_ACCURACY)  # lam is far more sensitive than ‖w‖
+    lengths = problem.penalty.lengths
+    slope = (problem.A.T @ problem.z)[lengths > 0, 0] / lengths[lengths > 0]
     lam = float(nonzero(np.linalg.norm(slope))) / radius  # the multiplier if A were negligible
     low, high, left = 0.0, math.inf, options.steps
-    theta, whole, tried = None, None, list[tuple[float, float]]()
+    whole, tried = None, list[tuple[float, float]]()
     for _ in range(MAX_ROUNDS):
-        steps = None if left is None else min(left, max((options.steps or 0) // 10, 1))
-        leg = descend(lam, theta, replace(options, tol=accuracy, steps=steps))
-        whole, theta = leg if whole is None else whole.then(leg), leg.records.theta[-1]
-        left = None if left is None else left - int(leg.records.step[-1])
+        steps = None if left is None else min(left, max((options.steps or 0) // MIN_ROUNDS, 1))
+        trace = descend(lam, theta, replace(options, tol=accuracy, steps=steps))
+        whole, theta = trace if whole is None else _joined(whole, trace), trace.records.theta[-1]
+        left = None if left is None else left - int(trace.records.step[-1])
         norm = float(problem.radius(theta)[0])
         gap = radius / norm - 1 if norm else math.inf  # nearly linear in lam, and 0 at the root
         low, high = (lam, high) if gap < 0 else (low, lam)
         tried.append((lam, gap))
         new = _next(tried, low, high)
         settled = abs(new - lam) <= 0.1 * options.tol * lam or abs(gap) <= accuracy
-        if settled or leg.code == Code.diverged:
+        if settled or trace.code == Code.diverged:
             return whole
         if left == 0:
             break
         lam = new
     assert whole is not None
-    return replace(whole, code=Code.max_steps)
+    return whole._replace(code=Code.max_steps)
+
+
+def _joined(first: Trace, second: Trace) -> Trace:
+    """The second round's first record is the first round's last, at the new lam."""
+    later = second.records._replace(step=second.records.step + first.records.step[-1])
+    both = Record(*(np.concatenate([a[:-1], b]) for a, b in zip(first.records, later)))
+    steps = history.evenly(int(both.step[-1]), history.capacity(second.task.start.size))
+    return driver.combined(
+        second, [first, second], history.without_repeats(history.at(both, steps))
+    )
 
 
 def _next(tried: list[tuple[float, float]], low: float, high: float) -> float:
@@ -57,7 +74,7 @@ def _next(tried: list[tuple[float, float]], low: float, high: float) -> float:
     if gap == math.inf or high == 0:
         return 0.0
     if len(tried) == 1:
-        return lam / (1 + gap) if abs(gap) < 1e-3 else lam * (2 if gap < 0 else 0.5)
+        return lam / (1 + gap) if abs(gap) < NEAR else lam * (2 if gap < 0 else 0.5)
     before, gap_before = tried[-2]
     guess = lam - gap * (lam - before) / (gap - gap_before) if gap != gap_before else -math.inf
     if low < guess < high or gap == 0:
@@ -67,5 +84,5 @@ def _next(tried: list[tuple[float, float]], low: float, high: float) -> float:
     if low > 0:
         return math.sqrt(low * high)
     # No lam has been too small yet. When ‖w‖ has stopped growing, try the constraint as slack.
-    flat = abs(gap - gap_before) < 1e-3 * gap and all(value > 0 for value, _ in tried)
+    flat = abs(gap - gap_before) < NEAR * gap and all(value > 0 for value, _ in tried)
     return 0.0 if flat else high / 30

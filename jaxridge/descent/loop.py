@@ -1,173 +1,160 @@
-"""The one training step and the one training loop."""
+"""The one training loop: step, judge, and now and then take a record."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxridge.descent import bridge
-from jaxridge.descent.bridge import Method
-from jaxridge.descent.task import Task
-from jaxridge.numerics.arrays import Array, constant, epsilon
+from jaxridge.descent import bridge, stop
+from jaxridge.descent.batches import Sampler
+from jaxridge.descent.history import Record
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.step import step
+from jaxridge.numerics.arrays import Array, T, constant
 from jaxridge.support.status import Code
 
-BLOWN_UP = 1e15  # a loss this many times its first value will not come back
+
+class Plan(NamedTuple):
+    """How a task is trained. Its numbers are traced, so changing them compiles nothing."""
+
+    optimizer: Optimizer
+    goal: stop.Goal
+    sampler: Sampler | None
+    average_from: Array | None
 
 
-class Setting(NamedTuple):
-    """The numbers that define a run. They are traced, so changing them compiles nothing."""
-
-    rate: Array
-    momentum: Array  # read by the "momentum" optimizer alone
-    decay_from: Array  # the rate is flat until this step,
-    decay: Array  # and then falls by a factor of exp(−decay) at each one
-    steps: Array
-    tol: Array
-    seed: Array
-
-
-class Point(NamedTuple):
-    """The optimizer's current answer, and what the full data say of it."""
+class Iterate(NamedTuple):
+    """What a step changes."""
 
     u: Array
-    losses: Array
-    gradient: Array
+    memory: bridge.Memory
+    mean: Array | None  # of the answers so far, if they are averaged
+    evaluations: Array
+    batches: Array | None  # those of this cycle, if the loop draws its own
+
+    @property
+    def answer(self) -> Array:
+        return bridge.answer(self.u, self.memory) if self.mean is None else self.mean
 
 
 class State(NamedTuple):
     step: Array
     code: Array
-    evaluations: Array
-    point: Point
-    params: Any
-    optimizer: Any
-    order: Array | None  # this epoch's shuffle of the rows
+    point: stop.Point  # the last one that was judged
+    iterate: Iterate
 
 
-class Record(NamedTuple):
-    step: Array
-    loss: Array
-    grad_norm: Array
-    theta: Array
+class Slice(NamedTuple):
+    """The steps that one call may take."""
+
+    begin: Array | int
+    end: Array | int
+    window: Array | None = None  # their batches, if the caller has drawn them
 
 
-def init(method: Method, task: Task, setting: Setting) -> State:
-    u, zero = jnp.zeros(task.shape, task.z.dtype), jnp.zeros((), jnp.int32)
-    params, optimizer = bridge.start(transformation(method, setting, zero), u)
-    order = None if task.rows is None else jnp.arange(len(task.rows.X), dtype=jnp.int32)
-    point = _evaluate(task, u)
-    code = _judge(task, setting, point, zero, bridge.searches_lines(optimizer))
-    return State(zero, code, zero, point, params, optimizer, order)
+def init(task: Task, plan: Plan, *, draws: bool = True) -> State:
+    u, zero = task.start, jnp.zeros((), jnp.int32)
+    batches = plan.sampler.draw(0) if plan.sampler and draws else None
+    mean = None if plan.average_from is None else u
+    iterate = Iterate(u, plan.optimizer.init(u), mean, zero, batches)
+    return judged(task, plan, State(zero, zero, stop.evaluate(task, u), iterate))
 
 
-def step(method: Method, task: Task, setting: Setting, state: State) -> State:
-    """One optax update from `jax.grad` of the loss."""
-    loss, order = _loss(method, task, setting, state)
-    at = bridge.probe(state.params)
-    if task.rows is None and bridge.answer(state.params, state.optimizer) is at:
-        value, gradient = state.point.losses.sum(), state.point.gradient
-    else:
-        value, gradient = jax.value_and_grad(loss)(at)
-    optimizer = transformation(method, setting, state.step)
-    params, memory = bridge.update(optimizer, state.params, state.optimizer, loss, value, gradient)
+def update(
+    task: Task,
+    plan: Plan,
+    t: Array,
+    iterate: Iterate,
+    point: stop.Point,
+    window: Array | None = None,
+) -> Iterate:
+    """Take step t, on all the rows or on its batch, and keep the average."""
+    u, memory, mean, evaluations, batches = iterate
+    loss, known, sampler = task.loss, None, plan.sampler
+    if sampler is not None:
+        if window is None:
+            cycle, place = jnp.divmod(t, sampler.cycle)
+            window = batches = jax.lax.cond(place == 0, sampler.draw, lambda _: batches, cycle)
+        index = window[t % len(window)]
+        counted = (index >= 0).astype(u.dtype) if sampler.ragged else jnp.ones(len(index), u.dtype)
+        loss = functools.partial(task.batch_loss, index=index, counted=counted)
+    elif iterate.answer is u:  # the judge has just been here
+        known = point.losses.sum(), point.gradient
+    u, memory = step(loss, plan.optimizer.at(t), u, memory, known)
+    if mean is not None:
+        count = jnp.maximum(t + 2 - plan.average_from, 1).astype(u.dtype)
+        mean += (bridge.answer(u, memory) - mean) / count
+    return Iterate(u, memory, mean, evaluations + bridge.evaluations(memory), batches)
 
-    point, lines = _evaluate(task, bridge.answer(params, memory)), bridge.searches_lines(memory)
-    code = _judge(task, setting, point, state.step + 1, lines)
-    before, after = state.point.losses.sum(), point.losses.sum()
-    if lines:  # after a failed search, L-BFGS steps anyway
-        failed = ~(after <= before * (1 + 1e-6) + epsilon(after) * (task.spread**2).sum())
-    else:
-        failed = ~(after <= BLOWN_UP * (task.spread**2).sum())
-    # Out of steps with a loss above its first, a run was on its way out, if slowly.
-    leaving = (code == int(Code.max_steps)) & (after > (1 + 1e-3) * _first_loss(task))
-    code = jnp.where(leaving, jnp.int32(Code.diverged), code)
-    code = jnp.where(failed, jnp.int32(Code.stalled if lines else Code.diverged), code)
-    point = jax.tree.map(lambda old, new: jnp.where(failed, old, new), state.point, point)
-    evaluations = state.evaluations + jnp.asarray(bridge.evaluations(memory), jnp.int32)
-    return State(state.step + 1, code, evaluations, point, params, memory, order)
+
+def judged(task: Task, plan: Plan, state: State) -> State:
+    """Look at the answer on all the rows. A run that is wrecked keeps its last sound point."""
+    point = stop.evaluate(task, state.iterate.answer)
+    lines = bridge.searches_lines(state.iterate.memory)
+    code, wrecked = stop.judge(task, plan.goal, state.step, state.point, point, lines=lines)
+    return state._replace(code=code, point=_choose(wrecked, state.point, point))
+
+
+def once(task: Task, plan: Plan, state: State) -> State:
+    iterate = update(task, plan, state.step, state.iterate, state.point)
+    return judged(task, plan, state._replace(step=state.step + 1, iterate=iterate))
 
 
 def advance(
-    method: Method, task: Task, setting: Setting, state: State, stops: Array, gap: int | None = None
+    task: Task, plan: Plan, state: State, stops: Array, part: Slice, gap: int | None = None
 ) -> tuple[State, Record]:
-    """Step until the run ends, and take a record at each of `stops`.
+    """Step until the run or the slice ends, and take a record at each of `stops`.
 
-    Given the longest `gap` between stops, the loop has a fixed length, which reverse mode needs.
+    A full-batch run is judged at every step, since that needs only the step's own gradient.
+    Minibatches are judged at the stops alone, so that a step costs no more than its batch.
+    Given the longest `gap` between stops, the loops have a fixed length, which reverse mode needs.
     """
 
-    def segment(state: State, stop: Array) -> tuple[State, Record]:
+    def segment(state: State, bounds: tuple[Array, Array, Array]) -> tuple[State, Record]:
+        begin, end, due = bounds
+
         def going(state: State) -> Array:
-            return (state.code == int(Code.running)) & (state.step < stop)
+            return (state.code == int(Code.running)) & (state.step < end)
 
-        def one(state: State) -> State:
-            return step(method, task, setting, state)
+        def minibatches(state: State) -> State:
+            def one(at: tuple[Array, Iterate]) -> tuple[Array, Iterate]:
+                return at[0] + 1, update(task, plan, *at, state.point, part.window)
 
-        if gap is None:
-            state = jax.lax.while_loop(going, one, state)
+            # Runs under vmap share this counter, so none of them needs a mask at each step.
+            _, iterate = _repeat(lambda at: at[0] < end, one, (begin, state.iterate), gap)
+            state = state._replace(step=end, iterate=iterate)
+            return _choose(due, judged(task, plan, state), state)
+
+        if plan.sampler is None:
+            state = _repeat(going, functools.partial(once, task, plan), state, gap)
+        elif gap is None:  # this loop runs once, or not at all
+            state = jax.lax.while_loop(going, minibatches, state)
         else:
-            state = jax.lax.fori_loop(
-                0, gap, lambda _, s: jax.lax.cond(going(s), one, lambda s: s, s), state
-            )
+            state = _choose(going(state), minibatches(state), state)
         return state, record(task, state)
 
-    return jax.lax.scan(segment if gap is None else jax.checkpoint(segment), state, stops)
+    ends = jnp.minimum(stops, part.end).astype(jnp.int32)
+    bounds = (jnp.roll(ends, 1).at[0].set(part.begin), ends, stops <= part.end)
+    return jax.lax.scan(segment if gap is None else jax.checkpoint(segment), state, bounds)
 
 
 def record(task: Task, state: State) -> Record:
     u, losses, gradient = state.point
-    slope = jnp.linalg.norm(constant(gradient.reshape(len(u), -1) * task.unit[None]))
-    return Record(state.step, losses @ task.unit**2, slope, task.theta(u))
+    slope = jnp.linalg.norm(constant(gradient.reshape(len(u), -1) * task.scale[None]))
+    return Record(state.step, losses @ task.scale**2, slope, task.theta(u), task.lam)
 
 
-def transformation(method: Method, setting: Setting, step: Array) -> Any:
-    if method.schedule is not None:
-        rate = jnp.asarray(method.schedule(step), setting.rate.dtype)
-    else:
-        late = jnp.maximum(step - setting.decay_from, 0).astype(setting.rate.dtype)
-        rate = setting.rate * jnp.exp(-setting.decay * late)
-    return method.build(rate, setting.momentum)
-
-
-def _evaluate(task: Task, u: Array) -> Point:
-    def total(u: Array) -> tuple[Array, Array]:
-        losses = task.losses(u)
-        return losses.sum(), losses
-
-    gradient, losses = jax.grad(total, has_aux=True)(u)
-    return Point(u, losses, gradient)
-
-
-def _first_loss(task: Task) -> Array:
-    return jnp.maximum(task.losses(jnp.zeros(task.shape, task.z.dtype)), task.spread**2).sum()
-
-
-def _judge(task: Task, setting: Setting, point: Point, step: Array, lines: bool) -> Array:
-    """A small gradient alone proves nothing, so the run stops on a bound of the error."""
-    task, (u, _, gradient) = constant(task), constant(point)
-    slope, noise = jnp.linalg.norm(gradient.reshape(len(u), -1), axis=0), task.noise(u)
-    bound = task.error_bound(u, slope + noise)
-    certain = (bound + task.blur <= setting.tol) & (setting.tol > 0)
-    # With tol = 0 every step is taken, unless a line search would be searching in noise.
-    exhausted = (slope <= noise).all() & ((setting.tol > 0) | lines)
-    ends = [certain, exhausted, step >= setting.steps]
-    codes = [jnp.int32(c) for c in (Code.converged, Code.precision_limit, Code.max_steps)]
-    return jnp.select(ends, codes, jnp.int32(Code.running))
-
-
-def _loss(
-    method: Method, task: Task, setting: Setting, state: State
-) -> tuple[Callable[[Array], Array], Array | None]:
-    """This step's loss function, and the order of the rows if it is a minibatch's."""
-    if state.order is None or method.batch_size is None:
-        return lambda u: task.losses(u).sum(), None
-    n = len(state.order)
-    size = min(method.batch_size, n)
-    epoch, batch = jnp.divmod(state.step, -(-n // size))
-    key = jax.random.fold_in(jax.random.key(setting.seed), epoch)
-    order = jax.lax.cond(
-        batch == 0, lambda: jax.random.permutation(key, n).astype(jnp.int32), lambda: state.order
+def _repeat(going: Callable[[T], Array], body: Callable[[T], T], carry: T, most: int | None) -> T:
+    """A while loop. With a bound on its length, it can be differentiated in reverse."""
+    if most is None:
+        return jax.lax.while_loop(going, body, carry)
+    return jax.lax.fori_loop(
+        0, most, lambda _, c: jax.lax.cond(going(c), body, lambda c: c, c), carry
     )
-    places = batch * size + jnp.arange(size, dtype=jnp.int32)
-    index = order[jnp.minimum(places, n - 1)]
-    return lambda u: task.batch_loss(u, index, places < n), order
+
+
+def _choose(condition: Array, first: T, second: T) -> T:
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), first, second)

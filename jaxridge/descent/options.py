@@ -2,59 +2,155 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict, Unpack
 
+import jax
 import numpy as np
+import optax
+from jax.typing import ArrayLike as JaxLike
+from numpy.typing import ArrayLike
 
-from jaxridge.model.options import MODEL_OPTIONS, Model
+from jaxridge.model.options import ALL_OPTIONS, Model, ModelKeywords
+from jaxridge.numerics.arrays import STATIC, Array, Scalar
+from jaxridge.problem.objective import Params
 from jaxridge.support import checks
 
-PRECONDITIONERS = ("none", "diagonal", "whiten")
+
+class SweepKeywords(TypedDict, total=False):
+    """The training options but for the rate and the steps, which a sweep names itself."""
+
+    precondition: Literal["none", "diagonal", "whiten"]
+    tol: Scalar
+    batch_size: int | None
+    random_state: int | Array | np.random.RandomState | None
+    coef_init: ArrayLike | JaxLike | Params | None
+    sampling: Literal["shuffle", "iid"]
+    average: bool | int
 
 
+class TrainingKeywords(SweepKeywords, total=False):
+    """The training options, as a user passes them. docs/api.md explains each."""
+
+    learning_rate: Scalar | str | optax.Schedule
+    steps: int | None
+
+
+class Keywords(ModelKeywords, TrainingKeywords, total=False):
+    """The model options and the training options."""
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Options:
-    learning_rate: Any = "auto"  # or a number, or an optax schedule
-    precondition: str = "diagonal"
-    steps: int | None = None  # None sets the budget from the condition number
-    tol: Any = 1e-6
-    batch_size: int | None = None
-    random_state: Any = None
+    """The training options, checked, with their defaults."""
+
+    learning_rate: Scalar | str | optax.Schedule = field(default="auto", metadata=STATIC)
+    precondition: str = field(default="diagonal", metadata=STATIC)
+    steps: int | None = field(default=None, metadata=STATIC)
+    tol: Scalar = 1e-6
+    batch_size: int | None = field(default=None, metadata=STATIC)
+    random_state: int | Array | None = None
+    coef_init: Params | None = None
+    sampling: str = field(default="shuffle", metadata=STATIC)
+    average: int = field(default=False, metadata=STATIC)
 
     @staticmethod
-    def of(**given: Any) -> Options:
-        """Options from a user's keyword arguments, checked."""
-        options = Options(**given)
-        checks.known("preconditioner", [options.precondition], PRECONDITIONERS)
-        rate, seed = options.learning_rate, options.random_state
-        if not (options.automatic or callable(rate) or checks.traced(rate)):
-            rate = checks.number('learning_rate, unless it is "auto",', rate, positive=True)
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31)
-        if not checks.traced(seed):
-            seed = checks.integer("random_state", 0 if seed is None else seed, minimum=0) % 2**32
-        sizes: dict[str, Any] = {
-            name: checks.integer(name, value, minimum=minimum)
-            for name, minimum in [("steps", 0), ("batch_size", 1)]
-            if (value := getattr(options, name)) is not None
+    def of(**given: Unpack[TrainingKeywords]) -> Options:
+        checks.known("option", given, TRAINING_OPTIONS, TypeError)
+        checked = {
+            k: _CHECKS[k](k, v) if k == "coef_init" or not checks.traced(v) else v
+            for k, v in given.items()
         }
-        if sizes.get("steps", 0) >= 2**31:
-            raise ValueError(f"steps must be below 2**31, not {options.steps}.")
-        tol = options.tol if checks.traced(options.tol) else checks.number("tol", options.tol)
-        return dataclasses.replace(options, learning_rate=rate, random_state=seed, tol=tol, **sizes)
+        return Options(**{"random_state": 0} | checked)
 
     @property
     def automatic(self) -> bool:
         return isinstance(self.learning_rate, str) and self.learning_rate == "auto"
 
+    def keywords(self) -> dict[str, object]:
+        """As a user would pass them. Those that format 1 of a saved model lacks, only if set."""
+        later = ("coef_init", "sampling", "average")
+        values = vars(self) | {"coef_init": self.coef_init and self.coef_init._asdict()}
+        return {k: v for k, v in values.items() if k not in later or v != getattr(Options, k)}
 
-TRAINING_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
+
+def checked_seeds(seeds: Iterable[int] | None) -> list[int] | None:
+    if seeds is None:
+        return None
+    given = list(seeds) if isinstance(seeds, Iterable) else [seeds]
+    if not given:
+        raise ValueError("seeds is empty: give at least one, as in range(5).")
+    return [checks.integer("A seed", seed, minimum=0) % 2**32 for seed in given]
 
 
-def split(options: dict[str, Any]) -> tuple[Model, Options]:
+def split(given: Mapping[str, object]) -> tuple[Model, Options]:
     """A user's keyword arguments, sorted into model options and training options."""
-    checks.known("option", options, MODEL_OPTIONS + TRAINING_OPTIONS, TypeError)
-    model = Model.of(**{k: v for k, v in options.items() if k in MODEL_OPTIONS})
-    return model, Options.of(**{k: v for k, v in options.items() if k in TRAINING_OPTIONS})
+    checks.known("option", given, ALL_OPTIONS + TRAINING_OPTIONS, TypeError)
+    model = Model.of(**{k: v for k, v in given.items() if k in ALL_OPTIONS})
+    return model, Options.of(**{k: v for k, v in given.items() if k in TRAINING_OPTIONS})
+
+
+def read_decay(text: str) -> tuple[float, int]:
+    """ "decay:0.3:2000" → (0.3, 2000): the schedule that a searched rate follows."""
+    if not (found := re.fullmatch(r"decay:(\d*\.?\d+(?:e[-+]?\d+)?):(\d+)", text)):
+        raise ValueError(
+            f'learning_rate is a number, a schedule, "auto" or "decay:RATE:STEPS", not {text!r}.'
+        )
+    return checks.number("learning_rate", float(found[1]), positive=True), max(int(found[2]), 1)
+
+
+def _rate(name: str, value: object) -> object:
+    if isinstance(value, str) and value != "auto":
+        read_decay(value)
+    given = isinstance(value, str) or callable(value)
+    return value if given else checks.number(name, value, positive=True)
+
+
+def _count(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if (count := checks.integer(name, value, minimum=int(name == "batch_size"))) >= 2**31:
+        raise ValueError(f"{name} must be below 2**31, not {value}.")
+    return count
+
+
+def _seed(name: str, value: object) -> int:
+    if isinstance(value, np.random.RandomState):
+        return value.randint(2**31)
+    return checks.integer(name, 0 if value is None else value, minimum=0) % 2**32
+
+
+def _start(name: str, value: object) -> Params | None:
+    """Coefficients alone, or with an intercept: as `Params` or a dict."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        value = Params(**value)
+    start = value if isinstance(value, Params) else Params(value, 0.0)
+    if checks.traced(start):
+        return start
+    parts = [np.asarray(part) for part in start]
+    if not all(part.dtype.kind in "iuf" and np.isfinite(part).all() for part in parts):
+        raise ValueError(f"{name} must hold finite numbers, shaped as the coefficients are.")
+    return Params(*(part.astype(float) for part in parts))
+
+
+_CHECKS = {
+    "learning_rate": _rate,
+    "precondition": lambda _, value: (
+        checks.known("preconditioner", [value], ["none", "diagonal", "whiten"]) or value
+    ),
+    "steps": _count,
+    "tol": checks.number,
+    "batch_size": _count,
+    "random_state": _seed,
+    "coef_init": _start,
+    "sampling": lambda name, value: checks.choice(name, value, ["shuffle", "iid"]),
+    "average": lambda name, value: (
+        bool(value) if isinstance(value, bool | np.bool_) else _count(name, value)
+    ),
+}
+TRAINING_OPTIONS = tuple(_CHECKS)

@@ -4,41 +4,45 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxridge.data.rows import Rows, traceable, valid
 from jaxridge.data.summary import centre
-from jaxridge.descent import history, loop, rates
+from jaxridge.descent import history, loop, tune
 from jaxridge.descent.advice import Advice, Case, diagnose
-from jaxridge.descent.bridge import Method
-from jaxridge.descent.history import History
-from jaxridge.descent.loop import Setting, State
-from jaxridge.descent.options import Options, split
-from jaxridge.descent.task import Task, batch_rows, prepare
+from jaxridge.descent.history import History, Record
+from jaxridge.descent.loop import Plan, Slice, State
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
+from jaxridge.descent.options import Keywords, Options, split
+from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.sample import Sample
+from jaxridge.support.display import Brief
 from jaxridge.support.status import Code, Status
 
 DEFAULT_STEPS = 10_000  # the loop's length must be known before the data are
+FLOAT32_TOL = 1e-3  # about what float32 can prove at a condition number of 1,000
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Training:
+@dataclass(frozen=True, repr=False)
+class Training(Brief):
     """A run in progress. `init` makes one, and `step` advances it."""
 
-    _method: Method
     _problem: Problem
     _task: Task
-    _setting: Setting
+    _plan: Plan
     _state: State
-    _precondition: str = field(metadata=STATIC)
+    _options: Options
     _flat: bool = field(metadata=STATIC)
+    _shown = ("status", "steps", "loss", "coef", "intercept")
 
     @property
     def coef(self) -> Array:
@@ -62,7 +66,7 @@ class Training:
 
     @property
     @full_precision
-    def _record(self) -> loop.Record:
+    def _record(self) -> Record:
         return loop.record(self._task, self._state)
 
     @full_precision
@@ -72,8 +76,8 @@ class Training:
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Trained:
+@dataclass(frozen=True, repr=False)
+class Trained(Brief):
     """What `train` returns."""
 
     coef: Array
@@ -84,111 +88,132 @@ class Trained:
     learning_rate: Array
     history: History  # of a fixed length: once the run has stopped, its last record repeats
     _training: Training
+    _shown = (*Training._shown, "learning_rate")
 
     @property
     def advice(self) -> Advice | None:
         """Why the run missed, or None. It reads values, so call it outside jit and vmap."""
         run, past = jax.device_get((self._training, self.history))
         past = history.without_repeats(past)
-        return diagnose(
-            Case(str(self.status), run._method, run._precondition, run._task, run._setting, past)
-        )
+        return diagnose(Case(str(self.status), run._options, run._task, run._plan, past))
 
 
 @full_precision
 def init(
-    X: Array, y: Array, lam: Array, optimizer: Any = "adam", *, sample_weight: Array = None,
-    **options: Any,
-) -> Training:  # fmt: skip
-    """Summarise the rows, precondition, choose the learning rate, and stand at w = 0.
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: Scalar,
+    optimizer: OptimizerLike = "adam",
+    *,
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[Keywords],
+) -> Training:
+    """Summarise the rows, precondition, choose the learning rate, and stand at the start.
 
-    It takes the model options and the training options.
+    The arguments are those of `train`.
+
+    >>> training = init(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
+    >>> training.coef.tolist(), training.status
+    ([0.0], running)
     """
     model, training = split(options)
     rows, flat = traceable(X, y, sample_weight, lam)
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
-    method = Method.of(optimizer, training)
-    rate = None if training.automatic or method.schedule else training.learning_rate
-    steps = DEFAULT_STEPS if training.steps is None else training.steps
-    numbers = (lam, rate, training.tol, jnp.asarray(training.random_state, jnp.uint32))
-    return _init(rows, numbers, model, method, training.precondition, steps, flat)
+    resolved = Optimizer.of(optimizer, training)
+    training = replace(
+        training,
+        learning_rate="auto",  # the optimizer has it now, as a number that is traced
+        steps=DEFAULT_STEPS if training.steps is None else training.steps,
+        random_state=jnp.asarray(training.random_state, jnp.uint32),
+    )
+    return _init(rows, lam, model, resolved, training, flat=flat, lenient="tol" not in options)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@functools.partial(jax.jit, static_argnames=("flat", "lenient"))
 def _init(
     rows: Rows,
-    numbers: Any,
+    lam: Scalar,
     model: Model,
-    method: Method,
-    precondition: str,
-    steps: int,
+    optimizer: Optimizer,
+    options: Options,
+    *,
     flat: bool,
+    lenient: bool,
 ) -> Training:
-    lam, rate, tol, seed = numbers
-    rate = method.schedule or ("auto" if rate is None else rate)
-    options = Options(rate, precondition, steps, tol, method.batch_size, seed)
-    F = model.features.expand(rows.X)
-    summary = centre(F, rows.Y, rows.weight).compress()
-    problem = pose(summary, model, centring=precondition != "none")
-    batches = batch_rows(problem, rows._replace(X=F)) if method.batch_size else None
-    task = prepare(problem, lam, precondition, batches)
-    choice = _search(method, options, constant(task)) if rates.searched(method, options) else 0
-    setting = rates.setting(method, options, task, steps, choice)
-    state = loop.init(method, task, setting)
-    code = jnp.where(valid(rows, task.lam), state.code, jnp.int32(Code.invalid_input))
-    spoiled = jnp.where(code == int(Code.invalid_input), jnp.nan, state.point.u)
-    state = state._replace(code=code, point=state.point._replace(u=spoiled))
-    return Training(method, problem, task, setting, state, precondition, flat)
+    summary = centre(model.features.expand(rows.X), rows.Y, rows.weight).compress()
+    problem = pose(summary, model, centring=options.precondition != "none")
+    sample = Sample.of(problem, rows, model.features) if options.batch_size else None
+    start, steps = first_theta(problem, options.coef_init), options.steps or 0
+    job = tune.Job(
+        precondition(problem, lam, options.precondition, sample, start), optimizer, options
+    )
 
+    def planned(job: tune.Job, horizon: Array | int, choice: Array | int) -> Plan:
+        plan = tune.plan(job, horizon, choice)
+        if lenient and rows.X.dtype == jnp.float32:
+            return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
+        return plan
 
-def _search(method: Method, options: Options, task: Task) -> Array:
-    """Run every candidate rate in one vmap. The first to finish wins, else the least gradient."""
-    steps = options.steps or 0
+    def attempt(choice: Array, horizon: Array, limit: Array) -> tuple[Array, Record]:
+        task, plan = constant((job.task, planned(job, horizon, choice)))
+        stops = jnp.minimum(history.thinning(steps, history.PER_DOUBLING).astype("int32"), limit)
+        state, _ = loop.advance(task, plan, loop.init(task, plan), stops, Slice(0, limit))
+        return state.code, loop.record(task, state)
 
-    def attempt(choice: Array) -> State:
-        setting = rates.setting(method, options, task, steps, choice)
-        start = loop.init(method, task, setting)
-        return loop.advance(method, task, setting, start, jnp.array([steps], jnp.int32))[0]
-
-    choices = jnp.arange(rates.N_RATES, dtype=task.z.dtype)
-    ends = jax.vmap(attempt)(choices)
-    slopes = jnp.linalg.norm(ends.point.gradient.reshape(len(choices), -1), axis=1)
-    diverged, unproven = ends.code == int(Code.diverged), ends.code != int(Code.converged)
-    return choices[jnp.lexsort((slopes, ends.step, unproven, diverged))[0]]
+    task, horizon, choice = job.task, steps, 0
+    if job.tuning == "search":
+        *_, choice, horizon = tune.search(attempt, steps, options.tol, constant(task.lam))
+    plan = planned(job, horizon, choice)
+    state, sound = loop.init(task, plan), valid(rows, task.lam)
+    point = state.point._replace(u=jnp.where(sound, state.point.u, jnp.nan))
+    code = jnp.where(sound, state.code, jnp.int32(Code.invalid_input))
+    return Training(problem, task, plan, state._replace(code=code, point=point), options, flat)
 
 
 @full_precision
 @jax.jit
 def step(training: Training) -> Training:
-    """Take one step, whatever the status says."""
-    state = loop.step(training._method, training._task, training._setting, training._state)
-    return replace(training, _state=state)
+    """Take one step of `training`, whatever its status says.
+
+    >>> training = init(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
+    >>> round(float(step(training).coef[0]), 2)
+    1.0
+    """
+    return replace(training, _state=loop.once(training._task, training._plan, training._state))
 
 
 @full_precision
 def train(
-    X: Array, y: Array, lam: Array, optimizer: Any = "adam", *, sample_weight: Array = None,
-    **options: Any,
-) -> Trained:  # fmt: skip
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: Scalar,
+    optimizer: OptimizerLike = "adam",
+    *,
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[Keywords],
+) -> Trained:
     """Minimise MSE + lam·‖w‖² with an optax optimizer, until `tol` is proven or `steps` run out.
 
-    >>> fit = train(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd", tol=1e-3)
+    `X` is (rows, inputs), `y` is (rows,) or (rows, targets), and `sample_weight` has a weight for
+    each row. `optimizer` is a name such as "adam:b1=0.8", a function from a learning rate to a
+    transformation, or a transformation. `options` are the model and the training options.
+
+    >>> fit = train(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
     >>> round(float(fit.coef[0]), 2), round(float(fit.intercept), 2), fit.status
     (1.0, 2.0, converged)
     """
-    training = init(X, y, lam, optimizer, sample_weight=sample_weight, **options)
-    steps = options.get("steps")
-    return _finish(training, DEFAULT_STEPS if steps is None else int(steps))
+    return _finish(init(X, y, lam, optimizer, sample_weight=sample_weight, **options))
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _finish(run: Training, steps: int) -> Trained:
-    stops = history.schedule(steps, run._task.start.size, even=True)
+@jax.jit
+def _finish(run: Training) -> Trained:
+    task, plan, steps = run._task, run._plan, run._options.steps or 0
+    stops = history.evenly(steps, history.capacity(task.start.size))
     gap = int(max(stops[1:] - stops[:-1], default=1))
-    state, records = loop.advance(run._method, run._task, run._setting, run._state, stops, gap)
+    stops = jnp.minimum(stops, plan.goal.steps)
+    state, records = loop.advance(task, plan, run._state, stops, Slice(0, steps), gap)
     run = replace(run, _state=state)
-    lams = jnp.broadcast_to(run._task.lam, records.loss.shape)
-    past = History(*records[:3], *run._params(records.theta), lams)
-    rate = run._setting.rate
+    past = History(*records[:3], *run._params(records.theta), records.lam)
+    rate = plan.optimizer.rate
     return Trained(run.coef, run.intercept, run.loss, run.status, run.steps, rate, past, run)

@@ -1,31 +1,48 @@
 """What theory says of gradient descent and momentum on a quadratic."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from jaxridge.descent.bridge import Method
-from jaxridge.descent.loop import Setting
-from jaxridge.descent.task import Task, hessian, prepare
-from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.descent import curvature
+from jaxridge.descent.curvature import Hessian
+from jaxridge.descent.loop import Plan
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.precondition import precondition, whitened
+from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.problem.quadratic import Problem
 
 MAX_DIRECTIONS = 2000  # beyond it, the eigenvectors cost more than the picture is worth
 
 
-def stability_limit(method: Method, M: Array, momentum: Array = 0.9) -> Array | None:
-    """The constant rate above which a linear method diverges; None for the others."""
-    if (linear := _linear(method, momentum)) is None:
+def momentum(optimizer: Optimizer) -> tuple[float, bool] | None:
+    """The momentum, and whether it is Nesterov's, for sgd and its kin."""
+    if optimizer.source not in ("sgd", "momentum", "nesterov"):
+        return None
+    given = {**optimizer.preset.defaults, **optimizer.hyperparameters}
+    return float(given.get("momentum") or 0), bool(given.get("nesterov"))
+
+
+def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
+    """The constant rate above which such a method diverges on all the rows; None for others."""
+    if (linear := momentum(optimizer)) is None or optimizer.schedule:
         return None
     beta, nesterov = linear
     return 2 * (1 + beta) / M / (1 + 2 * beta * nesterov)
 
 
-def predicted_rate(method: Method, task: Task, setting: Setting) -> float | None:
-    """By how much a step of a linear method shrinks the error along its slowest direction."""
-    linear = _linear(method, setting.momentum)
-    if linear is None or setting.decay or method.batch_size:
+def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
+    """By how much a step of such a method shrinks the error along its slowest direction."""
+    optimizer, linear = plan.optimizer, momentum(plan.optimizer)
+    if optimizer.source == "chebyshev":  # in the limit, it is momentum
+        root = float(optimizer.traced["condition"]) ** 0.5
+        linear = ((root - 1) / (root + 1)) ** 2, False
+        optimizer = replace(optimizer, rate=optimizer.rate * (1 + linear[0]))
+    varies = optimizer.schedule or optimizer.decays
+    if linear is None or varies or plan.sampler or plan.average_from:
         return None
     beta, nesterov = linear
-    pull = setting.rate * np.array([task.m, task.M])
+    pull = optimizer.rate * np.array([hessian.smallest, hessian.largest])
     # The error obeys eₖ₊₁ = trace·eₖ − determinant·eₖ₋₁.
     determinant = beta * (1 - pull * nesterov)
     trace = 1 - pull + determinant
@@ -33,26 +50,14 @@ def predicted_rate(method: Method, task: Task, setting: Setting) -> float | None
 
 
 def along_directions(
-    problem: Problem, lam: float, precondition: str, errors: Array
+    problem: Problem, lam: float, kind: str, errors: Array
 ) -> tuple[Array, Array] | None:
     """The Hessian's eigenvalues, and the size of each error in θ along each eigenvector."""
-    if len(problem.d) > MAX_DIRECTIONS:
+    if len(errors[0]) > MAX_DIRECTIONS or not problem.dense:
         return None
-    task = prepare(problem, lam, precondition)
-    values, vectors = np.linalg.eigh(hessian(task))
-    if task.T.ndim == 1:
-        parts = vectors.T @ (errors / nonzero(task.T)[:, None])
-    else:  # TᵀHT = I, so T⁻¹ = TᵀH
-        curved = task.A.T @ (problem.A @ errors) + lam * task.T.T @ (task.d[:, None] ** 2 * errors)
-        parts = vectors.T @ (2 * curved)
-    sizes = np.linalg.norm(parts, axis=-1)
+    T = precondition(problem, lam, kind).T
+    values, vectors = np.linalg.eigh(curvature.matrix(problem, lam, T))
+    flat = np.hstack(list(errors))
+    in_u = flat / nonzero(T)[:, None] if T.ndim == 1 else whitened(problem, lam, T, flat)
+    sizes = np.linalg.norm((vectors.T @ in_u).reshape(len(values), len(errors), -1), axis=-1).T
     return values, sizes / nonzero(np.linalg.norm(sizes[0]))
-
-
-def _linear(method: Method, momentum: Array) -> tuple[Array, bool] | None:
-    """The momentum, and whether it is Nesterov's, if each update is linear in the gradients."""
-    if method.source not in ("sgd", "momentum", "nesterov") or method.schedule:
-        return None
-    given = method.preset.defaults | dict(method.hyperparameters)
-    beta = momentum if method.tuning == "momentum" else given.get("momentum") or 0.0
-    return beta, bool(given.get("nesterov"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from jaxridge.data import reduce
 from jaxridge.data.names import bound
 from jaxridge.data.summary import Summary
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
@@ -57,6 +57,9 @@ class Ridge(Regressor):
         tol: Training stops once this relative error is proven.
         batch_size: Rows to a minibatch. None uses all.
         random_state: The seed of the minibatches.
+        coef_init: The coefficients to start from, in the data's units.
+        sampling: "shuffle" for epochs, or "iid" to draw each batch with replacement.
+        average: Report the mean of the iterates from this step on. True is 1.
 
     >>> model = Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0])
     >>> model.coef_.tolist(), float(model.intercept_), model.status_
@@ -66,13 +69,16 @@ class Ridge(Regressor):
     lam: ArrayLike | None = 0.1
     _: KW_ONLY
     radius: ArrayLike | None = None
-    optimizer: str | optax.GradientTransformation | Callable | None = None
+    optimizer: OptimizerLike | None = None
     learning_rate: float | str | optax.Schedule = Options.learning_rate
     precondition: str = Options.precondition
     steps: int | None = Options.steps
-    tol: float | None = Options.tol
+    tol: float = Options.tol
     batch_size: int | None = Options.batch_size
     random_state: int | np.random.RandomState | None = Options.random_state
+    coef_init: ArrayLike | None = None
+    sampling: str = Options.sampling
+    average: bool | int = Options.average
 
     def fit(self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model, and return it.
@@ -151,19 +157,18 @@ class Ridge(Regressor):
                 Options.of(**training)  # a wrong value is an error even where it is not read
             solution, run = regression.solve(lam, radius), None
         else:
-            from jaxridge.study.runs import Trainer  # the closed form need not load optax
+            from jaxridge.study import runs  # slow to import, and the closed form needs none of it
 
             options = Options.of(**training)
-            trainer = Trainer(regression, self.optimizer, options)
+            trainer = runs.trainer_for(regression, Optimizer.of(self.optimizer, options), options)
             exact = regression.solve(lam, radius)
-            run = trainer.run(exact, radius)
-            solution = _trained(exact, run, trainer.method.name)
+            run = runs.train(regression, trainer, exact, radius)
+            solution = _trained(exact, run, trainer.optimizer.name)
             if run.status != "converged":
                 message = f"{solution.method} ended as {run.status!r}. {run.advice}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
             if isinstance(self.optimizer, str) and not callable(options.learning_rate):
-                kept = (k for k in TRAINING_OPTIONS if k in training or k in storage.SETTINGS_1)
-                settings = {"optimizer": self.optimizer} | {k: getattr(options, k) for k in kept}
+                settings = {"optimizer": self.optimizer, **options.keywords()}
         self._summary, self.run_ = regression.summary, run
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
         return self._keep(Fitted(model, regression.layout, solution, settings))

@@ -1,87 +1,135 @@
 """The error of training runs against their steps, with theory beside it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxridge.numerics.arrays import Array
-from jaxridge.plots.canvas import colours, literal, panels, styled
+from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
-FLOOR = 1e-17  # stands in for an error of 0 on a log axis
+FLOOR = 1e-34  # stands in for 0 on a log axis: below the square of float64's precision
+CEILING = 1e4  # times the first value: a diverging run leaves the picture there
 DIRECTIONS = 12
+BAND = (10, 90)  # percentiles over the seeds
+LABELS = {"coef_error": "‖w − w*‖ / ‖w*‖", "loss_gap": "J(w) − J(w*)", "test_error": "test MSE"}
+TITLES = {
+    "coef_error": "Distance from the closed form",
+    "loss_gap": "Loss above the closed form's",
+    "test_error": "Error on the test rows",
+}
 
 
 class Curve(NamedTuple):
     step: Array
-    error: Array
+    values: Array  # (seeds, steps)
     predicted_rate: float | None
 
 
 @styled
+def alone(curves: dict[str, Curve], measure: str, *, ax: Where = None) -> Figure:
+    figure, (axis,) = panels(1, width=6.8, ax=ax)
+    _curves(axis, curves, measure)
+    return figure
+
+
+@styled
 def with_directions(
-    curves: dict[str, Curve], tol: float, name: str, directions: tuple[Array, Array] | None
+    curves: dict[str, Curve],
+    tol: float,
+    name: str,
+    directions: tuple[Array, Array, Array] | None,
+    *,
+    ax: Where = None,
 ) -> Figure:
-    """`directions` holds the Hessian's eigenvalues, and the error of run `name` along each."""
-    figure, axes = panels(1 if directions is None else 2)
-    _errors(axes[0], curves, tol)
-    if directions is not None:
-        values, sizes = directions
-        values = np.maximum(values, values[-1] * 1e-16)
+    """`directions` holds steps, the Hessian's eigenvalues, and run `name`'s error along each."""
+    figure, (left, *others) = panels(2 if directions or ax is not None else 1, ax=ax)
+    _curves(left, curves, "coef_error", tol)
+    if directions is not None and others:
+        (step, values, sizes), right = directions, others[0]
+        values = np.maximum(values, values[-1] * np.finfo(float).eps)
         norm = mpl.colors.LogNorm(values[0] / 1.1, values[-1] * 1.1)
         shade = mpl.cm.ScalarMappable(norm, "viridis")
         for j in np.unique(np.linspace(0, len(values) - 1, DIRECTIONS).round().astype(int)):
-            size = np.maximum(sizes[:, j], FLOOR)
-            axes[1].plot(curves[name].step, size, color=shade.to_rgba(values[j]), linewidth=1.2)
-        figure.colorbar(shade, ax=axes[1], label="eigenvalue")
-        axes[1].set(yscale="log", ylim=axes[0].get_ylim(), ylabel="share of the first error")
-        axes[1].set_title(f"{literal(name)}, along each eigenvector of the Hessian")
-        _step_axis(axes[1], [curves[name]])
+            right.plot(
+                step, np.maximum(sizes[:, j], FLOOR), color=shade.to_rgba(values[j]), linewidth=1.2
+            )
+        figure.colorbar(shade, ax=right, label="eigenvalue")
+        right.set(yscale="log", ylim=left.get_ylim(), ylabel="share of the first error")
+        right.set_title(f"{literal(name, 24)}, along each eigenvector of the Hessian")
+        step_axis(right, [step])
     return figure
 
 
 @styled
 def with_multiplier(
-    curves: dict[str, Curve], tol: float, lams: dict[str, Array], exact: Array
+    curves: dict[str, Curve],
+    tol: float,
+    lams: dict[str, tuple[Array, Array]],
+    exact: Array,
+    *,
+    ax: Where = None,
 ) -> Figure:
-    figure, (left, right) = panels(2)
-    _errors(left, {name: c._replace(predicted_rate=None) for name, c in curves.items()}, tol)
-    for (name, curve), colour in zip(curves.items(), colours(len(curves))):
-        right.plot(curve.step, lams[name], color=colour, drawstyle="steps-post")
-    for i, lam in enumerate(np.ravel(exact)):
-        right.axhline(lam, color="black", linestyle=":", label=None if i else "closed form")
-    scale = "log" if np.min(exact) > 0 else "linear"
-    right.set(yscale=scale, ylabel="lam", title="The multiplier")
-    right.legend()
-    _step_axis(right, list(curves.values()))
+    """`lams` has each run's steps, and its multiplier at each."""
+    figure, (left, *others) = panels(2, ax=ax)
+    _curves(left, curves, "coef_error", tol)
+    for right in others:
+        for (step, lam), colour in zip(lams.values(), colours(len(lams))):
+            right.plot(step, lam, color=colour, drawstyle="steps-post")
+        for i, lam in enumerate(np.ravel(exact)):
+            right.axhline(lam, color="black", linestyle=":", label=None if i else "closed form")
+        right.set(
+            yscale="log" if np.min(exact) > 0 else "linear", ylabel="lam", title="The multiplier"
+        )
+        step_axis(right, [step for step, _ in lams.values()])
+        legend_below(right)
     return figure
 
 
-def _errors(axis: Any, curves: dict[str, Curve], tol: float) -> None:
-    errors = np.concatenate([curve.error for curve in curves.values()])
-    low = max(min(errors.min(), tol or 1.0) / 5, FLOOR)
-    for (name, curve), colour in zip(curves.items(), colours(len(curves))):
-        axis.plot(curve.step, np.maximum(curve.error, FLOOR), color=colour, label=literal(name))
-        if curve.predicted_rate and curve.predicted_rate < 1:
-            label = f"theory: ×{curve.predicted_rate:.4g} a step"
-            predicted = curve.error[0] * curve.predicted_rate**curve.step
-            axis.plot(curve.step, predicted, "--", color=colour, linewidth=1, label=label)
+def _curves(axis: Axes, curves: dict[str, Curve], measure: str, tol: float = 0) -> None:
+    for (name, (step, values, rate)), colour in zip(curves.items(), colours(len(curves))):
+        values = np.maximum(values, FLOOR)
+        axis.plot(step, np.median(values, axis=0), color=colour, label=literal(name))
+        if len(values) > 1:
+            axis.fill_between(
+                step, *np.percentile(values, BAND, axis=0), color=colour, alpha=0.2, lw=0
+            )
+        if rate and rate < 1:
+            label = f"theory: ×{rate:.4g} a step"
+            axis.plot(step, values[0, 0] * rate**step, "--", color=colour, linewidth=1, label=label)
     if tol:
         axis.axhline(tol, color="grey", linestyle=":", label="tol")
-    axis.set(yscale="log", ylim=(low, 3 * np.clip(errors.max(), 1, 1e4)))
-    axis.set(ylabel="‖w − w*‖ / ‖w*‖", title="Distance from the closed form")
-    _step_axis(axis, list(curves.values()))
-    if len(curves) <= 10:
-        axis.legend()
-    else:
-        axis.figure.legend(loc="outside lower center", ncols=7, fontsize="x-small")
-        axis.figure.set_figheight(4.4 + len(curves) / 40)
+    every = np.concatenate([curve.values.ravel() for curve in curves.values()])
+    first = max(curve.values[0, 0] for curve in curves.values()) or 1.0
+    low, high = (
+        min(every[every > 0].min(initial=first), tol or first),
+        np.clip(every.max(), first, CEILING * first),
+    )
+    margin = max(high / low, 2) ** 0.05
+    axis.set(yscale="log", ylim=(low / margin, high * margin))
+    axis.set(ylabel=LABELS[measure], title=TITLES[measure])
+    step_axis(axis, [curve.step for curve in curves.values()])
+    legend_below(axis)
 
 
-def _step_axis(axis: Any, curves: list[Curve]) -> None:
+def legend_below(axis: Axes) -> None:
+    """Curves can run anywhere in a panel, so only outside it is a legend sure to cover none."""
+    labels = axis.get_legend_handles_labels()[1]
+    many = len(labels) > 12
+    columns = max((100 if many else 75) // (max(map(len, labels), default=0) + 6), 1)
+    style = {"fontsize": "xx-small"} if many else {}
+    below = mpl.transforms.offset_copy(axis.transAxes, axis.figure.figure, y=-32, units="points")
+    axis.legend(
+        loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=columns, **style
+    )
+
+
+def step_axis(axis: Axes, steps: Iterable[Array]) -> None:
     """Logarithmic when the runs differ widely in length, or their records thin out."""
-    ends = [max(curve.step[-1], 1) for curve in curves]
+    ends = [max(step[-1], 1) for step in steps]
     if max(ends) > min(20 * min(ends), 1000):
         axis.set_xscale("symlog", linthresh=1, linscale=0.3)
     axis.set(xlabel="step", xlim=(0, None))

@@ -1,51 +1,89 @@
 """A sweep's errors as a heat map."""
 
-from typing import Any
+from typing import NamedTuple
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxridge.numerics.arrays import Array
-from jaxridge.plots.canvas import literal, panels, styled
+from jaxridge.plots.canvas import Where, literal, panels, styled
+from jaxridge.plots.convergence import LABELS
 
 DIVERGED = "0.85"
+TICKS = 10
+
+
+class Side(NamedTuple):
+    name: str
+    values: Array
+    best: int
 
 
 @styled
-def draw(lams: Array, rates: Array, error: Array, limit: Array | None, title: str) -> Figure:
-    """`error` is (lams, rates), infinite where a run diverged. `limit` has a rate for each lam."""
-    figure, (axis,) = panels(1, width=7.2, height=5)
-    lams, rows = np.unique(lams, return_index=True)
-    rates, columns = np.unique(rates, return_index=True)
-    error = np.ma.masked_invalid(np.maximum(error[np.ix_(rows, columns)], 1e-16))
-    norm = mpl.colors.LogNorm(min(error.filled(1).min(), 1e-6), 1)
+def draw(
+    x: Side,
+    y: Side,
+    error: Array,
+    limit: Array | None,
+    *,
+    measure: str,
+    title: str,
+    ax: Where = None,
+) -> Figure:
+    """`error` is (y, x), infinite where a run diverged. `limit` has the highest stable rates."""
+    figure, (axis,) = panels(1, width=7.2, height=5, ax=ax)
+    (xs, columns), (ys, rows) = _order(x.values), _order(y.values)
+    cells = np.ix_(rows, columns)
+    shown = np.ma.masked_invalid(np.maximum(error[cells], np.finfo(float).eps))
+    least, most = (shown.min(), shown.max()) if shown.count() else (1, 1)
+    if measure == "coef_error":
+        norm = mpl.colors.LogNorm(min(least, 1e-6), 1)
+    else:  # test errors differ by little near the best, and that is where to look
+        norm = mpl.colors.Normalize(least, min(most, 2 * np.ma.median(shown) - least) * 1.001)
     palette = mpl.colormaps["viridis_r"].with_extremes(bad=DIVERGED)
-    image = axis.imshow(error, palette, norm, origin="lower", aspect="auto")
-    figure.colorbar(image, label="‖w − w*‖ / ‖w*‖")
-    _label(axis.xaxis, rates)
-    _label(axis.yaxis, lams)
-    axis.set(xlabel="learning rate", ylabel="lam", title=literal(title))
+    image = axis.imshow(shown, palette, norm, origin="lower", aspect="auto")
+    beyond = "max" if most > norm.vmax else "neither"
+    figure.colorbar(image, ax=axis, label=LABELS[measure], extend=beyond)
+    _label(axis.xaxis, x.name, xs)
+    _label(axis.yaxis, y.name, ys)
+    axis.set_title(literal(title, 90), fontsize="medium")
     axis.grid(False)
-    keys: list[Any] = [Patch(color=DIVERGED, label="diverged")] if error.mask.any() else []
+    keys: list[Artist] = [Patch(color=DIVERGED, label="diverged")] if shown.mask.any() else []
+    if shown.count():
+        best = [np.searchsorted(v, _numbers(s.values)[s.best]) for v, s in [(xs, x), (ys, y)]]
+        keys += axis.plot(*best, "*", color="white", mec="black", markersize=13, label="best")
     if limit is not None:
-        places = np.repeat(_place(limit[rows], rates), 2)
-        edges = np.repeat(np.arange(len(lams) + 1) - 0.5, 2)[1:-1]
+        across = x.name == "learning_rate"
+        limits = limit[cells][:, 0] if across else limit[cells][0]
+        places = np.repeat(_place(limits, xs if across else ys), 2)
+        edges = np.repeat(np.arange(len(limits) + 1) - 0.5, 2)[1:-1]
         label = "stability limit" + (" (off the grid)" if np.isnan(places).all() else "")
-        keys += axis.plot(places, edges, color="red", label=label)
-    if keys:
-        figure.legend(handles=keys, loc="outside lower center", ncols=2)
+        keys += axis.plot(*(places, edges)[:: 1 if across else -1], color="red", label=label)
+    axis.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3)
     return figure
 
 
-def _label(axis: Any, values: Array) -> None:
-    shown = np.arange(0, len(values), -(-len(values) // 10))
-    axis.set_ticks(shown, [f"{value:.3g}" for value in values[shown]])
+def _numbers(values: Array) -> Array:
+    """None, as a batch of all the rows, comes last."""
+    return np.array([np.inf if value is None else value for value in values], float)
+
+
+def _order(values: Array) -> tuple[Array, Array]:
+    return np.unique(_numbers(values), return_index=True)
+
+
+def _label(axis: Axis, name: str, values: Array) -> None:
+    shown = np.arange(0, len(values), -(-len(values) // TICKS))
+    axis.set_ticks(shown, [f"{value:.4g}".replace("inf", "None") for value in values[shown]])
+    axis.set_label_text(literal(name.replace("_", " ")))
 
 
 def _place(limit: Array, rates: Array) -> Array:
-    """Where a rate falls among the columns, whose centres are at 0, 1, 2, …"""
+    """Where a rate falls among the cells, whose centres are at 0, 1, 2, …"""
     logs = np.log(rates)
     margins = np.diff(logs)[[0, -1]] / 2 if len(logs) > 1 else np.ones(2)
     known = np.r_[logs[0] - margins[0], logs, logs[-1] + margins[1]]

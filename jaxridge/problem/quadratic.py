@@ -46,6 +46,16 @@ class Problem:
         return self.penalty.free
 
     @property
+    def dense(self) -> bool:
+        """Otherwise A is an operator, with only `shape`, `lengths`, A @ V and A.T @ R."""
+        return isinstance(self.A, Array)
+
+    @property
+    def lengths(self) -> Array:
+        """Of A's columns."""
+        return norms(self.A) if self.dense else self.A.lengths
+
+    @property
     def n_features(self) -> int:
         return self.A.shape[1] - self.ones
 

@@ -2,63 +2,116 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
+import jax
 import numpy as np
-import optax
+from numpy.typing import ArrayLike
 
-from jaxridge.descent import theory
-from jaxridge.descent.catalogue import OPTIMIZERS
-from jaxridge.descent.options import split
+from jaxridge.descent import bridge, history, theory
+from jaxridge.descent.catalogue import OPTIMIZERS, PRESETS
+from jaxridge.descent.curvature import Hessian
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
+from jaxridge.descent.options import Keywords, checked_seeds, split
 from jaxridge.exact.solution import Solution
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
-from jaxridge.study.inputs import as_data
+from jaxridge.study import grading
+from jaxridge.study.inputs import Table, as_data
+from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import Regression, penalty, shaped
 from jaxridge.study.report import Report, frame, lam_text
-from jaxridge.study.runs import Run, Trainer
+from jaxridge.study.runs import Run, train, trainer_for
 from jaxridge.support import checks
+from jaxridge.support.display import Brief
 from jaxridge.support.status import ConvergenceWarning
 
-COLUMNS = ("status", "steps", "coef_error", "loss_gap", "precondition", "time", "compile_time")
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxridge.plots.canvas import Figure, Where
+    from jaxridge.plots.convergence import Curve
+
+Optimizers: TypeAlias = OptimizerLike | Iterable[OptimizerLike] | Mapping[str, OptimizerLike]
+Measure: TypeAlias = Literal["coef_error", "loss_gap", "test_error"]
+
+COLUMNS = ["status", "steps", "coef_error", "loss_gap", "precondition", "time", "compile_time"]
+SETTINGS = ["learning_rate", "momentum", "schedule", "tuning_steps"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Exact(Brief, Solution):
+    """The closed form, with `predict(X)`."""
+
+    predict: Callable[[Table], np.ndarray] = field(metadata=STATIC, compare=False)
+    _shown = ("status", "coef", "intercept", "lam", "method", "rank", "condition", "digits")
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Report):
-    exact: Solution
+    exact: Exact
     runs: dict[str, Run]
     features: list[str]
     _tol: float
     _problem: Problem  # as the optimizers had it
     _constrained: bool
 
-    def to_frame(self) -> Any:
-        columns = {key: [getattr(run, key) for run in self.runs.values()] for key in COLUMNS}
-        if self._constrained:
-            columns["lam"] = [run.lam for run in self.runs.values()]
-        return frame({"optimizer": list(self.runs), **columns})
+    @property
+    def hessian(self) -> Hessian:
+        """Its `smallest` and `largest` eigenvalues and its `condition`, as optimizers see it."""
+        return self._first.hessian
 
-    def plot(self, directions: str | None = None) -> Any:
-        """The error against steps, with the rates that theory predicts, and the error of the run
-        named in `directions` (by default the first) along each eigenvector of the Hessian."""
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each run, or with seeds, for each replica."""
+        rows = [(name, each) for name, run in self.runs.items() for each in run.replicas]
+        keys = COLUMNS + ["lam"] * self._constrained + SETTINGS
+        keys += ["test_error"] * (self._first.test_error is not None)
+        columns = {key: [getattr(run, key) for _, run in rows] for key in keys}
+        columns["schedule"] = ["own" if callable(each) else each for each in columns["schedule"]]
+        if len(rows) > len(self.runs):
+            columns["seed"] = [run.options["random_state"] for _, run in rows]
+        return frame({"optimizer": [name for name, _ in rows], **columns})
+
+    def plot(
+        self, directions: str | None = None, *, show: Measure = "coef_error", ax: Where = None
+    ) -> Figure:
+        """`show` against steps: the median over any seeds, in a band from the 10th to the 90th
+        percentile. Beside "coef_error" stands the error of the run named in `directions` (by
+        default the first) along each eigenvector of the Hessian. `ax` is where to draw."""
         from jaxridge.plots import convergence
 
-        curves = {
-            name: convergence.Curve(run.history.step, run.history.coef_error, run.predicted_rate)
-            for name, run in self.runs.items()
-        }
+        checks.choice("show", show, ["coef_error", "loss_gap", "test_error"])
+        if getattr(self._first, show) is None:
+            raise ValueError("There is no test error: give compare test=(X_test, y_test).")
+        curves = {name: self._curve(run, show) for name, run in self.runs.items()}
+        if show != "coef_error":
+            return convergence.alone(curves, show, ax=ax)
         if self._constrained:
-            lams = {name: run.history.lam for name, run in self.runs.items()}
-            return convergence.with_multiplier(curves, self._tol, lams, self.exact.lam)
+            lams = {name: (run.history.step, run.history.lam) for name, run in self.runs.items()}
+            return convergence.with_multiplier(curves, self._tol, lams, self.exact.lam, ax=ax)
         name = directions or next(iter(self.runs))
         checks.known("run", [name], list(self.runs))
-        return convergence.with_directions(curves, self._tol, name, self._directions(name))
+        return convergence.with_directions(curves, self._tol, name, self._directions(name), ax=ax)
 
-    def _directions(self, name: str) -> tuple[Array, Array] | None:
+    @property
+    def _first(self) -> Run:
+        return next(iter(self.runs.values()))
+
+    def _curve(self, run: Run, show: Measure) -> Curve:
+        from jaxridge.plots.convergence import Curve
+
+        step = max((each.history.step for each in run.replicas), key=lambda step: step[-1])
+        values = np.array([getattr(history.at(each.history, step), show) for each in run.replicas])
+        rate = None if self._constrained or show == "test_error" else run.predicted_rate
+        return Curve(step, values, rate and rate ** (2 if show == "loss_gap" else 1))
+
+    def _directions(self, name: str) -> tuple[Array, Array, Array] | None:
         run, t = self.runs[name], len(self._problem.c)
 
         def theta(coef: Array, intercept: Array) -> Array:
@@ -68,64 +121,113 @@ class Comparison(Report):
             return None
         thetas = np.array([theta(*pair) for pair in zip(run.history.coef, run.history.intercept)])
         errors = thetas - theta(self.exact.coef, self.exact.intercept)
-        return theory.along_directions(self._problem, run.lam, run.precondition, errors)
+        found = theory.along_directions(self._problem, run.lam, run.precondition, errors)
+        return found and (run.history.step, *found)
+
+    def _brief(self) -> pd.DataFrame:
+        table = self.to_frame().drop(columns=["precondition", *SETTINGS])
+        if "seed" not in table:
+            return table
+        groups = table.drop(columns=["seed", "lam"], errors="ignore").groupby(
+            "optimizer", sort=False
+        )
+        medians = groups.median(numeric_only=True).astype({"steps": int})
+        medians.insert(0, "status", groups["status"].agg(lambda each: "/".join(sorted(set(each)))))
+        return medians.reset_index()
 
     def _notes(self) -> list[str]:
-        exact, lam = self.exact, "multiplier" if self._constrained else "lam"
-        notes = [
+        exact, first, seeds = self.exact, self._first, len(self._first.replicas)
+        lam, hessian = "multiplier" if self._constrained else "lam", self.hessian
+        notes = [f"The table has medians over {seeds} seeds. The lines below tell of the first."]
+        notes = notes * (seeds > 1) + [
             f"Closed form: {lam} {lam_text(exact.lam)}, method {exact.method}, rank {exact.rank}, "
-            f"condition number {exact.condition:.3g}, about {exact.digits:.0f} correct digits."
+            f"about {exact.digits:.0f} correct digits (its factor, scaled to unit columns, has "
+            f"condition {exact.condition:.3g}).",
+            f"The Hessian that the optimizers see, with precondition={first.precondition}: "
+            f"m = {hessian.smallest:.4g}, M = {hessian.largest:.4g}, κ = {hessian.condition:.4g}.",
         ]
-        if any(run.precondition == "whiten" for run in self.runs.values()):
+        if first.precondition == "whiten":
             notes.append("Whitening does the closed form's factorisation before the first step.")
+        notes += [f"{name}: {text}." for name, run in self.runs.items() if (text := _settings(run))]
         return notes + [f"{name}: {run.advice}" for name, run in self.runs.items() if run.advice]
 
 
+def _settings(run: Run) -> str:
+    """What was really run."""
+    parts = [] if run.learning_rate is None else [f"rate {run.learning_rate:.4g}"]
+    if isinstance(run.schedule, str):
+        parts.append(f"decaying over {int(run.schedule.rpartition(':')[2]):,} steps")
+    if run.momentum:
+        parts.append(f"momentum {run.momentum:.4g}")
+    if run.momentum and run.hessian.smallest == 0:
+        parts.append("not Polyak's values, which need m > 0")
+    if run.tuning_steps:
+        parts.append(f"found in {run.tuning_steps:,} more steps ({run.tuning_time:.2g} s)")
+    return ", ".join(parts)
+
+
 def compare(
-    X: Any,
-    y: Any,
-    lam: Any = None,
+    X: Table,
+    y: Table | None,
+    lam: ArrayLike | None = None,
     *,
-    radius: Any = None,
-    optimizers: Any = ("sgd", "momentum", "adam", "lbfgs"),
-    sample_weight: Any = None,
-    **options: Any,
+    radius: ArrayLike | None = None,
+    optimizers: Optimizers = ("sgd", "momentum", "adam", "lbfgs"),
+    sample_weight: ArrayLike | None = None,
+    test: grading.TestSet | None = None,
+    seeds: Iterable[int] | None = None,
+    **options: Unpack[Keywords],
 ) -> Comparison:
     """Train with each optimizer, and measure how far it ends from the closed form.
 
-    `optimizers` is one optimizer, a list, a dict from labels to optimizers, or "all". With a
-    `radius`, lam is not read: the closed form and each run find the multiplier on their own.
-    It takes the model options and the training options.
+    `X` is (rows, inputs), `y` is (rows,) or (rows, targets), and `sample_weight` has a weight for
+    each row. With a `radius`, `lam` is not read: the closed form and each run find the multiplier
+    on their own. `optimizers` is one optimizer, a list, a dict from labels to optimizers, or
+    "all". `test` is (X_test, y_test), whose MSE is recorded along each run. Each of `seeds` gives
+    a replica, with that `random_state`. `options` are the model and the training options.
 
     >>> result = compare([[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0], 0.1, optimizers=["sgd"])
     >>> result.runs["sgd"].status
     'converged'
     """
     model, training = split(options)
-    labelled, data = _labelled(optimizers), as_data(X, y, sample_weight)
+    labelled, chosen = _labelled(optimizers, training.batch_size), checked_seeds(seeds)
+    resolved = [Optimizer.of(optimizer, training) for _, optimizer in labelled]
+    data = as_data(X, y, sample_weight, model)
     lam, radius = penalty(lam, radius, data)
     regression = Regression.of(data, model, lam)
-    trainers = [Trainer(regression, optimizer, training) for _, optimizer in labelled]
+    trainer = trainer_for(regression, resolved[0], training)
+    held_out = grading.held_out(regression, trainer.problem, test)
     exact, runs = regression.solve(lam, radius), dict[str, Run]()
-    for (label, _), trainer in zip(labelled, trainers):
-        name = label or trainer.method.name
+    for (label, _), optimizer in zip(labelled, resolved):
+        name = label or optimizer.name
         name = f"{name} {len(runs) + 1}" if name in runs else name
-        runs[name] = run = trainer.run(exact, radius)
-        if run.status == "diverged":
-            warnings.warn(f"{name} diverged. {run.advice}", ConvergenceWarning, stacklevel=2)
-    problem, constrained = trainers[0].problem, radius is not None
-    return Comparison(
-        shaped(exact, data.layout), runs, regression.names, training.tol, problem, constrained
+        one = replace(trainer, optimizer=optimizer)
+        runs[name] = train(regression, one, exact, radius, test=held_out, seeds=chosen)
+        if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
+            warnings.warn(f"{name} diverged. {lost.advice}", ConvergenceWarning, stacklevel=2)
+    predictor = Predictor(regression.model, regression.layout)
+    predict = functools.partial(
+        predictor, coef=exact.coef, intercept=exact.intercept, low=exact.low
     )
+    solution = Exact(**vars(shaped(exact, regression.layout)), predict=predict)
+    constrained = radius is not None
+    return Comparison(solution, runs, regression.names, training.tol, trainer.problem, constrained)
 
 
-def _labelled(optimizers: Any) -> list[tuple[str | None, Any]]:
-    if isinstance(optimizers, str | optax.GradientTransformation) or callable(optimizers):
-        optimizers = OPTIMIZERS if optimizers == "all" else [optimizers]
-    if not isinstance(optimizers, Mapping):
-        pairs = [(each if isinstance(each, str) else None, each) for each in optimizers or ()]
-    else:
+def _labelled(
+    optimizers: Optimizers, batch_size: int | None
+) -> list[tuple[str | None, OptimizerLike]]:
+    if isinstance(optimizers, str) and optimizers == "all":
+        optimizers = [n for n in OPTIMIZERS if not (batch_size and PRESETS[n].full_batch)]
+    elif (
+        isinstance(optimizers, str) or callable(optimizers) or bridge.is_transformation(optimizers)
+    ):
+        optimizers = [optimizers]
+    if isinstance(optimizers, Mapping):
         pairs = [(str(label), each) for label, each in optimizers.items()]
+    else:
+        pairs = [(each if isinstance(each, str) else None, each) for each in optimizers or ()]
     if not pairs:
         raise ValueError("optimizers is empty: name at least one.")
     return pairs

@@ -1,12 +1,20 @@
-"""What the results of all the studies share."""
+"""What the results of all the studies share: a table for the terminal, and one for notebooks."""
 
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING, Any
+import html
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from jaxridge.plots.canvas import Figure
+
+FLOATS = "{:.4g}".format
 
 
 class Report(abc.ABC):
@@ -15,7 +23,7 @@ class Report(abc.ABC):
         """The whole result as a pandas table."""
 
     @abc.abstractmethod
-    def plot(self) -> Any:
+    def plot(self) -> Figure:
         """A Matplotlib figure."""
 
     @abc.abstractmethod
@@ -27,18 +35,20 @@ class Report(abc.ABC):
         return self.to_frame()
 
     def __repr__(self) -> str:
-        table = self._brief().to_string(index=False, float_format="{:.4g}".format)
+        table = self._brief().to_string(index=False, float_format=FLOATS)
         return "\n".join([table, "", *self._notes()])
 
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
+        return self._brief().to_html(index=False, float_format=FLOATS, border=0) + notes
 
-def frame(columns: dict) -> pd.DataFrame:
+
+def frame(columns: Mapping[str, object]) -> pd.DataFrame:
     import pandas as pd  # slow to import, and most fits need no table
 
     return pd.DataFrame(columns)
 
 
 def lam_text(lam: object) -> str:
-    values = lam.tolist() if hasattr(lam, "tolist") else lam
-    if not isinstance(values, list):
-        return f"{values:.6g}"
+    values = np.ravel(np.asarray(lam)).tolist()
     return ", ".join(f"{value:.6g}" for value in values[:6]) + ", …" * (len(values) > 6)

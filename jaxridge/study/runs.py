@@ -1,156 +1,193 @@
-"""Training for NumPy callers, with every status checked against the closed form."""
+"""A finished run in the user's units, with its status checked against the closed form."""
 
-import functools
+from __future__ import annotations
+
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
-from jaxridge.descent import lagrangian, theory
+from jaxridge.descent import driver, history, theory
 from jaxridge.descent.advice import Advice, Case, diagnose
-from jaxridge.descent.bridge import Method
+from jaxridge.descent.curvature import Hessian
+from jaxridge.descent.driver import Trace
 from jaxridge.descent.history import History
-from jaxridge.descent.leg import Leg, side_by_side
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options
-from jaxridge.descent.task import Task, batch_rows, prepare
+from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solution import Solution
-from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
-from jaxridge.numerics.parallel import serial_if_small
-from jaxridge.problem.objective import Params, objective
-from jaxridge.problem.quadratic import pose
+from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.sample import Sample
+from jaxridge.study import grading
+from jaxridge.study.inputs import Table
+from jaxridge.study.nearest import AlongPath, along_path
+from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import Regression
-from jaxridge.support import checks, status
-from jaxridge.support.status import Code
+from jaxridge.support import checks
+from jaxridge.support.display import Brief
 
 
-@dataclass(frozen=True)
-class Run:
-    """One optimizer's result."""
+@dataclass(frozen=True, repr=False)
+class Run(Brief):
+    """One optimizer's result. Its `optimizer` and `options`, passed back, give the same run."""
 
+    status: str
+    steps: int
+    coef_error: float  # ‖w − w*‖ / ‖w*‖
+    loss_gap: float  # J(w) − J(w*)
+    test_error: float | None
     coef: Array
     intercept: Array
     lam: Array  # with a radius, the multiplier that training found
-    status: str
-    coef_error: float  # ‖w − w*‖ / ‖w*‖
-    loss_gap: float  # J(w) − J(w*)
     advice: Advice | None
-    steps: int
+    optimizer: OptimizerLike
+    learning_rate: float | None  # the first, if it decays; None if the user's own code sets it
+    schedule: object  # None for a constant rate, "decay:RATE:STEPS", or the user's own
+    momentum: float | None  # of sgd and its kin
+    predicted_rate: float | None  # theory's factor on the error per step, for the same
+    precondition: str
+    hessian: Hessian
     evaluations: int  # of the gradient
     tuning_steps: int  # spent before this run, in the search for its learning rate
-    learning_rate: float | None  # None for a finished transformation or a schedule
-    predicted_rate: float | None  # theory's factor on the error per step, for sgd and momentum
-    precondition: str
+    tuning_time: float
     time: float  # seconds, with tuning and without compilation
     compile_time: float
-    history: History = field(repr=False)
+    options: dict[str, object]
+    history: History
+    _problem: Problem
+    _predictor: Predictor
+    _others: tuple[Run, ...] = ()
+    _shown = (
+        "status",
+        "steps",
+        "coef_error",
+        "loss_gap",
+        "test_error",
+        "learning_rate",
+        "momentum",
+        "schedule",
+        "tuning_steps",
+    )
+
+    @property
+    def replicas(self) -> list[Run]:
+        """One run for each seed. This one is the first."""
+        return [self, *self._others]
+
+    def predict(self, X: Table) -> np.ndarray:
+        """One prediction for each row of `X`, which has the columns that were trained on."""
+        return self._predictor(X, np.atleast_2d(self.coef), np.atleast_1d(self.intercept))
+
+    def steps_to(self, error: float) -> int | None:
+        """The first recorded step with a `coef_error` at or below `error`, or None."""
+        close = self.history.step[self.history.coef_error <= checks.number("error", error)]
+        return int(close[0]) if len(close) else None
+
+    def along_path(self) -> AlongPath:
+        """For each recorded step, the lam whose exact solution is nearest, and how near."""
+        return along_path(self.history, self._problem, self._predictor)
 
 
-class Trainer:
-    """One optimizer with its options, on one data set."""
+def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) -> Trainer:
+    problem, sample = regression.problem, None
+    if options.precondition == "none":
+        problem = pose(regression.summary, regression.model, centring=False)
+    if options.batch_size:
+        if regression.data is None:
+            raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
+        rows = regression.data.collect("minibatches").counted().floats()
+        sample = Sample.of(problem, rows, regression.features)
+    return Trainer(problem, sample, optimizer, options)
 
-    def __init__(self, regression: Regression, optimizer: Any, options: Options) -> None:
-        self.regression, self.options = regression, options
-        self.method = Method.of(optimizer, options)
-        self.problem = pose(
-            regression.summary, regression.model, centring=options.precondition != "none"
+
+def train(
+    regression: Regression,
+    trainer: Trainer,
+    exact: Solution,
+    radius: Scalar | None = None,
+    *,
+    test: Problem | None = None,
+    seeds: Sequence[int] | None = None,
+) -> Run:
+    """Train once for each seed. `exact` gives lam, unless there is a radius, and then grades."""
+    grader = grading.Grader.of(
+        regression, trainer.problem, Params(exact.coef, exact.intercept), exact.lam
+    )
+    each = [
+        replace(trainer.options, random_state=seed)
+        for seed in seeds or [trainer.options.random_state]
+    ]
+    started, single = time.perf_counter(), radius is None and not np.ndim(exact.lam)
+    if single and trainer.sample is not None:
+        job = trainer.job(exact.lam)
+        jobs, records = (
+            (job._replace(options=one) for one in each),
+            history.capacity(job.task.start.size),
         )
-        self.rows = None
-        if options.batch_size:
-            if regression.data is None:
-                raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
-            cells = regression.data.n_rows * len(self.problem.d)
-            checks.fits_in_memory(3 * cells, "The expanded rows", "Train without batch_size.")
-            rows = regression.data.collect("minibatches").counted().floats()
-            self.rows = batch_rows(
-                self.problem, rows._replace(X=regression.features.expand(rows.X))
-            )
+        traces = driver.train(jobs, len(each), lambda trace: trace, records)
+    elif trainer.sample is not None:
+        traces = [replace(trainer, options=one).train(exact.lam, radius) for one in each]
+    else:  # without minibatches, a seed changes nothing
+        traces = [trainer.train(exact.lam, radius)] * len(each)
+    seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
 
-    def task(self, lam: float, target: int | None = None, start: Array = None) -> Task:
-        problem, rows = self.problem, self.rows
-        if target is not None:
-            problem, rows = problem.targets([target]), rows and rows._replace(Y=rows.Y[:, [target]])
-        with np.errstate(over="ignore"), serial_if_small(problem.A):
-            return prepare(problem, lam, self.options.precondition, rows, start)
-
-    def verdict(self, code: Array, theta: Array, exact: Params, lam: Array) -> tuple[Array, Array]:
-        """The status and the coefficient error of any number of runs, by the closed form."""
-        coef = self.problem.params(theta).coef
-        scale = self.regression.problem
-        # Where w* is 0 up to rounding, an error relative to it would mean nothing.
-        longest = nonzero(norms(scale.A).max())
-        floor = epsilon(coef) * scale.y_norm / (longest + lam * scale.d.max() ** 2 / longest)
-        size = np.linalg.norm(exact.coef, axis=-1)
-        size = np.where(size > floor, size, nonzero(floor / epsilon(coef)))
-        apart = np.linalg.norm(coef - exact.coef, axis=-1)
-        miss = self.problem.A @ (theta - self.problem.theta(exact))
-        fit = np.linalg.norm(miss, axis=-2) / nonzero(self.problem.y_norm)
-        tol = self.options.tol
-        close = (apart <= tol * size).all(axis=-1)
-        good = close & ((code == Code.converged) | (fit <= 10 * tol).all(axis=-1))
-        code = np.where(code == Code.converged, Code.precision_limit, code)
-        error = np.linalg.norm(apart, axis=-1) / np.linalg.norm(size, axis=-1)
-        return status.names(np.where(good, Code.converged, code)), error
-
-    def run(self, exact: Solution, radius: Array | None = None) -> Run:
-        """Train once. `exact` gives lam, unless there is a radius, and then grades the result."""
-        started, t = time.perf_counter(), len(self.problem.c)
+    def report(trace: Trace, options: Options) -> Run:
+        step, loss, grad_norm, theta, lam = trace.records
+        (coef, intercept), shape = trainer.problem.params(theta), regression.layout.shape
+        past = History(
+            step=step.astype(int),  # int32 would overflow in a user's arithmetic
+            loss=loss,
+            grad_norm=grad_norm,
+            coef=shape(coef, -2),
+            intercept=shape(intercept),
+            lam=lam,
+            coef_error=grader.coef_error(theta),
+            loss_gap=grader.loss_gap(theta),
+            test_error=grading.mse(test, theta),
+        )
+        status, used = (
+            grader.status(trace.code, theta, options.tol),
+            jax.tree.map(float, trace.plan.optimizer),
+        )
+        rate = None if used.preset.tuning == "finished" or used.schedule else used.rate
+        schedule = f"decay:{rate!r}:{used.decay_steps:.0f}" if used.decays else used.schedule
+        again, source = options, used.source if isinstance(used.source, str) else None
+        if single:  # otherwise each round and each target was tuned for itself
+            steps = int(trace.plan.goal.steps)
+            again = replace(options, learning_rate=schedule or rate or "auto", steps=steps)
         with jax.enable_x64(True):
-            if radius is not None:
-                legs = [self._constrained(i, r) for i, r in enumerate(np.broadcast_to(radius, t))]
-            elif np.ndim(exact.lam):
-                legs = [
-                    self._descend(lam, None, self.options, i) for i, lam in enumerate(exact.lam)
-                ]
-            else:
-                legs = [self._descend(exact.lam, None, self.options)]
-            return self._report(legs, exact, time.perf_counter() - started)
-
-    def _descend(self, lam: float, start: Array, options: Options, target: Any = None) -> Leg:
-        return Leg.train(self.method, self.task(lam, target, start), options)
-
-    def _constrained(self, target: int, radius: float) -> Leg:
-        descend = functools.partial(self._descend, target=target)
-        return lagrangian.ascend(self.problem.targets([target]), radius, self.options, descend)
-
-    def _report(self, legs: list[Leg], exact: Solution, seconds: float) -> Run:
-        records, lams = side_by_side(legs)
-        worst = max(legs, key=lambda leg: (leg.code == Code.diverged, leg.code != Code.converged))
-        answer, shape = Params(exact.coef, exact.intercept), self.regression.layout.shape
-        statuses, errors = self.verdict(worst.code, records.theta, answer, exact.lam)
-        coef, intercept = self.problem.params(records.theta)
-        lams = lams[:, 0] if lams.shape[1] == 1 else lams
-        steps = records.step.astype(int)  # int32 would overflow in a user's arithmetic
-        past = History(steps, *records[1:3], shape(coef, -2), shape(intercept), lams, errors)
-        case = Case(
-            str(statuses[-1]),
-            self.method,
-            self.options.precondition,
-            worst.task,
-            worst.setting,
-            past,
-        )
-        # J is quadratic about its minimum, so the gap needs no difference of near-equal losses.
-        miss = records.theta[-1] - self.problem.theta(answer)
-        gap = objective(self.problem.A @ miss, self.problem.d[:, None] * miss, exact.lam).sum()
-        own_rate = self.method.tuning == "finished" or self.method.schedule
-        compile_time = sum(leg.compile_time for leg in legs)
+            advice = diagnose(Case(status, options, trace.task, trace.plan, past))
         return Run(
+            status=status,
+            steps=int(step[-1]),
+            coef_error=float(past.coef_error[-1]),
+            loss_gap=float(past.loss_gap[-1]),
+            test_error=None if test is None else float(past.test_error[-1]),
             coef=past.coef[-1],
             intercept=past.intercept[-1],
-            lam=lams[-1],
-            status=case.status,
-            coef_error=float(errors[-1]),
-            loss_gap=float(gap),
-            advice=diagnose(case),
-            steps=case.steps,
-            evaluations=sum(leg.evaluations for leg in legs),
-            tuning_steps=sum(leg.tuning_steps for leg in legs),
-            learning_rate=None if own_rate else float(worst.setting.rate),
-            predicted_rate=theory.predicted_rate(self.method, worst.task, worst.setting),
-            precondition=self.options.precondition,
-            time=seconds - compile_time,
-            compile_time=compile_time,
+            lam=lam[-1],
+            advice=advice,
+            optimizer=(used if single else trainer.optimizer).name if source else used.source,
+            learning_rate=rate,
+            schedule=schedule,
+            momentum=(theory.momentum(used) or [None])[0],
+            predicted_rate=theory.predicted_rate(trace.plan, trace.task.hessian),
+            precondition=options.precondition,
+            hessian=jax.tree.map(float, trace.task.hessian),
+            evaluations=trace.evaluations,
+            tuning_steps=trace.tuning_steps,
+            tuning_time=trace.tuning_time,
+            time=max(seconds - trace.compile_time, trace.tuning_time),
+            compile_time=trace.compile_time,
+            options=again.keywords(),
             history=past,
+            _problem=regression.problem,
+            _predictor=Predictor(regression.model, regression.layout),
         )
+
+    first, *others = map(report, traces, each)
+    return replace(first, _others=tuple(others))

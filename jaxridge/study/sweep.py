@@ -1,93 +1,73 @@
-"""One optimizer over a grid of lams and learning rates, in one vmapped run."""
+"""One optimizer over a grid of lams, learning rates and other settings, under vmap."""
 
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple, Unpack
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxridge.descent import driver, rates, theory
-from jaxridge.descent.options import split
-from jaxridge.numerics import parallel
+from jaxridge.descent import driver, history, theory
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
+from jaxridge.descent.options import Options, SweepKeywords, checked_seeds, split
+from jaxridge.descent.trainer import Trainer
+from jaxridge.descent.tune import Job
+from jaxridge.model.options import ModelKeywords
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
-from jaxridge.study.inputs import as_data
+from jaxridge.problem.quadratic import Problem
+from jaxridge.study import grading
+from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.regression import Regression
-from jaxridge.study.report import Report, frame
-from jaxridge.study.runs import Trainer
+from jaxridge.study.runs import trainer_for
+from jaxridge.study.sweep_result import Curves, Sweep
 from jaxridge.support import checks, progress
+from jaxridge.support.status import GridEdgeWarning
+
+CURVE = 64  # records kept of each cell
+SWEPT_OPTIONS = ("batch_size", "average")  # any other key of `over` goes to the optimizer
 
 
-@dataclass(frozen=True, repr=False)
-class Sweep(Report):
-    """The first axes of each result are lams, learning rates and, if any were given, seeds."""
+class Keywords(ModelKeywords, SweepKeywords, total=False):
+    """The model and training options that a sweep takes."""
 
-    optimizer: str
-    lams: Array
-    learning_rates: Array
-    seeds: Array | None
-    coefs: Array
-    intercepts: Array
+
+class Cell(NamedTuple):
+    theta: Array
+    status: str
+    steps: int
+    stability_limit: float
+    loss: Array
     coef_error: Array
-    status: Array
-    steps: Array
-    stability_limit: Array | None  # for each lam, where theory has one
-    precondition: str
-
-    def to_frame(self) -> Any:
-        axes = {"lam": self.lams, "learning_rate": self.learning_rates}
-        axes |= {} if self.seeds is None else {"seed": self.seeds}
-        columns = dict(zip(axes, np.meshgrid(*axes.values(), indexing="ij")))
-        columns |= {"status": self.status, "steps": self.steps, "coef_error": self.coef_error}
-        return frame({name: values.ravel() for name, values in columns.items()})
-
-    def plot(self) -> Any:
-        """A heat map of the error, with the stability limit where theory has one."""
-        from jaxridge.plots import heat
-
-        title = f"{self.optimizer}, precondition={self.precondition}"
-        return heat.draw(self.lams, self.learning_rates, self._worst(), self.stability_limit, title)
-
-    def _worst(self) -> Array:
-        """(lams, rates): the largest error over the seeds, and infinity if one diverged."""
-        error = np.where(self.status == "diverged", np.inf, self.coef_error)
-        return error.reshape(len(self.lams), len(self.learning_rates), -1).max(axis=2)
-
-    def _brief(self) -> Any:
-        cells = [
-            ["diverged" if e == np.inf else f"{e:.1e}" for e in row] for row in self._worst().T
-        ]
-        columns = {f"{rate:.3g}": column for rate, column in zip(self.learning_rates, cells)}
-        return frame({"lam \\ rate": self.lams, **columns})
-
-    def _notes(self) -> list[str]:
-        counts = zip(*np.unique(self.status, return_counts=True))
-        worst = "" if self.seeds is None else ", the worst over the seeds"
-        return [
-            f"coef_error of {self.optimizer} with precondition={self.precondition}{worst}: "
-            + ", ".join(f"{count} {status}" for status, count in counts)
-            + "."
-        ]
+    test_error: Array | None
 
 
 def sweep(
-    X: Any,
-    y: Any,
-    optimizer: Any,
+    X: Table,
+    y: Table | None,
+    optimizer: OptimizerLike,
     *,
-    lams: Any,
-    learning_rates: Any,
+    lams: ArrayLike,
+    learning_rates: ArrayLike,
+    over: Mapping[str, Iterable[float | None]] | None = None,
     steps: int = 1000,
-    seeds: Any = None,
-    sample_weight: Any = None,
-    **options: Any,
+    seeds: Iterable[int] | None = None,
+    sample_weight: ArrayLike | None = None,
+    test: grading.TestSet | None = None,
+    **options: Unpack[Keywords],
 ) -> Sweep:
-    """Train at every lam and constant learning rate, and with every seed of the minibatches.
+    """Train for `steps` steps at each of `lams`, `learning_rates`, `over` and `seeds`.
 
-    It takes the model options and the training options. A cell equals the same run made alone.
+    `X`, `y`, `sample_weight`, `test` and `options` are as in `compare`. `optimizer` is a name or a
+    function of the rate. `over` maps "batch_size", "average", or a hyperparameter of the name or
+    an argument of the function, to its values. A cell equals the same run made alone.
 
     >>> X, y = [[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0]
     >>> sweep(X, y, "sgd", lams=[0.1], learning_rates=[0.5, 2.5], steps=200).status.tolist()
@@ -95,68 +75,137 @@ def sweep(
     """
     if "learning_rate" in options:
         raise TypeError("A sweep takes learning_rates, not learning_rate.")
+    steps = checks.integer("steps", steps, minimum=0)
     model, training = split({**options, "steps": steps, "learning_rate": 1.0})
     lams = np.atleast_1d(checks.numbers("lams", lams))
-    etas = np.atleast_1d(checks.numbers("learning_rates", learning_rates, positive=True))
-    if seeds is not None:
-        seeds = np.array([checks.integer("A seed", s, minimum=0) for s in np.ravel(seeds)])
-    data = as_data(X, y, sample_weight)
-    grid = (len(lams), len(etas), *(() if seeds is None else checks.numbers("seeds", seeds).shape))
-    cells = len(lams) * len(etas) * (1 if seeds is None else len(seeds))
-    values = (data.layout.features(model).count(len(data.layout.inputs)) + 1) * len(
-        data.layout.targets
-    )
+    rates = np.atleast_1d(checks.numbers("learning_rates", learning_rates, positive=True))
+    more, chosen = _axes({} if over is None else over), checked_seeds(seeds)
+    axes = {"learning_rate": rates.tolist(), **more, **({"random_state": chosen} if chosen else {})}
+    grid, data = (len(lams), *map(len, axes.values())), as_data(X, y, sample_weight, model)
+    layout, cells = data.layout, math.prod(grid)
+    values = (layout.features(model).count(len(layout.inputs)) + 1) * len(layout.targets)
     checks.fits_in_memory(
-        cells * (3 * values + 20), f"A sweep of {cells:,} runs", "Use a coarser grid."
+        cells * (3 * values + 8 * CURVE), f"A sweep of {cells:,} runs", "Use a coarser grid."
     )
+    variants = [
+        _variant(optimizer, training, dict(zip(axes, each)))
+        for each in itertools.product(*axes.values())
+    ]
     regression = Regression.of(data, model, lams)
-    trainer = Trainer(regression, optimizer, training)
-    variants = itertools.product(etas, [training.random_state] if seeds is None else seeds % 2**32)
-    each = [replace(training, learning_rate=eta, random_state=seed) for eta, seed in variants]
-    code, taken, theta, M = _train(trainer, lams, each)
-
-    status, error = [], []
-    for lam, codes, thetas in zip(lams, code, theta):
+    batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
+    trainer = trainer_for(regression, variants[0][0], batched)
+    graders = {}
+    for lam in lams:
         exact = regression.solve(lam)
-        graded = trainer.verdict(codes, thetas, Params(exact.coef, exact.intercept), lam)
-        status.append(graded[0])
-        error.append(graded[1])
-    coefs, intercepts = trainer.problem.params(theta.reshape(*grid, *theta.shape[2:]))
-    return Sweep(
-        trainer.method.name,
-        lams,
-        etas,
-        seeds,
-        data.layout.shape(coefs, -2),
-        data.layout.shape(intercepts),
-        coef_error=np.reshape(error, grid),
-        status=np.reshape(status, grid),
-        steps=taken.reshape(grid).astype(int),
-        stability_limit=theory.stability_limit(trainer.method, M),
+        graders[lam] = grading.Grader.of(
+            regression, trainer.problem, Params(exact.coef, exact.intercept), lam
+        )
+    held_out = grading.held_out(regression, trainer.problem, test)
+    marks = history.schedule(steps, CURVE, history.PER_DOUBLING)
+    found = _train(trainer, lams, variants, lambda trace: _cell(trace, marks, graders, held_out))
+    all_ = jax.tree.map(lambda *parts: np.reshape(parts, grid + np.shape(parts[0])), *found)
+
+    coefs, intercepts = trainer.problem.params(all_.theta)
+    limit = all_.stability_limit[:, 0][(..., 0) if chosen else ...]
+    labels = {"lam": lams, "learning_rate": rates} | {k: np.array(v) for k, v in more.items()}
+    labels |= {"seed": np.array(chosen)} if chosen else {}
+    result = Sweep(
+        optimizer=optimizer if isinstance(optimizer, str) else trainer.optimizer.name,
+        lams=lams,
+        learning_rates=rates,
+        over={name: labels[name] for name in more},
+        seeds=labels.get("seed"),
+        coefs=layout.shape(coefs, -2),
+        intercepts=layout.shape(intercepts),
+        coef_error=all_.coef_error[..., -1],
+        test_error=None if test is None else all_.test_error[..., -1],
+        status=all_.status,
+        steps=all_.steps,
+        stability_limit=None if np.isnan(limit).all() else limit,
         precondition=training.precondition,
+        history=Curves(marks, all_.loss, all_.coef_error, all_.test_error, labels),
+        _tol=training.tol,
     )
+    if edge := result._edge():
+        warnings.warn(edge, GridEdgeWarning, stacklevel=2)
+    return result
 
 
-def _train(trainer: Trainer, lams: Array, each: list[Any]) -> list[Array]:
-    """Codes, steps and θ for each lam and options, and the largest curvature at each lam."""
-    method, device, M = trainer.method, jax.default_device.value, []
+def _axes(over: Mapping[str, Iterable[float | None]]) -> dict[str, list]:
+    if not isinstance(over, Mapping):
+        raise ValueError(f'over must be a dict, such as {{"b1": [0.8, 0.9]}}, not {over!r}.')
+    axes = {}
+    for name, given in over.items():
+        if name in ("lam", "learning_rate", "random_state", "seed", "steps"):
+            raise ValueError(
+                f"over cannot vary {name}. Use lams, learning_rates, seeds or history."
+            )
+        axes[name] = [
+            v.item() if hasattr(v, "item") else v for v in np.ravel(np.array(given, object))
+        ]
+        numbers = [v for v in axes[name] if v is not None]
+        if not axes[name] or not all(
+            isinstance(v, int | float) and math.isfinite(v) for v in numbers
+        ):
+            raise ValueError(f"over[{name!r}] must be a list of finite numbers, not {given!r}.")
+    return axes
 
-    def cells() -> Any:
-        for i, lam in enumerate(lams):
-            progress.report("Sweeping", i + 1, len(lams))
-            task = trainer.task(lam)
-            M.append(task.M)
-            yield from ((task, rates.setting(method, one, task, one.steps)) for one in each)
 
-    def run(chunk: tuple[list, list, int]) -> list[Array]:
-        tasks, settings, count = chunk
-        with jax.enable_x64(True), jax.default_device(device):  # each thread has its own
-            outcome = driver.Runs(method, tasks, record=False).run(settings)
-        return [a[:count] for a in (outcome.code, outcome.last.step, outcome.last.theta)]
+def _variant(
+    optimizer: OptimizerLike, options: Options, cell: dict[str, object]
+) -> tuple[Optimizer, Options]:
+    own = {
+        name: cell.pop(name)
+        for name in ("learning_rate", "random_state", *SWEPT_OPTIONS)
+        if name in cell
+    }
+    checked = Options.of(**own)
+    options = replace(options, **{name: getattr(checked, name) for name in own})
+    return Optimizer.of(optimizer, options, cell), options
 
-    # A step is many small operations, which XLA spreads over the cores poorly.
-    with jax.enable_x64(True):
-        chunks = driver.in_chunks(cells(), len(lams) * len(each), paired=True)
-        found = parallel.in_pairs(run, chunks)
-    fields = (np.concatenate(parts) for parts in zip(*found))
-    return [*(a.reshape(len(lams), len(each), *a.shape[1:]) for a in fields), np.array(M)]
+
+def _train(
+    trainer: Trainer,
+    lams: Array,
+    variants: list[tuple[Optimizer, Options]],
+    report: Callable[[driver.Trace], Cell],
+) -> list[Cell]:
+    """A cell for each lam and variant. Variants that differ only in numbers share a compilation."""
+    groups, cells = defaultdict(list), {}
+    for i, (optimizer, options) in enumerate(variants):
+        groups[jax.tree.structure(optimizer), options.batch_size, bool(options.average)].append(i)
+
+    def jobs(members: list[int]) -> Iterator[Job]:
+        for done, lam in enumerate(lams):
+            progress.report(
+                "Sweeping", len(cells) + (done + 1) * len(members), len(lams) * len(variants)
+            )
+            task = trainer.job(lam).task
+            yield from (Job(task, *variants[i]) for i in members)
+
+    for members in groups.values():
+        places = list(itertools.product(range(len(lams)), members))
+        cells.update(zip(places, driver.train(jobs(members), len(places), report, CURVE)))
+    return [cells[place] for place in sorted(cells)]
+
+
+def _cell(
+    trace: driver.Trace, marks: Array, graders: dict[float, grading.Grader], test: Problem | None
+) -> Cell:
+    grader, curve, plan = (
+        graders[float(trace.task.lam)],
+        history.at(trace.records, marks),
+        trace.plan,
+    )
+    limit = (
+        None if plan.sampler else theory.stability_limit(plan.optimizer, trace.task.hessian.largest)
+    )
+    return Cell(
+        theta=curve.theta[-1].copy(),
+        status=grader.status(trace.code, curve.theta, plan.goal.tol),
+        steps=int(curve.step[-1]),
+        stability_limit=limit or np.nan,
+        loss=curve.loss,
+        coef_error=grader.coef_error(curve.theta),
+        test_error=grading.mse(test, curve.theta),
+    )

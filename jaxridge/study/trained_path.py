@@ -1,32 +1,35 @@
 """The path by gradient training: every lam in one vmapped run."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-import jax
 import numpy as np
 
 from jaxridge.descent import driver
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
 from jaxridge.problem.objective import Params
+from jaxridge.study.grading import Grader
 from jaxridge.study.path_result import Path
 from jaxridge.study.regression import Regression
-from jaxridge.study.runs import Trainer
+from jaxridge.study.runs import trainer_for
 from jaxridge.support.status import ConvergenceWarning
 
 
 def train_along(
-    path: Path, regression: Regression, optimizer: Any, options: dict[str, Any]
+    path: Path, regression: Regression, optimizer: OptimizerLike, options: Mapping[str, object]
 ) -> Path:
-    trainer, found = Trainer(regression, optimizer, split(options)[1]), []
-    with jax.enable_x64(True):
-        cells = ((trainer.task(lam), None) for lam in path.lams)
-        for tasks, _, count in driver.in_chunks(cells, len(path.lams)):
-            outcome = driver.Runs(trainer.method, tasks, record=False).train(trainer.options)
-            found.append((outcome.code[:count], outcome.last.theta[:count]))
-    code, theta = map(np.concatenate, zip(*found))
-    graded = map(trainer.verdict, code, theta, map(Params, *path._closed_form), path.lams)
+    training = split(options)[1]
+    trainer = trainer_for(regression, Optimizer.of(optimizer, training), training)
+    jobs = map(trainer.job, path.lams)
+    ends = driver.train(jobs, len(path.lams), lambda t: (t.code, t.records.theta[-1:]), 1)
+    graded = []
+    for (code, theta), exact, lam in zip(ends, map(Params, *path._closed_form), path.lams):
+        grader = Grader.of(regression, trainer.problem, exact, lam)
+        graded.append(
+            (grader.status(code, theta, trainer.options.tol), grader.coef_error(theta)[0])
+        )
     status, error = map(np.array, zip(*graded))
     if (missed := status != "converged").any():
         warnings.warn(
@@ -36,4 +39,5 @@ def train_along(
             ConvergenceWarning,
             stacklevel=3,
         )
-    return replace(path, status=status, coef_error=error, _trained=trainer.problem.params(theta))
+    trained = trainer.problem.params(np.concatenate([theta for _, theta in ends]))
+    return replace(path, status=status, coef_error=error, _trained=trained)

@@ -1,0 +1,93 @@
+"""The Hessian of J in the optimizer's variables. Learning rates and the stop rest on it."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from jaxridge.model.penalty import Diagonal
+from jaxridge.numerics.arrays import Array, Scalar, constant, epsilon, namespace, nonzero, norms
+from jaxridge.problem.dual import narrow
+from jaxridge.problem.quadratic import Problem
+from jaxridge.support.display import Brief
+
+MAX_DENSE = 500  # unknowns of a wide problem; beyond it, bounds cost far less than eigenvalues
+ROUGHLY = 1e-4  # an error in M that costs no step
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Hessian(Brief):
+    """Its extreme eigenvalues, or for a large wide problem, bounds on them."""
+
+    smallest: Scalar  # m; 0 if rounding hides it
+    largest: Scalar  # M
+    inverse_norm: Scalar  # ‖w − w*‖ ≤ inverse_norm·‖∇J‖
+    _shown = ("smallest", "largest", "condition")
+
+    @property
+    def condition(self) -> Array:
+        """κ = M/m."""
+        xp, m = namespace(self.smallest), self.smallest
+        return xp.where(m > 0, self.largest / nonzero(m), xp.inf)[()]
+
+
+def matrix(problem: Problem, lam: Array, T: Array) -> Array:
+    """TᵀHT."""
+    if T.ndim == 1:
+        A, L = problem.A * T[None], problem.penalty.dense() * T[None]
+    else:
+        A, L = problem.A @ T, problem.penalty @ T
+    return 2 * (A.T @ A + (lam * L).T @ L)
+
+
+def measure(problem: Problem, lam: Array, T: Array, lengths: Array) -> Hessian:
+    large = problem.wide and T.ndim == 1 and len(T) > MAX_DENSE
+    if not problem.dense or (large and isinstance(problem.penalty, Diagonal)):
+        return _bounds(problem, lam, T)
+    xp, H = namespace(T), matrix(problem, lam, T)
+    # A column of zeros never moves, so it gets a harmless curvature.
+    H += xp.diag(xp.where(lengths == 0, nonzero(xp.diag(H).max()), 0))
+    values, vectors = xp.linalg.eigh(H)
+    M = values[-1]
+    values = xp.maximum(values - 2 * epsilon(values) * M, 0)
+    inverse = vectors / nonzero(values)[None]
+    inverse = (T[:, None] * inverse if T.ndim == 1 else T @ inverse)[: problem.n_features]
+    norm = constant(norms(norms(inverse)[:, None])[0])
+    return Hessian(values[0], M, xp.where(values[0] > 0, norm, xp.inf))
+
+
+def _bounds(problem: Problem, lam: Array, T: Array) -> Hessian:
+    """With no features × features matrix."""
+    xp, d = namespace(T), problem.penalty.lengths
+    M = 2 * (_largest(problem, T) + lam * xp.max((d * T) ** 2))
+    least = lam  # the curvature in Lθ outside the rows' span, where only the penalty acts
+    if problem.penalty.free and not problem.dense:
+        least = 0 * lam
+    elif problem.penalty.free:
+        small, _ = narrow(constant(problem))
+        values = xp.linalg.eigvalsh(matrix(small, lam, xp.ones_like(small.penalty.lengths)) / 2)
+        least = xp.clip(values[0] - epsilon(values) * values[-1], 0, least)
+    stretch, lightest = (xp.where(T > 0, nonzero(d) * v, xp.inf).min() for v in (T, 1))
+    stretch = xp.where(stretch < xp.inf, stretch, 1)
+    m = 2 * least * stretch**2
+    norm = xp.where(m > 0, stretch / lightest / nonzero(m), xp.inf)
+    return Hessian(m, nonzero(M), constant(norm))
+
+
+def _largest(problem: Problem, T: Array) -> Array:
+    """The largest eigenvalue of (AT)ᵀAT, or from products alone, a little more."""
+    if problem.dense:
+        A = problem.A * T[None]
+        return namespace(A).linalg.eigvalsh(A @ A.T).max(initial=0)
+    trace = ((problem.lengths * T) ** 2).sum()
+    if len(T) == 1 or trace == 0:
+        return trace
+    gram = LinearOperator(
+        (len(T), len(T)),
+        lambda v: T * (problem.A.T @ (problem.A @ (T * v)[:, None]))[:, 0],
+        dtype=float,
+    )
+    start = np.random.default_rng(0).standard_normal(len(T))
+    return eigsh(gram, 1, v0=start, tol=ROUGHLY, return_eigenvectors=False)[0] * (1 + ROUGHLY)

@@ -1,0 +1,194 @@
+"""The problem as the optimizer sees it, after a change of variables θ = scale·(origin + T·u).
+
+The penalty is carried along, so the minimiser stays the same.
+
+    none      T = I: the textbook problem, with the intercept among the unknowns
+    diagonal  the data are centred, and T scales the Hessian's diagonal to 1
+    whiten    T inverts the penalised problem's triangular factor, so the Hessian is I
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import jax
+
+from jaxridge.descent import curvature
+from jaxridge.descent.curvature import Hessian
+from jaxridge.model.penalty import Penalty
+from jaxridge.numerics.arrays import (
+    STATIC,
+    Array,
+    Scalar,
+    constant,
+    epsilon,
+    namespace,
+    nonzero,
+    norms,
+    on_host,
+)
+from jaxridge.problem.dual import narrow
+from jaxridge.problem.factor import factorize, rounding_error
+from jaxridge.problem.objective import Params, objective
+from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.sample import Sample
+
+UNIT_LENGTH = 0.5**0.5  # a column this long puts a 1 on the Hessian's diagonal
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Task:
+    """A problem at one lam, in u. Whatever has the units of y is divided by `scale`."""
+
+    A: Array  # times T already, if T is a matrix: rounding then happens once, not at every step
+    z: Array
+    c: Array
+    penalty: Penalty
+    lam: Array
+    sample: Sample | None  # for minibatches
+    T: Array  # a vector stands for a diagonal matrix
+    origin: Array
+    scale: Array  # for each target, so that the first gradient has a length near 1
+    start: Array  # the first u: a vector if there is one target, as optimizers expect
+    # The rest sizes learning rates and bounds the error.
+    hessian: Hessian
+    lengths: Array  # of the columns, in u
+    distance: Array  # the furthest that one unknown would move, were it the only one
+    y_norm: Array
+    origin_norm: Array  # of the terms that went into z with the origin
+    prior: Array  # the coefficients are θ + prior
+    rounding: Array  # the relative error that rounding in T and A may add
+    n_features: int = field(metadata=STATIC)
+
+    def move(self, u: Array) -> Array:
+        return _times(self.T, u.reshape(len(u), -1))
+
+    def theta(self, u: Array) -> Array:
+        return (self.origin + self.move(u)) * self.scale[None]
+
+    def losses(self, u: Array) -> Array:
+        """J for each target, on all the rows."""
+        move = self.move(u)
+        fitted = self.A @ (move if self.T.ndim == 1 else u.reshape(len(u), -1))
+        return objective(fitted - self.z, self.penalty @ (self.origin + move), self.lam) + self.c
+
+    def loss(self, u: Array) -> Array:
+        return self.losses(u).sum()
+
+    def batch_loss(self, u: Array, index: Array, counted: Array) -> Array:
+        """An estimate of J from some rows. `counted` is 1 for a row, and 0 for a filler."""
+        assert self.sample is not None
+        (X, Y, weight), theta = self.sample.batch(index), self.origin + self.move(u)
+        share = (counted if weight is None else weight * counted) / len(index)
+        residuals = share[:, None] ** 0.5 * (X @ theta - Y / self.scale[None])
+        return objective(residuals, self.penalty @ theta, self.lam * counted.mean()).sum()
+
+
+def precondition(
+    problem: Problem,
+    lam: Scalar,
+    kind: str,
+    sample: Sample | None = None,
+    start: Array | None = None,
+) -> Task:
+    """Change variables. The run will begin at θ = `start`, or at 0."""
+    xp, fixed, L = namespace(problem.z), constant(problem), problem.penalty
+    lam = xp.asarray(lam, problem.z.dtype)
+    columns = xp.hypot(fixed.lengths, xp.sqrt(constant(lam)) * fixed.penalty.lengths)
+    A, T, lengths, rounding = problem.A, xp.ones_like(columns), columns, xp.zeros_like(lam)
+    if kind == "diagonal":
+        T = xp.where(columns > 0, UNIT_LENGTH / nonzero(columns), 0)
+        T, lengths = _with_derivative(T, problem, lam), columns * T
+    elif kind == "whiten":
+        if not problem.dense:
+            raise ValueError('precondition="whiten" needs a dense factor. Use "diagonal".')
+        T, rounding = _whitener(fixed, constant(lam))
+        T = _with_derivative(T, problem, lam)
+        A, lengths = A @ T, xp.where(norms(T) > 0, UNIT_LENGTH, 0).astype(lam.dtype)
+
+    zero = xp.zeros((len(columns), len(problem.c)), lam.dtype)
+    # No step could undo a start in a direction that has no gradient, or that T cannot reach.
+    start = zero if start is None else xp.where(columns[:, None] > 0, start, 0)
+    if kind == "whiten" and start is not zero:
+        reached = T @ whitened(problem, lam, T, start)
+        start = xp.where(problem.wide | (lengths == 0).any(), reached, start)
+    z = problem.z - problem.A @ start
+    gradient = 2 * _times(T.T, lam * L.adjoint(L @ start) - problem.A.T @ z)
+    if kind == "none":
+        origin, u, z, scale = zero, start, problem.z, xp.ones_like(problem.c)
+    else:
+        origin, u = start, xp.zeros_like(gradient)
+        scale = xp.maximum(nonzero(norms(gradient)), epsilon(lam) * fixed.y_norm)
+    return Task(
+        A=A,
+        z=z / scale[None],
+        c=problem.c / scale**2,
+        penalty=L,
+        lam=lam,
+        sample=sample,
+        T=T,
+        origin=origin / scale[None],
+        scale=scale,
+        start=u[:, 0] if u.shape[1] == 1 else u,
+        hessian=curvature.measure(problem, lam, T, lengths),
+        lengths=lengths,
+        distance=nonzero(xp.max(abs(gradient / scale[None]) / nonzero(2 * lengths**2)[:, None])),
+        y_norm=fixed.y_norm / scale,
+        origin_norm=norms(columns[:, None] * origin) / scale,
+        prior=problem.params(zero).coef.T / scale[None],
+        rounding=rounding,
+        n_features=problem.n_features,
+    )
+
+
+def first_theta(problem: Problem, coef_init: Params | None) -> Array | None:
+    """The option `coef_init`, as the problem's unknowns."""
+    if coef_init is None:
+        return None
+    xp, t, p = namespace(problem.z), len(problem.c), problem.n_features
+    coef, intercept = (xp.asarray(part, problem.z.dtype) for part in coef_init)
+    if coef.shape not in ((p,), (t, p)) or intercept.shape not in ((), (t,)):
+        raise ValueError(
+            f"coef_init needs a value for each of the {p} features (counted after expansion), "
+            f"or a row of them for each of the {t} target(s), but its shape is {coef.shape}."
+        )
+    return problem.theta(Params(xp.broadcast_to(coef, (t, p)), xp.broadcast_to(intercept, (t,))))
+
+
+def whitened(problem: Problem, lam: Scalar, T: Array, theta: Array) -> Array:
+    """T⁻¹θ for a whitening T. Since TᵀHT = I, that is TᵀHθ."""
+    A, L = problem.A, problem.penalty
+    return 2 * ((A @ T).T @ (A @ theta) + lam * (L @ T).T @ (L @ theta))
+
+
+def _times(T: Array, v: Array) -> Array:
+    return T[:, None] * v if T.ndim == 1 else T @ v
+
+
+def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
+    """The same T, moving as it must to keep TᵀHT, or its diagonal, at I.
+
+    That is a Cholesky factor's derivative, and it spares differentiating the factorisation.
+    """
+    if on_host(T):
+        return T
+    xp = namespace(T)
+    if T.ndim == 1:
+        data, penalty = ((problem.A * T[None]) ** 2).sum(axis=0), (problem.penalty.lengths * T) ** 2
+        diagonal = 2 * (data + lam * penalty)
+        return T - T * (diagonal - constant(diagonal)) / 2
+    H = curvature.matrix(problem, lam, T)
+    change = H - constant(H)
+    return T - T @ (xp.triu(change) - xp.diag(xp.diag(change)) / 2)
+
+
+def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
+    small, basis = narrow(problem)
+    factor = factorize(small, lam)
+    xp = namespace(factor.R)
+    T = basis.lift(factor.shortest(factor.back(xp.eye(len(factor.R), dtype=factor.R.dtype))))
+    # Only the error's size relative to θ matters, and any θ of a typical shape shows that.
+    typical = factor.back(xp.ones_like(factor.z) * small.y_norm / len(factor.z) ** 0.5)
+    error = rounding_error(replace(small, z=small.A @ typical), factor, typical, epsilon(T))
+    return T * UNIT_LENGTH, xp.max(norms(error) / nonzero(norms(typical)))

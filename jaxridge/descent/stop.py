@@ -1,0 +1,77 @@
+"""When a run ends. A small gradient alone proves nothing, so it stops on a bound of the error."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxridge.descent.precondition import Task
+from jaxridge.numerics.arrays import Array, constant, epsilon, namespace, nonzero
+from jaxridge.support.status import Code
+
+BLOWN_UP = 1e15  # a loss this many times its first value will not come back
+UPHILL = 1 + 1e-6  # more than a line search may climb through rounding
+LEAVING = 1 + 1e-3  # a run that ends this far above its first loss was on its way out, if slowly
+
+
+class Goal(NamedTuple):
+    steps: Array
+    tol: Array
+    last_tol: Array  # what will do once the run can go no further
+    stable: Array  # theory chose the rate, so a loss above the first one is only a transient
+
+
+class Point(NamedTuple):
+    """The optimizer's current answer, and what all the rows say of it."""
+
+    u: Array
+    losses: Array
+    gradient: Array
+
+
+def evaluate(task: Task, u: Array) -> Point:
+    losses, pull_back = jax.vjp(task.losses, u)
+    return Point(u, losses, *pull_back(jnp.ones_like(losses)))
+
+
+def noise(task: Task, u: Array) -> Array:
+    """For each target, the length of the rounding errors in the gradient."""
+    norm = namespace(u, task.z).linalg.norm
+    size = norm(task.lengths[:, None] * u.reshape(len(u), -1), axis=0)
+    return 2 * epsilon(u) * norm(task.lengths) * (size + task.origin_norm + task.y_norm)
+
+
+def error_bound(task: Task, u: Array, slope: Array) -> Array:
+    """From strong convexity: the most that w, or the predictions, can be off, relatively."""
+    size = jnp.linalg.norm((task.origin + task.move(u))[: task.n_features] + task.prior, axis=0)
+    distance = task.hessian.inverse_norm * slope
+    in_w = jnp.where(size > distance, distance / nonzero(size - distance), jnp.inf)
+    in_fit = slope / jnp.sqrt(2 * task.hessian.smallest) / nonzero(task.y_norm)
+    return jnp.where(slope == 0, 0, jnp.maximum(in_w, in_fit)).max() + task.rounding
+
+
+def judge(
+    task: Task, goal: Goal, step: Array, before: Point, now: Point, *, lines: bool
+) -> tuple[Array, Array]:
+    """The status, and whether `now` is a wreck. `lines` says that a line search sets the steps."""
+    task, goal, before, now = constant((task, goal, before, now))
+    slope = jnp.linalg.norm(now.gradient.reshape(len(now.u), -1), axis=0)
+    floor, loss, y_loss = noise(task, now.u), now.losses.sum(), (task.y_norm**2).sum()
+    first = jnp.maximum(task.losses(task.start), task.y_norm**2).sum()
+    # After a failed line search, L-BFGS steps anyway.
+    ceiling = UPHILL * before.losses.sum() + epsilon(loss) * y_loss if lines else BLOWN_UP * first
+    wrecked, spent = ~(loss <= ceiling), step >= goal.steps
+    # With tol = 0 every step is taken, unless a line search would be searching in noise.
+    exhausted = (slope <= floor).all() & ((goal.tol > 0) | lines)
+    tol = jnp.where(exhausted | spent, goal.last_tol, goal.tol)
+    endings = [
+        (wrecked, Code.stalled if lines else Code.diverged),
+        ((error_bound(task, now.u, slope + floor) <= tol) & (tol > 0), Code.converged),
+        (exhausted, Code.precision_limit),
+        (spent & (loss > LEAVING * first) & ~goal.stable, Code.diverged),
+        (spent, Code.max_steps),
+    ]
+    code = jnp.int32(Code.running)
+    for met, ending in reversed(endings):
+        code = jnp.where(met, jnp.int32(ending), code)
+    return code, wrecked

@@ -1,0 +1,85 @@
+"""Holds what training found against the closed form, and against rows that it has not seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from jaxridge.data.reduce import summarize
+from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
+from jaxridge.problem.objective import Params, objective
+from jaxridge.problem.quadratic import Problem
+from jaxridge.study.inputs import Table, as_data
+from jaxridge.study.regression import Regression
+from jaxridge.support.status import Code
+
+TestSet: TypeAlias = tuple[Table, Table] | tuple[Table, Table, Table]  # X, y and any weights
+FIT_SLACK = 10  # how much further than tol the predictions of an unproven run may be off
+
+
+@dataclass(frozen=True)
+class Grader:
+    """Its methods take θ as (records, unknowns, targets), and give a value for each record."""
+
+    problem: Problem  # as the optimizer has it
+    exact: Params
+    lam: Scalar
+    size: Array  # for each target, what an error in w is relative to
+
+    @staticmethod
+    def of(regression: Regression, problem: Problem, exact: Params, lam: Scalar) -> Grader:
+        centred, eps = regression.problem, epsilon(exact.coef)
+        # Where w* is 0 up to rounding, an error relative to it would mean nothing.
+        longest, stiffest = nonzero(centred.lengths.max()), centred.penalty.lengths.max()
+        natural = centred.y_norm / (longest + lam * stiffest**2 / longest)
+        size = np.linalg.norm(exact.coef, axis=-1)
+        return Grader(problem, exact, lam, np.where(size > eps * natural, size, nonzero(natural)))
+
+    def coef_error(self, theta: Array) -> Array:
+        return np.linalg.norm(self._apart(theta), axis=-1) / np.linalg.norm(self.size)
+
+    def loss_gap(self, theta: Array) -> Array:
+        """J is quadratic about its minimum, so this needs no difference of near-equal losses."""
+        miss = _columns(theta - self.problem.theta(self.exact))
+        lam = np.broadcast_to(self.lam, theta.shape[::2]).ravel()
+        gaps = objective(self.problem.A @ miss, self.problem.penalty @ miss, lam)
+        return gaps.reshape(len(theta), -1).sum(axis=1)
+
+    def status(self, code: int, theta: Array, tol: Scalar) -> str:
+        """Of the last record. It is "converged" if and only if it is within tol."""
+        if (self._apart(theta[-1]) <= tol * self.size).all():
+            fit = norms(self.problem.A @ (theta[-1] - self.problem.theta(self.exact)))
+            close = (fit <= FIT_SLACK * tol * nonzero(self.problem.y_norm)).all()
+            code = Code.converged if close else code
+        elif code == Code.converged:
+            code = Code.precision_limit
+        return Code(code).name
+
+    def _apart(self, theta: Array) -> Array:
+        return np.linalg.norm(self.problem.params(theta).coef - self.exact.coef, axis=-1)
+
+
+def held_out(regression: Regression, problem: Problem, test: TestSet | None) -> Problem | None:
+    """The same unknowns on the test rows, reduced once so that each record costs little."""
+    if test is None:
+        return None
+    if not isinstance(test, tuple | list) or len(test) not in (2, 3):
+        raise ValueError("test must be (X_test, y_test), with sample weights as a third if any.")
+    X, y, weight = (*test, None)[:3]
+    data = as_data(X, y, weight, regression.model, like=regression.layout)
+    return problem.on(summarize(data, regression.model, scored=True))
+
+
+def mse(test: Problem | None, theta: Array) -> Array | None:
+    """For each record, as a mean over the targets."""
+    if test is None:
+        return None
+    residuals = test.A @ _columns(theta) - np.tile(test.z, len(theta))
+    return ((residuals**2).sum(axis=0).reshape(len(theta), -1) + test.c).mean(axis=1)
+
+
+def _columns(theta: Array) -> Array:
+    """All the records side by side, so that one matrix product serves them."""
+    return theta.swapaxes(0, 1).reshape(theta.shape[1], -1)

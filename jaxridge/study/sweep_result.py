@@ -1,0 +1,172 @@
+"""What a sweep returns: every cell's result and curve, the best cell, a table and a heat map."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxridge.numerics.arrays import Array
+from jaxridge.study.report import Report, frame
+from jaxridge.support import checks
+from jaxridge.support.display import Brief
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxridge.plots.canvas import Figure, Where
+
+
+@dataclass(frozen=True, repr=False)
+class Curves(Brief):
+    """Each has the sweep's axes, and then one for `step`. A run that ends keeps its last value."""
+
+    step: Array
+    loss: Array
+    coef_error: Array
+    test_error: Array | None
+    _axes: dict[str, Array]
+    _shown = ("step",)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each cell and recorded step."""
+        values = {"loss": self.loss, "coef_error": self.coef_error, "test_error": self.test_error}
+        return _long(self._axes | {"step": self.step}, values)
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Report):
+    """The first axes of each result are lams, learning rates, each key of `over`, and any seeds."""
+
+    optimizer: str
+    lams: Array
+    learning_rates: Array
+    over: dict[str, Array]
+    seeds: Array | None
+    coefs: Array
+    intercepts: Array
+    coef_error: Array
+    test_error: Array | None
+    status: Array
+    steps: Array
+    stability_limit: Array | None  # by lam and each key of `over`, where theory has one
+    precondition: str
+    history: Curves
+    _tol: float
+
+    @property
+    def best(self) -> dict[str, float]:
+        """The settings with the least test error, or else the least `coef_error`, by the median
+        over seeds. Errors within `tol` count as equal, and the fewest steps decide among them."""
+        return {
+            name: values.tolist()[i] for (name, values), i in zip(self._axes.items(), self._best)
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        names = ["status", "steps", "coef_error", "test_error"]
+        return _long(self.history._axes, {name: getattr(self, name) for name in names})
+
+    def plot(self, x: str | None = None, y: str | None = None, *, ax: Where = None) -> Figure:
+        """A heat map of the error, drawn on `ax` if given. `x` and `y` are each "lam",
+        "learning_rate" or a key of `over`. The other settings are those of the best cell."""
+        from jaxridge.plots import heat
+
+        x, y = self._pair(x, y)
+        limit, names = self.stability_limit, list(self._axes)
+        if limit is not None:
+            limit = np.broadcast_to(limit[:, None], self._score.shape)
+            limit = self._plane(limit, x, y) if "learning_rate" in (x, y) else None
+        axes = [heat.Side(name, self._axes[name], self._best[names.index(name)]) for name in (x, y)]
+        title = ", ".join([self.optimizer, f"precondition={self.precondition}", *self._held(x, y)])
+        error = self._plane(self._score, x, y)
+        return heat.draw(*axes, error, limit, measure=self._measure, title=title, ax=ax)
+
+    @property
+    def _axes(self) -> dict[str, Array]:
+        return {"lam": self.lams, "learning_rate": self.learning_rates, **self.over}
+
+    @property
+    def _measure(self) -> str:
+        return "coef_error" if self.test_error is None else "test_error"
+
+    @property
+    def _score(self) -> Array:
+        return self._median(
+            np.where(self.status == "diverged", np.inf, getattr(self, self._measure))
+        )
+
+    @property
+    def _best(self) -> tuple[int, ...]:
+        score = np.maximum(self._score, self._tol if self.test_error is None else 0)
+        first = np.lexsort((self._median(self.steps).ravel(), score.ravel()))[0]
+        return tuple(map(int, np.unravel_index(first, score.shape)))
+
+    def _median(self, values: Array) -> Array:
+        return values if self.seeds is None else np.median(values, axis=-1)
+
+    def _edge(self) -> str | None:
+        """A warning, if a better setting may lie beyond the grid."""
+        if np.isinf(self._score).all():
+            return None
+        ends = []
+        for name, value in self.best.items():
+            values = {np.inf if each is None else each for each in self._axes[name].tolist()}
+            floor = 1 if name == "batch_size" else 0
+            # Without a test set the largest lam is merely the easiest problem.
+            chosen = len(values) > 2 and (name != "lam" or self.test_error is not None)
+            if chosen and value in (min(values), max(values)) and value != floor:
+                ends.append(f"{name}={value:g}")
+        text = f"The best cell lies on the grid's edge, at {' and '.join(ends)}. Widen the grid."
+        return text if ends else None
+
+    def _pair(self, x: str | None, y: str | None) -> tuple[str, str]:
+        """By default, the first two axes that vary."""
+        checks.known("axis", filter(None, (x, y)), self._axes)
+        if x is not None and x == y:
+            raise ValueError(f"x and y must be different axes, but both are {x!r}.")
+        names = [name for name in ["learning_rate", "lam", *self.over] if name not in (x, y)]
+        rest = iter(sorted(names, key=lambda name: len(self._axes[name]) == 1))
+        x, y = x or next(rest), y or next(rest)
+        return x, y
+
+    def _plane(self, values: Array, x: str, y: str) -> Array:
+        """(y, x), through the best cell."""
+        names = list(self._axes)
+        plane = values[tuple(slice(None) if n in (x, y) else i for n, i in zip(names, self._best))]
+        return plane if names.index(y) < names.index(x) else plane.T
+
+    def _held(self, x: str, y: str) -> list[str]:
+        return [f"{k}={_label(v)}" for k, v in self.best.items() if k not in (x, y)]
+
+    def _brief(self) -> pd.DataFrame:
+        x, y = self._pair("learning_rate", None)
+        form = ".1e" if self.test_error is None else ".5g"
+        columns = {
+            _label(rate): ["diverged" if error == np.inf else f"{error:{form}}" for error in column]
+            for rate, column in zip(self.learning_rates, self._plane(self._score, x, y).T)
+        }
+        return frame({f"{y} \\ rate": self._axes[y], **columns})
+
+    def _notes(self) -> list[str]:
+        counts = zip(*np.unique(self.status, return_counts=True))
+        held = [
+            f"precondition={self.precondition}",
+            *self._held(*self._pair("learning_rate", None)),
+        ]
+        median = "" if self.seeds is None else ", the median over the seeds"
+        best = ", ".join(f"{name}={_label(value)}" for name, value in self.best.items())
+        return [
+            f"{self._measure} of {self.optimizer} with {', '.join(held)}{median}.",
+            "All the runs: " + ", ".join(f"{count} {status}" for status, count in counts) + ".",
+            "No cell is best." if np.isinf(self._score).all() else f"Best: {best}.",
+        ]
+
+
+def _label(value: float | None) -> str:
+    return "None" if value is None else f"{value:.4g}"
+
+
+def _long(axes: dict[str, Array], values: dict[str, Array | None]) -> pd.DataFrame:
+    columns = dict(zip(axes, np.meshgrid(*axes.values(), indexing="ij"))) | values
+    return frame({name: each.ravel() for name, each in columns.items() if each is not None})
