@@ -47,6 +47,16 @@ def rational(X, y, lam, weight=None, *, degree=1, fit_intercept=True, penalize_i
     return [row[-1] + w for row, w in zip(system, [*w0, 0])] + [Fraction(0)] * (not fit_intercept)
 
 
+def exact_rank(rows):
+    """Of a matrix of fractions or integers, by elimination."""
+    rows, rank = [[Fraction(value) for value in row] for row in rows], 0
+    for j in range(len(rows[0])):
+        if pivot := next((row for row in rows if row[j]), None):
+            rows = [[a - row[j] / pivot[j] * b for a, b in zip(row, pivot)] for row in rows]
+            rank += 1
+    return rank
+
+
 def monomials(row, degree):
     return [
         math.prod(map(Fraction, factors))

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from fractions import Fraction
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from oracles import exact, monomials, quintic, rational, refit, relative, table
+from oracles import exact, exact_rank, monomials, quintic, rational, refit, relative, table
 from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -78,6 +79,22 @@ def problems(draw):
     return X, rng.normal(size=n) + 5, lam, weight if weight is None else weight * 1.0, model
 
 
+def dependent_only_up_to_rounding(X, weight, model, rank):
+    """Whether `rank` is below the exact one, and all that it leaves out is within a few ulps."""
+    s = np.ones(len(X)) if weight is None else weight
+    X, s = X[s > 0], s[s > 0] / s.sum()
+    rows = np.array([[Fraction(v) for v in row] for row in X.tolist()])
+    centred = rows - rows[s.argmax()]
+    free = model.get("fit_intercept", True) and "penalize_intercept" not in model
+    rank -= "penalize_intercept" in model
+    if rank >= exact_rank(centred if model.get("fit_intercept", True) else rows):
+        return False
+    scaled = centred.astype(float) / np.maximum(np.sqrt(s @ X**2), 1e-300)
+    values = np.linalg.svd(np.sqrt(s)[:, None] * (scaled - s @ scaled), compute_uv=False)
+    assert values[rank:].max(initial=0) < 1e-14 or not free
+    return values[rank:].max(initial=0) < 1e-14
+
+
 @settings(max_examples=400)
 @given(problems())
 def test_the_estimate_of_digits_never_overstates_by_more_than_one(problem):
@@ -90,6 +107,8 @@ def test_the_estimate_of_digits_never_overstates_by_more_than_one(problem):
             fits.append(Ridge(lam, **model).partial_fit(X, y, weight))
     right = exact(X, y, lam, weight, **model)[0]
     for fit in fits:
+        if dependent_only_up_to_rounding(X, weight, model, fit.rank_):
+            continue  # the values as given are not the values meant: see test_rank.py
         assert (
             np.linalg.norm(fit.coef_ - right) <= 10 ** (1 - fit.digits_) * np.linalg.norm(right)
             or fit.digits_ < 1

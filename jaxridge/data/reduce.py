@@ -1,32 +1,32 @@
 """One blocked pass from rows to their summary: by a Gram product if that is enough, else by QR."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import jax
 import numpy as np
 
-from jaxridge.data import shards
+from jaxridge.data import dependence, shards
+from jaxridge.data.moments import Block, block_size
 from jaxridge.data.rows import Data, Layout, Rows, block_rows
-from jaxridge.data.summary import Summary, centre, project
+from jaxridge.data.summary import CANCELLED, Summary, centre, stack
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.model.penalty import penalty_of
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import Array, namespace, on_host
+from jaxridge.numerics.double import Double
 from jaxridge.support import checks
 
 LARGEST = 1e150  # beyond it, a square overflows
-DEVICE_CELLS = 2**26  # a device wants few, large blocks
+NEAR = 2  # deviations from 0, up to which an offset cancels less than a digit
+SMALLEST = 1e-140  # below it, a square underflows
+MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
 
 
-def summarize(data: Data, model: Model, lam: float = 0.0, *, scored: bool = False) -> Summary:
-    """The summary of the data, accurate enough for any penalty from `lam` up.
-
-    If it is to be `scored`, its error must be accurate as well as its minimiser.
-    """
+def summarize(data: Data, model: Model, *, scored: bool = False) -> Summary:
+    """If it is to be `scored`, the summary's error must be accurate as well as its minimiser."""
     check_size(data, model)
-    parts = shards.each(data, lambda rows, _: reduce(rows, data.layout, model, lam, scored=scored))
+    parts = shards.each(data, lambda rows, _: reduce(rows, data.layout, model, scored=scored))
     return merge_all(parts)
 
 
@@ -41,40 +41,66 @@ def check_size(data: Data, model: Model) -> None:
 
 
 def merge_all(summaries: Iterable[Summary | None]) -> Summary:
-    """Merge as they come, several at a time, so that memory stays bounded and QR is seldom run."""
+    return _gather(summaries, lambda parts: parts[0].merge(*parts[1:]))
+
+
+def _gather(
+    summaries: Iterable[Summary | None], join: Callable[[list[Summary]], Summary]
+) -> Summary:
+    """Join as they come, several at a time, so that memory stays bounded and QR is seldom run."""
     held: list[Summary] = []
     for summary in filter(None, summaries):
         held.append(summary)
-        if sum(len(part.R) + 1 for part in held) > 4 * summary.R.shape[1]:
-            held = [held[0].merge(*held[1:])]
+        if sum(len(part.R) + 1 for part in held) > 4 * summary.R.shape[1] and len(held) > 1:
+            held = [join(held)]
     if not held:
         raise ValueError("There are no rows with a weight above zero.")
-    return held[0].merge(*held[1:]) if len(held) > 1 else held[0]
+    return join(held) if len(held) > 1 else held[0]
 
 
-def reduce(
-    rows: Rows, layout: Layout, model: Model, lam: float = 0.0, *, scored: bool = False
-) -> Summary | None:
+def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) -> Summary | None:
     """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
     features = layout.features(model)
     p = features.count(len(layout.inputs))
     with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
         if (count := rows.n_counted) == 0:
             return None
-        summary = None
-        if count > p and gram.worthwhile(count, p):
-            summary = _by_gram(rows, features, model, p, lam, count)
-        # A Gram product finds the residual by subtraction, which a nearly perfect fit cancels.
-        if summary is None or (scored and (summary.c < 1e-7 * (summary.z**2).sum(axis=0)).any()):
-            size = rows.n_rows if count <= p else 2 * _block_size(rows, p)
-            blocks = (block.counted() for block in rows.blocks(size))
-            summary = merge_all(uncompressed(b, features).compress() for b in blocks if len(b.X))
-            summary = jax.device_get(summary)
-        parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
-        if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
-            check_values(rows, layout, model)
-            raise ValueError("The data overflow float64. Rescale them, or the weights.")
-    return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+        summary = (
+            _by_gram(rows, layout, features) if gram.worthwhile(count, p) and count > p else None
+        )
+        if summary is None or (scored and (summary.c < CANCELLED * (summary.z**2).sum(0)).any()):
+            return _by_qr(rows, layout, model)
+        return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+
+
+def _by_qr(rows: Rows, layout: Layout, model: Model) -> Summary:
+    features = layout.features(model)
+    p = features.count(len(layout.inputs))
+    size = 2 * (block_rows(p) if on_host(rows.X) else block_size(rows, features))
+    blocks = (block.counted() for block in rows.blocks(size if rows.n_counted > p else rows.n_rows))
+    parts = (uncompressed(block, features).compress() for block in blocks if len(block.X))
+    summary = _gather(parts, lambda parts: stack(parts).compress())
+    parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
+    if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
+        check_values(rows, layout, model)
+        raise ValueError("The data overflow float64. Rescale them, or the weights.")
+    mean = summary.mean.high
+    ulps = _ulps(rows, layout, features, summary.deviation, mean[:p])
+    summary = replace(
+        summary, layout=layout, expansion=(model.degree, model.passthrough), ulps=ulps
+    )
+    if not summary.in_doubt:
+        return summary.without_noise()
+    even = dependence.evenness(rows.weight)
+    return summary.settle(
+        dependence.OfRows(features, ulps, *summary.scatter(), rows, mean[p:], evenness=even)
+    )
+
+
+def _ulps(rows: Rows, layout: Layout, features: Features, sizes: Array, mean: Array) -> np.ndarray:
+    ulps = dependence.input_ulps(rows, features, layout.single)
+    far = dependence.far_inputs(features, len(ulps), sizes, mean)
+    return dependence.with_whole(ulps, rows, far) if len(far) else ulps
 
 
 def uncompressed(rows: Rows, features: Features) -> Summary:
@@ -85,49 +111,58 @@ def uncompressed(rows: Rows, features: Features) -> Summary:
     return centre(F.high, rows.Y, rows.weight, F.low)
 
 
-def _block_size(rows: Rows, p: int) -> int:
-    return block_rows(p) if on_host(rows.X) else block_rows(p, DEVICE_CELLS)
-
-
-def _by_gram(
-    rows: Rows, features: Features, model: Model, p: int, lam: float, count: int
-) -> Summary | None:
-    xp = namespace(rows.X)
+def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
+    xp, p = namespace(rows.X), features.count(rows.X.shape[1])
     # Products are taken about a guess at the mean, or an offset would cancel their digits.
-    sample = rows.take(slice(None, None, max(rows.n_rows // 256, 1))).floats().fetch().counted()
-    if len(sample.X) == 0:
-        return None
-    guess = centre(features.expand(sample.X), sample.Y, sample.weight)
-    origin = guess.origin + guess.shift
-    near_zero = bool((abs(origin[:p]) <= guess.deviation).all()) and rows.weight is None
-    if near_zero:  # then X is used as it lies, with no copy
-        origin[:p] = 0
+    some = dependence.sample(rows)
+    guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
+    a, guessed = guess.R.shape[1], guess.origin + guess.shift
+    origin, y_origin = np.zeros(p), guessed[a:]
+    if (abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
+        origin[:a] = guessed[:a]
 
-    def moments(block: Rows) -> list[Array]:
-        F = features.expand(block.X)
-        F = F if near_zero else F - origin[None, :p]
-        Y = xp.hstack([block.Y - origin[None, p:], xp.ones((len(F), 1))])
-        if block.weight is not None:
-            root = xp.sqrt(block.weight)[:, None]
-            F *= root
-            Y *= root
-        return [F.T @ F, F.T @ Y, Y[:, -1] @ Y, xp.einsum("ij,ij->j", Y, Y)]
+    def moments(part: Rows) -> list[Array]:
+        block = Block.of(part, features, origin)
+        Y = xp.hstack([part.Y - y_origin[None], xp.ones((part.n_rows, 1))])
+        SY = block.weighted(Y)
+        return [block.gram(), block.cross(Y), SY[:, -1] @ Y, xp.einsum("ij,ij->j", SY, Y)]
 
-    sums = shards.total(moments, rows, _block_size(rows, p))
+    sums = shards.total(moments, rows, block_size(rows, features))
     weight = float(sums[2][-1])
     xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
     x_mean, xy, y_mean, yy = xy[:, -1], xy[:, :-1], y_mean[:-1], yy[:-1]
-    covariance, spread = xx - np.outer(x_mean, x_mean), yy - y_mean**2
-    variance = np.diag(covariance)
-    bad_guess = (np.diag(xx) > 16 * variance).any() or (yy > 16 * spread).any()
-    underflow = ((variance < 1e-280) & (guess.deviation > 0)).any()
-    if bad_guess or underflow or not np.isfinite(xy).all():
+    sizes, spread, mean = np.sqrt(np.diag(xx)), yy - y_mean**2, Double.of(origin) + x_mean
+    deviation = np.sqrt(abs(sizes**2 - x_mean**2))
+    lengths = np.r_[sizes, abs(origin), np.sqrt(yy), abs(y_origin)]
+    if (
+        not (lengths < LARGEST).all()
+        or ((sizes[:a] < SMALLEST) & (guess.deviation > 0)).any()
+        or (yy > 16 * spread).any()  # the guess was bad
+        or (features.degree > 1 and (abs(origin) > MAX_OFFSET * sizes)[sizes > 0].any())
+    ):
         return None
-    R = gram.cholesky(covariance, lam * penalty_of(model, np.sqrt(variance)).lengths ** 2)
-    if R is None:
+    scale = dependence.unit_scale(sizes, mean.high)
+    xx -= np.outer(x_mean, x_mean)
+    xx /= scale
+    xx /= scale[:, None]
+    scatter = dependence.OfRows(
+        features,
+        _ulps(rows, layout, features, deviation, mean.high),
+        mean,
+        scale,
+        xx,
+        (xy - np.outer(x_mean, y_mean)) / scale[:, None],
+        sizes / scale,
+        rows,
+        y_origin + y_mean,
+        evenness=dependence.evenness(rows.weight),
+    )
+    if (found := scatter.reveal()) is None:
         return None
-    z, c = project(R, xy - np.outer(x_mean, y_mean), spread)
-    return Summary(weight, count, origin, np.concatenate([x_mean, y_mean]), R, z, c, squared=True)
+    R, z, null = found
+    origin, shift = np.r_[origin, y_origin], np.r_[x_mean, y_mean]
+    summary = Summary(weight, rows.n_counted, origin, shift, R, z, spread, True, ulps=scatter.ulps)
+    return summary.with_factor(R, z, np.maximum(spread - (z**2).sum(axis=0), 0)).given(null)
 
 
 def check_values(rows: Rows, layout: Layout, model: Model) -> None:

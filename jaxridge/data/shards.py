@@ -8,6 +8,7 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -15,7 +16,10 @@ from jax.experimental import multihost_utils
 
 from jaxridge.data.rows import Data, Rows
 from jaxridge.numerics.arrays import Array, T, on_host
+from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import serial_blas
+
+Sum = TypeVar("Sum", np.ndarray, Array, Double)
 
 
 def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
@@ -44,14 +48,19 @@ def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
                 start += rows.n_counted
 
 
-def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[Array]:
+def total_of(data: Data, terms: Callable[[Rows], list[Sum]], size: int) -> list[Sum]:
+    """`total` over all the parts of the data, on the host."""
+    return functools.reduce(_add, each(data, lambda rows, _: total(terms, rows.fetch(), size)))
+
+
+def total(terms: Callable[[Rows], list[Sum]], rows: Rows, size: int) -> list[Sum]:
     """Add up `terms(block)` over blocks of `size` rows.
 
     BLAS threads a thin product poorly and NumPy's other work not at all, so each of the threads
     that BLAS would have used takes its own share of the rows.
     """
 
-    def add_up(part: Rows) -> list[Array]:
+    def add_up(part: Rows) -> list[Sum]:
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
             return functools.reduce(_add, map(terms, part.blocks(size)))
 
@@ -64,7 +73,7 @@ def total(terms: Callable[[Rows], list[Array]], rows: Rows, size: int) -> list[A
             return functools.reduce(_add, list(pool.map(add_up, parts)))
 
 
-def _add(first: list[Array], second: list[Array]) -> list[Array]:
+def _add(first: list[Sum], second: list[Sum]) -> list[Sum]:
     return [a + b for a, b in zip(first, second)]
 
 

@@ -12,9 +12,18 @@ from dataclasses import dataclass, field, replace
 import jax
 import numpy as np
 
+from jaxridge.data.dependence import Null, OfFactor, Scatter, feature_ulps, unit_scale
 from jaxridge.data.rows import Layout
-from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import STATIC, Array, namespace, nonzero, norms, on_host, solve_upper
+from jaxridge.model.features import Features
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import STATIC, Array, namespace, nonzero, norms
+from jaxridge.numerics.double import Double
+
+CANCELLED = 1e-7  # a Gram product finds the residual by subtraction: less than this share is lost
+PLAINLY = 1e-10  # a ratio of eigenvalues that no rounding explains
+SINGLE = 2.0**-23  # the rounding of float32
+FEW = 32  # features, up to which a search for dependencies costs nothing worth saving
+MAX_WIDE = 512  # features, up to which wide rows are worth a features × features matrix
 
 
 @jax.tree_util.register_dataclass
@@ -34,43 +43,115 @@ class Summary:
     reflected: bool = field(default=False, metadata=STATIC)  # R is as `centre` left it
     layout: Layout | None = field(default=None, metadata=STATIC)
     expansion: tuple[int, int] | None = field(default=None, metadata=STATIC)  # degree, passthrough
+    null: Null | None = None  # the dependencies that were proven; None if none were looked for
+    ulps: np.ndarray | None = None  # the relative uncertainty of each input
 
     @property
     def deviation(self) -> Array:
         """The standard deviation of each feature."""
         return norms(self.R)
 
+    @property
+    def mean(self) -> Double:
+        return Double.of(self.origin) + self.shift
+
+    @property
+    def features(self) -> Features:
+        assert self.layout is not None and self.expansion is not None
+        degree, passthrough = self.expansion
+        return self.layout.features(Model(degree=degree, passthrough=passthrough))
+
     def merge(self, *others: Summary) -> Summary:
-        """The summary of all these summaries' rows together."""
+        """The summary of all these summaries' rows together.
+
+        Args:
+            others: Summaries of other rows, with the same columns and degree.
+
+        >>> import jaxridge
+        >>> first = jaxridge.summarize([[0.0], [1.0]], [1.0, 3.0])
+        >>> int(first.merge(jaxridge.summarize([[2.0]], [5.0])).count)
+        3
+        """
         for other in others:
             if (other.layout, other.expansion) != (self.layout, self.expansion):
                 raise ValueError("Only summaries of the same columns and degree can be merged.")
         parts, p = [self, *others], self.R.shape[1]
-        weights = np.array([part.weight for part in parts])
-        # Total scatter is the scatter within the parts plus the scatter of their means.
-        means = np.array([part.origin - self.origin + part.shift for part in parts])
-        between = centre(means[:, :p], means[:, p:], weights)
-        shares = weights / weights.sum()
-        merged = replace(
-            self,
-            weight=weights.sum(),
-            count=sum(part.count for part in parts),
-            shift=between.origin + between.shift,
-            R=np.vstack([*(q**0.5 * part.R for q, part in zip(shares, parts)), between.R]),
-            z=np.vstack([*(q**0.5 * part.z for q, part in zip(shares, parts)), between.z]),
-            c=sum(q * part.c for q, part in zip(shares, parts)),
-            squared=any(part.squared for part in parts),
-            reflected=False,
-        )
-        return merged.compress()
+        merged = stack(parts)
+        ulps = np.max([part.ulps for part in parts], axis=0)
+        if not merged.in_doubt:
+            return replace(merged, ulps=ulps).without_noise()
+        scatter = OfFactor(merged.features, ulps, *merged.scatter(), merged.R, merged.z)
+        settled = merged.settle(scatter)
+        # More rows cannot undo what the rows of one part have shown.
+        known = [len(part.null.dependent) for part in parts if part.null is not None]
+        if settled.null is not None and len(settled.null.dependent) > min(known, default=p):
+            return replace(merged.compress(), null=Null.empty(p), ulps=ulps)
+        return settled
+
+    @property
+    def in_doubt(self) -> bool:
+        """Wide rows that are plainly independent need no list of their many null vectors."""
+        k, p = self.R.shape
+        if k >= p or p <= FEW:
+            return True
+        if p > MAX_WIDE or k == 0:
+            return False
+        sizes, mean = self.deviation, abs(self.mean.high[:p])
+        R = self.R / np.maximum(nonzero(sizes), mean * SINGLE / PLAINLY**0.5)
+        squares = np.linalg.eigvalsh(R @ R.T)
+        return not squares[0] > PLAINLY * squares[-1]
+
+    def without_noise(self) -> Summary:
+        """With 0 for each feature that varies by no more than its rounding."""
+        assert self.ulps is not None
+        ulps, mean = feature_ulps(self.features, self.ulps), abs(self.mean.high[: self.R.shape[1]])
+        noise = self.deviation <= self.features.degree * ulps * mean
+        return replace(self, R=np.where(noise, 0, self.R)) if noise.any() else self
+
+    def scatter(self) -> tuple[Double, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The features' mean, scale, Gram matrix, products with y and sizes: see `Scatter`."""
+        mean, sizes = self.mean[: self.R.shape[1]], np.asarray(self.deviation)
+        scale = unit_scale(sizes, mean.high)
+        R = np.asarray(self.R) / scale
+        return mean, scale, R.T @ R, R.T @ self.z, sizes / scale
+
+    def settle(self, scatter: Scatter) -> Summary:
+        """With the rank decided, and with no more rows than features."""
+        found, p = scatter.reveal(), self.R.shape[1]
+        if found is None:
+            return replace(self.compress(), null=Null.empty(p), ulps=scatter.ulps)
+        R, z, null = found
+        settled = replace(self, ulps=scatter.ulps)
+        if self.squared:  # then a QR would keep no more digits than this factor has
+            lost = (self.z**2).sum(axis=0) - (z**2).sum(axis=0)
+            if (self.c + lost > CANCELLED * (z**2).sum(axis=0)).all():
+                return settled.with_factor(R, z, self.c + lost).given(null)
+        return settled.compress().given(null)
+
+    def with_factor(self, R: np.ndarray, z: np.ndarray, c: np.ndarray) -> Summary:
+        """Rows of zeros keep R square, as it is for any tall data."""
+        missing = [(0, R.shape[1] - len(R)), (0, 0)]
+        if len(R) < R.shape[1]:
+            R, z = np.pad(R, missing), np.pad(z, missing)
+        return replace(self, R=R, z=z, c=c, reflected=False)
+
+    def given(self, null: Null) -> Summary:
+        """With these dependencies made exact, so that later merges still find them."""
+        if len(null.dependent) == 0:
+            return replace(self, null=null)
+        R, shift, V = np.array(self.R), np.array(self.shift), null.vectors[:-1]
+        R[:, null.dependent] = 0
+        R[:, null.dependent] = -R @ V
+        exact = ~null.doubt[:-1].any(axis=0)
+        off = (self.mean[: len(V), None] * V[:, exact]).sum() + null.vectors[-1, exact]
+        shift[null.dependent[exact]] -= off.high
+        return replace(self, R=R, shift=shift, null=null)
 
     def compress(self) -> Summary:
         """The same MSE with a triangular R, if that is smaller."""
         xp, (k, p) = namespace(self.R), self.R.shape
         if k <= p:
             return self
-        if self.squared and on_host(self.R) and (fast := self._through_gram()):
-            return fast
         if self.z.shape[1] <= p:
             T = xp.linalg.qr(xp.hstack([self.R, self.z]), mode="r")
             R, z, rest = T[:p, :p], T[:p, p:], T[p:, p:]
@@ -80,20 +161,26 @@ class Summary:
             rest = self.z - Q @ z
         return replace(self, R=R, z=z, c=self.c + (rest**2).sum(axis=0), reflected=False)
 
-    def _through_gram(self) -> Summary | None:
-        R = gram.cholesky(self.R.T @ self.R)
-        if R is None:
-            return None
-        z, c = project(R, self.R.T @ self.z, (self.z**2).sum(axis=0))
-        return replace(self, R=R, z=z, c=self.c + c)
 
-
-def project(R: Array, xy: Array, yy: Array) -> tuple[Array, Array]:
-    """z and c from RᵀR = XᵀX, Xᵀy and yᵀy."""
-    invertible = R.copy()
-    np.fill_diagonal(invertible, nonzero(np.diag(R)))
-    z = solve_upper(invertible, xy, transpose=True)
-    return z, np.maximum(yy - (z**2).sum(axis=0), 0)
+def stack(parts: list[Summary]) -> Summary:
+    """Total scatter is the scatter within the parts plus the scatter of their means."""
+    first, p = parts[0], parts[0].R.shape[1]
+    weights = np.array([part.weight for part in parts])
+    means = np.array([part.origin - first.origin + part.shift for part in parts])
+    between = centre(means[:, :p], means[:, p:], weights)
+    shares = weights / weights.sum()
+    return replace(
+        first,
+        weight=weights.sum(),
+        count=sum(part.count for part in parts),
+        shift=between.origin + between.shift,
+        R=np.vstack([*(q**0.5 * part.R for q, part in zip(shares, parts)), between.R]),
+        z=np.vstack([*(q**0.5 * part.z for q, part in zip(shares, parts)), between.z]),
+        c=sum(q * part.c for q, part in zip(shares, parts)),
+        squared=any(part.squared for part in parts),
+        reflected=False,
+        null=None,
+    )
 
 
 def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -> Summary:

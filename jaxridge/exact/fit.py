@@ -5,21 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from jaxridge.data.rows import Data
+from jaxridge.data.summary import MAX_WIDE
 from jaxridge.exact.refine import misfit, refine
-from jaxridge.exact.solution import Solution, few_digits, predicted_digits
+from jaxridge.exact.solution import MAX_DIGITS, Solution, basis_digits, few_digits, predicted_digits
 from jaxridge.exact.spectrum import decompose
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import serial_if_small
-from jaxridge.problem.dual import narrow
+from jaxridge.problem.dual import Basis, narrow
 from jaxridge.problem.factor import Factor, factorize
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 ENOUGH_DIGITS = 10.5  # a large problem with this many is left as it is
-ALWAYS_REFINE = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
-MAX_WIDE_REFINE = 512  # features; refining a wide problem takes a features × features factor
+PLENTY_OF_DIGITS = 13  # and so is a small one with this many
+CHEAP = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
+MAX_PRIMAL = 1e12  # the condition number up to which refinement is sure to converge
 CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double
 
 
@@ -63,35 +65,49 @@ def fit_radius(problem: Problem, model: Model, radius: Array, data: Data | None)
 
 def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solution:
     with serial_if_small(problem.A):
-        solution, theta, factor, deficient = _unrefined(problem, lam)
-    general = model.penalty_matrix is not None or model.prior is not None
-    if data is None or general or (problem.wide and len(theta) > MAX_WIDE_REFINE):
+        small, basis = narrow(problem)
+        factor = factorize(small, lam)
+        solution, theta = _unrefined(problem, small, basis, factor, lam)
+    cancels = data is not None and _cancels(problem, theta)
+    if data is None or not (cancels or _worth_refining(problem, solution, data.n_rows)):
         return _judged(solution)
-    doubtful = solution.digits < ENOUGH_DIGITS or deficient
-    cancels = _cancels(problem, theta)
-    if not (doubtful or cancels or data.n_rows * theta.size <= ALWAYS_REFINE):
+    if (problem.wide and len(theta) > MAX_WIDE) or (solution.digits > 0 and not factor.keep.all()):
         return _judged(solution)
-    primal = factorize(problem, lam) if problem.wide else factor
+    most = float(basis_digits(problem, basis, factor, factor.minimiser()))
+    if lam and problem.wide and solution.rank == len(problem.A):
+        # Independent rows hide no doubtful dependence, so the penalty alone may fix the rest.
+        primal = factorize(problem, lam)
+        if primal.keep.all() and primal.condition < MAX_PRIMAL:
+            basis, factor, most = Basis(), primal, MAX_DIGITS
     with np.errstate(over="ignore", invalid="ignore"):
-        refined = refine(data, model, problem, primal, lam)
-    w, b = refined.coef.T, refined.intercept
-    worse = problem.wide and not deficient and refined.digits < solution.digits
-    if worse or not np.isfinite(w.high).all():
-        return _judged(solution)
-    if refined.digits < 1:  # beyond its reach, refinement can leave a good fit far behind
-        plain = misfit(data, model, Double.of(solution.coef.T), Double.of(solution.intercept))
-        with np.errstate(over="ignore", invalid="ignore"):
+        refined = refine(data, model, problem, basis, factor, lam, theta)
+        w, b = refined.coef.T, refined.intercept
+        digits = min(refined.digits, most) if factor.keep.all() else 0.0
+        if not np.isfinite(w.high).all() or digits < solution.digits - 1:
+            return _judged(solution)
+        if digits < 1:  # beyond its reach, refinement can leave a good fit far behind
+            plain = misfit(data, model, Double.of(solution.coef.T), Double.of(solution.intercept))
             if not misfit(data, model, refined.coef, b) <= 2 * plain:
                 return _judged(replace(solution, digits=0.0))
-    low = Params(w.low, b.low) if cancels or refined.digits < 1 else None
-    improved = {"coef": w.high, "intercept": b.high, "digits": refined.digits, "low": low}
-    return _judged(replace(solution, method="refined", **improved))
+    low = Params(w.low, b.low) if cancels or digits < 1 else None
+    return _judged(
+        replace(solution, coef=w.high, intercept=b.high, digits=digits, method="refined", low=low)
+    )
 
 
-def _unrefined(problem: Problem, lam: float) -> tuple[Solution, Array, Factor, bool]:
-    """The solution from one factor, its θ, that factor, and whether the rank falls short."""
-    small, basis = narrow(problem)
-    factor = factorize(small, lam)
+def _worth_refining(problem: Problem, solution: Solution, n_rows: int) -> bool:
+    if n_rows * solution.coef.size > CHEAP:
+        return solution.digits < ENOUGH_DIGITS
+    # An intercept far smaller than the terms that make it has fewer digits than the coefficients.
+    terms = abs(solution.coef) @ abs(problem.origin + problem.shift)[: problem.n_features]
+    lost = np.log10(max((terms / nonzero(abs(solution.intercept))).max(), 1))
+    return solution.digits - lost < PLENTY_OF_DIGITS
+
+
+def _unrefined(
+    problem: Problem, small: Problem, basis: Basis, factor: Factor, lam: float
+) -> tuple[Solution, Array]:
+    """The solution from one factor, and its θ."""
     theta = basis.lift(factor.minimiser())
     digits = float(predicted_digits(problem, small, basis, factor))
     if digits == 0:  # the way to the least norm may lead along directions that are not truly null
@@ -99,11 +115,8 @@ def _unrefined(problem: Problem, lam: float) -> tuple[Solution, Array, Factor, b
         with np.errstate(over="ignore", invalid="ignore"):
             theta = np.where(problem.loss(theta, lam) <= 2 * problem.loss(basic, lam), theta, basic)
     method = "gram" if factor.squared else "qr"
-    rank = _rank(small) if lam or small.squared else int(factor.rank)
-    solution = Solution(*problem.params(theta), lam, "", rank, factor.condition, digits, method)
-    # Below full rank, only refinement can tell an exact dependence from a near one.
-    deficient = factor.null is not None or (basis.Q is not None and not small.A.any(axis=0).all())
-    return solution, theta, factor, deficient
+    params = problem.params(theta)
+    return Solution(*params, lam, "", rank(problem), factor.condition, digits, method), theta
 
 
 def _cancels(problem: Problem, theta: Array) -> bool:
@@ -115,19 +128,14 @@ def _cancels(problem: Problem, theta: Array) -> bool:
 
 
 @for_every_lam
-def _rank(problem: Problem) -> int:
+def rank(problem: Problem) -> int:
     """Of the data alone: with a penalty, the factor's own rank is full."""
-    if not problem.squared:
-        return int(factorize(problem, 0.0).rank)
-    # A Gram product resolves singular values only down to the root of the rounding error.
-    A = problem.A / nonzero(norms(problem.A))
-    if len(A) == A.shape[1] and abs(np.diag(A)).min() > 1e-3 and _triangular(A):
-        return len(A)
-    return int(np.linalg.matrix_rank(A, tol=1e-6))
-
-
-def _triangular(A: Array) -> bool:
-    return not np.tril(A, -1).any() or not np.triu(A, 1).any()
+    small, basis = narrow(problem)
+    if problem.null is not None and basis.Q is None:
+        return len(problem.d) - len(problem.null.dependent)
+    if basis.R is not None and not basis.free:  # the rows' Gram matrix was well conditioned
+        return len(small.A)
+    return int(factorize(small, 0.0).rank)
 
 
 def _judged(solution: Solution) -> Solution:

@@ -86,10 +86,10 @@ def _at_once(
     )
     rows = data.collect("leave-one-out").counted()
     if not (problem.wide and summary.reflected):
-        whole = replace(
-            pose(uncompressed(rows.floats(), data.layout.features(model)), model),
-            penalty=problem.penalty,
-        )
+        whole = uncompressed(rows.floats(), data.layout.features(model))
+        whole = replace(whole, R=whole.R * summary.R.any(axis=0))
+        whole = whole if summary.null is None else whole.given(summary.null)
+        whole = replace(pose(whole, model), penalty=problem.penalty)
         spectrum, z = decompose(whole), whole.z
     share = np.full(n, 1 / n) if rows.weight is None else rows.weight / rows.weight.sum()
 

@@ -51,21 +51,36 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
     v = factor.minimiser()
     xp, theta = namespace(v), basis.lift(v)
     error = rounding_error(small, factor, v, epsilon(v))
-    lengths = factor.lengths[:, None]
-    found = digits(xp.max(lengths * error, axis=0), norms(lengths * v))
+    lengths, p = factor.lengths[:, None], problem.n_features
+    found = digits(xp.max(lengths * error, axis=0, initial=0), norms(lengths * v))
     if basis.Q is not None:  # an orthonormal basis keeps the error's size, but not its direction
         n_free = len(basis.free)
         stretch = xp.max(basis.inverse) * xp.max(error[n_free:], axis=0)
-        stretch += xp.max(basis.inverse) * _basis_error(problem, basis, factor, v)
         worst = xp.maximum(stretch, xp.max(error[:n_free], axis=0, initial=0))
     else:
-        worst = xp.max(error[: problem.n_features], axis=0)
+        error = error if basis.deflation is None else basis.deflation.bound(error)
+        worst = xp.max(error[:p], axis=0)
         if problem.centred:
-            slip = norms(problem.origin[: len(v), None] * error)
+            slip = norms((problem.origin + problem.shift)[:p, None] * error)
             intercept = abs(problem.params(theta).intercept)
             found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.y_norm)))
-    found = xp.minimum(found, digits(worst, norms(theta[: problem.n_features])))
-    return xp.where(~factor.keep.all() & (factor.condition > CLEAR_RANK), 0, found)
+    found = xp.minimum(found, digits(worst, norms(theta[:p])))
+    found = xp.minimum(found, basis_digits(problem, basis, factor, v))
+    # Where dependencies were looked for, a column that is dropped all the same is not dependent.
+    unclear = factor.condition > CLEAR_RANK if problem.null is None else True
+    return xp.where(~factor.keep.all() & unclear, 0, found)
+
+
+def basis_digits(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Array:
+    """The digits that survive the doubt in the basis, which no refinement within it can mend."""
+    xp, theta, p = namespace(v), basis.lift(v), problem.n_features
+    if basis.T is not None or basis.identity:
+        return xp.asarray(MAX_DIGITS)
+    if basis.Q is None and basis.deflation is not None:
+        return digits(norms(basis.deflation.drift(theta)[:p]), norms(theta[:p]))
+    if basis.deflation is not None:  # some null vectors were proven, and others could not be
+        return xp.asarray(0.0)
+    return digits(xp.max(basis.inverse) * _basis_error(problem, basis, factor, v), norms(theta[:p]))
 
 
 def _basis_error(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Array:

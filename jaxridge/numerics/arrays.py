@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 import scipy.linalg
+from scipy.linalg.lapack import dtrtrs
 
 Array: TypeAlias = np.ndarray | jax.Array
 Scalar: TypeAlias = float | Array  # one number, which may be traced
+EPSILON = 2.0**-52  # of float64
 STATIC = {"static": True}  # marks a dataclass field that jit treats as a constant
 
 P = ParamSpec("P")
@@ -73,8 +75,14 @@ def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array:
     """Solve R x = b, or Rᵀx = b, by substitution."""
     if namespace(R, b) is not np:
         return jax.scipy.linalg.solve_triangular(R, b, trans=int(transpose))
-    if b.size <= max(R.size, 2**16):
-        return scipy.linalg.solve_triangular(R, b, trans=int(transpose), check_finite=False)
+    if b.size == 0:
+        return np.zeros(b.shape)
+    if b.size <= max(R.size, 2**16):  # LAPACK's own wrapper: SciPy's checks outlast a small solve
+        lower = not R.flags.f_contiguous
+        x, zero = dtrtrs(R.T if lower else R, b, lower=lower, trans=transpose != lower)
+        if zero:
+            raise np.linalg.LinAlgError("Singular matrix")
+        return x
     # SciPy's BLAS has its own threads, which would go on spinning against NumPy's. An upper
     # triangle is its own LU factor, so NumPy's general solver does the same substitution.
     if transpose:

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
+from typing import TypeAlias
 
 import numpy as np
 
 from jaxridge.numerics.arrays import Array
 
 EPSILON = 2.0**-104
+Index: TypeAlias = int | slice | list[int] | np.ndarray | EllipsisType | None
 
 
 @dataclass(frozen=True)
 class Double:
-    high: Array
-    low: Array
+    high: np.ndarray
+    low: np.ndarray
 
     @staticmethod
-    def of(value: Array) -> Double:
+    def of(value: Operand) -> Double:
         if isinstance(value, Double):
             return value
         value = np.asarray(value, float)
         return Double(value, np.zeros_like(value))
 
     @staticmethod
-    def join(parts: list[Any], axis: int) -> Double:
-        parts = [Double.of(part) for part in parts]
+    def join(operands: Sequence[Operand], axis: int) -> Double:
+        parts = [Double.of(part) for part in operands]
         return Double(
             np.concatenate([part.high for part in parts], axis),
             np.concatenate([part.low for part in parts], axis),
@@ -36,28 +39,28 @@ class Double:
     def T(self) -> Double:
         return Double(self.high.T, self.low.T)
 
-    def __getitem__(self, index: Any) -> Double:
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Double:
         return Double(self.high[index], self.low[index])
 
     def __neg__(self) -> Double:
         return Double(-self.high, -self.low)
 
-    def __add__(self, other: Array) -> Double:
+    def __add__(self, other: Operand) -> Double:
         other = Double.of(other)
         total = _two_sum(self.high, other.high)
         return _two_sum(total.high, total.low + (self.low + other.low))
 
-    def __sub__(self, other: Array) -> Double:
-        return self + -other
+    def __sub__(self, other: Operand) -> Double:
+        return self + -Double.of(other)
 
-    def __mul__(self, other: Array) -> Double:
+    def __mul__(self, other: Operand) -> Double:
         other = Double.of(other)
         product = self.high * other.high
         (a, b), (c, d) = _halves(self.high), _halves(other.high)
         error = ((a * c - product) + a * d + b * c) + b * d
         return _two_sum(product, error + (self.high * other.low + self.low * other.high))
 
-    def __matmul__(self, other: Array) -> Double:
+    def __matmul__(self, other: Operand) -> Double:
         """Ozaki's scheme: cut both sides into slices so short that BLAS multiplies them exactly.
 
         The error is relative to the largest entries of the row and of the column that meet.
@@ -72,11 +75,27 @@ class Double:
             total += left[i] @ right[j]
         return total + tail
 
+    def times(self, matrix: np.ndarray) -> Double:
+        """A product for entries of any sizes, which `@` would not all keep to 32 digits."""
+        scale = power_of_two(abs(self.high).max(axis=0))
+        return self.scaled(1 / scale) @ (scale[:, None] * matrix)
+
+    def sum(self) -> Double:
+        """Over the first axis, in pairs."""
+        total = self
+        while (count := len(total.high)) > 1:
+            half = count // 2
+            total = Double.join([total[:half] + total[half : 2 * half], total[2 * half :]], 0)
+        return total[0]
+
     def scaled(self, powers_of_two: Array) -> Double:
         return Double(self.high * powers_of_two, self.low * powers_of_two)
 
 
-def power_of_two(values: Array) -> Array:
+Operand: TypeAlias = Double | Array | float
+
+
+def power_of_two(values: Array) -> np.ndarray:
     """The next power of two above each magnitude. Scaling by it rounds nothing."""
     return np.ldexp(1.0, np.maximum(np.frexp(values)[1], -900))
 

@@ -22,6 +22,7 @@ from jaxridge.numerics.arrays import (
     rank_tolerance,
     solve_upper,
 )
+from jaxridge.problem.deflation import Deflation, deflate
 from jaxridge.problem.quadratic import Problem, for_every_lam
 from jaxridge.problem.standard import standard
 
@@ -34,10 +35,27 @@ class Basis:
     R: Array | None = None  # if given, the orthonormal basis is Q·R⁻¹, which is never formed
     inverse: Array = None  # 1/d, and 0 for a free column
     free: tuple[int, ...] = ()
+    deflation: Deflation | None = None  # applied next: to the unknowns with their null directions
     T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
 
+    @property
+    def identity(self) -> bool:
+        return self.Q is None and self.deflation is None and self.T is None
+
     def lift(self, v: Array) -> Array:
-        return self._widen(v) if self.T is None else self.T @ self._widen(v)
+        v = self._widen(v)
+        v = v if self.deflation is None else self.deflation.lift(np.asarray(v))
+        return v if self.T is None else self.T @ v
+
+    def lower(self, g: Array) -> Array:
+        """The transpose of `lift`, which takes a gradient in θ to the narrow problem."""
+        g = g if self.T is None else self.T.T @ g
+        g = g if self.deflation is None else self.deflation.lower(np.asarray(g))
+        if self.Q is None:
+            return g
+        rest = self.Q.T @ (self.inverse[:, None] * g)
+        rest = rest if self.R is None else solve_upper(self.R, rest, transpose=True)
+        return namespace(g).vstack([g[np.array(self.free, int)], rest])
 
     def _widen(self, v: Array) -> Array:
         if self.Q is None:
@@ -52,7 +70,7 @@ class Basis:
 
 
 def narrow(problem: Problem) -> tuple[Problem, Basis]:
-    """An equivalent problem with a diagonal penalty, that is not wide.
+    """An equivalent problem with a diagonal penalty, that is not wide and has no known null vector.
 
     Under JAX a penalty matrix's problem stays as wide as it is: its free directions have no shape.
     """
@@ -60,6 +78,10 @@ def narrow(problem: Problem) -> tuple[Problem, Basis]:
         diagonal, form = standard(problem)
         small, basis = narrow(diagonal) if on_host(problem.A) else (diagonal, Basis())
         return small, replace(basis, T=form.T)
+    if on_host(problem.A) and problem.null and 0 < len(problem.null.dependent) < len(problem.d):
+        deflated, deflation = deflate(problem)
+        small, basis = narrow(deflated)
+        return small, replace(basis, deflation=deflation)
     return _narrow(problem) if problem.wide else (problem, Basis())
 
 
@@ -81,6 +103,7 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
         A=xp.hstack([A[:, free], square]),
         penalty=Diagonal.standard(len(free), square.shape[1], d),
         squared=problem.squared or squared,
+        null=None,
     ), basis
 
 

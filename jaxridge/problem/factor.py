@@ -24,7 +24,10 @@ from jaxridge.numerics.arrays import (
     smallest_singular_value,
     solve_upper,
 )
+from jaxridge.numerics.rank import TRUSTED
 from jaxridge.problem.quadratic import Problem
+
+MAX_SQUARED = 10 / TRUSTED  # pivots can understate a condition number by about this factor
 
 
 @dataclass(frozen=True)
@@ -111,18 +114,23 @@ def _with_null(factor: Factor, null: Array) -> Factor:
     return replace(factor, null=null, orthonormal_null=solve_upper(R, unit.T, transpose=True).T)
 
 
+def amplification(kappa: Array, squared: bool) -> Array:
+    """A Gram product squares κ, but only as far as it is trusted: the rest is measured anew."""
+    xp = namespace(kappa)
+    return xp.maximum(kappa, xp.minimum(kappa, MAX_SQUARED) ** 2) if squared else kappa
+
+
 def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -> Array:
     """An estimate of |θ − θ*|, entry by entry, if the data are perturbed by a relative `eps`.
 
     It is the perturbation bound of least squares: κ·(‖θ‖ + ‖y‖) + κ²·‖residual‖, on unit columns.
-    A Gram product makes every term κ².
     """
     xp, kappa = namespace(theta), factor.condition
     size = norms(factor.lengths[:, None] * theta)
     residual = norms(xp.vstack([problem.A @ theta - problem.z, xp.sqrt(problem.c)]))
     # Where the penalty outweighs the data, so does it outweigh the data's errors.
     share = xp.max(norms(problem.A) / nonzero(factor.lengths))
-    first = kappa**2 if factor.squared else kappa
+    first = amplification(kappa, factor.squared)
     scaled = 2 * eps * (first * (size + share * problem.y_norm) + kappa**2 * share * residual)
     inverse = xp.where(factor.lengths == 0, 0, 1 / nonzero(factor.lengths))
     return inverse[:, None] * scaled[None]

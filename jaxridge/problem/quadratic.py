@@ -14,11 +14,13 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import jax
+import numpy as np
 
+from jaxridge.data.dependence import Null
 from jaxridge.data.summary import Summary
 from jaxridge.model.options import Model
 from jaxridge.model.penalty import Penalty, penalty_of, prior_of
-from jaxridge.numerics.arrays import STATIC, Array, T, namespace, norms, on_host
+from jaxridge.numerics.arrays import STATIC, Array, T, namespace, nonzero, norms, on_host
 from jaxridge.problem.objective import Params, objective
 
 
@@ -36,6 +38,7 @@ class Problem:
     ones: bool = field(metadata=STATIC)  # the intercept is θ's last row
     squared: bool = field(metadata=STATIC)  # A came through a Gram product
     prior: Array | None = None  # w₀, (features, targets); None stands for 0
+    null: Null | None = None  # proven: A·null.vectors = 0. None if none were looked for
 
     @property
     def d(self) -> Array:
@@ -117,7 +120,7 @@ class Problem:
         z = self._less_prior(A, xp.vstack([summary.z, mean[p:]]))
         if self.ones:
             A = xp.hstack([A, (xp.arange(len(A)) == len(A) - 1).astype(A.dtype)[:, None]])
-        return replace(self, A=A, z=z, c=summary.c)
+        return replace(self, A=A, z=z, c=summary.c, null=None)
 
     def _less_prior(self, F: Array, Y: Array) -> Array:
         """What the prior's own predictions leave of the targets."""
@@ -153,6 +156,18 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
         summary.R, summary.z, summary.c, penalty, origin, shift, centred, ones, summary.squared
     )
     problem = replace(problem, prior=prior_of(model, p, summary.c))
+    null = summary.null and _for_unknowns(summary.null, centred, ones)
     if centred:
-        return replace(problem, z=problem._less_prior(summary.R, summary.z))
-    return problem.on(summary)
+        return replace(problem, z=problem._less_prior(summary.R, summary.z), null=null)
+    return replace(problem.on(summary), null=null)
+
+
+def _for_unknowns(null: Null, centred: bool, ones: bool) -> Null:
+    """A combination that is a constant other than 0 is null only beside an intercept."""
+    if ones:
+        return null
+    if not centred and null.vectors[-1].any():
+        level, slack = abs(null.vectors[-1]), nonzero(null.doubt[-1])
+        null = null.exchange(len(null.vectors) - 1, j := int((level / slack).argmax()))
+        null = Null(*(np.delete(part, j, axis=-1) for part in null))
+    return null._replace(vectors=null.vectors[:-1], doubt=null.doubt[:-1])

@@ -19,7 +19,7 @@ def standard(problem: Problem) -> tuple[Problem, StandardForm]:
     noise = rank_tolerance(A)
     unseen = _without_noise(xp.where(free, A / terms, 0), noise * form.condition) * terms
     A = xp.where(free, unseen, xp.where(norms(A)[None] > noise * terms, A, 0))
-    return replace(problem, A=A, penalty=form.penalty), form
+    return replace(problem, A=A, penalty=form.penalty, null=None), form
 
 
 def _without_noise(B: Array, noise: Array) -> Array:

@@ -42,8 +42,7 @@ class Regression:
         data: Data, model: Model, lam: Array | None = None, *, scored: bool = False
     ) -> Regression:
         model = bound(model, data.layout)
-        least = 0.0 if lam is None else np.min(lam)
-        return Regression(model, summarize(data, model, least, scored=scored), data)
+        return Regression(model, summarize(data, model, scored=scored), data)
 
     @property
     def layout(self) -> Layout:

@@ -1,0 +1,302 @@
+"""The one rule for rank: features that are dependent up to the rounding of the inputs, are.
+
+A whole number that its dtype holds is exact. Any other value is uncertain by a few ulps.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxridge.data import shards
+from jaxridge.data.moments import Block, block_size
+from jaxridge.data.rows import Rows, block_rows
+from jaxridge.model.features import Features
+from jaxridge.numerics.arrays import EPSILON, Array, norms, rank_tolerance
+from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.numerics.rank import CLEAR, Revealed, reveal
+
+ULPS = 3  # a value may have been through a few operations, such as a change of unit
+OFFSET = 16  # a mean this many deviations from 0 makes it worth asking if the values are whole
+SHORT_BITS = 16  # a coefficient that people wrote has few bits, and a Gram matrix gives it more
+NEGLIGIBLE = 1e-8  # of a combination's length: less than a Gram matrix can see
+SAMPLE = 256  # rows that stand for all, for a guess or a spot check
+
+
+class Null(NamedTuple):
+    """Combinations of the features and a last column of ones that are 0 in every row."""
+
+    vectors: np.ndarray  # (features + 1, nullity)
+    dependent: np.ndarray  # vectors[dependent] is the identity
+    doubt: np.ndarray  # how far each entry may be off
+
+    @staticmethod
+    def empty(n_features: int) -> Null:
+        nothing = np.zeros((n_features + 1, 0))
+        return Null(nothing, np.zeros(0, int), nothing)
+
+    def exchange(self, i: int, j: int) -> Null:
+        """The same span, with row i as the dependent one of vector j."""
+        V, doubt, dependent = self.vectors, self.doubt, self.dependent.copy()
+        pivot = V[:, j] / V[i, j]
+        unsure = (doubt[:, j] + abs(pivot) * doubt[i, j]) / abs(V[i, j])
+        unsure[i], change = 0, np.outer(pivot, V[i])
+        doubt = doubt + np.outer(abs(pivot), doubt[i]) + np.outer(unsure, abs(V[i]))
+        V = V - change
+        cancelled = abs(V) <= doubt + 4 * EPSILON * abs(change)
+        V[cancelled], doubt[cancelled] = 0, 0
+        V[:, j], doubt[:, j], dependent[j] = pivot, unsure, i
+        return Null(V, dependent, doubt)
+
+
+@dataclass
+class Scatter:
+    """Centred features, of which `numerics.rank` asks its questions, in units of `scale`."""
+
+    features: Features
+    ulps: np.ndarray  # the relative uncertainty of each input
+    mean: Double
+    scale: np.ndarray  # powers of two, so that nothing underflows and nothing is rounded
+    gram: np.ndarray
+    cross: np.ndarray
+    sizes: np.ndarray  # of the columns, as they were multiplied
+    evenness: float = field(default=1.0, kw_only=True)
+
+    def reveal(self) -> tuple[np.ndarray, np.ndarray, Null] | None:
+        """R, z and the null vectors, in the features' own units."""
+        blur = self.features.degree * self.evenness * self.ulps.max(initial=0) * self._lengths
+        found = reveal(self.gram, self.cross, self.sizes, blur, self)
+        return found and (found.R * self.scale, found.z, self._null(found))
+
+    def noise(self, W: np.ndarray) -> np.ndarray:
+        """Rounding x moves a monomial by its power of x. The moves cancel as the monomials do."""
+        if self.features.degree == 1:
+            return self.evenness * self._feature_ulps * self._lengths @ abs(W)
+        noise, mean = NEGLIGIBLE * self._feature_ulps * self._lengths @ abs(W), self._mean
+        for k, (used, powers) in self._powers.items():
+            move = powers[:, None] * W[used]
+            squares = abs(np.einsum("ij,ij->j", move, self.gram[np.ix_(used, used)] @ move))
+            noise += self.ulps[k] * np.sqrt(squares + (mean[used] @ move) ** 2)
+        return self.evenness * noise
+
+    def rounding(self, W: np.ndarray) -> np.ndarray:
+        # Monomials are rounded before they are centred.
+        return (
+            EPSILON / CLEAR * (self.sizes if self.features.degree == 1 else self._lengths) @ abs(W)
+        )
+
+    def vanishing(self, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        fraction, exponent = np.frexp(W)
+        short = np.ldexp(np.round(fraction * 2**SHORT_BITS), exponent - SHORT_BITS)
+        short[(abs(W) * self.sizes[:, None] <= NEGLIGIBLE * (self.sizes @ abs(W))) & (W != 1)] = 0
+        return short, self.constant(short) if W.size else np.zeros(0, bool)
+
+    def constant(self, W: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def moments(self, W: Double, exactly: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        raise NotImplementedError
+
+    def level(self, V: np.ndarray, exact: np.ndarray) -> np.ndarray:
+        """The one value that each null vector takes on the uncentred rows."""
+        return (self.mean[:, None] * V).sum().high
+
+    def _null(self, found: Revealed) -> Null:
+        if not found.dependent.size:
+            return Null.empty(len(self.scale))
+        ratio = self.scale[found.dependent] / self.scale[:, None]
+        V, doubt, mean = found.null * ratio, found.doubt * ratio, abs(self.mean.high)
+        level = self.level(V, ~doubt.any(axis=0))
+        slack = mean @ doubt + ULPS * EPSILON * (mean + self.sizes * self.scale) @ abs(V)
+        if doubt.any():
+            slack += self.noise(found.null) * self.scale[found.dependent] * doubt.any(axis=0)
+        level = np.where(abs(level) > slack, level, 0)
+        return Null(
+            np.vstack([V, -level]), found.dependent, np.vstack([doubt, slack * (level != 0)])
+        )
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return self.mean.high / self.scale
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        return np.hypot(np.sqrt(abs(np.diag(self.gram))), self._mean)
+
+    @property
+    def _feature_ulps(self) -> np.ndarray:
+        return feature_ulps(self.features, self.ulps)
+
+    @cached_property
+    def _powers(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """For each input, the features that hold it, and to what power."""
+        held = defaultdict(list)
+        for j, inputs in enumerate(self.features.made_of(len(self.ulps))):
+            for k, power in Counter(inputs).items():
+                held[k].append((j, power))
+        return {k: (np.array(pairs)[:, 0], np.array(pairs)[:, 1]) for k, pairs in held.items()}
+
+
+@dataclass
+class OfFactor(Scatter):
+    """With no rows to look back at, a factor stands for them, and its rounding counts as noise."""
+
+    R: np.ndarray
+    z: np.ndarray
+
+    def noise(self, W: np.ndarray) -> np.ndarray:
+        return super().noise(W) + self._tolerance(W)
+
+    def constant(self, W: np.ndarray) -> np.ndarray:
+        return norms(self.R @ (W / self.scale[:, None])) <= self._tolerance(W)
+
+    def moments(self, W: Double, exactly: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        G = self.R @ (W.high / self.scale[:, None])
+        return self.R.T @ G / self.scale[:, None], G.T @ G, G.T @ self.z
+
+    def _tolerance(self, W: np.ndarray) -> np.ndarray:
+        return rank_tolerance(self.R) / 4 * norms(self.sizes[:, None] * W)
+
+
+@dataclass
+class OfRows(Scatter):
+    """Each question is a pass over the rows."""
+
+    rows: Rows
+    y_mean: np.ndarray
+    _looked: bool = False
+
+    def reveal(self) -> tuple[np.ndarray, np.ndarray, Null] | None:
+        found = super().reveal()
+        return found if found is None or self._holds_row_by_row(found[2]) else None
+
+    def noise(self, W: np.ndarray) -> np.ndarray:
+        if not self._looked:  # only now is it worth a pass
+            self.ulps = with_whole(self.ulps, self._host, np.flatnonzero(self.ulps))
+            self._looked = True
+        return super().noise(W)
+
+    def constant(self, W: np.ndarray) -> np.ndarray:
+        V = W / self.scale[:, None]
+        first = Block.of(self._sample.take(slice(1)), self.features).times(V)
+
+        def misses(block: Rows) -> list[np.ndarray]:
+            G = Block.of(block.counted(), self.features).times(V)
+            return [np.ones(len(G)) @ abs(G - first)]
+
+        size = min(block_size(self._host, self.features), block_rows(W.shape[1]))
+        return shards.total(misses, self._host, size)[0] == 0
+
+    def level(self, V: np.ndarray, exact: np.ndarray) -> np.ndarray:
+        first = Block.of(self._sample.take(slice(1)), self.features).times(V)[0]
+        return np.where(exact, first, super().level(V, exact))
+
+    def moments(self, W: Double, exactly: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        origin = self.mean.high.copy()
+        origin[len(origin) - sum(self.features.levels) :] = 0
+        V, used = W.scaled(1 / self.scale[:, None]), W.high.any(axis=1)
+
+        def residuals(rows: Rows, block: Block) -> Double | np.ndarray:
+            if not exactly:
+                return block.times(V.high)
+            F = self.features.expand_exactly(rows.X)[:, used] - origin[used]
+            return F.scaled(1 / self.scale[used]) @ W[used]
+
+        # G is taken about a guess at its mean, which would otherwise cancel its digits.
+        some = self._sample
+        guess = Double.of(residuals(some, Block.of(some, self.features, origin)))
+        guess = guess[[0 if some.weight is None else some.weight.argmax()]]
+
+        def terms(rows: Rows) -> list[np.ndarray]:
+            block = Block.of(rows, self.features, origin)
+            G = residuals(rows, block)
+            G = (G - guess).high if isinstance(G, Double) else G - guess.high
+            G = np.hstack([G, np.ones((len(G), 1))])
+            SG = block.weighted(G)
+            return [block.cross(G), G.T @ SG, SG.T @ (rows.Y - self.y_mean)]
+
+        size = block_size(self._host, self.features)
+        FG, GG, GY = shards.total(terms, self._host, min(size, block_rows(len(origin))))
+        FG, GG, GY = (M / GG[-1, -1] for M in (FG, GG, GY))
+        mean = GG[-1, :-1]
+        return (
+            (FG[:, :-1] - np.outer(FG[:, -1], mean)) / self.scale[:, None],
+            GG[:-1, :-1] - np.outer(mean, mean),
+            GY[:-1] - np.outer(mean, GY[-1]),
+        )
+
+    def _holds_row_by_row(self, null: Null) -> bool:
+        """The rounding of one huge row can hide, in a norm, all that the other rows tell apart."""
+        doubt = null.doubt[:-1]
+        if not doubt.any():
+            return True
+        V, F = null.vectors[:-1], self.features.expand(self._sample.X)
+        ulps = self.features.degree * np.maximum(self._feature_ulps, EPSILON)[:, None]
+        G, slack = F @ V, abs(F) @ (CLEAR * ulps * abs(V) + doubt)
+        typical = np.median(slack, axis=0)
+        return bool((abs(np.diff(G, axis=0)) <= slack[1:] + slack[:-1] + CLEAR * typical).all())
+
+    @cached_property
+    def _host(self) -> Rows:
+        return self.rows.fetch()
+
+    @cached_property
+    def _sample(self) -> Rows:
+        return sample(self.rows)
+
+
+def sample(rows: Rows) -> Rows:
+    """Some rows that count, from all over, with the heaviest among them."""
+    index = np.arange(0, rows.n_rows, max(rows.n_rows // SAMPLE, 1))
+    if rows.weight is not None:
+        index = np.union1d(index, int(rows.weight.argmax()))
+    return rows.take(index).floats().fetch().counted()
+
+
+def input_ulps(rows: Rows, features: Features, single: tuple[int, ...]) -> np.ndarray:
+    """Before any input is known to be whole."""
+    ulps = np.full(rows.X.shape[1], ULPS * EPSILON / 2)
+    ulps[list(single)] = ULPS * np.finfo(np.float32).eps / 2
+    ulps[len(ulps) - len(features.levels) :] = 0
+    return ulps
+
+
+def feature_ulps(features: Features, ulps: np.ndarray) -> np.ndarray:
+    if features.degree == 1:
+        return np.pad(ulps, (0, features.count(len(ulps)) - len(ulps))) if features.levels else ulps
+    return np.array([ulps[list(inputs)].max() for inputs in features.made_of(len(ulps))])
+
+
+def with_whole(ulps: np.ndarray, rows: Rows, asked: np.ndarray) -> np.ndarray:
+    """With 0 for each of the `asked` inputs that holds only whole numbers, exactly."""
+    largest = np.where(ulps > NEGLIGIBLE, 2.0**24, 2.0**53)
+    for block in rows.fetch().blocks(block_rows(len(ulps))):
+        if len(asked) == 0:
+            break
+        X = block.counted().X[:, asked]
+        asked = asked[((np.rint(X) == X) & (abs(X) <= largest[asked])).all(axis=0)]
+    return np.where(np.isin(np.arange(len(ulps)), asked), 0, ulps)
+
+
+def far_inputs(features: Features, n_inputs: int, sizes: Array, mean: Array) -> np.ndarray:
+    """The inputs whose offsets make their rounding large beside their variation."""
+    far = np.flatnonzero(abs(mean) > OFFSET * sizes)
+    if features.degree > 1:
+        return np.arange(n_inputs if len(far) else 0)
+    return far[far < n_inputs - len(features.levels)]
+
+
+def unit_scale(sizes: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    return power_of_two(np.where(sizes > 0, sizes, abs(mean)))
+
+
+def evenness(weight: Array | None) -> float:
+    """A row with nearly all the weight is the mean, so its rounding adds little to the scatter."""
+    if weight is None:
+        return 1.0
+    share = np.asarray(weight / weight.sum())
+    return min(np.sqrt(2 * np.delete(share, share.argmax()).sum()), 1.0)

@@ -1,0 +1,89 @@
+"""Removing the directions that the data cannot see, so that what is left is well conditioned.
+
+With A's dependent columns A_D = A_B·C, the fit depends on u = θ_B + C·θ_D alone. Of all θ with the
+same u, the one of least penalty has, in units where the penalty is the identity,
+
+    θ = [I; Cᵀ]·K⁻¹u   and   ‖θ‖² = uᵀK⁻¹u,   where K = I + CCᵀ = RᵀR.
+
+So v = R⁻ᵀu are the unknowns of a ridge problem of full rank.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from jaxridge.data.dependence import Null
+from jaxridge.model.penalty import Diagonal
+from jaxridge.numerics.arrays import nonzero, norms, solve_upper
+from jaxridge.problem.quadratic import Problem, for_every_lam
+
+FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
+MAX_COUPLING = 2  # columns are exchanged until C is this small, which keeps K well conditioned
+
+
+@dataclass(frozen=True)
+class Deflation:
+    """Maps v to θ."""
+
+    basic: np.ndarray
+    dependent: np.ndarray
+    C: np.ndarray
+    doubt: np.ndarray  # of C's entries
+    R: np.ndarray
+    d: np.ndarray  # the penalty of each of θ's entries, with none quite 0
+    unit: np.ndarray  # the same for v's
+
+    def lift(self, v: np.ndarray) -> np.ndarray:
+        theta = np.empty((len(self.d), v.shape[1]))
+        theta[self.basic] = basic = solve_upper(self.R, self.unit[:, None] * v)
+        theta[self.dependent] = self.C.T @ basic
+        return theta / self.d[:, None]
+
+    def lower(self, g: np.ndarray) -> np.ndarray:
+        """The transpose of `lift`, which takes a gradient in θ to one in v."""
+        g = g / self.d[:, None]
+        basic = g[self.basic] + self.C @ g[self.dependent]
+        return self.unit[:, None] * solve_upper(self.R, basic, transpose=True)
+
+    def bound(self, error: np.ndarray) -> np.ndarray:
+        """For each entry of θ, from independent errors of these sizes in v."""
+        inverse = solve_upper(self.R, np.diag(self.unit * error.max(axis=1, initial=0)))
+        sizes = np.empty(len(self.d))
+        sizes[self.basic], sizes[self.dependent] = norms(inverse.T), norms(inverse.T @ self.C)
+        return np.outer(
+            sizes / self.d, error.max(axis=0, initial=0) / nonzero(error.max(initial=0))
+        )
+
+    def drift(self, theta: np.ndarray) -> np.ndarray:
+        """How far each entry of θ could move if C were off by its doubt."""
+        size, moved = abs(theta) * self.d[:, None], np.zeros_like(theta)
+        moved[self.dependent] = dependent = self.doubt.T @ size[self.basic]
+        moved[self.basic] = self.doubt @ size[self.dependent] + abs(self.C) @ dependent
+        return moved / self.d[:, None]
+
+
+@for_every_lam
+def deflate(problem: Problem) -> tuple[Problem, Deflation]:
+    assert problem.null is not None
+    null, d = problem.null, np.asarray(problem.d)
+    free = d == 0
+    d = np.where(free, FREE * d[~free].min(initial=1), d)
+    for _ in range(4 * len(d)):
+        scaled = abs(null.vectors) * d[:, None] / d[null.dependent]
+        i, j = np.unravel_index(scaled.argmax(), scaled.shape)
+        if scaled[i, j] <= MAX_COUPLING:
+            break
+        null = null.exchange(int(i), int(j))
+    # In this order R mixes only smaller columns into larger ones, and so loses neither.
+    order = np.lexsort([-norms(problem.A) / d, ~free])
+    basic = order[~np.isin(order, null.dependent)]
+    ratio = d[basic, None] / d[null.dependent]
+    C, doubt = -null.vectors[basic] * ratio, null.doubt[basic] * ratio
+    R = np.linalg.cholesky(np.eye(len(C)) + C @ C.T, upper=True)
+    unit, n_free = np.where(free[basic], d[basic], 1), int(free[basic].sum())
+    mixing = R.T * unit / d[basic, None]
+    A = problem.A[:, basic] @ (sparse.csc_array(mixing) if (R != 0).mean() < 0.02 else mixing)
+    penalty = Diagonal.standard(n_free, len(basic) - n_free, d)
+    small = replace(problem, A=A, penalty=penalty, null=Null.empty(len(basic) - 1))
+    return small, Deflation(basic, null.dependent, C, doubt, R, d, unit)
