@@ -1,21 +1,18 @@
 """The `jaxridge` program: its commands, its errors and its exit codes."""
 
-import contextlib
 import gc
 import io
 import os
-import platform
 import re
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
-import platformdirs
 import typer
 
 import jaxridge
-from jaxridge.cli import compare, demo, fit, path, predict, score, sweep, terminal
+from jaxridge.cli import cache, compare, demo, fit, path, predict, score, sweep, terminal
 from jaxridge.cli.groups import flattened
 
 app = typer.Typer(
@@ -47,9 +44,8 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print it."
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit code."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: terminal.note(
-            f"Warning: {_flags(message)}"
-        )
+        warnings.showwarning = _show
+        warnings.filterwarnings("always", cache.UNREADABLE.pattern)
         try:
             app(list(arguments), prog_name="jaxridge")
         except SystemExit as end:
@@ -58,6 +54,11 @@ def run(arguments: Sequence[str]) -> int:
             terminal.note(f"Error: {_flags(error) or 'There is not enough memory.'}")
             return 2
     return 0
+
+
+def _show(message: Warning | str, *_: object, **__: object) -> None:
+    if not cache.mended(str(message)):
+        terminal.note(f"Warning: {_flags(message)}")
 
 
 def _flags(message: object) -> str:
@@ -72,13 +73,9 @@ def main() -> None:
     # JAX and Matplotlib read these when first imported. The user's own values stand.
     os.environ.setdefault("MPLBACKEND", "agg")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA logs a false alarm at each cache hit
-    with contextlib.suppress(OSError):  # without a cache, commands only start more slowly
-        # Compiled code suits one processor, and machines may share a home folder.
-        cache = platformdirs.user_cache_dir("jaxridge", version=platform.node(), ensure_exists=True)
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # Imports make many lasting objects. Searching them for garbage would take a second.
     gc.set_threshold(100_000)
-    code = run(sys.argv[1:])
+    with cache.enabled():
+        code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)
