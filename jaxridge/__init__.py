@@ -1,7 +1,7 @@
 """Ridge and polynomial regression in JAX: the closed form, training, and proof that they agree."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jaxridge import descent, exact
@@ -63,7 +63,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'jaxridge' has no attribute {name!r}")
     for home, names in _HOMES.items():

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import exact, held_out, table
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -62,3 +63,22 @@ def test_partial_fit_refuses_targets_in_another_order():
     targets = pd.DataFrame({"u": Y, "v": -Y})
     with pytest.raises(ValueError, match="in that order"):
         Ridge().partial_fit(X, targets).partial_fit(X, targets[["v", "u"]])
+
+
+@pytest.mark.slow
+@parametrize_with_checks([Ridge(missing="impute"), RidgeCV(missing="impute", unseen="ignore")])
+def test_scikit_learns_checks_with_gaps_allowed(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
+def test_groups_are_routed_to_a_splitter_that_reads_them():
+    groups, lams = np.arange(40) % 8, [0.01, 1]
+    how = {"cv": GroupKFold(2), "params": {"groups": groups}, "error_score": "raise"}
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(RidgeCV(lams, cv=GroupKFold(3)))
+        found = cross_validate(pipeline, X, Y, return_estimator=True, return_indices=True, **how)
+        assert len(cross_validate(RidgeCV(lams), X, Y, **how)["test_score"]) == 2
+    for fitted, rows in zip(found["estimator"], found["indices"]["train"]):
+        right = held_out(X[rows], Y[rows], lams, GroupKFold(3).split(X[rows], groups=groups[rows]))
+        assert_allclose(fitted[-1].path_.cv_error, right, rtol=1e-10)

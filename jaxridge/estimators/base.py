@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxridge.estimators import storage
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.model.options import Model
+from jaxridge.study import doubts
 from jaxridge.study.columns import Columns, column_names
 from jaxridge.study.inputs import Table
 from jaxridge.study.regression import shaped
@@ -55,6 +56,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             fitted = fitted.one_hot
         self._check_columns(X, fitted)
         return fitted.predict(X, self.unseen)
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² of the predictions, as a mean over the targets.
+
+        Args:
+            X: As for `predict`.
+            y: The true values, paired with the rows by position.
+            sample_weight: A weight for each row.
+
+        >>> from jaxridge import Ridge
+        >>> Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0]).score([[-1.0], [1.0]], [0.0, 4.0])
+        0.75
+        """
+        doubts.about_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def save(
         self, file: str | os.PathLike, *, na: Iterable[str] = (), decimal: str | None = None
@@ -119,5 +135,5 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if layout.named:
             self.feature_names_in_ = np.array(layout.encoding.columns, object)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         return self

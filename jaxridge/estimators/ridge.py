@@ -114,8 +114,7 @@ class Ridge(Regressor):
             if seen is None:
                 raise ValueError("This model keeps nothing of its rows, so none can be added.")
             self._check_columns(X, self._fitted)
-        strict, like = replace(model, unseen="refuse"), seen and seen.layout
-        data = as_data(X, y, sample_weight, strict, like=like, allow_zero=True)
+        data = as_data(X, y, sample_weight, model, like=seen and seen.layout, adding=True)
         if data.n_rows == 0:
             return self
         summary = reduce.summarize(data, bound(model, data.layout))

@@ -6,6 +6,7 @@ from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
@@ -71,3 +72,11 @@ class RidgeCV(Regressor):
         solution = chosen.regression.solve(path.best_lam)
         self.path_, self.degree_ = path, path.degree
         return self._keep(Fitted(model, data.layout, solution, {"lam": path.best_lam}))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Unless told otherwise, `fit` asks scikit-learn for `groups` if its splitter does."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
+            request.fit.add_request(param="groups", alias=bool(wanted))
+        return request

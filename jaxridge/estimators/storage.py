@@ -134,7 +134,8 @@ def _encoding(document: dict) -> Encoding:
     if document["version"] == 1:  # its inputs end with a column for each level
         count = len(columns) - len(levels := one_hot_names(categories))
         _require(list(columns[count:]) == levels, "categories and inputs disagree")
-        columns, coded = (*columns[:count], *categories), range(count, count + len(categories))
+        columns = (*columns[:count], *categories)
+        coded = list(range(count, len(columns)))
         means, marked = None, []
     else:
         coded = [i for i, name in enumerate(columns) if name in categories]

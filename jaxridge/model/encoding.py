@@ -8,7 +8,6 @@ A `Survey` of the rows learns the `Encoding`, which never looks at y and is save
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.support.status import DataWarning
+from jaxridge.numerics.arrays import Array
+from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 GAP = ""  # the level of a missing category
@@ -124,7 +124,7 @@ def _report_unseen(new: dict[str, dict[str, int]], unseen: str) -> None:
         raise ValueError(f"{found} Start with rows that have every level, or fit Frames.")
     if unseen == "error":
         raise ValueError(f'{found} Pass unseen="ignore" to give those no effect.')
-    warnings.warn(f"{found} They have no effect.", DataWarning, stacklevel=2)
+    warn(f"{found} They have no effect.", DataWarning)
 
 
 def meaning(text: str) -> str:
@@ -146,7 +146,8 @@ class Survey:
         # Sums are taken about a value of the column, so that a constant is its own mean.
         self._origin = np.zeros(p)
 
-    def add(self, cells: Cells, weight: np.ndarray | None) -> None:
+    def add(self, cells: Cells, weight: Array | None) -> None:
+        weight = None if weight is None else np.asarray(weight)
         for k, seen in enumerate(self._texts):
             seen.update(cells.texts[k][i] for i in np.flatnonzero(cells.counts(k, weight)))
         if not self._impute:

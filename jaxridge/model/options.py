@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, TypedDict
 
 import jax
 import numpy as np
@@ -57,7 +57,8 @@ class Model:
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
 
     @staticmethod
-    def of(**options: Unpack[ModelKeywords]) -> Model:
+    def of(**options: object) -> Model:
+        """From the user's `ModelKeywords`, which may hold anything."""
         checks.known("option", options, ALL_OPTIONS, TypeError)
         model = Model(**{name: _CHECKS[name](name, value) for name, value in options.items()})
         for first, second, reason in CONFLICTS:
@@ -108,7 +109,7 @@ def _columns(name: str, value: object) -> object:
     )
 
 
-_CHECKS = {
+_CHECKS: dict[str, Callable] = {
     "degree": lambda name, value: checks.integer(name, value, minimum=1),
     "standardize": checks.flag,
     "fit_intercept": checks.flag,

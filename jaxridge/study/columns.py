@@ -5,8 +5,7 @@ narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not 
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from jaxridge.data.sparse import canonical
 from jaxridge.model.encoding import GAP, Cells
 from jaxridge.numerics.arrays import Array
 from jaxridge.support import checks
-from jaxridge.support.status import DataWarning
+from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 SLAB_CELLS = 2**18  # a frame's numbers are converted this many at a time, to bound the copies
@@ -34,8 +33,8 @@ class Columns:
 
     def __init__(self, X: object, *, text: bool = False, gaps: bool = False) -> None:
         """With `text`, an array may hold categories too. With `gaps`, they will be filled."""
+        self._frame = None if isinstance(X, np.ndarray) else as_frame(X)
         self.given = column_names(X)
-        self._frame = None if isinstance(X, np.ndarray) else _frame(X)
         if sparse.issparse(X):
             if text or gaps:
                 raise ValueError("A sparse X can have neither categories nor gaps to impute.")
@@ -44,10 +43,10 @@ class Columns:
             import pandas as pd  # slow to import, and arrays of numbers do without
 
             array = np.asarray(X, None if hasattr(X, "dtype") else object)
-            self._frame = _frame(pd.DataFrame(_matrix(array)))
+            self._frame = as_frame(pd.DataFrame(array.reshape(_shape(array.shape))))
         elif self._frame is None:
             self._array = np.asarray(numeric("X", X)) if gaps else numeric("X", X)
-        self.shape = _matrix(self._array if self._frame is None else self._frame).shape
+        self.shape = _shape((self._array if self._frame is None else self._frame).shape)
         self.names = self.given or tuple(f"x{i}" for i in range(self.shape[1]))
 
     def kinds(self, categorical: Sequence[str | int] | None) -> Kinds:
@@ -71,10 +70,10 @@ class Columns:
         order, skipped = order or range(self.shape[1]), set(coded)
         numbers = [column for i, column in enumerate(order) if i not in skipped]
         types = list(self._frame.schema.values())
-        if dates := [repr(self.names[i]) for i in numbers if types[i].is_temporal()]:
+        if faults := [fault for i in numbers for fault in self._faults(i, types[i])]:
             raise ValueError(
-                f"X has dates or durations, in {listing(dates)}. Convert them to numbers, drop "
-                "them, or name them in categorical=."
+                f"X must be numeric, but has {listing(faults, between='; ')}. Convert or drop such "
+                "a column, or if it is a category, name it in categorical= when fitting."
             )
         if numbers == list(range(self.shape[1])) and all(kind.is_numeric() for kind in types):
             return Cells(self._floats(numbers))
@@ -96,7 +95,21 @@ class Columns:
         if array.dtype.kind in "biuf":
             return array
         parts = [self._frame[:, i].to_numpy()[:, None] for i in places]
-        return np.hstack([_real("X", part, [self.names[i]]) for i, part in zip(places, parts)])
+        return np.hstack([_real("X", part) for part in parts])
+
+    def _faults(self, place: int, kind: nw.dtypes.DType) -> Iterator[str]:
+        """What keeps a column from being numbers, if anything does."""
+        assert self._frame is not None
+        name = self.names[place]
+        if kind.is_temporal():
+            yield f"dates or durations in column {name!r}"
+        elif not (kind.is_numeric() or kind.is_boolean()):
+            values = self._frame[:, place].to_list()
+            for row, value in enumerate(values):
+                if _is_text_or_date(value) or isinstance(value, Collection):
+                    what = "text or date" if _is_text_or_date(value) else "value"
+                    yield f"the {what} '{value}' at row {row}, column {name!r}"
+                    return
 
     def _is_text(self, place: int, kind: nw.dtypes.DType) -> bool:
         assert self._frame is not None
@@ -111,11 +124,10 @@ class Columns:
             return infer_dtype(column) == "string"
         if column.cat.categories.dtype.kind not in "iuf":
             return column.cat.categories.dtype.kind != "b"
-        warnings.warn(
+        warn(
             f"The column {self.names[place]!r} is a pandas category of numbers, and is read as "
             "numbers. To one-hot encode it, name it in categorical=.",
             DataWarning,
-            stacklevel=2,
         )
         return False
 
@@ -132,7 +144,7 @@ def column_names(table: object) -> tuple[str, ...] | None:
     """The user's own names, if every column has one."""
     if isinstance(table, np.ndarray):
         return None
-    arrow = nw.dependencies.is_pyarrow_table(table)
+    arrow = hasattr(type(table), "column_names")  # its `columns` are the data
     columns = tuple(getattr(table, "column_names" if arrow else "columns", ()))
     return columns if columns and all(isinstance(c, str) for c in columns) else None
 
@@ -145,12 +157,22 @@ def numeric(name: str, value: object) -> Array:
         raise TypeError(f"{name} is sparse, and only X may be, from SciPy. Use .toarray().")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
-    if (frame := _frame(value)) is not None and any(t.is_temporal() for t in frame.schema.values()):
+    if (frame := as_frame(value)) is not None and any(
+        t.is_temporal() for t in frame.schema.values()
+    ):
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
-    return _real(name, value if _placed(value) else np.asarray(value), column_names(value))
+    if isinstance(value, jax.Array) and _placed(value):
+        return _real(name, value)
+    return _real(name, np.asarray(value), column_names(value))
 
 
-def _frame(table: object) -> nw.DataFrame | None:
+def as_frame(table: object) -> nw.DataFrame | None:
+    """None if the table is no data frame."""
+    if isinstance(table, Mapping) or nw.dependencies.is_polars_lazyframe(table):
+        remedy = "pandas.DataFrame" if isinstance(table, Mapping) else "collect()"
+        raise TypeError(f"A {type(table).__name__} is not yet a data frame. Use {remedy} on it.")
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(table, arrow.RecordBatch):
+        table = arrow.table(table)
     if nw.dependencies.is_pandas_dataframe(table):
         names = column_names(table)
         if names is None or not table.columns.is_unique:  # narwhals wants distinct names
@@ -161,7 +183,7 @@ def _frame(table: object) -> nw.DataFrame | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _factorise(column: nw.Series) -> tuple[np.ndarray, Sequence[object]]:
+def _factorise(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
     """The place of each row's value among the distinct ones, or −1 for a gap, and those values."""
     if column.implementation.is_pandas():  # ten times as fast as the general way
         places, found = column.to_native().factorize()
@@ -182,22 +204,26 @@ def _text(value: object) -> str:
     return str(value).strip()
 
 
-def _matrix(X: Array) -> Array:
-    if len(X.shape) != 2:
+def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) != 2:
         raise ValueError(
-            f"X must be 2-D, (rows, inputs), but its shape is {X.shape}. Reshape your data with "
+            f"X must be 2-D, (rows, inputs), but its shape is {shape}. Reshape your data with "
             "X.reshape(-1, 1) if it has a single input."
         )
-    if 0 in X.shape:
-        what = "feature(s)" if X.shape[0] else "sample(s)"
+    if 0 in shape:
+        what = "feature(s)" if shape[0] else "sample(s)"
         raise ValueError(
-            f"X is empty: it has 0 {what} (shape={X.shape}) while a minimum of 1 is required."
+            f"X is empty: it has 0 {what} (shape={shape}) while a minimum of 1 is required."
         )
-    return X
+    return shape
 
 
-def _placed(value: object) -> bool:
-    devices = value.sharding.device_set if isinstance(value, jax.Array) else set()
+def _is_text_or_date(value: object) -> bool:
+    return isinstance(value, str | bytes) or hasattr(value, "isoformat")
+
+
+def _placed(array: jax.Array) -> bool:
+    devices: set = array.sharding.device_set
     return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
 
 
@@ -208,7 +234,7 @@ def _real(name: str, array: Array, columns: Sequence[str] | None = None) -> Arra
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
     if array.dtype.kind not in "OUST":
         return array
-    text = np.frompyfunc(lambda v: isinstance(v, str | bytes) or hasattr(v, "isoformat"), 1, 1)
+    text = np.frompyfunc(_is_text_or_date, 1, 1)
     for place in np.argwhere(np.atleast_1d(text(array)))[:1]:
         where = f"row {place[0]}"
         if array.ndim == 2:

@@ -1,7 +1,6 @@
 """Warnings about data that can be fitted, but probably are not what the user meant."""
 
 import collections
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -12,12 +11,13 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from jaxridge.data.rows import Data, Layout
 from jaxridge.model.encoding import Cells, Encoding
 from jaxridge.numerics.arrays import Array, on_host
-from jaxridge.support.status import DataWarning
+from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 Span: TypeAlias = tuple[tuple[float, float], ...]
 
 FEW_ROWS = 20  # in a shorter table, distinct values prove nothing
+FEW_LEVELS = 4  # so few numbers among text are more likely grades or codes than measurements
 SPARSEST = 2  # row numbers run up to this many times the rows, as in half of a table
 REACH = 0.5  # of its range: how far a polynomial may be asked beyond either end in silence
 
@@ -39,7 +39,7 @@ def about_columns(
             )
         if name in (asked or ()) or place in (asked or ()):
             continue
-        if 2 * sum(map(_is_number, levels[:FEW_ROWS])) > len(levels[:FEW_ROWS]) > 4:
+        if 2 * sum(map(_is_number, levels[:FEW_ROWS])) > len(levels[:FEW_ROWS]) > FEW_LEVELS:
             _warn(
                 f"The column {name!r} holds numbers as text, such as {levels[0]!r}, and each is a "
                 "level. Convert them, or if they are categories, name it in categorical=."
@@ -121,4 +121,4 @@ def _is_number(text: str) -> bool:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    warn(message, DataWarning)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-import narwhals as nw
 from narwhals.typing import IntoDataFrame
 
 from jaxridge.data.rows import Data, Layout
+from jaxridge.study.columns import as_frame
 from jaxridge.support import checks
 
 
@@ -43,7 +43,11 @@ class Frames:
         targets = [self.target] if isinstance(self.target, str) else list(self.target)
         taken = targets if self.weights is None else [*targets, self.weights]
         for piece in self.read():
-            frame = nw.from_native(piece, eager_only=True)
+            if (frame := as_frame(piece)) is None:
+                raise TypeError(
+                    f"The function of Frames must give data frames, and gave {type(piece)}. For a "
+                    "single frame, return a list that holds it."
+                )
             checks.known("column", taken, frame.columns)
             if len(frame):
                 y = frame[self.target if isinstance(self.target, str) else targets].to_native()
@@ -52,6 +56,7 @@ class Frames:
 
     def remembered(self, key: Hashable, learn: Callable[[], Data]) -> Data:
         """Learning the encoding takes a pass, so a second fit with the same options skips it."""
+        key = key, repr(self.target), self.weights, self.read
         if self._learnt is None or self._learnt[0] != key:
             self._learnt = key, learn()
         return self._learnt[1]

@@ -36,7 +36,7 @@ class _Piece(NamedTuple):
     columns: Columns
     Y: Array
     weight: Array | None
-    count: int  # of the rows with a weight above 0
+    n_counted: int  # the rows with a weight above 0
     targets: tuple[str, ...]
     flat: bool
 
@@ -48,13 +48,15 @@ def as_data(
     model: Model | None = None,
     *,
     like: Layout | None = None,
-    allow_zero: bool = False,
+    adding: bool = False,
 ) -> Data:
     """Rows to fit, or with `like`, further rows that have the columns of some that were fitted.
 
+    Rows for `adding` to a summary may all have weight 0, and cannot bring a new level.
     NaN and infinity among plain numbers are found later, by the pass that reads the rows anyway.
     """
     model = model or Model()
+    unseen = "refuse" if adding else model.unseen
     read = functools.partial(
         _piece,
         text=bool(like.levels if like else model.categorical),
@@ -66,15 +68,15 @@ def as_data(
         pieces = lambda: itertools.starmap(read, X.pieces())  # noqa: E731
         key = (model.categorical, model.missing)
         data = (
-            _further(pieces(), like, model.unseen)
+            _further(pieces(), like, unseen)
             if like
             else X.remembered(key, lambda: _streamed(pieces, model))
         )
     elif like is None:
         data = _whole(read(X, y, sample_weight), model)
     else:
-        data = _further([read(X, y, sample_weight)], like, model.unseen)
-    if data.n_rows == 0 and not allow_zero:
+        data = _further([read(X, y, sample_weight)], like, unseen)
+    if data.n_rows == 0 and not adding:
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     return data
 
@@ -99,15 +101,15 @@ def _whole(piece: _Piece, model: Model) -> Data:
     cells, encoding = columns.cells(coded), Encoding(columns.names)
     if coded or model.missing == "impute":
         survey = Survey(columns.names, coded, model.missing == "impute")
-        survey.add(cells, None if weight is None else np.asarray(weight))
+        survey.add(cells, weight)
         encoding = survey.encoding()
     if model.degree > 1:
         encoding = replace(encoding, span=doubts.span(cells.numbers, weight))
     if columns.given or coded:
-        doubts.about_columns(encoding, cells, piece.count, model.categorical)
+        doubts.about_columns(encoding, cells, piece.n_counted, model.categorical)
     layout = _layout(piece, encoding, single)
     # A level that only rows of weight 0 have gets no column.
-    return Data(_rows(encoding.encode(cells, "quiet"), piece, layout), piece.count, layout)
+    return Data(_rows(encoding.encode(cells, "quiet"), piece, layout), piece.n_counted, layout)
 
 
 def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
@@ -123,7 +125,7 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
             first = cells
         survey.add(cells, piece.weight)
         span = doubts.span(cells.numbers, piece.weight, span)
-        count, size = count + piece.count, size + cells.values.size + piece.Y.size
+        count, size = count + piece.n_counted, size + cells.values.size + piece.Y.size
         held = [*held, (cells, piece)] if size <= HELD_CELLS else []
     if size == 0:
         raise ValueError("X is empty: its frames have no rows.")
@@ -134,7 +136,7 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
     def again() -> Iterator[Rows]:
         seen = 0
         for piece in pieces():
-            seen += piece.count
+            seen += piece.n_counted
             yield _rows(encoding.encode(_cells(piece.columns, layout), "quiet"), piece, layout)
         if seen != count:
             raise ValueError(
@@ -155,7 +157,7 @@ def _further(pieces: Iterable[_Piece], layout: Layout, unseen: str) -> Data:
             raise ValueError(f"y must have the targets {layout.targets}, in that order, as before.")
         X = layout.encoding.encode(_cells(piece.columns, layout), unseen)
         parts.append(_rows(X, piece, layout))
-        count += piece.count
+        count += piece.n_counted
     return Data(_joined(parts), count, layout)
 
 
@@ -208,7 +210,7 @@ def _rows(X: Array, piece: _Piece, layout: Layout) -> Rows:
     if not on_host(X):
         return rows
     rows = rows.fetch()
-    if piece.count < len(rows.Y):  # the pass would skip these rows
+    if piece.n_counted < len(rows.Y):  # the pass would skip these rows
         skipped = rows if isinstance(X, np.ndarray) else rows._replace(X=rows.X[:, :0])
         reduce.check_values(skipped, layout, Model())
     return rows

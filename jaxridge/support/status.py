@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+import inspect
+import traceback
+import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +25,7 @@ class Code(enum.IntEnum):
     invalid_input = 7  # NaN, infinity, or a negative lam or weight, under jit
 
 
-def names(code: jax.Array | np.ndarray) -> Any:
+def names(code: jax.Array | np.ndarray) -> str | np.ndarray:
     """A string for one code, and an array of strings for many."""
     found = np.array([member.name for member in Code])[np.asarray(code)]
     return found if found.ndim else str(found)
@@ -36,14 +38,14 @@ class Status:
 
     code: jax.Array | np.ndarray
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> bool | jax.Array | np.ndarray:  # type: ignore[override]
         if isinstance(other, str):
             same = self.code == int(Code.__members__.get(other, -1))
         else:
             same = self.code == getattr(other, "code", -1)
         return same if checks.traced(same) or np.ndim(same) else bool(same)
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> bool | jax.Array | np.ndarray:  # type: ignore[override]
         return (self == other) ^ True
 
     def __str__(self) -> str:
@@ -66,3 +68,11 @@ class GridEdgeWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The data can be used, but may not be what was meant, as when a column is an identifier."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in stack)
+    depth = next((i for i, name in enumerate(packages) if name not in ("jaxridge", "sklearn")), 0)
+    warnings.warn(message, category, stacklevel=depth + 1)
