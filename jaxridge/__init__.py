@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jaxridge.problem.objective import Params, loss
     from jaxridge.study.compare import compare
     from jaxridge.study.convert import convert_lam
+    from jaxridge.study.forecast import forecast
     from jaxridge.study.frames import Frames
     from jaxridge.study.inputs import summarize
     from jaxridge.study.path import ridge_path
@@ -38,6 +39,7 @@ __all__ = [
     "convert_lam",
     "descent",
     "exact",
+    "forecast",
     "load",
     "loss",
     "make_problem",
@@ -56,6 +58,7 @@ _HOMES = {
     "study.compare": ["compare"],
     "study.convert": ["convert_lam"],
     "study.frames": ["Frames"],
+    "study.forecast": ["forecast"],
     "study.inputs": ["summarize"],
     "study.path": ["ridge_path"],
     "study.sweep": ["sweep"],

@@ -62,6 +62,37 @@ def test_group_penalties(experiment):
     assert strong < weak < noise
 
 
+@pytest.mark.slow
+def test_contours(experiment):
+    assert {run.status for run in experiment("contours")["result"].runs.values()} == {"converged"}
+
+
+@pytest.mark.slow
+def test_critical_batch(experiment):
+    steps = experiment("critical_batch")["steps"]
+    assert steps[0] / steps[1] > 1.8 and steps[-2] / steps[-1] < 1.1
+
+
+@pytest.mark.slow
+def test_learned_schedule(experiment):
+    expected, real, error = np.transpose(list(experiment("learned_schedule")["found"].values()))
+    assert (np.diff(real) < -3 * error[:2]).all() and (abs(real - expected) < 3 * error).all()
+
+
+@pytest.mark.slow
+def test_momentum_region(experiment):
+    found = experiment("momentum_region")
+    assert found["M"] * np.array(found["limits"][None]) == pytest.approx(2 + 2 * found["betas"])
+    assert (np.diff(found["limits"][1]) < 0).all() and found["agreed"] > 0.95
+
+
+@pytest.mark.slow
+def test_double_descent(experiment):
+    found = experiment("double_descent")
+    assert abs(found["sizes"][found["risk"][:, 0].argmax()] - found["P"]) <= 2
+    assert found["risk"].min(axis=1).argmax() == 0
+
+
 def test_nist(experiment, shared):
     table = experiment("nist", shared / "nist")["table"]
     assert len(table) == 11 and table["jaxridge"].min() >= 13

@@ -5,7 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from jaxridge import ridge_path
+from jaxridge import Ridge, compare, ridge_path
 
 
 def lines(axis):
@@ -58,6 +58,44 @@ def test_ax_is_drawn_on_and_nothing_else_changes(diabetes):
     assert dict(mpl.rcParams) == settings
     with pytest.raises(ValueError, match="ax must be a Matplotlib Axes"):
         path.plot(ax=figure)
+
+
+def test_the_fitted_curve_is_the_models_prediction():
+    x = np.linspace(0, 2, 9)[:, None]
+    Y = np.c_[x, np.exp(x)]
+    model = Ridge(0.01, degree=3).fit(x, Y)
+    fit, residuals = model.plot(x, Y, "y1").axes
+    grid, curve = fit.lines[0].get_data()
+    assert (grid[0], grid[-1]) == (0, 2)
+    assert curve == pytest.approx(model.predict(grid[:, None])[:, 1])
+    dots = np.asarray(residuals.collections[0].get_offsets())
+    assert dots[:, 1] == pytest.approx((Y - model.predict(x))[:, 1])
+    with pytest.raises(ValueError, match="NaN"):
+        model.plot(x, Y * np.nan)
+
+
+@pytest.mark.parametrize("pair", [(2, 8), ("x2", "intercept")])
+def test_the_ball_and_the_contour_that_touches_it_pass_through_the_solution(diabetes, pair):
+    X, y = diabetes
+    result = compare(X, y, 0.5, optimizers="sgd", standardize=True)
+    axis, exact = result.plot_contours(*pair).axes[0], result.exact
+    best, places = np.r_[exact.coef, exact.intercept], [2, 8 if pair[1] == 8 else 10]
+
+    def along(contour):
+        points = np.tile(best, (len(contour.get_paths()[0].vertices), 1))
+        points[:, places] = contour.get_paths()[0].vertices
+        w, b = np.vstack([best, points])[:, :-1], np.r_[best[-1], points[:, -1]]
+        errors = w @ X.T + b[:, None] - y
+        mse = (errors**2).mean(axis=1) if places[1] == 10 else errors.var(axis=1)
+        return np.linalg.norm(w * X.std(axis=0), axis=1), mse
+
+    *_, ball, touching = axis.collections
+    radius, mse = along(ball)[0], along(touching)[1]
+    assert radius == pytest.approx(radius[0], rel=1e-4) and mse == pytest.approx(mse[0], rel=1e-3)
+    assert along(ball)[1].min() >= mse[0] * (1 - 1e-4)
+    assert lines(axis)["sgd"][-1] == pytest.approx(best[places[1]], rel=1e-4)
+    with pytest.raises(ValueError, match="different features"):
+        result.plot_contours(2, "x2")
 
 
 @pytest.mark.slow

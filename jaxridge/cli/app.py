@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import jaxridge
-from jaxridge.cli import cache, compare, demo, fit, path, predict, score, sweep, terminal
+from jaxridge.cli import cache, compare, demo, fit, forecast, path, predict, score, sweep, terminal
 from jaxridge.cli.groups import flattened
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     compare.compare,
     path.path,
     sweep.sweep,
+    forecast.forecast,
     fit.fit,
     predict.predict,
     score.score,

@@ -1,5 +1,6 @@
 """jaxridge compare"""
 
+import functools
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -28,11 +29,16 @@ def compare(
         Option("--optimizers", "--optimizer", help="Such as sgd,adam:b1=0.8, or all."),
     ] = None,
     seeds: options.Seeds = None,
+    forecast: Annotated[
+        bool, Option("--forecast", help="In the figure, lay the expected loss gap over the runs'.")
+    ] = False,
 ) -> None:
     """Measure optimizers against the closed form, at lam 0.1 unless told otherwise."""
     from jaxridge.cli import reading, results
 
     options.one_of(lam=lam, radius=radius)
+    if forecast and output.out is None:
+        raise ValueError("--forecast adds to the figure, so it needs --out.")
     chosen: dict = {"seeds": seeds}
     if optimizers:
         chosen["optimizers"] = "all" if optimizers == ["all"] else ",".join(optimizers).split(",")
@@ -41,7 +47,10 @@ def compare(
         result = jaxridge.compare(
             data, None, lam, radius=radius, **chosen, **settings, **given(training)
         )
-    results.present("compare", result, lambda: document(result, data), output)
+    plot = functools.partial(result.plot, forecast=forecast)
+    results.present("compare", result, lambda: document(result, data), output, plot)
+    if output.out is not None and len(result.features) == 2:
+        results.write(output.out, "contours", None, result.plot_contours())
 
 
 def document(result: "Comparison", data: "Frames") -> dict[str, object]:

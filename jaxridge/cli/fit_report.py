@@ -11,12 +11,11 @@ from jaxridge.cli.options import Output
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
 from jaxridge.study.path_result import Path
+from jaxridge.study.pictures import DRAWN
 from jaxridge.study.report import lam_text
 
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
-
-DRAWN = 5_000  # points in a figure
 
 
 def present(model: Regressor, path: Path | None, data: FileFrames, output: Output) -> None:
@@ -61,22 +60,9 @@ def _at_own_lams(path: Path, lam: float | np.ndarray) -> np.ndarray:
 
 
 def _figures(model: Regressor, data: FileFrames) -> Iterator["Figure"]:
-    from jaxridge.plots import fit
-
     layout, stride = data.layout, -(-data.n_rows // DRAWN)
     counted = (part[part[data.weights] > 0] if data.weights else part for part in data.read())
     # Copied, or each sample would keep its whole block in memory.
     sample = pd.concat(part.iloc[::stride].copy() for part in counted)
-    X, curves = inputs(data.table, layout.encoding.columns)(sample), None
-    predicted = model.predict(X).reshape(len(sample), -1)
-    if (
-        layout.inputs == layout.encoding.numbers
-        and len(layout.inputs) == 1
-        and layout.inputs[0] in sample
-    ):
-        name, x = layout.inputs[0], X.to_numpy()[:, 0]
-        grid = np.linspace(x.min(), x.max(), 400)
-        curves = model.predict(pd.DataFrame({name: grid})).reshape(len(grid), -1)
-    for i, target in enumerate(layout.targets):
-        curve = None if curves is None else (name, x, grid, curves[:, i])
-        yield fit.draw(target, sample[target].to_numpy(), predicted[:, i], curve)
+    X = inputs(data.table, layout.encoding.columns)(sample)
+    return (model.plot(X, sample[list(layout.targets)], target) for target in layout.targets)

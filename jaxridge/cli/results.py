@@ -19,13 +19,19 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
 
 
-def present(name: str, report: Report, document: Callable[[], dict], output: Output) -> None:
+def present(
+    name: str,
+    report: Report,
+    document: Callable[[], dict],
+    output: Output,
+    plot: Callable[[], Figure] | None = None,
+) -> None:
     if output.json:
         terminal.print_json(document())
     else:
         show(report)
     if output.out is not None:
-        write(output.out, name, report.to_frame(), report.plot())
+        write(output.out, name, report.to_frame(), (plot or report.plot)())
 
 
 def show(report: Report) -> None:

@@ -35,4 +35,6 @@ def sweep(
         result = jaxridge.sweep(data, None, optimizer, **settings, **given(training))
     shown = {k: v for k, v in vars(result).items() if k != "history" and k[0] != "_"}
     document = {"n_rows": data.n_rows, **shown, "best": result.best}
-    results.present("sweep", result, lambda: document, output)
+    results.present(
+        "sweep", result, lambda: document | {"stability_limit": result.stability_limit}, output
+    )

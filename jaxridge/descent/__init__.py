@@ -2,6 +2,18 @@
 
 from jaxridge.descent.advice import Advice
 from jaxridge.descent.catalogue import OPTIMIZERS, REFUSED
+from jaxridge.descent.expected import Expected, forecast
 from jaxridge.descent.pure import Trained, Training, init, step, train
 
-__all__ = ["OPTIMIZERS", "REFUSED", "Advice", "Trained", "Training", "init", "step", "train"]
+__all__ = [
+    "OPTIMIZERS",
+    "REFUSED",
+    "Advice",
+    "Expected",
+    "Trained",
+    "Training",
+    "forecast",
+    "init",
+    "step",
+    "train",
+]

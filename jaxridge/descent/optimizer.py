@@ -91,6 +91,14 @@ class Optimizer:
     def decays(self) -> bool:
         return bool(self.decay_steps < math.inf)
 
+    @property
+    def learning_rate(self) -> Scalar | str | optax.Schedule:
+        """The option that gives this rate again, once it is tuned."""
+        if self.preset.tuning == "finished" or self.rate is None:
+            return "auto"
+        decay = f"decay:{self.rate!r}:{self.decay_steps:.0f}" if self.decays else None
+        return self.schedule or decay or self.rate
+
     def rate_at(self, t: Array | int) -> Array:
         peak = jnp.asarray(self.rate)
         if self.schedule is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +16,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxridge.estimators import storage
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.model.options import Model
-from jaxridge.study import doubts
+from jaxridge.study import doubts, pictures
 from jaxridge.study.columns import Columns, column_names
-from jaxridge.study.inputs import Table
+from jaxridge.study.inputs import Table, as_data
+from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import shaped
 from jaxridge.support import checks
+
+if TYPE_CHECKING:
+    from jaxridge.plots.canvas import Figure, Where
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -71,6 +75,26 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         doubts.about_order(X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
+
+    def plot(self, X: Table, y: Table, target: int | str = 0, *, ax: Where = None) -> Figure:
+        """The fitted curve for one input, or else y against the predictions; then the residuals.
+
+        Args:
+            X: Rows with the columns that were fitted. At most 5,000 are drawn, evenly spread.
+            y: Their targets.
+            target: The one to draw, by its index or its name.
+            ax: Axes to draw on: one for the fit, or two for the residuals as well.
+
+        >>> from jaxridge import Ridge
+        >>> X, y = [[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0]
+        >>> [axis.get_title() for axis in Ridge(degree=2).fit(X, y).plot(X, y).axes]
+        ['The fit', 'Residuals']
+        """
+        check_is_fitted(self)
+        fitted = self._fitted
+        model = replace(fitted.model, unseen=Model.of(unseen=self.unseen).unseen)
+        data = as_data(X, y, None, model, like=fitted.layout)
+        return pictures.fit(Predictor(model, fitted.layout), fitted.solution, data, target, ax)
 
     def save(
         self, file: str | os.PathLike, *, na: Iterable[str] = (), decimal: str | None = None

@@ -27,6 +27,7 @@ class Curve(NamedTuple):
     step: Array
     values: Array  # (seeds, steps)
     predicted_rate: float | None
+    forecast: Array | None = None  # at every step
 
 
 @styled
@@ -90,13 +91,18 @@ def with_multiplier(
 
 
 def _curves(axis: Axes, curves: dict[str, Curve], measure: str, tol: float = 0) -> None:
-    for (name, (step, values, rate)), colour in zip(curves.items(), colours(len(curves))):
+    for (name, (step, values, rate, forecast)), colour in zip(curves.items(), colours(len(curves))):
         values = np.maximum(values, FLOOR)
         axis.plot(step, np.median(values, axis=0), color=colour, label=literal(name))
         if len(values) > 1:
             axis.fill_between(
                 step, *np.percentile(values, BAND, axis=0), color=colour, alpha=0.2, lw=0
             )
+        if forecast is not None:
+            # A logarithmic axis overflows long before a float does.
+            expected = np.clip(forecast[: step[-1] + 1], FLOOR, 1 / FLOOR * values[0, 0])
+            dark = 0.5 * np.array(mpl.colors.to_rgb(colour))
+            axis.plot(expected, "--", color=dark, lw=1.2, label=f"{literal(name)}: forecast mean")
         if rate and rate < 1:
             label = f"theory: ×{rate:.4g} a step"
             axis.plot(step, values[0, 0] * rate**step, "--", color=colour, linewidth=1, label=label)

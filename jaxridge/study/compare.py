@@ -6,7 +6,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, get_args
 
 import jax
 import numpy as np
@@ -16,12 +16,15 @@ from jaxridge.descent import bridge, history, theory
 from jaxridge.descent.catalogue import OPTIMIZERS, PRESETS
 from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
-from jaxridge.descent.options import Keywords, checked_seeds, split
+from jaxridge.descent.options import Keywords, Options, checked_seeds, split
+from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
-from jaxridge.study import grading
+from jaxridge.problem.sample import Sample
+from jaxridge.study import grading, pictures
+from jaxridge.study.forecast import Forecast, check_request, forecast_of
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import Regression, penalty, shaped
@@ -60,6 +63,7 @@ class Comparison(Report):
     features: list[str]
     _tol: float
     _problem: Problem  # as the optimizers had it
+    _sample: Sample | None
     _constrained: bool
 
     @property
@@ -78,18 +82,43 @@ class Comparison(Report):
             columns["seed"] = [run.options["random_state"] for _, run in rows]
         return frame({"optimizer": [name for name, _ in rows], **columns})
 
+    def forecast(self, name: str | None = None) -> Forecast:
+        """The expected course of the run with this `name`, by default the first."""
+        checks.known("run", filter(None, [name]), self.runs)
+        run = self.runs[name] if name else self._first
+        if self._constrained or np.ndim(run.lam):
+            raise ValueError("A forecast takes one lam, not a radius or a lam for each target.")
+        options = Options.of(**run.options)
+        trainer = Trainer(
+            self._problem, self._sample, Optimizer.of(run.optimizer, options), options
+        )
+        check_request(len(self._sample or self._problem.z), run._predictor, options)
+        return forecast_of(trainer, float(run.lam), run._predictor)
+
     def plot(
-        self, directions: str | None = None, *, show: Measure = "coef_error", ax: Where = None
+        self,
+        directions: str | None = None,
+        *,
+        show: Measure | None = None,
+        forecast: bool | str | Iterable[str] = False,
+        ax: Where = None,
     ) -> Figure:
         """`show` against steps: the median over any seeds, in a band from the 10th to the 90th
-        percentile. Beside "coef_error" stands the error of the run named in `directions` (by
-        default the first) along each eigenvector of the Hessian. `ax` is where to draw."""
+        percentile. Beside "coef_error", the default, stands the error of the run named in
+        `directions` (by default the first) along each eigenvector of the Hessian. `forecast` lays
+        the expected "loss_gap" over all the runs, or over those it names. `ax` is where to draw."""
         from jaxridge.plots import convergence
 
-        checks.choice("show", show, ["coef_error", "loss_gap", "test_error"])
+        show = show or ("loss_gap" if forecast else "coef_error")
+        checks.choice("show", show, ["loss_gap"] if forecast else get_args(Measure))
         if getattr(self._first, show) is None:
             raise ValueError("There is no test error: give compare test=(X_test, y_test).")
         curves = {name: self._curve(run, show) for name, run in self.runs.items()}
+        if forecast:
+            names = [forecast] if isinstance(forecast, str) else forecast
+            for each in self.runs if names is True else names:
+                expected = self.forecast(each).loss_gap
+                curves[each] = curves[each]._replace(predicted_rate=None, forecast=expected)
         if show != "coef_error":
             return convergence.alone(curves, show, ax=ax)
         if self._constrained:
@@ -98,6 +127,14 @@ class Comparison(Report):
         name = directions or next(iter(self.runs))
         checks.known("run", [name], list(self.runs))
         return convergence.with_directions(curves, self._tol, name, self._directions(name), ax=ax)
+
+    def plot_contours(
+        self, x: int | str = 0, y: int | str = 1, target: int | str = 0, *, ax: Where = None
+    ) -> Figure:
+        """The runs' paths over the contours of the MSE, and the ball that touches one at the
+        solution. `x` and `y` are features, by index or name, or "intercept", which comes after the
+        last. `target` is one of several, and `ax` is where to draw."""
+        return pictures.contours(self.exact, self.runs, (x, y), target, ax)
 
     @property
     def _first(self) -> Run:
@@ -212,7 +249,8 @@ def compare(
     )
     solution = Exact(**vars(shaped(exact, regression.layout)), predict=predict)
     constrained = radius is not None
-    return Comparison(solution, runs, regression.names, training.tol, trainer.problem, constrained)
+    posed = trainer.problem, trainer.sample
+    return Comparison(solution, runs, regression.names, training.tol, *posed, constrained)
 
 
 def _labelled(

@@ -8,6 +8,7 @@ from scipy import sparse
 from jaxridge.data import reduce
 from jaxridge.data.rows import Layout, Rows, block_rows
 from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import Array
 from jaxridge.numerics.double import Double
 from jaxridge.problem.objective import Params
 from jaxridge.study import doubts
@@ -29,6 +30,12 @@ class Predictor:
         `coef` is (targets, features). `low` holds any digits of the two beyond float64.
         """
         inputs = as_inputs(X, self.layout, self.model.unseen)
+        return self.of_inputs(inputs, coef, intercept, low)
+
+    def of_inputs(
+        self, inputs: Array, coef: np.ndarray, intercept: np.ndarray, low: Params | None
+    ) -> np.ndarray:
+        """The same, for rows that are encoded already."""
         rows = Rows(inputs, np.zeros((inputs.shape[0], 0)), None).fetch()
         features = self.layout.features(self.model)
         # BLAS sums in an order that depends on the layout, so the layout is always the same.

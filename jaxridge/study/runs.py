@@ -154,11 +154,11 @@ def train(
             jax.tree.map(float, trace.plan.optimizer),
         )
         rate = None if used.preset.tuning == "finished" or used.schedule else used.rate
-        schedule = f"decay:{rate!r}:{used.decay_steps:.0f}" if used.decays else used.schedule
+        schedule = used.learning_rate if used.decays else used.schedule
         again, source = options, used.source if isinstance(used.source, str) else None
         if single:  # otherwise each round and each target was tuned for itself
             steps = int(trace.plan.goal.steps)
-            again = replace(options, learning_rate=schedule or rate or "auto", steps=steps)
+            again = replace(options, learning_rate=used.learning_rate, steps=steps)
         with jax.enable_x64(True):
             advice = diagnose(Case(status, options, trace.task, trace.plan, past))
         return Run(

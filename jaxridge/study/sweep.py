@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import warnings
@@ -23,7 +24,7 @@ from jaxridge.model.options import ModelKeywords
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
-from jaxridge.study import grading
+from jaxridge.study import grading, limits
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.regression import Regression
 from jaxridge.study.runs import trainer_for
@@ -107,6 +108,7 @@ def sweep(
 
     coefs, intercepts = trainer.problem.params(all_.theta)
     limit = all_.stability_limit[:, 0][(..., 0) if chosen else ...]
+    at_one_rate = variants[: len(variants) // len(rates) : len(chosen or [0])]
     labels = {"lam": lams, "learning_rate": rates} | {k: np.array(v) for k, v in more.items()}
     labels |= {"seed": np.array(chosen)} if chosen else {}
     result = Sweep(
@@ -121,10 +123,10 @@ def sweep(
         test_error=None if test is None else all_.test_error[..., -1],
         status=all_.status,
         steps=all_.steps,
-        stability_limit=None if np.isnan(limit).all() else limit,
         precondition=training.precondition,
         history=Curves(marks, all_.loss, all_.coef_error, all_.test_error, labels),
         _tol=training.tol,
+        _limits=functools.partial(limits.with_minibatches, limit, trainer, lams, at_one_rate),
     )
     if edge := result._edge():
         warnings.warn(edge, GridEdgeWarning, stacklevel=2)

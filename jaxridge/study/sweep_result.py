@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -50,10 +52,20 @@ class Sweep(Report):
     test_error: Array | None
     status: Array
     steps: Array
-    stability_limit: Array | None  # by lam and each key of `over`, where theory has one
     precondition: str
     history: Curves
     _tol: float
+    _limits: Callable[[], Array | None]
+
+    @cached_property
+    def stability_limit(self) -> Array | None:
+        """The rate above which runs diverge, by lam and each key of `over`, where theory has one.
+        With minibatches it is the limit in the mean square, as in `forecast`."""
+        return self._limits()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the rows and the optimizer, which only the limits need."""
+        return vars(self) | {"stability_limit": self.stability_limit, "_limits": None}
 
     @property
     def best(self) -> dict[str, float]:

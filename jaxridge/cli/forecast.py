@@ -1,0 +1,46 @@
+"""jaxridge forecast"""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import jaxridge
+from jaxridge.cli import options
+from jaxridge.cli.groups import given
+
+if TYPE_CHECKING:
+    from jaxridge.study.forecast import Forecast
+    from jaxridge.study.frames import Frames
+
+SHOWN = ("optimizer", "stable", "stability_limit", "loss_gap", "bias", "variance")
+
+
+def forecast(
+    files: options.Files,
+    columns: options.Columns,
+    model: options.Model,
+    training: options.TrainingAtOneRate,
+    output: options.Output,
+    lam: options.Lam = None,
+    optimizer: Annotated[
+        str, Option(help="One that is linear in the gradients, such as nesterov:momentum=0.8.")
+    ] = "sgd",
+) -> None:
+    """Give the exact expected loss at every step of training on iid batches, at lam 0.1."""
+    from jaxridge.cli import reading, results
+
+    lam = 0.1 if lam is None else lam
+    with reading.loaded(files, columns, model, output.tables("forecast")) as (data, _, settings):
+        result = jaxridge.forecast(data, None, lam, optimizer, **settings, **given(training))
+    results.present("forecast", result, lambda: _document(result, lam, data), output)
+
+
+def _document(result: "Forecast", lam: float, data: "Frames") -> dict[str, object]:
+    from jaxridge.cli.results import named
+
+    hessian = {key: getattr(result.hessian, key) for key in result.hessian._shown}
+    return (
+        {"n_rows": data.n_rows, "lam": lam, "options": result.options, "hessian": hessian}
+        | {key: getattr(result, key) for key in SHOWN}
+        | named(data.layout, result.features, result.coef, result.intercept)
+    )

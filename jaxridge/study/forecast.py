@@ -1,0 +1,204 @@
+"""The training curve before the run: its expected loss at every step, and whether it is stable."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Unpack
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxridge.descent import expected, stability, stop, tune
+from jaxridge.descent.curvature import Hessian
+from jaxridge.descent.landscape import Landscape
+from jaxridge.descent.optimizer import Optimizer, OptimizerLike
+from jaxridge.descent.options import Keywords, Options, split
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.trainer import Trainer
+from jaxridge.numerics.arrays import full_precision
+from jaxridge.study.inputs import Table, as_data
+from jaxridge.study.predictor import Predictor
+from jaxridge.study.regression import Regression
+from jaxridge.study.report import Report, frame
+from jaxridge.study.runs import trainer_for
+from jaxridge.support import checks
+from jaxridge.support.status import ConvergenceWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxridge.plots.canvas import Figure, Where
+
+STEPS = 1000  # unless the user says, as in a sweep
+SHOWN = 12  # steps in the printed table
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast(Report):
+    """`loss_gap`, `bias` and `variance` have a value for each t = 0 … steps."""
+
+    loss_gap: np.ndarray  # E[J(wₜ)] − J*
+    bias: np.ndarray  # J(E[wₜ]) − J*: the error that is left from the start
+    variance: np.ndarray  # the rest, which the batches' noise adds
+    coef: np.ndarray  # the expected last ones
+    intercept: np.ndarray
+    features: list[str]
+    stable: bool  # in the mean square
+    hessian: Hessian
+    optimizer: OptimizerLike
+    options: dict[str, object]  # with `optimizer`, they give `compare` this run
+    _used: Optimizer
+    _batch_size: int | None
+    _landscape: Landscape
+
+    @property
+    def step(self) -> np.ndarray:
+        return np.arange(len(self.loss_gap))
+
+    @cached_property
+    def stability_limit(self) -> float | None:
+        """The constant rate above which the expected loss grows without bound, at this batch size.
+        None if the optimizer sets its own rate, or changes from step to step."""
+        if not stability.repeats(self._used, len(self.loss_gap) - 1):
+            return None
+        return stability.Stability(self._landscape).limit(self._used, self._batch_size or 1)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each step."""
+        return frame({key: getattr(self, key) for key in ("step", "loss_gap", "bias", "variance")})
+
+    def plot(self, *, ax: Where = None) -> Figure:
+        """The expected loss gap, its bias and its variance against steps, on `ax` if given."""
+        from jaxridge.plots import forecast
+
+        title = self._title + ": unstable" * (not self.stable)
+        return forecast.draw(self.bias, self.variance, title, ax=ax)
+
+    @property
+    def _title(self) -> str:
+        rate, first = self.options["learning_rate"], self.options.get("average")
+        parts = [self._used.name]
+        if isinstance(rate, float):
+            parts.append(f"rate {rate:.4g}")
+        elif self._used.decays:
+            parts.append(f"rate {self._used.rate:.4g} decaying")
+        parts.append(f"batches of {self._batch_size:,}" if self._batch_size else "all the rows")
+        return ", ".join(parts + [f"averaged from step {first or 0:,}"] * bool(first))
+
+    def _brief(self) -> pd.DataFrame:
+        shown = np.geomspace(1, len(self.loss_gap), SHOWN).round().astype(int) - 1
+        return self.to_frame().iloc[np.unique(shown)]
+
+    def _notes(self) -> list[str]:
+        m, M, limit = self.hessian.smallest, self.hessian.largest, self.stability_limit
+        notes = [
+            f"The expected J(w) − J(w*) of {self._title}, with precondition="
+            f"{self.options['precondition']}. Its bias is left from the start, and its variance "
+            "comes from the batches' noise.",
+            f"The Hessian that the optimizer sees: m = {m:.4g}, M = {M:.4g}, 2/M = {2 / M:.4g}.",
+            f"The run is {'stable' if self.stable else 'unstable'} in the mean square.",
+        ]
+        if limit is not None:
+            notes[-1] += f" At this batch size, constant rates are stable below {limit:.4g}."
+        return notes
+
+
+def forecast(
+    X: Table,
+    y: Table | None,
+    lam: float,
+    optimizer: OptimizerLike = "sgd",
+    *,
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[Keywords],
+) -> Forecast:
+    """The exact expected loss at every step of training on batches drawn with replacement.
+
+    Args:
+        X: (rows, inputs).
+        y: (rows,) or (rows, targets). The targets' gaps are summed.
+        lam: The penalty, one number.
+        optimizer: As in `compare`. Its update must be linear in the gradients, as those of "sgd",
+            "momentum" and "nesterov" are. Any other is refused.
+        sample_weight: A weight for each row.
+        options: The model and the training options: `steps`, `batch_size`, `learning_rate` and so
+            on. `sampling` is "iid". No step is left out for `tol`.
+
+    >>> X, y = [[-1.0], [1.0]], [0.0, 4.0]
+    >>> result = forecast(X, y, 1.0, "sgd", steps=2, batch_size=1, learning_rate=0.5)
+    >>> result.loss_gap.round(6).tolist(), result.stable
+    ([2.0, 0.5, 0.125], True)
+    """
+    options.setdefault("sampling", "iid")
+    options["steps"] = STEPS if options.get("steps") is None else options["steps"]
+    model, training = split(options)
+    resolved, lam = Optimizer.of(optimizer, training), checks.number("lam", lam)
+    data = as_data(X, y, sample_weight, model)
+    check_request(data.n_rows, Predictor(model, data.layout), training)
+    regression = Regression.of(data, model, lam)
+    regression.solve(lam)  # warns if J* is in doubt
+    trainer = trainer_for(regression, resolved, training)
+    result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout))
+    if not result.stable:
+        limit = result.stability_limit
+        remedy = "Lower the rate" + ("" if limit is None else f" to below {limit:.4g}")
+        message = f"{result._title} is unstable in the mean square. {remedy}"
+        message += ", or use larger batches." if result._batch_size else "."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def check_request(n_rows: int, predictor: Predictor, options: Options) -> None:
+    layout = predictor.layout
+    features = layout.features(predictor.model).count(len(layout.inputs))
+    expected.check_request(n_rows, features + len(layout.targets), options)
+
+
+@full_precision
+def forecast_of(trainer: Trainer, lam: float, predictor: Predictor) -> Forecast:
+    """Of the run that this trainer would make, once `check_request` has passed it."""
+    job, options, layout = trainer.job(lam), trainer.options, predictor.layout
+    task, steps = job.task, tune.budget(job)
+    with jax.enable_x64(True):
+        plan = tune.plan(job, steps)
+        system = expected.system_of(task, plan, steps)
+        if job.tuning == "search":  # as training does it, now that the optimizer has passed
+            plan = trainer.train(lam).plan
+            system = expected.system_of(task, plan, steps)
+        landscape = Landscape.of(trainer.problem, task)
+        bias, variance, mean = jax.device_get(expected.expect(task, plan, system, landscape))
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap, (coef, intercept) = bias + variance, trainer.problem.params(mean)
+    used = jax.tree.map(float, plan.optimizer)
+    return Forecast(
+        loss_gap=gap,
+        bias=bias,
+        variance=variance,
+        coef=layout.shape(coef, -2),
+        intercept=layout.shape(intercept),
+        features=predictor.layout.names(predictor.model),
+        stable=_stable(task, np.asarray(system.steps), landscape, options.batch_size or 1, gap),
+        hessian=jax.tree.map(float, task.hessian),
+        optimizer=used.name if isinstance(used.source, str) else used.source,
+        options=replace(options, learning_rate=used.learning_rate, steps=steps).keywords(),
+        _used=used,
+        _batch_size=options.batch_size,
+        _landscape=landscape,
+    )
+
+
+def _stable(
+    task: Task, steps: np.ndarray, landscape: Landscape, batch_size: int, gap: np.ndarray
+) -> bool:
+    """A repeated step has an exact test. A changing one is judged as a run is, by its end."""
+    first = stability.settled(steps)
+    if first > 1:  # some optimizers' very first step is special
+        start, at_zero = task.losses(task.start) @ task.scale**2, task.y_norm**2 @ task.scale**2
+        if not start - gap[0] + gap[-1] <= stop.LEAVING * max(start, at_zero):
+            return False
+    if not len(steps) or first > max(len(steps) // 2, 1):
+        return True
+    return stability.Stability(landscape).least_batch(steps[-1]) < batch_size

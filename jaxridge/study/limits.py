@@ -1,0 +1,40 @@
+"""The stability limits of a sweep's minibatch cells. They cost time, so only a reader pays it."""
+
+import numpy as np
+
+from jaxridge.descent import stability
+from jaxridge.descent.landscape import Landscape
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.options import Options
+from jaxridge.descent.trainer import Trainer
+from jaxridge.numerics.arrays import Array
+
+MAX_WORK = 4e11  # floating-point operations for all of a sweep's limits: some tens of seconds
+
+
+def with_minibatches(
+    known: Array, trainer: Trainer, lams: Array, variants: list[tuple[Optimizer, Options]]
+) -> Array | None:
+    """`known` has the full-batch limits by lam and variant, and NaN for the rest."""
+    limits, n = known.reshape(len(lams), -1).copy(), len(trainer.sample or ())
+    wanted = {
+        j: (optimizer, _independent(options, n))
+        for j, (optimizer, options) in enumerate(variants)
+        if options.batch_size and stability.repeats(optimizer, options.steps or 0)
+    }
+    if (
+        wanted
+        and len(wanted) * len(lams) * stability.cost(n, trainer.problem.A.shape[1]) <= MAX_WORK
+    ):
+        for i, lam in enumerate(lams):
+            judge = stability.Stability(Landscape.of(trainer.problem, trainer.job(lam).task))
+            limits[i, list(wanted)] = [judge.limit(*pair) for pair in wanted.values()]
+    return None if np.isnan(limits).all() else limits.reshape(known.shape)
+
+
+def _independent(options: Options, n: int) -> float:
+    """The size of an iid batch that is as noisy as one of these."""
+    size = options.batch_size or n
+    if options.sampling == "iid":
+        return size
+    return size * (n - 1) / (n - size) if size < n else np.inf
