@@ -84,7 +84,10 @@ class Model:
 
 def _factor(name: str, value: object) -> object:
     if isinstance(value, Mapping):
-        return {key: checks.number(f"{name}[{key!r}]", each) for key, each in value.items()}
+        return {
+            key: each if checks.traced(each) else checks.number(f"{name}[{key!r}]", each)
+            for key, each in value.items()
+        }
     return value if value is None or checks.traced(value) else checks.numbers(name, value)
 
 

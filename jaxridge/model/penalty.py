@@ -11,6 +11,7 @@ from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
+    constant,
     namespace,
     nonzero,
     norms,
@@ -28,6 +29,8 @@ class Diagonal:
 
     lengths: Array  # of L's columns
     free: tuple[int, ...] = field(default=(), metadata=STATIC)  # where they are 0
+    # Always 0. A root has no derivative at 0, so this carries that of lengths² in a factor of 0.
+    onset: Array | None = None
 
     @staticmethod
     def standard(n_free: int, n_penalised: int, like: Array) -> Diagonal:
@@ -51,6 +54,13 @@ class Diagonal:
         """Lᵀv."""
         return self @ v
 
+    def squared(self, theta: Array) -> Array:
+        """‖Lθ‖² for each target, differentiable in a penalty factor of 0 as well."""
+        squares = (self @ theta) ** 2
+        if self.onset is not None:
+            squares += self.onset[:, None] * theta * theta
+        return squares.sum(axis=0)
+
     def dense(self) -> Array:
         return namespace(self.lengths).diag(self.lengths)
 
@@ -58,7 +68,8 @@ class Diagonal:
         """The same penalty, with one more unknown at the end."""
         xp, d = namespace(self.lengths), self.lengths
         free = self.free if penalised else (*self.free, len(d))
-        return Diagonal(xp.append(d, xp.asarray(penalised, d.dtype)), free)
+        onset = None if self.onset is None else xp.pad(self.onset, (0, 1))
+        return Diagonal(xp.append(d, xp.asarray(penalised, d.dtype)), free, onset)
 
 
 class StandardForm(NamedTuple):
@@ -102,6 +113,9 @@ class Matrix:
 
     def adjoint(self, v: Array) -> Array:
         return self.L.T @ v
+
+    def squared(self, theta: Array) -> Array:
+        return ((self.L @ theta) ** 2).sum(axis=0)
 
     def dense(self) -> Array:
         return self.L
@@ -158,7 +172,18 @@ def penalty_of(model: Model, deviation: Array) -> Penalty:
             f"penalty_factor needs one value for each of the {len(d)} features "
             f"(counted after polynomial expansion), not {factor.size}."
         )
-    return Diagonal(d * xp.where(factor == 0, 0, xp.sqrt(nonzero(factor))), model.free)
+    onset = None if on_host(d) else xp.where(factor == 0, factor, 0) * d * d
+    return Diagonal(d * xp.where(factor == 0, 0, xp.sqrt(nonzero(factor))), model.free, onset)
+
+
+def deviations(F: Array, share: Array) -> Array:
+    """The standard deviation of each column, differentiable in a row's share even at 0."""
+    xp, q = namespace(F), share[:, None]
+    # About one of its own values, a constant column is exactly 0.
+    moved = F - constant(xp.where(q > 0, F, -xp.inf).max(axis=0, keepdims=True))
+    moved -= (q * moved).sum(axis=0, keepdims=True)
+    scale = constant(norms(xp.sqrt(constant(q)) * moved))
+    return scale * xp.sqrt(nonzero((q * (moved / nonzero(scale)[None]) ** 2).sum(axis=0)))
 
 
 def prior_of(model: Model, n_features: int, like: Array) -> Array | None:

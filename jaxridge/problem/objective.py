@@ -1,14 +1,15 @@
-"""The one objective:  J(w, b) = Σ sᵢ (xᵢ·w + b − yᵢ)² / Σ sᵢ  +  lam · ‖w‖²."""
+"""The one objective:  J(w, b) = Σ sᵢ (xᵢ·w + b − yᵢ)² / Σ sᵢ  +  lam · ‖L(w − w₀)‖²."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Unpack
 
+import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxridge.data.rows import traceable
-from jaxridge.data.summary import centre
-from jaxridge.model.options import Model
-from jaxridge.model.penalty import penalty_of
+from jaxridge.model.options import Model, ModelKeywords
+from jaxridge.model.penalty import deviations, penalty_of, prior_of
 from jaxridge.numerics.arrays import Array, full_precision
 
 
@@ -19,6 +20,13 @@ class Params(NamedTuple):
     intercept: Array
 
 
+class HasParams(Protocol):
+    @property
+    def coef(self) -> ArrayLike: ...
+    @property
+    def intercept(self) -> ArrayLike: ...
+
+
 def objective(residuals: Array, penalised: Array, lam: Array) -> Array:
     """J for each target, from residuals scaled by √(sᵢ/Σs) and coefficients as penalised."""
     return (residuals**2).sum(axis=0) + lam * (penalised**2).sum(axis=0)
@@ -26,29 +34,43 @@ def objective(residuals: Array, penalised: Array, lam: Array) -> Array:
 
 @full_precision
 def loss(
-    params: Any, X: Array, y: Array, lam: Array, *, sample_weight: Array = None, **model: Any
-) -> Array:
-    """MSE + lam·‖w‖² on the rows, summed over targets. Works under jit, vmap and grad.
+    params: HasParams | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike],
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[ModelKeywords],
+) -> jax.Array:
+    """MSE + lam·‖L(w − w₀)‖² on the rows, summed over targets. Works under jit, vmap and grad.
 
-    `params` is a `Params`, a (coef, intercept) pair, a dict with those keys, or a fitted result.
+    Args:
+        params: A `Params`, a (coef, intercept) pair, a dict with those keys, or a fitted result.
+        X: The inputs, (rows, inputs).
+        y: The targets, (rows,) or (rows, targets).
+        lam: The weight of the penalty.
+        sample_weight: One weight for each row.
+        **options: The model options, which set the features, L and w₀.
 
     >>> float(loss(Params(jnp.array([1.0]), 0.0), jnp.array([[1.0], [2.0]]), jnp.ones(2), 0.25))
     0.75
     """
-    options, (X, Y, weight), flat = Model.of(**model), *traceable(X, y, sample_weight, lam)
+    model, (rows, flat) = Model.of(**options), traceable(X, y, sample_weight, lam)
     if isinstance(params, Mapping):
-        params = Params(**params)
+        params = (params["coef"], params["intercept"])
     coef, intercept = (params.coef, params.intercept) if hasattr(params, "coef") else params
-    F = options.features.expand(X)
+    F, Y = model.features.expand(rows.X), rows.Y
     wanted = F.shape[1:] if flat else (Y.shape[1], F.shape[1])
     if jnp.shape(coef) != wanted:
         raise ValueError(f"coef must have shape {wanted}, not {jnp.shape(coef)}.")
     w = jnp.atleast_2d(jnp.asarray(coef)).T
-    b = jnp.reshape(jnp.asarray(intercept), (1, -1)) * float(options.fit_intercept)
-    share = jnp.ones(len(F), F.dtype) if weight is None else weight
-    residuals = jnp.sqrt(share / share.sum())[:, None] * (F @ w + b - Y)
-    deviation = centre(F, Y, weight).deviation if options.standardize else jnp.ones_like(F[0])
-    penalised = penalty_of(options, deviation) @ w
-    if options.penalize_intercept:
-        penalised = jnp.vstack([penalised, jnp.broadcast_to(b, (1, Y.shape[1]))])
-    return objective(residuals, penalised, jnp.asarray(lam, residuals.dtype)).sum()
+    b = jnp.reshape(jnp.asarray(intercept), (1, -1)) * float(model.fit_intercept)
+    share = jnp.ones(len(F), F.dtype) if rows.weight is None else rows.weight
+    share /= share.sum()
+    error = (share[:, None] * (F @ w + b - Y) ** 2).sum(axis=0)
+    L = penalty_of(model, deviations(F, share) if model.standardize else jnp.ones(len(w), F.dtype))
+    prior = prior_of(model, len(w), error)
+    penalty = L.squared(w if prior is None else w - prior)
+    if model.penalize_intercept:
+        penalty += b[0] ** 2
+    return (error + jnp.asarray(lam, error.dtype) * penalty).sum()
