@@ -1,5 +1,9 @@
 """The pure functions under jit, vmap and grad."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +12,7 @@ from numpy.testing import assert_allclose
 from oracles import exact as right
 from oracles import held_out, refit, relative, table, with_spectrum
 from sklearn.model_selection import KFold, LeaveOneOut
+from test_penalties import CASES, case
 
 from jaxridge import descent, exact, loss
 
@@ -162,3 +167,143 @@ def test_one_degree_in_both_precisions():
     single = exact.solve(*table(30, 2), 0.1, degree=2).coef
     with jax.enable_x64(True):
         assert relative(single, np.asarray(exact.solve(*table(30, 2), 0.1, degree=2).coef)) < 1e-3
+
+
+def normal_equations(X, y, lam, weight, factor, prior=0.0, L=None, standardize=False):
+    """Coefficients and intercept, smooth through weights and factors of 0, and below."""
+    q = weight / weight.sum()
+    centred = X - q @ X
+    G = np.diag(factor * (q @ centred**2 if standardize else 1)) if L is None else L.T @ L
+    H = centred.T @ (q[:, None] * centred) + lam * G
+    coef = np.linalg.solve(H, centred.T @ (q * y) + lam * G @ (prior + 0 * factor))
+    return coef, q @ y - q @ X @ coef
+
+
+def with_a_zero(size):
+    return np.where(np.arange(size) == 1, 0, 1 + np.arange(size) / 4)
+
+
+@pytest.mark.parametrize("name", ["tall", "wide"])
+def test_the_gradient_of_solve_at_a_factor_and_a_weight_of_zero(name, x64):
+    X, y = DATA[name]
+
+    def ours(s, f, w0):
+        fit = exact.solve(X, y, 0.3, sample_weight=s, penalty_factor=f, prior=w0, standardize=True)
+        return jnp.sin(fit.coef).sum() + fit.intercept
+
+    def oracle(s, f, w0):
+        coef, intercept = normal_equations(X, y, 0.3, s, f, w0, standardize=True)
+        return np.sin(coef).sum() + intercept
+
+    check_gradient(ours, oracle, with_a_zero(len(X)), with_a_zero(X.shape[1]), X[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "cv"),
+    [
+        ("tall", "loo"),
+        pytest.param("tall", 3, marks=pytest.mark.slow),
+        pytest.param("wide", "loo", marks=pytest.mark.slow),
+    ],
+)
+def test_the_gradient_of_the_cross_validation_error_in_weights_and_factors(name, cv, x64):
+    X, y = DATA[name]
+
+    def oracle(s, f):
+        total = 0.0
+        for _, test in (LeaveOneOut() if cv == "loo" else KFold(cv)).split(X):
+            coef, intercept = normal_equations(X, y, 0.3, s * ~np.isin(range(len(X)), test), f)
+            total += s[test] @ (X[test] @ coef + intercept - y[test]) ** 2
+        return total / s.sum()
+
+    def ours(s, f):
+        return exact.cv_error(X, y, 0.3, cv=cv, sample_weight=s, penalty_factor=f)
+
+    check_gradient(ours, oracle, np.ones(len(X)), with_a_zero(X.shape[1]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tall", "wide"])
+def test_the_gradient_in_a_penalty_matrix(name, x64):
+    X, y = DATA[name]
+    n, p = X.shape
+    check_gradient(
+        lambda L, X: jnp.sin(exact.solve(X, y, 0.3, penalty_matrix=L, prior=1.0).coef).sum(),
+        lambda L, X: np.sin(normal_equations(X, y, 0.3, np.ones(n), np.ones(p), 1.0, L)[0]).sum(),
+        np.diff(np.eye(p), axis=0),
+        X,
+    )
+
+
+def test_the_loss_and_its_gradient_with_every_option(x64):
+    X, y = DATA["tall"]
+    w, L = X[1], np.diff(np.eye(3), axis=0)
+
+    def oracle(s, f):
+        variance = np.average((X - np.average(X, 0, s)) ** 2, 0, s)
+        return np.average((X @ w + 2 - y) ** 2, 0, s) + 0.3 * (f * variance) @ (w - X[0]) ** 2
+
+    def ours(s, f):
+        options = {"penalty_factor": f, "prior": X[0], "standardize": True}
+        return loss((w, 2.0), X, y, 0.3, sample_weight=s, **options)
+
+    check_gradient(ours, oracle, with_a_zero(12), with_a_zero(3))
+    by_hand = np.mean((X @ w + 2 - y) ** 2) + 0.3 * np.sum((L @ (w - 1)) ** 2)
+    assert loss((w, 2.0), X, y, 0.3, penalty_matrix=L, prior=1) == pytest.approx(by_hand)
+
+
+def test_wide_data_with_a_free_column(x64):
+    (X, y), factor = DATA["wide"], with_a_zero(8)
+    found = exact.solve(X, y, 0.3, penalty_factor=factor).coef
+    assert relative(found, right(X, y, 0.3, penalty_factor=factor)[0]) < 1e-12
+    fits = [right(X[i], y[i], 0.3, penalty_factor=factor) for i, _ in LeaveOneOut().split(X)]
+    error = np.mean([(x @ coef + b - target) ** 2 for x, target, (coef, b) in zip(X, y, fits)])
+    assert exact.cv_error(X, y, 0.3, penalty_factor=factor) == pytest.approx(error, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "splines")) for name in CASES]
+)
+def test_a_general_penalty_agrees_with_exact_arithmetic(name, x64):
+    X, y, options = case(name)
+    for lam in [0.0, 0.1]:
+        fit, (coef, intercept) = exact.solve(X, y, lam, **options), right(X, y, lam, **options)
+        assert relative(np.r_[fit.coef, fit.intercept], np.r_[coef, intercept]) < 1e-11
+
+
+@pytest.mark.slow
+def test_the_multiplier_of_a_general_penalty_for_each_target(x64):
+    X, y, options = case("differences")
+    L, Y, priors, lams = options["penalty_matrix"], np.c_[y, y**2], X[:2], [0.1, 2.0]
+    coefs = [right(X, t, lam, prior=w0, **options)[0] for t, lam, w0 in zip(Y.T, lams, priors)]
+    radii = np.linalg.norm((coefs - priors) @ L.T, axis=1)
+    fit = exact.solve(X, Y, radius=radii, prior=priors, **options)
+    assert_allclose(fit.lam, lams, rtol=1e-9)
+    assert_allclose(fit.coef, coefs, rtol=1e-9)
+
+
+ON_A_MESH = """
+import jax
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_enable_x64", True)
+from oracles import relative, table
+from jaxridge import exact, loss
+
+mesh = jax.make_mesh((4,), ("rows",))
+whole = table(12, 2)
+sharded = jax.device_put(whole, jax.NamedSharding(mesh, jax.P("rows")))
+def solve(X, y): return exact.solve(X, y, 0.1, degree=2).coef
+def error(X, y): return exact.cv_error(X, y, 0.1, cv=3)
+def value(X, y): return loss((whole[0][0], 0.0), X, y, 0.1, standardize=True)
+for function in [solve, error, jax.jit(solve), jax.jit(jax.grad(error)), jax.jit(value)]:
+    right = function(*whole)
+    assert relative(function(*sharded), right) < 1e-12
+    with jax.set_mesh(mesh):
+        assert relative(function(*sharded), right) < 1e-12
+"""
+
+
+@pytest.mark.slow
+def test_rows_sharded_over_a_mesh_with_explicit_axes():
+    done = subprocess.run([sys.executable, "-c", ON_A_MESH], cwd=Path(__file__).parent, check=False)
+    assert done.returncode == 0

@@ -10,37 +10,81 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 
+from jaxridge.data.rows import Rows
 from jaxridge.data.summary import Summary
+from jaxridge.exact import rounding
+from jaxridge.model.options import Model
+from jaxridge.model.penalty import Diagonal, deviations, penalty_of
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
 from jaxridge.problem.dual import Basis, narrow
 from jaxridge.problem.factor import Factor, factorize
-from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.quadratic import Problem, pose
+
+
+@dataclass(frozen=True)
+class Objective:
+    """J twice: as a constant problem to factorise, and row by row to differentiate.
+
+    A problem's rows are scaled by the roots of their weights, which have no derivative at 0.
+    """
+
+    fixed: Problem
+    rows: Problem  # A and z are the data's rows, centred but not scaled
+    share: Array  # of the weight
+    doubtful: Array  # rounding the monomials may have hidden a direction
+
+    @staticmethod
+    def of(features: Rows, model: Model, eps: float) -> "Objective":
+        """`eps` is that of the dtype in which the inputs came."""
+        F, Y, weight = features
+        # Without the barrier, XLA would spend minutes folding sums over a million ones.
+        share = jax.lax.optimization_barrier(jnp.ones_like(Y[:, 0])) if weight is None else weight
+        share, noise = share / share.sum(), model.degree * rounding.uncertainty(F, eps)
+        F = rounding.with_constants(F, share, noise)
+        problem = pose(rounding.summarize(F, Y, share), model)
+        if model.standardize:
+            penalty = penalty_of(model, deviations(F, share))
+            penalty = penalty.with_intercept(model.penalize_intercept) if problem.ones else penalty
+            problem = replace(problem, penalty=penalty)
+        A, z = problem.rows(F, Y)
+        fixed, noisy = rounding.without_noise(constant(problem), constant(share), noise)
+        return Objective(fixed, replace(problem, A=A, z=z), share, noisy & (model.degree > 1))
+
+    def with_penalty_of(self, other: "Objective") -> "Objective":
+        fixed = replace(self.fixed, penalty=other.fixed.penalty)
+        return replace(self, fixed=fixed, rows=replace(self.rows, penalty=other.rows.penalty))
+
+    def pull(self, theta: Array) -> Array:
+        """LᵀLθ."""
+        return jax.grad(lambda t: self.rows.penalty.squared(t).sum() / 2)(theta)
+
+    def back_project(self, residuals: Array) -> Array:
+        return self.rows.A.T @ (self.share[:, None] * residuals)
 
 
 @dataclass(frozen=True)
 class System:
-    """H = AᵀA + lam·d², half the Hessian of J, factorised."""
+    """H = AᵀA + lam·LᵀL, half the Hessian of J, factorised."""
 
-    problem: Problem
+    objective: Objective
     lam: Array
     small: Problem
     basis: Basis
     factor: Factor
 
     @staticmethod
-    def of(problem: Problem, lam: Array) -> "System":
-        small, basis = compact(constant(problem))
-        return System(problem, lam, small, basis, factorize(small, constant(lam)))
+    def of(objective: Objective, lam: Array) -> "System":
+        small, basis = compact(objective.fixed)
+        return System(objective, lam, small, basis, factorize(small, constant(lam)))
 
     def minimiser(self) -> Array:
-        problem = self.problem
+        J, A = self.objective, self.objective.rows.A
         theta = self.basis.lift(self.factor.minimiser())
+        pull = J.pull(theta)
         # One Newton step from any point is exact, so it carries every derivative.
-        step = self.solve(-jax.grad(lambda t: problem.loss(t, self.lam).sum())(theta) / 2)
-        # Where H is singular, the least norm decides: d²∘θ stays in the span of the rows.
-        fixed = constant(problem)
-        dual = fixed.A @ self._within(fixed.d[:, None] ** 2 * theta)
-        drift = problem.A.T @ dual - problem.d[:, None] ** 2 * theta
+        step = self.solve(J.back_project(J.rows.z - A @ theta) - self.lam * pull)
+        # Where H is singular, the least penalty decides: LᵀLθ stays in the span of the rows.
+        drift = A.T @ constant(J.share[:, None] * (A @ self._within(pull))) - pull
         step += jnp.where(self._interpolates(), self._outside(drift), 0)
         if (N := self.factor.orthonormal_null) is not None:
             step += self.basis.lift(N @ (N.T @ self._lower(drift)))
@@ -48,20 +92,21 @@ class System:
 
     def solve(self, g: Array) -> Array:
         """H⁻¹g, differentiable in g and in H."""
-        A, d, lam = self.problem.A, self.problem.d[:, None], self.lam
+        J = self.objective
 
         def inverse(_: Callable[[Array], Array], g: Array) -> Array:
-            gain = jnp.where(self._interpolates(), 0, 1 / nonzero(constant(lam)))
+            gain = jnp.where(self._interpolates(), 0, 1 / nonzero(constant(self.lam)))
             return self._within(g) + gain * self._outside(g)
 
-        return jax.lax.custom_linear_solve(
-            lambda v: A.T @ (A @ v) + lam * d**2 * v, g, inverse, symmetric=True
-        )
+        def times(v: Array) -> Array:
+            return J.back_project(J.rows.A @ v) + self.lam * J.pull(v)
+
+        return jax.lax.custom_linear_solve(times, g, inverse, symmetric=True)
 
     def _lower(self, g: Array) -> Array:
         """The transpose of the basis's lift."""
         shape = jnp.zeros((len(self.small.d), g.shape[1]), g.dtype)
-        return jax.linear_transpose(self.basis.lift, shape)(g)[0]
+        return jax.vjp(self.basis.lift, shape)[1](g)[0]
 
     def _within(self, g: Array) -> Array:
         """H⁺g within the span of the rows."""
@@ -78,7 +123,7 @@ class System:
 
     def _interpolates(self) -> Array:
         """lam is so small that dividing by it would magnify rounding, and the limit is closer."""
-        squares = (self.small.A[:, len(self.small.free) :] ** 2).sum(axis=0)
+        squares = (self.small.A[:, len(self.basis.free) :] ** 2).sum(axis=0)
         least = jnp.min(squares, initial=jnp.inf)
         return constant(self.lam) <= epsilon(squares) ** 0.5 * least
 
@@ -86,6 +131,9 @@ class System:
 def compact(problem: Problem) -> tuple[Problem, Basis]:
     """An equivalent problem that is neither tall nor wide."""
     small, basis = narrow(problem)
+    if basis.free:  # with a traced penalty_factor, these columns only might be free
+        lengths = small.d.at[: len(basis.free)].set(problem.d[jnp.array(basis.free)])
+        small = replace(small, penalty=Diagonal(lengths, small.free))
     summary = Summary(1.0, 1, small.origin, small.shift, small.A, small.z, small.c).compress()
     return replace(small, A=summary.R, z=summary.z, c=summary.c), basis
 

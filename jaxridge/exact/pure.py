@@ -1,39 +1,52 @@
 """The closed form as pure JAX functions, for jit, vmap and grad, in the input's dtype."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Literal, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxridge.data.rows import Rows, traceable, valid
-from jaxridge.data.summary import centre
-from jaxridge.exact.implicit import System, compact
+from jaxridge.exact.implicit import Objective, System, compact
 from jaxridge.exact.solution import Solution, few_digits, predicted_digits
-from jaxridge.model.options import Model
+from jaxridge.model.options import Model, ModelKeywords
+from jaxridge.model.penalty import prior_of
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision, nonzero
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.factor import factorize
-from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
 from jaxridge.support.status import Code, Status
+
+# Leave-one-out's shortcut is taken if this share of the dtype's digits will survive it.
+SHORTCUT_DIGITS = 0.6
 
 
 @full_precision
 def solve(
-    X: Array,
-    y: Array,
-    lam: Array = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: ArrayLike | None = None,
     *,
-    radius: Array = None,
-    sample_weight: Array = None,
-    **model: Any,
+    radius: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[ModelKeywords],
 ) -> Solution:
-    """Minimise MSE + lam·‖w‖², or MSE regression to ‖w‖ ≤ radius.
+    """Minimise MSE + lam·‖L(w − w₀)‖², or the MSE subject to ‖L(w − w₀)‖ ≤ radius.
 
-    On centred data this is w = (XᵀX + n·lam·I)⁻¹Xᵀy, computed by QR with no inverse.
+    On centred data with the plain penalty this is w = (XᵀX + n·lam·I)⁻¹Xᵀy, computed by QR with no
+    inverse. It is differentiable in every array that it takes.
+
+    Args:
+        X: The inputs, (rows, inputs).
+        y: The targets, (rows,) or (rows, targets).
+        lam: The weight of the penalty: one number, or one for each target.
+        radius: In place of lam, the bound. The solution's `lam` is then its multiplier.
+        sample_weight: One weight for each row.
+        **options: The model options, which set the features, L and w₀.
 
     >>> fit = solve(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0)
     >>> round(float(fit.coef[0]), 4), round(float(fit.intercept), 4), fit.status
@@ -43,37 +56,100 @@ def solve(
         raise ValueError("Give either lam or radius.")
     if radius is not None and not checks.traced(radius):
         checks.numbers("radius", radius, positive=True)
-    rows, flat = traceable(X, y, sample_weight, lam)
+    model, (rows, flat) = Model.of(**options), traceable(X, y, sample_weight, lam)
     given = jnp.asarray(radius if lam is None else lam, rows.X.dtype)
     if given.shape not in [(), rows.Y.shape[1:]]:
         raise ValueError("lam or radius must be one number, or one for each target.")
-    return _solve(rows, given, Model.of(**model), lam is None, flat)
+    model, eps = _hedged(model, rows), _rounded_to(X, rows)
+    return _solve(_gathered(rows), given, model, eps=eps, constrained=lam is None, flat=flat)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _solve(rows: Rows, given: Array, model: Model, constrained: bool, flat: bool) -> Solution:
+def _rounded_to(X: ArrayLike, rows: Rows) -> float:
+    """The inputs' eps. A float64 y does not give a float32 X more digits."""
+    single = getattr(X, "dtype", None) == np.float32
+    return float(np.finfo(np.float32).eps) if single else epsilon(rows.X)
+
+
+def _gathered(rows: Rows) -> Rows:
+    """A QR needs all the rows, and on a mesh with explicit axes it will not gather them itself."""
+
+    def whole(array: jax.Array) -> jax.Array:
+        sharding = jax.typeof(array).sharding
+        if not any(sharding.spec):
+            return array
+        mesh = sharding.mesh if checks.traced(array) else array.sharding.mesh
+        return jax.sharding.reshard(array, jax.NamedSharding(mesh, jax.P()))
+
+    return jax.tree.map(whole, rows)
+
+
+def _hedged(model: Model, rows: Rows) -> Model:
+    """The dual form sets the free columns aside, and a traced penalty_factor hides which they are.
+
+    So it is told to set aside as many as there are rows, and `_features` puts the least penalised
+    in those places.
+    """
+    n, inputs = rows.X.shape
+    if n <= model.features.count(inputs) and checks.traced(model.penalty_factor):
+        return replace(model, free=tuple(range(n)))
+    return model
+
+
+def _features(rows: Rows, model: Model) -> tuple[Rows, Model, Array | slice]:
+    """The expanded rows, their model with a prior for each target, and the columns' way back."""
     F = model.features.expand(rows.X)
+    prior = prior_of(model, F.shape[1], rows.Y[0])
+    model = replace(model, prior=None if prior is None else prior.T)
+    if len(model.free) < len(F) or jnp.shape(model.penalty_factor) != F.shape[1:]:
+        return rows._replace(X=F), model, slice(None)
+    factor = jnp.asarray(model.penalty_factor)
+    order = jnp.argsort(factor)
+    model = replace(
+        model,
+        penalty_factor=factor[order],
+        prior=None if prior is None else prior[order].T,
+        free=tuple(range(len(model.free))),
+    )
+    return rows._replace(X=F[:, order]), model, jnp.argsort(order)
 
-    def fit(Y: Array, given: Array) -> Solution:
-        problem = pose(centre(F, Y, rows.weight), model)
-        lam = _multiplier(problem, given) if constrained else given
-        system = System.of(problem, lam)
-        coef, intercept = problem.params(system.minimiser())
-        digits = predicted_digits(constant(problem), system.small, system.basis, system.factor)
-        rank = factorize(system.small, jnp.zeros_like(constant(lam))).rank
-        return Solution(coef, intercept, lam, None, rank, system.factor.condition, digits, "qr")
 
+@functools.partial(jax.jit, static_argnames=("eps", "constrained", "flat"))
+def _solve(
+    rows: Rows, given: Array, model: Model, *, eps: float, constrained: bool, flat: bool
+) -> Solution:
+    features, model, back = _features(rows, model)
+
+    def fit(Y: Array, given: Array, prior: Array | None) -> Solution:
+        objective = Objective.of(features._replace(Y=Y), replace(model, prior=prior), eps)
+        lam = _multiplier(objective, given) if constrained else given
+        system = System.of(objective, lam)
+        digits = predicted_digits(objective.fixed, system.small, system.basis, system.factor)
+        return Solution(
+            *objective.rows.params(system.minimiser()),
+            lam=lam,
+            status=None,
+            rank=factorize(system.small, jnp.zeros_like(constant(lam))).rank,
+            condition=system.factor.condition,
+            digits=jnp.where(objective.doubtful, 0, digits),
+            method="qr",
+        )
+
+    Y = features.Y
     if given.ndim or (constrained and not flat):  # each target has its own lam
-        each = jax.vmap(fit)(rows.Y.T[:, :, None], jnp.broadcast_to(given, rows.Y.shape[1:]))
-        found = Solution(
-            each.coef[:, 0], each.intercept[:, 0], each.lam, None,
-            each.rank[0], each.condition.max(), each.digits.min(), "qr",
-        )  # fmt: skip
+        each = jax.vmap(fit)(Y.T[:, :, None], jnp.broadcast_to(given, Y.shape[1:]), model.prior)
+        found = replace(
+            each,
+            coef=each.coef[:, 0],
+            intercept=each.intercept[:, 0],
+            rank=each.rank[0],
+            condition=each.condition.max(),
+            digits=each.digits.min(),
+        )
     else:
-        found = fit(rows.Y, given)
-    ok = valid(rows, given) & jnp.isfinite(found.coef).all()
-    code = jnp.where(found.digits < few_digits(F), Code.inaccurate, Code.converged)
-    coef, intercept = (jnp.where(ok, a, jnp.nan) for a in (found.coef, found.intercept))
+        found = fit(Y, given, model.prior)
+    ok = valid(features, given) & jnp.isfinite(found.coef).all()
+    code = jnp.where(found.digits < few_digits(Y), Code.inaccurate, Code.converged)
+    coef, intercept = (jnp.where(ok, a, jnp.nan) for a in (found.coef[:, back], found.intercept))
     return replace(
         found,
         coef=coef[0] if flat else coef,
@@ -82,17 +158,17 @@ def _solve(rows: Rows, given: Array, model: Model, constrained: bool, flat: bool
     )
 
 
-def _multiplier(problem: Problem, radius: Array) -> Array:
-    small, _ = compact(constant(problem))
+def _multiplier(objective: Objective, radius: Array) -> Array:
+    small, _ = compact(objective.fixed)
 
-    def search(_: Any, highest: Array) -> Array:
+    def search(_: Callable[[Array], Array], highest: Array) -> Array:
         def norm(lam: Array) -> Array:
             return small.radius(factorize(small, lam).minimiser())[0]
 
         return find_lam(norm, constant(radius), highest)
 
     def excess(lam: Array) -> Array:
-        return problem.radius(System.of(problem, lam).minimiser())[0] - radius
+        return objective.rows.penalty.squared(System.of(objective, lam).minimiser() / radius)[0] - 1
 
     highest = multiplier_bound(small.y_norm[0], constant(radius))
     lam = jax.lax.custom_root(
@@ -103,61 +179,71 @@ def _multiplier(problem: Problem, radius: Array) -> Array:
 
 @full_precision
 def cv_error(
-    X: Array,
-    y: Array,
-    lam: Array,
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: ArrayLike,
     *,
-    cv: int | str = "loo",
-    sample_weight: Array = None,
-    **model: Any,
-) -> Array:
-    """The cross-validation error at one lam, differentiable in lam, X, y and `penalty_factor`.
+    cv: int | Literal["loo"] = "loo",
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[ModelKeywords],
+) -> jax.Array:
+    """The cross-validation error at one lam, differentiable in every array that it takes.
 
-    `cv` is "loo" or a number of consecutive folds. The error is averaged over the targets.
+    Args:
+        X: The inputs, (rows, inputs).
+        y: The targets, (rows,) or (rows, targets). The error is averaged over them.
+        lam: The weight of the penalty.
+        cv: "loo" for leave-one-out, or a number of consecutive folds.
+        sample_weight: One weight for each row. With weights, "loo" refits for every row.
+        **options: The model options, which set the features, L and w₀.
 
     >>> round(float(cv_error(jnp.zeros((2, 1)), jnp.array([0.0, 2.0]), 1.0)), 4)
     4.0
     """
-    rows, _ = traceable(X, y, sample_weight, lam)
+    model, (rows, _) = Model.of(**options), traceable(X, y, sample_weight, lam)
     folds = None if cv == "loo" else checks.integer('cv, unless it is "loo",', cv, minimum=2)
     if len(rows.X) < (folds or 2):
         raise ValueError(f"cv={cv!r} needs at least {folds or 2} rows, not {len(rows.X)}.")
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap or ridge_path.")
-    return _cv_error(rows, jnp.asarray(lam, rows.X.dtype), Model.of(**model), folds)
+    model, eps = _hedged(model, rows), _rounded_to(X, rows)
+    return _cv_error(_gathered(rows), jnp.asarray(lam, rows.X.dtype), model, eps, folds)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _cv_error(rows: Rows, lam: Array, model: Model, folds: int | None) -> Array:
-    F, Y, n = model.features.expand(rows.X), rows.Y, len(rows.X)
-    weight = jnp.ones(n, F.dtype) if rows.weight is None else rows.weight
-    whole = pose(centre(F, Y, weight), model)
-    # Rows of weight 0 take no place in a fold.
-    k, place, count = folds or n, jnp.cumsum(weight > 0) - 1, (weight > 0).sum()
-    index = np.arange(1, k + 1)
-    fold = jnp.searchsorted(index * (count // k) + jnp.minimum(index, count % k), place, "right")
+@functools.partial(jax.jit, static_argnames=("eps", "folds"))
+def _cv_error(rows: Rows, lam: Array, model: Model, eps: float, folds: int | None) -> jax.Array:
+    features, model, _ = _features(rows, model)
+    n, whole = len(features.X), Objective.of(features, model, eps)
+    fold = _folds(whole.share, folds) if folds else jnp.arange(n)
 
     @jax.checkpoint
     def held_out(index: Array) -> Array:
-        problem = pose(centre(F, Y, jnp.where(fold == index, 0, weight)), model)
-        problem = problem if folds else replace(problem, penalty=whole.penalty)
-        A, z = problem.rows(F, Y)
-        errors = ((A @ System.of(problem, lam).minimiser() - z) ** 2).mean(axis=1)
-        return jnp.where(fold == index, weight, 0) @ errors
+        rest = Objective.of(
+            features._replace(weight=jnp.where(fold == index, 0, whole.share)), model, eps
+        )
+        rest = rest if folds else rest.with_penalty_of(whole)
+        residuals = rest.rows.A @ System.of(rest, lam).minimiser() - rest.rows.z
+        return jnp.where(fold == index, whole.share, 0) @ (residuals**2).mean(axis=1)
 
     def by_refits() -> Array:
-        return jax.lax.map(held_out, jnp.arange(k, dtype=fold.dtype)).sum() / weight.sum()
+        return jax.lax.map(held_out, jnp.arange(folds or n, dtype=fold.dtype)).sum()
 
-    if folds or rows.weight is not None or n <= len(whole.d) + 1:
+    if folds or features.weight is not None or n <= len(whole.fixed.d) + 1:
         error = by_refits()
     else:
-        system, (A, z) = System.of(whole, lam * (n - 1) / n), whole.rows(F, Y)
-        slack = 1 - ((A * system.solve(A.T).T).sum(axis=1) + float(whole.centred)) / n
+        system, A, z = System.of(whole, lam * (n - 1) / n), whole.rows.A, whole.rows.z
+        slack = 1 - ((A * system.solve(A.T).T).sum(axis=1) + float(whole.fixed.centred)) / n
         # With a leverage near 1, the shortcut would divide rounding errors by each other.
-        noise = epsilon(F) * system.factor.condition
+        noise = epsilon(A) * system.factor.condition
         error = jax.lax.cond(
-            slack.min() > noise / epsilon(F) ** 0.6,
+            slack.min() > noise / epsilon(A) ** SHORTCUT_DIGITS,
             lambda: (((A @ system.minimiser() - z) / slack[:, None]) ** 2).mean(),
             by_refits,
         )
-    return jnp.where(valid(rows, lam), error, jnp.nan)
+    return jnp.where(valid(features, lam), error, jnp.nan)
+
+
+def _folds(weight: Array, k: int) -> jax.Array:
+    """Each row's fold, as KFold cuts them. Rows of weight 0 take no place in one."""
+    place, count, index = jnp.cumsum(weight > 0) - 1, (weight > 0).sum(), np.arange(1, k + 1)
+    return jnp.searchsorted(index * (count // k) + jnp.minimum(index, count % k), place, "right")
