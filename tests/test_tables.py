@@ -10,7 +10,7 @@ from oracles import held_out, refit
 from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.preprocessing import PolynomialFeatures
 
-from jaxridge import DataWarning, Frames, Ridge, RidgeCV, ridge_path
+from jaxridge import DataWarning, Frames, Ridge, RidgeCV, compare, ridge_path, sweep
 from jaxridge.study import inputs
 
 pytestmark = pytest.mark.filterwarnings("error::jaxridge.DataWarning")
@@ -103,6 +103,19 @@ def test_held_out_errors_keep_the_levels_and_the_means_fixed(cv, splitter):
     F = by_hand(table, weight).to_numpy()
     right = held_out(F, Y.to_numpy(), lams, splitter.split(F), weight)
     assert_allclose(path.cv_error[1:-1], right, rtol=1e-8)
+
+
+def test_training_reaches_the_fit_of_a_frame():
+    right = refit(by_hand(GAPPY).to_numpy(), Y.to_numpy(), 0.1)[0][:, 0]
+    run = compare(GAPPY, Y, 0.1, optimizers="momentum", missing="impute").runs["momentum"]
+    assert np.linalg.norm(run.coef - right) < 2e-6 * np.linalg.norm(right)
+
+
+@pytest.mark.slow
+def test_minibatches_of_a_frame_are_those_of_its_columns():
+    how = {"lams": 0.1, "learning_rates": 0.05, "steps": 50, "batch_size": 8}
+    found = sweep(GAPPY, Y, "sgd", missing="impute", **how).coefs
+    assert_allclose(found, sweep(by_hand(GAPPY), Y, "sgd", **how).coefs, rtol=1e-8)
 
 
 @pytest.mark.parametrize("held", [inputs.HELD_CELLS, 10])

@@ -25,12 +25,17 @@ def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
             raise ValueError("--cv time keeps the rows in order: give no --shuffle or --groups.")
         if not (found := re.fullmatch(r"time(?::([2-9]|[1-9]\d+))?", cv)):
             raise ValueError(f"--cv {cv} is not like time:5, with 2 or more splits.")
-        return chosen | {"cv": model_selection.TimeSeriesSplit(int(found[1] or FOLDS))}
+        if (splits := int(found[1] or FOLDS)) >= data.n_rows:
+            raise ValueError(f"--cv {cv} needs over {splits} rows, and there are {data.n_rows}.")
+        return chosen | {"cv": model_selection.TimeSeriesSplit(splits)}
     if column:
         chosen["groups"] = _groups(data)
         if cv == "loo" and not shuffle:
             return chosen | {"cv": model_selection.LeaveOneGroupOut()}
-        cv = min(FOLDS, chosen["groups"].max() + 1) if cv is None else cv
+        count = int(chosen["groups"].max()) + 1
+        cv = min(FOLDS, count) if cv is None else cv
+        if isinstance(cv, int) and cv > count:
+            raise ValueError(f"--cv {cv} needs {cv} groups, and --groups {column} has {count}.")
     if isinstance(cv, str):
         flag = "--shuffle" if shuffle else "--groups"
         raise ValueError(f"{flag} needs a number of folds, such as --cv 5, and not --cv {cv}.")

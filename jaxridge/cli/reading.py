@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from jaxridge.cli import options, terminal
 from jaxridge.cli.groups import given
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.model.encoding import GAP
 from jaxridge.model.options import Model
 from jaxridge.study.frames import Frames
 from jaxridge.study.inputs import as_data
@@ -94,7 +95,7 @@ def loaded(
         data = as_data(frames, None, model=checked)  # the first pass, which the frames remember
         encoding = data.layout.encoding
         gaps = [encoding.numbers[j] for j in encoding.marked]
-        if gaps := gaps + [name for name, levels in encoding.categories.items() if "" in levels]:
+        if gaps := gaps + [name for name, levels in encoding.categories.items() if GAP in levels]:
             terminal.note(f"Gaps filled and marked: {listing(gaps)}")
         if not (model.standardize or table.is_sparse):
             _suggest_standardize(next(data.blocks(SAMPLE)).X, encoding.numbers)
@@ -139,7 +140,10 @@ def describe(table: Table, plan: Plan) -> None:
         "Target": list(plan.targets.values()),
         "Weights": [] if plan.weights is None else [table.names[plan.weights]],
         "Features": list(plan.numeric.values()),
-        "One-hot encoded": [f"{name} ({listing(each, 6)})" for name, each in plan.levels.items()],
+        "One-hot encoded": [
+            f"{name} ({listing([level for level in levels if level != GAP], 6)})"
+            for name, levels in plan.levels.items()
+        ],
         **{f"Left out ({reason})": names for reason, names in reasons.items()},
     }
     for title, names in lines.items():
