@@ -44,6 +44,11 @@ def merge_all(summaries: Iterable[Summary | None]) -> Summary:
     return _gather(summaries, lambda parts: parts[0].merge(*parts[1:]))
 
 
+def by_qr(blocks: Iterable[Summary]) -> Summary:
+    """Of one chunk's blocks, whose rank is yet to be decided."""
+    return _gather((block.compress() for block in blocks), lambda parts: stack(parts).compress())
+
+
 def _gather(
     summaries: Iterable[Summary | None], join: Callable[[list[Summary]], Summary]
 ) -> Summary:
@@ -69,17 +74,16 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
             _by_gram(rows, layout, features) if gram.worthwhile(count, p) and count > p else None
         )
         if summary is None or (scored and (summary.c < CANCELLED * (summary.z**2).sum(0)).any()):
-            return _by_qr(rows, layout, model)
+            return _by_reflections(rows, layout, model)
         return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
 
 
-def _by_qr(rows: Rows, layout: Layout, model: Model) -> Summary:
+def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
     features = layout.features(model)
     p = features.count(len(layout.inputs))
     size = 2 * (block_rows(p) if on_host(rows.X) else block_size(rows, features))
     blocks = (block.counted() for block in rows.blocks(size if rows.n_counted > p else rows.n_rows))
-    parts = (uncompressed(block, features).compress() for block in blocks if len(block.X))
-    summary = _gather(parts, lambda parts: stack(parts).compress())
+    summary = by_qr(uncompressed(block, features) for block in blocks if len(block.X))
     parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
     if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
         check_values(rows, layout, model)

@@ -144,6 +144,27 @@ class Data:
         """The same rows with some of the targets."""
         return replace(self, source=lambda: (r._replace(Y=r.Y[:, index]) for r in self.chunks()))
 
+    def between(self, start: int, stop: int) -> Data:
+        """The rows that count, from one place among them up to another."""
+        return self._where(lambda place: (start <= place) & (place < stop), stop - start)
+
+    def without(self, start: int, stop: int) -> Data:
+        """The rest of them."""
+        kept = self.n_rows - (stop - start)
+        return self._where(lambda place: (place < start) | (stop <= place), kept)
+
+    def _where(self, keep: Callable[[np.ndarray], np.ndarray], n_rows: int) -> Data:
+        def source() -> Iterator[Rows]:
+            start = 0
+            for chunk in self.chunks():
+                chunk = chunk.fetch().counted()
+                index = np.flatnonzero(keep(start + np.arange(chunk.n_rows)))
+                start += chunk.n_rows
+                if len(index):
+                    yield chunk.take(index)
+
+        return replace(self, source=source, n_rows=n_rows)
+
     def blocks(self, size: int) -> Iterator[Rows]:
         """The rows that count, as dense NumPy blocks."""
         for chunk in self.chunks():

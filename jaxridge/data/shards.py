@@ -53,24 +53,38 @@ def total_of(data: Data, terms: Callable[[Rows], list[Sum]], size: int) -> list[
     return functools.reduce(_add, each(data, lambda rows, _: total(terms, rows.fetch(), size)))
 
 
+def numbered_total(data: Data, terms: Callable[[Rows, int], list[Sum]], size: int) -> list[Sum]:
+    """`total_of` the rows that count, where `terms` is also told how many come before a block."""
+
+    def chunk(rows: Rows, start: int) -> list[Sum] | None:
+        rows = rows.fetch().counted()
+        return (
+            _total(lambda block, at: terms(block, start + at), rows, size) if rows.n_rows else None
+        )
+
+    return functools.reduce(_add, filter(None, each(data, chunk)))
+
+
 def total(terms: Callable[[Rows], list[Sum]], rows: Rows, size: int) -> list[Sum]:
-    """Add up `terms(block)` over blocks of `size` rows.
+    """Add up `terms(block)` over blocks of `size` rows."""
+    return _total(lambda block, _: terms(block), rows, size)
 
-    BLAS threads a thin product poorly and NumPy's other work not at all, so each of the threads
-    that BLAS would have used takes its own share of the rows.
-    """
 
-    def add_up(part: Rows) -> list[Sum]:
+def _total(terms: Callable[[Rows, int], list[Sum]], rows: Rows, size: int) -> list[Sum]:
+    """BLAS threads a thin product poorly and NumPy's other work not at all, so each of the
+    threads that BLAS would have used takes its own share of the rows."""
+
+    def add_up(start: int, stop: int) -> list[Sum]:
+        blocks = rows.take(slice(start, stop)).blocks(size)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
-            return functools.reduce(_add, map(terms, part.blocks(size)))
+            return functools.reduce(_add, map(terms, blocks, itertools.count(start, size)))
 
     if not on_host(rows.X) or rows.n_rows <= size:
-        return add_up(rows)
+        return add_up(0, rows.n_rows)
     with serial_blas() as threads:
         edges = np.linspace(0, rows.n_rows, min(threads, rows.n_rows // size + 1) + 1).astype(int)
-        parts = [rows.take(slice(*pair)) for pair in itertools.pairwise(edges)]
-        with ThreadPoolExecutor(len(parts)) as pool:
-            return functools.reduce(_add, list(pool.map(add_up, parts)))
+        with ThreadPoolExecutor(len(edges) - 1) as pool:
+            return functools.reduce(_add, list(pool.map(add_up, edges[:-1], edges[1:])))
 
 
 def _add(first: list[Sum], second: list[Sum]) -> list[Sum]:

@@ -1,8 +1,7 @@
 """Ridge regression with lam, and the degree, chosen by cross-validation."""
 
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +13,7 @@ from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.study.grid import Grid
 from jaxridge.study.inputs import Table, as_data, widest
 from jaxridge.study.path import select
-
-
-class Splitter(Protocol):
-    def split(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None) -> Iterable: ...
+from jaxridge.study.selection import CV
 
 
 @dataclass(repr=False, eq=False)
@@ -39,7 +35,7 @@ class RidgeCV(Regressor):
 
     lams: ArrayLike | None = None
     _: KW_ONLY
-    cv: str | int | Splitter | Iterable = "loo"
+    cv: CV = "loo"
     rule: str = "min"
     per_target: bool = False
 
@@ -67,7 +63,7 @@ class RidgeCV(Regressor):
         data = as_data(X, y, sample_weight, widest(options))
         grid = Grid.of(lams=self.lams)
         path, chosen = select(data, grid, self.cv, self.rule, groups, self.per_target, options)
-        chosen.warn_if_blurred(np.min(path.best_lam), "best")
+        chosen.warn_if_blurred(np.isin(path.lams, path.best_lam))
         model = Model.of(**options | {"degree": path.degree})
         solution = chosen.regression.solve(path.best_lam)
         self.path_, self.degree_ = path, path.degree

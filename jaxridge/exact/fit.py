@@ -10,7 +10,7 @@ from jaxridge.exact.refine import misfit, refine
 from jaxridge.exact.solution import MAX_DIGITS, Solution, basis_digits, few_digits, predicted_digits
 from jaxridge.exact.spectrum import decompose
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, nonzero, norms
+from jaxridge.numerics.arrays import Array, nonzero
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem.dual import Basis, narrow
@@ -22,7 +22,6 @@ ENOUGH_DIGITS = 10.5  # a large problem with this many is left as it is
 PLENTY_OF_DIGITS = 13  # and so is a small one with this many
 CHEAP = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
 MAX_PRIMAL = 1e12  # the condition number up to which refinement is sure to converge
-CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double
 
 
 def fit(problem: Problem, model: Model, lam: Array, data: Data | None) -> Solution:
@@ -68,7 +67,7 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
         small, basis = narrow(problem)
         factor = factorize(small, lam)
         solution, theta = _unrefined(problem, small, basis, factor, lam)
-    cancels = data is not None and _cancels(problem, theta)
+    cancels = data is not None and problem.cancels(theta)
     if data is None or not (cancels or _worth_refining(problem, solution, data.n_rows)):
         return _judged(solution)
     if (problem.wide and len(theta) > MAX_WIDE) or (solution.digits > 0 and not factor.keep.all()):
@@ -117,14 +116,6 @@ def _unrefined(
     method = "gram" if factor.squared else "qr"
     params = problem.params(theta)
     return Solution(*params, lam, "", rank(problem), factor.condition, digits, method), theta
-
-
-def _cancels(problem: Problem, theta: Array) -> bool:
-    mean = (problem.origin + problem.shift)[: problem.n_features]
-    sizes = np.sqrt(np.einsum("ij,ij->j", problem.A, problem.A))
-    sizes[: len(mean)] += abs(mean)
-    level = np.hypot(problem.y_norm, problem.origin[len(mean) :])
-    return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
 
 
 @for_every_lam

@@ -1,25 +1,34 @@
 """k-fold and any other splits: each training set is a summary, and so is each held-out set."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxridge.data import shards
-from jaxridge.data.reduce import check_values, merge_all, reduce
-from jaxridge.data.rows import Data, Rows
-from jaxridge.data.summary import Summary
-from jaxridge.exact.scores import Scores, pooled, with_mean
-from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.data.reduce import by_qr, check_values, merge_all, reduce, summarize
+from jaxridge.data.rows import Data, Rows, block_rows
+from jaxridge.data.summary import Summary, centre
+from jaxridge.exact.family import ACCEPTABLE, Family
+from jaxridge.exact.scores import Scores, pooled, relative, with_mean
+from jaxridge.exact.spectrum import Spectrum
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, epsilon, norms
+from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
+from jaxridge.numerics.double import power_of_two
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
-Split = tuple[Summary, Summary]  # training rows, held-out rows
+FEW = 5  # folds that are merged directly; more are halved, so that the time stays linear
+
+
+class Split(NamedTuple):
+    train: Summary
+    test: Summary
+    rows: Callable[[], tuple[Data, Data]]  # the same two, for when a summary is not enough
+    places: slice | np.ndarray  # of the held-out rows, among those that count
 
 
 def consecutive(data: Data, model: Model, k: int) -> list[Summary]:
@@ -41,41 +50,97 @@ def consecutive(data: Data, model: Model, k: int) -> list[Summary]:
     return list(filter(None, folds))
 
 
-def each_held_out(folds: list[Summary]) -> Iterator[Split]:
-    for i, fold in enumerate(folds):
+def each_held_out(data: Data, folds: list[Summary]) -> Iterator[Split]:
+    edges = np.cumsum([0, *(int(fold.count) for fold in folds)]).tolist()
+
+    def split(i: int, train: Summary) -> Split:
         progress.report("Cross-validating", i + 1, len(folds))
-        first, *rest = folds[:i] + folds[i + 1 :]
-        yield first.merge(*rest), fold
+        cut = edges[i : i + 2]
+        return Split(train, folds[i], lambda: (data.without(*cut), data.between(*cut)), slice(*cut))
+
+    def within(some: range, outside: list[Summary]) -> Iterator[Split]:
+        halves = [some[: len(some) // 2], some[len(some) // 2 :]]
+        for part in halves if len(some) > FEW else [range(i, i + 1) for i in some]:
+            first, *rest = [*outside, *(folds[i] for i in some if i not in part)]
+            others = first.merge(*rest) if rest else first
+            yield from [split(part[0], others)] if len(part) == 1 else within(part, [others])
+
+    return within(range(len(folds)), [])
 
 
 def from_indices(
     data: Data, model: Model, splits: Iterable[tuple[Array, Array]]
 ) -> Iterator[Split]:
     rows = data.collect("a splitter")
+    counts = np.ones(rows.n_rows, bool) if rows.weight is None else rows.weight > 0
+
+    def subset(index: np.ndarray) -> Data:
+        return Data(part := rows.take(index), part.n_counted, data.layout)
+
     for indices in splits:
-        train, test = (_reduce(rows, np.asarray(part), data, model) for part in indices)
+        a, b = (
+            np.arange(rows.n_rows)[np.asarray(part)] if len(part) else slice(0) for part in indices
+        )
+        train, test = _reduce(rows, a, data, model), _reduce(rows, b, data, model)
         if test is not None and train is None:
             raise ValueError("A training split has no rows with a weight above zero.")
         if test is not None and train is not None:
-            yield train, test
+            places = (np.cumsum(counts) - 1)[b][counts[b]]
+            yield Split(train, test, lambda a=a, b=b: (subset(a), subset(b)), places)
 
 
-def score(splits: Iterable[Split], model: Model, lams: Array) -> Scores:
+def score(splits: Iterable[Split], model: Model, lams: Array, *, reread: bool = True) -> Scores:
     """The mean squared error over all held-out rows, with each split as one observation of it."""
-    errors, weights = [], []
-    for train, test in splits:
-        problem = pose(train, model)
-        errors.append(with_mean(_errors(decompose(problem), problem.on(test), lams)))
-        weights.append(test.weight)
+    errors, slips, weights, y_norm = [], [], [], 0.0
+    for split in splits:
+        family = Family.of(split.train, model)
+        spectrum, held_out = family.spectrum, family.problem.on(split.test)
+        directions = held_out.A @ spectrum.basis.lift(spectrum.M)
+        error = _errors(spectrum, directions, held_out, lams)
+        slip = spectrum.prediction_error(lams, np.maximum(norms(directions), 1))
+        if reread and relative(slip, error, spectrum.y_norm).max() > ACCEPTABLE:
+            error, slip = _from_rows(split, model, lams)
+        errors.append(with_mean(error))
+        slips.append(slip * np.sqrt(error))
+        weights.append(split.test.weight)
+        y_norm = np.maximum(y_norm, spectrum.y_norm)
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
-    moments = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))
-    return pooled(next(moments), next(moments), len(errors))
+    unit = power_of_two(np.max(errors, axis=0))
+    moments = (np.average((errors / unit) ** k, axis=0, weights=weights) for k in (1, 2))
+    scores = pooled(next(moments), next(moments), len(errors), unit)
+    error = scores.error[:, 1:]
+    slip = np.average(slips, axis=0, weights=weights) / nonzero(np.sqrt(error))
+    return scores._replace(doubt=relative(slip, error, y_norm))
 
 
-def _errors(spectrum: Spectrum, held_out: Problem, lams: Array) -> Array:
+def residuals(splits: Iterable[Split], model: Model, lams: Array, n_rows: int) -> np.ndarray:
+    """(rows, lams, targets), by the mean over the splits that hold a row out: NaN if none does."""
+    total, times = np.zeros((n_rows, 1, 1)), np.zeros((n_rows, 1, 1))
+    for split in splits:
+        train, test = split.rows()
+        family = Family.of(summarize(train, model), model).accurate(train, lams)
+        blocks = test.blocks(block_rows(len(family.problem.d)))
+        found = np.concatenate([family.residuals(block, lams) for block in blocks])
+        total = total + np.zeros(found.shape[1:])
+        np.add.at(total, split.places, found)
+        np.add.at(times, split.places, 1)
+    return np.where(times > 0, total / nonzero(times), np.nan)
+
+
+def _from_rows(split: Split, model: Model, lams: Array) -> tuple[Array, Array]:
+    """The held-out MSE, and the error in its residuals."""
+    train, test = split.rows()
+    family = Family.of(summarize(train, model, scored=True), model).sharpened(train)
+    blocks = test.blocks(block_rows(len(family.problem.d), 2**15))
+    summary = by_qr(centre(*family.directions(block), block.weight) for block in blocks)
+    held_out = pose(summary, Model(fit_intercept=False))
+    slip = family.spectrum.prediction_error(lams, np.maximum(norms(held_out.A), 1))
+    return _errors(family.spectrum, held_out.A, held_out, lams), slip
+
+
+def _errors(spectrum: Spectrum, directions: Array, held_out: Problem, lams: Array) -> Array:
     """(lams, targets): the MSE on the held-out rows."""
-    directions = held_out.A @ spectrum.basis.lift(spectrum.M)
     errors = np.full((len(lams), len(held_out.c)), np.nan)
     if errors.size > 2 * len(spectrum.uz):
         errors = _by_partial_fractions(spectrum, directions, held_out, lams)
@@ -106,7 +171,7 @@ def _by_partial_fractions(spectrum: Spectrum, D: Array, held_out: Problem, lams:
     return np.where(epsilon(D) * sizes < TOLERANCE * errors, errors, np.nan)
 
 
-def _reduce(whole: Rows, index: Any, data: Data, model: Model) -> Summary | None:
+def _reduce(whole: Rows, index: slice | np.ndarray, data: Data, model: Model) -> Summary | None:
     try:
         return reduce(whole.take(index), data.layout, model, scored=True)
     except ValueError:  # to name the row by its place in the data, not in the fold

@@ -5,25 +5,37 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.exact.spectrum import Spectrum
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.double import power_of_two
+
+PERFECT = 1e-6  # of y's spread: residuals below this are 0 for any choice of lam
 
 
 class Scores(NamedTuple):
-    """Each is (lams, 1 + targets): the mean over the targets, then each target."""
+    error: np.ndarray  # (lams, 1 + targets): the mean over the targets, then each target
+    se: np.ndarray  # its standard error
+    doubt: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
 
-    error: Array
-    se: Array
 
-
-def with_mean(per_target: Array) -> Array:
+def with_mean(per_target: Array) -> np.ndarray:
     return np.concatenate([per_target.mean(axis=-1, keepdims=True), per_target], axis=-1)
 
 
-def pooled(mean: Array, mean_square: Array, count: int) -> Scores:
-    """From the weighted moments of the errors of `count` rows or folds."""
-    if count < 2:
-        return Scores(mean, np.full_like(mean, np.nan))
-    return Scores(mean, np.sqrt(np.maximum(mean_square - mean**2, 0) / (count - 1)))
+def units(y_norm: Array) -> np.ndarray:
+    """For each column of the scores, a size in which the squares of errors cannot overflow."""
+    return power_of_two(with_mean(y_norm**2))
+
+
+def relative(slip: Array, error: Array, y_norm: Array) -> np.ndarray:
+    """For each lam, the worst relative error of mean squares whose residuals are `slip` off."""
+    size = np.maximum(np.sqrt(error), PERFECT * y_norm)
+    return np.minimum(2 * slip / nonzero(size), 1).max(axis=1)
+
+
+def pooled(mean: np.ndarray, mean_square: np.ndarray, count: int, unit: Array = 1.0) -> Scores:
+    """From the weighted moments of the errors of `count` rows or folds, in units of `unit`."""
+    variance = np.maximum(mean_square - mean**2, 0) / (count - 1) if count > 1 else np.nan * mean
+    return Scores(mean * unit, np.sqrt(variance) * unit)
 
 
 def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: Array) -> Scores:
@@ -42,4 +54,6 @@ def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: Array) -> Scores:
     else:
         raise ValueError(f"GCV needs more than {n_rows} sample(s) for this model.")
     # A mean of squared normal errors with this many degrees of freedom has this spread.
-    return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None])
+    slip = spectrum.prediction_error(lams, np.ones(len(spectrum.uz)))
+    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, spectrum.y_norm)
+    return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], doubt)

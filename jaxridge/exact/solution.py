@@ -6,13 +6,12 @@ import jax
 
 from jaxridge.numerics.arrays import STATIC, Array, epsilon, namespace, nonzero, norms
 from jaxridge.problem.dual import Basis
-from jaxridge.problem.factor import Factor, rounding_error
+from jaxridge.problem.factor import CLEAR_RANK, Factor, rounding_error
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.standard import standard
 
 MAX_DIGITS = 15.0
-CLEAR_RANK = 1e6  # above this condition number, a dropped column may not be truly dependent
 
 
 @jax.tree_util.register_dataclass
@@ -34,11 +33,16 @@ def few_digits(array: Array) -> float:
     return 6.0 if array.dtype.itemsize == 8 else 2.0
 
 
+def as_digits(relative_error: Array) -> Array:
+    xp = namespace(relative_error)
+    return abs(xp.log10(xp.clip(relative_error, 10**-MAX_DIGITS, 1)))
+
+
 def digits(error: Array, size: Array) -> Array:
     """−log10 of the worst relative error."""
     xp = namespace(error, size)
     relative = xp.max(xp.where(error == 0, 0, error / nonzero(xp.maximum(size, error))))
-    return abs(xp.log10(xp.maximum(relative, 10**-MAX_DIGITS)))
+    return as_digits(relative)
 
 
 def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Factor) -> Array:

@@ -6,12 +6,14 @@ With the free columns projected out and the rest divided by d, A = U·diag(σ)·
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dgejsv
 
-from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
+    EPSILON,
     Array,
     nonzero,
     norms,
@@ -21,7 +23,13 @@ from jaxridge.numerics.arrays import (
 )
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.factor import CLEAR_RANK, amplification
 from jaxridge.problem.quadratic import Problem
+
+NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it were this large
+FEW_COLUMNS = 48  # below it, squaring saves no time worth its digits
+MAX_SPREAD = 1e3  # of the columns' lengths, up to which the usual method loses little
+MAX_SKEW = 1e-10  # a quick decomposition is kept if its directions are this near to orthonormal
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,50 @@ class Spectrum:
     uz: Array  # Uᵀz
     rest: Array  # the MSE of least squares
     condition: float  # of the columns scaled to unit length
+    # What rounding does to it:
+    kappa: Array  # for each direction, how far the columns cancel to make it
+    squared: bool  # A came through a Gram product
+    skew: float  # how far U is from orthonormal
+    doubt: float  # the relative error of the basis
+    lost: float  # a bound on the σ of any direction that was dropped without proof
+
+    @cached_property
+    def y_norm(self) -> Array:
+        return norms(np.vstack([self.uz, np.sqrt(self.rest)]))
+
+    @cached_property
+    def amplified(self) -> Array:
+        return amplification(np.maximum(self.kappa, 1), self.squared)
+
+    def error(self, lams: Array) -> Array:
+        """For each lam, an estimate of the coefficients' relative error, in the worst target."""
+        penalty = np.r_[np.zeros(self.n_free), 1 / self.sigma]
+        uz = np.hypot(self.uz / nonzero(self.y_norm), NO_SIGNAL)
+        errors = [np.full(len(lams), max(self.doubt, EPSILON))]
+        for weights in (penalty, self.kappa):  # in the penalty's norm, and on unit columns
+            size = _lengths(self.kept(lams) * weights, uz) * self.y_norm
+            error = self._slip(lams, weights)
+            if weights is penalty and self.lost:
+                worst = np.minimum(self.lost, np.sqrt(lams) + EPSILON * self.lost)[:, None]
+                error += worst / (worst**2 + lams[:, None]) * np.sqrt(self.mse(lams))
+            errors.append((error / nonzero(size)).max(axis=1))
+        return np.minimum(np.max(errors, axis=0), 1)
+
+    def prediction_error(self, lams: Array, sizes: Array) -> Array:
+        """(lams, targets): the same for predictions, on rows of these sizes in each direction."""
+        missing = self.lost**2 / nonzero(self.lost**2 + lams) + self.doubt
+        return self._slip(lams, sizes) + missing[:, None] * self.y_norm
+
+    def _slip(self, lams: Array, weights: Array) -> Array:
+        """δθ = H⁻¹(δAᵀr − AᵀδA·θ) for columns rounded by δA, direction by direction."""
+        kept, ones = self.kept(lams), np.ones((len(weights), 1))
+        size = _lengths(kept * self.kappa, self.uz) + self.y_norm
+        gain = EPSILON * self.amplified / np.maximum(self.kappa, 1)
+        return 2 * (
+            _lengths(kept * weights * EPSILON * self.kappa, ones) * np.sqrt(self.mse(lams))
+            + _lengths(kept * weights * gain, ones) * size
+            + _lengths(kept * weights, ones) * self.skew * self.y_norm
+        )
 
     def kept(self, lams: Array) -> Array:
         """(lams, directions): the share of each least-squares component that survives."""
@@ -80,46 +132,95 @@ class Spectrum:
         return self.sigma / (self.sigma**2 + lams[:, None])
 
 
+def _lengths(rows: Array, columns: Array) -> Array:
+    """‖row∘column‖ for every pair, safe from overflow."""
+    down, across = nonzero(abs(rows).max(axis=1, initial=0))[:, None], nonzero(norms(columns))
+    return np.sqrt((rows / down) ** 2 @ (columns / across) ** 2) * down * across
+
+
 def decompose(problem: Problem) -> Spectrum:
     small, basis = narrow(problem)
     A, free = small.A, small.d == 0
     identity, lengths = np.eye(len(free)), norms(A)
-    Q, s, V, free_condition = _svd(A[:, free], lengths[free])
-    M_free = identity[:, free] @ (V / s)
+    first = _svd(A[:, free], lengths[free])
+    M_free = identity[:, free] @ (first.V / first.sigma)
     B, lift = A[:, ~free] / small.d[~free], identity[:, ~free] / small.d[~free]
-    for _ in range(2 if len(s) else 0):  # twice, to be orthogonal to rounding level
-        overlap = Q.T @ B
-        B, lift = B - Q @ overlap, lift - M_free @ overlap
-    U, sigma, V, condition = _svd(B, lengths[~free] / small.d[~free])
+    for _ in range(2 if len(first.sigma) else 0):  # twice, to be orthogonal to rounding level
+        overlap = first.U.T @ B
+        B, lift = B - first.U @ overlap, lift - M_free @ overlap
+    U, sigma, V, condition, skew = _svd(B, lengths[~free] / small.d[~free])
     M = lift @ (V / sigma) if free.any() else V / sigma / small.d[:, None]
-    U, M = np.hstack([Q, U]), np.hstack([M_free, M]) * (lengths > 0)[:, None]
-    uz = U.T @ small.z
+    U, M = np.hstack([first.U, U]), np.hstack([M_free, M]) * (lengths > 0)[:, None]
+    uz, condition = U.T @ small.z, max(condition, first.condition)
     rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
-    return Spectrum(U, M, basis, sigma, len(s), uz, rest, max(condition, free_condition))
+    dropped = np.count_nonzero(lengths) > U.shape[1] or (basis.Q is not None and not lengths.all())
+    unproven = dropped and (problem.null is not None and basis.T is None or condition > CLEAR_RANK)
+    largest = (lengths[~free] / small.d[~free]).max(initial=0)
+    return Spectrum(
+        U=U,
+        M=M,
+        basis=basis,
+        sigma=sigma,
+        n_free=len(first.sigma),
+        uz=uz,
+        rest=rest,
+        condition=condition,
+        kappa=norms((lengths if basis.sizes is None else basis.sizes)[:, None] * M),
+        squared=small.squared,
+        skew=max(skew, first.skew),
+        doubt=0.0 if basis.deflation is None else float(np.linalg.norm(basis.deflation.doubt)),
+        lost=rank_tolerance(A) * largest if unproven else 0.0,
+    )
 
 
-def _svd(B: Array, lengths: Array) -> tuple[Array, Array, Array, float]:
-    """U, σ, V without the null directions, and the condition number of B / lengths."""
+class _Svd(NamedTuple):
+    U: Array
+    sigma: Array
+    V: Array
+    condition: float  # of the columns scaled by the lengths that were given
+    skew: float
+
+
+def _svd(B: Array, lengths: Array) -> _Svd:
+    """Without the null directions, and by the quickest method that keeps the small σ."""
     k, p = B.shape
-    if k >= p and gram.worthwhile(k + 8 * p, p):
-        squares, V = np.linalg.eigh(B.T @ B)
-        if squares[0] * gram.MAX_CONDITION > max(squares[-1], lengths.max() ** 2):
-            sigma = np.sqrt(squares)
-            return B @ (V / sigma), sigma, V, sigma[-1] / sigma[0]
+    if 0 < p <= k and lengths.all():
+        order = np.argsort(-lengths)
+        quick = [_by_eigh] * (p >= FEW_COLUMNS) + [_by_bidiagonal]
+        for method in quick:
+            V = method(B[:, order])[np.argsort(order)]
+            U = B @ V
+            sigma = norms(U)
+            if sigma.all():
+                U /= sigma
+                condition = float(norms(lengths[:, None] * V / sigma).max())
+                skew = float(abs(U.T @ U - np.eye(p)).max())
+                if skew < MAX_SKEW and condition < CLEAR_RANK:
+                    return _Svd(U, sigma, V, condition, skew)
     rank = 0
     if B.size:  # the rank is judged on unit columns, so that it does not depend on their units
         Q, R, order = pivoted_qr(B / nonzero(lengths))
         rank = int((abs(np.diag(R)) > rank_tolerance(R)).sum())
     if rank == 0:
-        return np.zeros((k, 0)), np.zeros(0), np.zeros((p, 0)), 1.0
-    condition = 1 / smallest_singular_value(R[:rank, :rank])
+        return _Svd(np.zeros((k, 0)), np.zeros(0), np.zeros((p, 0)), 1.0, 0.0)
+    condition = float(1 / smallest_singular_value(R[:rank, :rank]))
     R = np.where(abs(R) > rank_tolerance(R) / 8, R, 0) if rank < p else R
     rows = R[:rank, np.argsort(order)] * lengths
-    if lengths.max() < 1e3 * lengths[lengths > 0].min():
+    spread = lengths.max() / lengths[lengths > 0].min()
+    if spread < MAX_SPREAD:
         V, sigma, Ut = np.linalg.svd(rows.T, full_matrices=False)
-        return Q[:, :rank] @ Ut.T, sigma, V, condition
+        return _Svd(Q[:, :rank] @ Ut.T, sigma, V, condition, EPSILON * sigma[0] / sigma[-1])
     # Jacobi's method keeps the small singular values of columns on very different scales.
     sigma, V, U, work, _, info = dgejsv(rows.T, joba=2, jobr=0, jobp=1)
     if info or not sigma.all():
         raise ValueError("The columns' scales are too far apart for a path. Use standardize=True.")
-    return Q[:, :rank] @ U, sigma * work[0] / work[1], V, condition
+    return _Svd(Q[:, :rank] @ U, sigma * work[0] / work[1], V, condition, 0.0)
+
+
+def _by_eigh(B: Array) -> Array:
+    scaled = B / abs(B).max()
+    return np.linalg.eigh(scaled.T @ scaled)[1][:, ::-1]
+
+
+def _by_bidiagonal(B: Array) -> Array:
+    return np.linalg.svd(B, full_matrices=False)[2].T

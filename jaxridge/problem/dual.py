@@ -37,6 +37,7 @@ class Basis:
     free: tuple[int, ...] = ()
     deflation: Deflation | None = None  # applied next: to the unknowns with their null directions
     T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
+    sizes: Array | None = None  # what the narrow columns' errors go with, if not their own lengths
 
     @property
     def identity(self) -> bool:
@@ -98,6 +99,7 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
         basis, square = Basis(B.T, R, inverse, problem.free), R.T
     else:
         basis, square = _by_qr(B, inverse, problem.free)
+        basis = replace(basis, sizes=xp.concatenate([norms(A[:, free]), basis.sizes]))
     return replace(
         problem,
         A=xp.hstack([A[:, free], square]),
@@ -118,4 +120,4 @@ def _by_qr(B: Array, inverse: Array, free: tuple[int, ...]) -> tuple[Basis, Arra
     remaining = top * xp.sqrt(xp.cumsum((sizes / top) ** 2))[::-1][: len(R)]
     keep = (abs(xp.diag(R)) > rank_tolerance(R) * remaining).astype(R.dtype)
     square = (R * keep[:, None]).T[xp.argsort(order)]
-    return Basis(Q * keep[None], None, inverse, free), square[:k]
+    return Basis(Q * keep[None], None, inverse, free, sizes=remaining), square[:k]

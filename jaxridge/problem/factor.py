@@ -27,6 +27,7 @@ from jaxridge.numerics.arrays import (
 from jaxridge.numerics.rank import TRUSTED
 from jaxridge.problem.quadratic import Problem
 
+CLEAR_RANK = 1e6  # above this condition number, a dropped column may not be truly dependent
 MAX_SQUARED = 10 / TRUSTED  # pivots can understate a condition number by about this factor
 
 

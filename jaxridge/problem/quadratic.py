@@ -23,6 +23,8 @@ from jaxridge.model.penalty import Penalty, penalty_of, prior_of
 from jaxridge.numerics.arrays import STATIC, Array, T, namespace, nonzero, norms, on_host
 from jaxridge.problem.objective import Params, objective
 
+CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,14 @@ class Problem:
     def radius(self, theta: Array) -> Array:
         """The norm that the penalty squares and the constraint bounds."""
         return norms(self.penalty @ theta)
+
+    def cancels(self, theta: Array) -> bool:
+        """Whether the terms of a prediction are so large that float64 would lose its digits."""
+        mean = abs(self.origin + self.shift)[: self.n_features]
+        sizes = norms(self.A)
+        sizes[: len(mean)] += mean
+        level = np.hypot(self.y_norm, (self.origin + self.shift)[len(mean) :])
+        return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
 
     def targets(self, index: Array) -> Problem:
         """The problem of some of the targets."""

@@ -1,9 +1,9 @@
 """Which lams a path visits: given, found from a quantity, or spread over the spectrum."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.exact.spectrum import Spectrum
 from jaxridge.numerics.arrays import Array
@@ -19,7 +19,7 @@ class Grid:
     values: Array
 
     @staticmethod
-    def of(**asked: Any) -> "Grid":
+    def of(**asked: ArrayLike | None) -> "Grid":
         given = {kind: values for kind, values in asked.items() if values is not None}
         if len(given) > 1:
             raise ValueError(f"Give only one of {' and '.join(given)}.")

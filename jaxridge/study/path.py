@@ -3,68 +3,84 @@
 from __future__ import annotations
 
 import functools
-import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.data.names import bound
 from jaxridge.data.rows import Data
+from jaxridge.exact.family import Family
 from jaxridge.exact.scores import Scores
-from jaxridge.exact.spectrum import Spectrum, decompose
-from jaxridge.model.options import MODEL_OPTIONS, Model
-from jaxridge.numerics.arrays import Array, epsilon
-from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import Problem
+from jaxridge.exact.solution import as_digits, few_digits
+from jaxridge.model.options import MODEL_OPTIONS, CommonKeywords, Model
 from jaxridge.study import selection
 from jaxridge.study.grid import Grid
-from jaxridge.study.inputs import as_data, widest
+from jaxridge.study.held_out import HeldOut
+from jaxridge.study.inputs import Table, as_data, widest
 from jaxridge.study.path_result import Path
+from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import REMEDY, Regression
 from jaxridge.support import checks
-from jaxridge.support.status import AccuracyWarning
+from jaxridge.support.status import AccuracyWarning, warn
 
-WELL_CONDITIONED = 1e6  # up to this condition number, the spectrum's coefficients have 9 digits
-MAX_REFINED = 100_000  # rows × features × targets; refining reads the rows again for each lam
+if TYPE_CHECKING:  # the closed form need not load optax
+    from jaxridge.descent.optimizer import OptimizerLike
+    from jaxridge.descent.options import TrainingKeywords
+
+    class Keywords(CommonKeywords, TrainingKeywords, total=False):
+        degree: int | Sequence[int]
 
 
 def ridge_path(
-    X: Any,
-    y: Any,
-    lams: Any = None,
+    X: Table,
+    y: Table,
+    lams: ArrayLike | None = None,
     *,
-    df: Any = None,
-    radius: Any = None,
-    fraction: Any = None,
-    cv: Any = "loo",
+    df: ArrayLike | None = None,
+    radius: ArrayLike | None = None,
+    fraction: ArrayLike | None = None,
+    cv: selection.CV = "loo",
     rule: str = "min",
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     per_target: bool = False,
-    optimizer: Any = None,
-    sample_weight: Any = None,
-    **options: Any,
+    optimizer: OptimizerLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    **options: Unpack[Keywords],
 ) -> Path:
     """The fit and its cross-validation error at every lam, from one factorisation.
 
-    In place of `lams`, ask for degrees of freedom, radii, or fractions of the least-squares norm.
-    It takes the model options, where `degree` may be a list, and with an `optimizer` the training
-    options too.
+    Args:
+        X: (rows, inputs): an array, a data frame, a sparse matrix or `Frames`.
+        y: (rows,) or (rows, targets).
+        lams: The penalties. None takes a grid from the data's spectrum.
+        df: In place of `lams`, the effective degrees of freedom to reach.
+        radius: In place of `lams`, the norms of the coefficients.
+        fraction: In place of `lams`, those norms as fractions of the least-squares norm.
+        cv: "loo", "gcv", a number of consecutive folds, a scikit-learn splitter, a list of
+            (train, test) indices, or None for no held-out errors.
+        rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
+        groups: A label for each row, for a splitter such as `GroupKFold`.
+        per_target: Choose a lam for each target.
+        optimizer: Train at every lam as well, and compare with the exact path.
+        sample_weight: A weight for each row, in the fits and in the held-out error.
+        **options: The model options, where `degree` may be a list to choose from, and with an
+            `optimizer` the training options.
 
     >>> path = ridge_path([[0.0], [1.0], [2.0], [3.0]], [1.0, 2.0, 4.0, 4.0], df=[0.5], cv=None)
     >>> round(float(path.lams[0]), 9)
     1.25
     """
     grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
-    model = options
-    if optimizer is not None:
-        model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
+    model = {k: v for k, v in options.items() if optimizer is None or k in MODEL_OPTIONS}
     data = as_data(X, y, sample_weight, widest(model))
     path, chosen = select(data, grid, cv, rule, groups, per_target, model)
-    chosen.warn_if_blurred(path.lams.min(), "smallest")
+    chosen.warn_if_blurred()
     if optimizer is None:
         return path
-    from jaxridge.study.trained_path import train_along  # the closed form need not load optax
+    from jaxridge.study.trained_path import train_along
 
     return train_along(path, chosen.regression, optimizer, options)
 
@@ -74,26 +90,43 @@ class Candidate:
     """One degree's path, before a choice is made."""
 
     regression: Regression
-    spectrum: Spectrum
-    lams: Array
+    family: Family
+    lams: np.ndarray
     scores: Scores | None
+    scheme: selection.Scheme
 
-    def warn_if_blurred(self, lam: float, which: str) -> None:
-        """A larger lam is better conditioned, so one check speaks for all of those."""
-        if self.spectrum.condition <= WELL_CONDITIONED:
-            return
-        fit = self.regression.fit(lam)
-        if fit.status != "converged" or fit.condition * epsilon(fit.coef) >= 1e-4:
-            warnings.warn(
-                f"The path has few correct digits around its {which} lam, {lam:g}: the problem "
-                f"is ill-conditioned there (condition number {fit.condition:.1e}). {REMEDY}",
-                AccuracyWarning,
-                stacklevel=3,
-            )
+    @functools.cached_property
+    def digits(self) -> np.ndarray:
+        return as_digits(self.family.spectrum.error(self.lams))
+
+    @property
+    def cv_digits(self) -> np.ndarray | None:
+        return (
+            None
+            if self.scores is None or self.scores.doubt is None
+            else as_digits(self.scores.doubt)
+        )
+
+    def warn_if_blurred(self, among: np.ndarray | bool = True) -> None:
+        for digits, what in [(self.digits, "coefficients"), (self.cv_digits, "held-out errors")]:
+            if digits is not None and (poor := among & (digits < few_digits(digits))).any():
+                warn(
+                    f"The path's {what} have only about {digits[poor].min():.0f} correct digits "
+                    f"at {poor.sum()} of its lams, up to {self.lams[poor].max():g}: the problem is "
+                    f"ill-conditioned there. {REMEDY}",
+                    AccuracyWarning,
+                )
+                return
 
 
 def select(
-    data: Data, grid: Grid, cv: Any, rule: str, groups: Any, per_target: bool, options: dict
+    data: Data,
+    grid: Grid,
+    cv: selection.CV,
+    rule: str,
+    groups: ArrayLike | None,
+    per_target: bool,
+    options: Mapping[str, object],
 ) -> tuple[Path, Candidate]:
     """The path of the best degree, and what it was computed from."""
     checks.known("rule", [rule], selection.RULES)
@@ -106,15 +139,16 @@ def select(
     candidates = []
     for model in sorted(models, key=lambda model: model.degree):
         regression = scheme.regression(bound(model, data.layout))
-        spectrum = decompose(regression.problem)
-        lams = grid.lams(spectrum)
-        size = 6 * len(lams) * (spectrum.U.shape[1] + len(data.layout.targets))
+        family = Family.of(regression.summary, regression.model, regression.problem)
+        lams = grid.lams(family.spectrum)
+        size = 6 * len(lams) * (len(family.spectrum.uz) + len(data.layout.targets))
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
-        candidates.append(
-            Candidate(regression, spectrum, lams, scheme.score(regression, spectrum, lams))
-        )
+        if (sharper := family.accurate(regression.rows, lams)) is not family:
+            family, lams = sharper, grid.lams(sharper.spectrum)
+        scores = scheme.score(regression, family, lams)
+        candidates.append(Candidate(regression, family, lams, scores, scheme))
     if cv is None:
-        return _path(candidates[0], refine=True), candidates[0]
+        return _path(candidates[0]), candidates[0]
 
     best, limit = _best_degree(candidates, rule)
     paths = {
@@ -153,9 +187,10 @@ def _scored(
     single = columns == slice(1) or candidate.regression.layout.flat
     lam_min, lam_1se = (lams[i[columns]].item() if single else lams[i[columns]] for i in picks)
     return replace(
-        _path(candidate, refine=chosen),
+        _path(candidate),
         cv=name,
         cv_error=scores.error[:, 0],
+        cv_digits=candidate.cv_digits,
         cv_se=scores.se[:, 0],
         cv_error_per_target=scores.error[:, 1:],
         _cv_se_per_target=scores.se[:, 1:],
@@ -165,42 +200,20 @@ def _scored(
     )
 
 
-def _path(candidate: Candidate, *, refine: bool) -> Path:
-    regression, spectrum, lams = candidate.regression, candidate.spectrum, candidate.lams
-    problem, layout = regression.problem, regression.layout
-    # Only what maps θ to coefficients is kept of the problem.
-    exact: Any = functools.partial(
-        _params, replace(problem, A=problem.A[:0].copy()), spectrum, lams
-    )
-    work = regression.summary.count * len(problem.d) * len(layout.targets)
-    if refine and spectrum.condition > WELL_CONDITIONED and work <= MAX_REFINED:
-        exact = _refined(regression, lams, exact())
-    elif len(lams) * len(layout.targets) <= max(len(problem.A), 2**16 // len(problem.d)):
-        exact = exact()
+def _path(candidate: Candidate) -> Path:
+    regression, family, lams = candidate.regression, candidate.family, candidate.lams
+    spectrum, layout, model = family.spectrum, regression.layout, regression.model
+    residuals = functools.partial(candidate.scheme.residuals, regression)
     return Path(
-        lams,
-        spectrum.df(lams),
-        layout.shape(spectrum.radius(lams)),
-        spectrum.mse(lams).mean(axis=1),
-        regression.model.degree,
-        regression.names,
-        layout,
-        exact,
-        regression.summary.deviation if regression.model.standardize else None,
+        lams=lams,
+        df=spectrum.df(lams),
+        radius=layout.shape(spectrum.radius(lams)),
+        train_error=spectrum.mse(lams).mean(axis=1),
+        digits=candidate.digits,
+        degree=model.degree,
+        features=regression.names,
+        _predictor=Predictor(model, layout),
+        _solutions=family,
+        _held_out=HeldOut(regression.data, residuals, family.predict),
+        _deviation=regression.summary.deviation if model.standardize else None,
     )
-
-
-def _refined(regression: Regression, lams: Array, path: Params) -> Params:
-    """From the smallest lam up, until the penalty has cured the conditioning."""
-    for i in np.argsort(lams):
-        fit = regression.fit(lams[i])
-        path.coef[i], path.intercept[i] = fit.coef, fit.intercept
-        if lams[i] and fit.condition <= WELL_CONDITIONED**0.5:
-            break
-    return path
-
-
-def _params(problem: Problem, spectrum: Spectrum, lams: Array) -> Params:
-    values = len(lams) * len(problem.d) * len(problem.c)
-    checks.fits_in_memory(2 * values, "The coefficients of this path", "Use fewer lams.")
-    return problem.params(spectrum.theta(lams))

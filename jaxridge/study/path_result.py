@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.data.rows import Layout
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
+from jaxridge.study.held_out import HeldOut
+from jaxridge.study.inputs import Table
 from jaxridge.study.pictures import position
+from jaxridge.study.predictor import Predictor
 from jaxridge.study.report import Report, frame, lam_text
+from jaxridge.support import checks
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxridge.plots.canvas import Figure, Where
 
 SHOWN = 12  # rows of a printed path, besides the chosen ones
+
+
+class Solutions(Protocol):
+    """The closed form at any lam. Coefficients are made on request: they can outweigh it."""
+
+    def path(self, lams: np.ndarray) -> Params: ...
+
+    def at(self, lam: np.ndarray) -> tuple[Params, Params | None]: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,15 +43,18 @@ class Path(Report):
     df: Array  # effective degrees of freedom, without a free intercept
     radius: Array  # ‖w‖ as penalised: the constraint with the same solution
     train_error: Array
+    digits: Array  # an estimate of the coefficients' correct digits
     degree: int
     features: list[str]
-    _layout: Layout
-    _exact: Params | Callable[[], Params]  # deferred where the coefficients outweigh their source
+    _predictor: Predictor
+    _solutions: Solutions
+    _held_out: HeldOut
     _deviation: Array | None = None  # of each feature, if the model is standardised
     # From cross-validation:
     cv: str | None = None
     cv_error: Array = None
     cv_se: Array = None
+    cv_digits: Array = None  # an estimate of cv_error's correct digits
     cv_error_per_target: Array = None
     _cv_se_per_target: Array = None
     lam_min: Array = None
@@ -64,9 +81,54 @@ class Path(Report):
 
     @cached_property
     def _closed_form(self) -> Params:
-        return self._exact() if callable(self._exact) else self._exact
+        return self._solutions.path(self.lams)
 
-    def to_frame(self) -> Any:
+    @property
+    def _layout(self) -> Layout:
+        return self._predictor.layout
+
+    def predict(self, X: Table, lam: ArrayLike | None = None) -> np.ndarray:
+        """The closed form's predictions.
+
+        Args:
+            X: Rows like the fitted ones.
+            lam: Any lam, on the grid or off it, or one for each target. None is `best_lam`.
+
+        >>> import jaxridge
+        >>> path = jaxridge.ridge_path([[-1.0], [1.0]], [0.0, 4.0], cv=None)
+        >>> path.predict([[1.0]], 1.0).round(9).tolist()
+        [3.0]
+        """
+        params, low = self._solutions.at(self._each_target(lam))
+        return self._predictor(X, *params, low)
+
+    def held_out(self, lam: ArrayLike | None = None) -> np.ndarray:
+        """Each row's prediction by the fit without it, or without its fold.
+
+        A row that several splits hold out gets their mean, and one that none does gets NaN. It
+        reads the rows again, so they must not have changed.
+
+        Args:
+            lam: Any lam, or one for each target. None is `best_lam`.
+
+        >>> import jaxridge
+        >>> jaxridge.ridge_path([[0.0], [1.0], [2.0]], [0.0, 1.0, 4.0]).held_out(0).round(9).tolist()
+        [-2.0, 2.0, 2.0]
+        """
+        return self._layout.shape(self._held_out(self._each_target(lam)))
+
+    def _each_target(self, lam: ArrayLike | None) -> np.ndarray:
+        if lam is None and self.best_lam is None:
+            raise ValueError("Give a lam: with cv=None, the path has no best one.")
+        values, count = (
+            checks.numbers("lam", self.best_lam if lam is None else lam),
+            len(self._layout.targets),
+        )
+        if np.size(values) not in (1, count):
+            raise ValueError(f"lam must be one number, or one for each of the {count} target(s).")
+        return np.broadcast_to(np.ravel(values), count)
+
+    def to_frame(self) -> pd.DataFrame:
         """One row for each lam: the statistics, then the intercepts and coefficients."""
         coefs, intercepts = self._trained or self._closed_form
         columns = self._statistics()
@@ -125,7 +187,7 @@ class Path(Report):
                 columns[name] = getattr(self, name)
         return columns
 
-    def _brief(self) -> Any:
+    def _brief(self) -> pd.DataFrame:
         marks = np.full(len(self.lams), "", object)
         for name, lam in [("min", self.lam_min), ("1se", self.lam_1se)]:
             if lam is not None and np.ndim(lam) == 0:

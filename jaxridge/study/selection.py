@@ -1,33 +1,44 @@
 """Cross-validation by any scheme, and the choice of lam from its errors."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any
+from typing import Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.data import reduce
 from jaxridge.data.rows import Data
 from jaxridge.data.summary import Summary
 from jaxridge.exact import folds
-from jaxridge.exact.loo import leave_one_out
+from jaxridge.exact.family import Family
+from jaxridge.exact.loo import LeaveOneOut
 from jaxridge.exact.scores import Scores, gcv
-from jaxridge.exact.spectrum import Spectrum
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, norms
 from jaxridge.study.regression import Regression
 from jaxridge.support import checks
-from jaxridge.support.status import GridEdgeWarning
+from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
 
+FEW_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
 RULES = ("min", "1se")
+
+
+class Splitter(Protocol):
+    def split(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None) -> Iterable: ...
+
+
+CV: TypeAlias = str | int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | None
 
 
 class Scheme:
     """`cv` as a user gives it: "loo", "gcv", a number of folds, a splitter, splits, or None."""
 
-    def __init__(self, cv: Any, groups: Any, data: Data) -> None:
+    def __init__(self, cv: CV, groups: ArrayLike | None, data: Data) -> None:
         self.data, self._folds = data, list[Summary]()
+        self._in_order = isinstance(cv, Integral) or (
+            type(cv).__name__ == "KFold" and not getattr(cv, "shuffle", True)
+        )
         if isinstance(cv, str):
             checks.known("cv", [cv], ["loo", "gcv"])
             self.name = {"loo": "leave-one-out", "gcv": "GCV"}[cv]
@@ -43,7 +54,7 @@ class Scheme:
         elif groups is not None:
             raise ValueError("groups need a splitter that reads them, such as cv=GroupKFold(5).")
         # Listed, so that every degree meets the same splits.
-        self.cv: Any = cv if cv is None or isinstance(cv, str | Integral) else list(cv)
+        self.cv = cv if cv is None or isinstance(cv, str | Integral) else list(cv)
         if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
             raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
@@ -55,18 +66,58 @@ class Scheme:
         self._folds = folds.consecutive(self.data, model, int(self.cv))
         return Regression(model, self._folds[0].merge(*self._folds[1:]), self.data)
 
-    def score(self, regression: Regression, spectrum: Spectrum, lams: Array) -> Scores | None:
+    def score(self, regression: Regression, family: Family, lams: Array) -> Scores | None:
         """For the regression made last."""
-        data, model, problem = self.data, regression.model, regression.problem
+        data, model = self.data, regression.model
         if self.cv is None:
             return None
         if self.cv == "loo":
-            return leave_one_out(data, model, regression.summary, problem, spectrum, lams)
+            return LeaveOneOut(data, model, regression.summary, family).scores(lams)
         if self.cv == "gcv":
-            return gcv(spectrum, data.n_rows, problem.centred, lams)
-        if self._folds:
-            return folds.score(folds.each_held_out(self._folds), model, lams)
-        return folds.score(folds.from_indices(data, model, self.cv), model, lams)
+            return gcv(family.spectrum, data.n_rows, family.problem.centred, lams)
+        splits = _watched(self._splits(model)) if self._in_order else self._splits(model)
+        scores = folds.score(splits, model, lams, reread=not data.sharded)
+        self._folds = []
+        return scores
+
+    def residuals(self, earlier: Regression, lams: np.ndarray) -> np.ndarray:
+        """Of the rows that count, each held out. With no folds, each is left out alone."""
+        model = earlier.model
+        now = self.regression(model)
+        if not np.allclose(_fingerprint(now.summary), _fingerprint(earlier.summary), 1e-12, 0):
+            raise ValueError("The rows have changed since this path was made. Make it again.")
+        if isinstance(self.cv, int | Integral | list):
+            return folds.residuals(self._splits(model), model, lams, self.data.n_rows)
+        family = Family.of(now.summary, model).accurate(now.rows, lams)
+        return LeaveOneOut(self.data, model, now.summary, family).residuals(lams)
+
+    def _splits(self, model: Model) -> Iterator[folds.Split]:
+        if isinstance(self.cv, list):
+            return folds.from_indices(self.data, model, self.cv)
+        return folds.each_held_out(self.data, self._folds)
+
+
+def _fingerprint(summary: Summary) -> np.ndarray:
+    return np.r_[summary.weight, summary.mean.high, summary.deviation, norms(summary.z), summary.c]
+
+
+def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
+    """The same splits, with a warning if each fold's targets lie beyond those of the one before."""
+    means, spreads, least = [], [], np.inf
+    for split in splits:
+        yield split
+        test = split.test
+        means.append(test.mean.high[test.R.shape[1] :])
+        spreads.append(np.hypot(norms(test.z), np.sqrt(test.c)))
+        least = min(least, test.count)
+    gaps, narrower = np.diff(means, axis=0), np.minimum(spreads[1:], spreads[:-1])
+    ordered = ((gaps >= narrower).all(axis=0) | (-gaps >= narrower).all(axis=0)) & gaps.any(axis=0)
+    if least * len(means) >= 2 * FEW_ROWS and least >= FEW_ROWS / 2 and ordered.any():
+        warn(
+            "The rows seem to be sorted by the target, so each fold is predicted from rows unlike "
+            "its own. Shuffle them: cv=KFold(5, shuffle=True), or --shuffle.",
+            DataWarning,
+        )
 
 
 def lowest(lams: Array, error: Array) -> Array:
@@ -90,9 +141,8 @@ def warn_at_edge(lams: Array, chosen: Array) -> None:
     """Nothing lies below 0, so a choice of 0 is at no edge."""
     for edge, side in [(lams.min(), "smallest"), (lams.max(), "largest")]:
         if np.ptp(lams) > 0 and edge > 0 and np.any(chosen == edge):
-            warnings.warn(
+            warn(
                 f"The best lam, {edge:g}, is at the edge of the grid: it is the {side} given. "
                 "Widen the grid, or leave it out to get one from the spectrum.",
                 GridEdgeWarning,
-                stacklevel=4,
             )

@@ -1,0 +1,157 @@
+"""The solutions at every lam: a spectrum, sharpened against the rows where rounding blurs it.
+
+The spectrum's directions G = F·M are nearly orthonormal even where they have few correct digits.
+Computed from the rows in double-double, they pose the same problem with a condition number near 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxridge.data.moments import Block
+from jaxridge.data.reduce import by_qr
+from jaxridge.data.rows import Data, Rows, block_rows
+from jaxridge.data.summary import Summary, centre
+from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.model.features import Features
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.problem.dual import Basis
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support import checks
+
+FINE = 1e-12  # a relative error that is not worth a pass over even a few rows
+ACCEPTABLE = 1e-8  # and one that is not worth a pass over many
+CHEAP = 100_000  # rows × features, up to which that pass takes a few milliseconds
+
+
+@dataclass(frozen=True)
+class Family:
+    problem: Problem
+    spectrum: Spectrum
+    features: Features
+    inner: Problem | None = None  # if it was sharpened: the problem in G, whose spectrum this is
+
+    @staticmethod
+    def of(summary: Summary, model: Model, problem: Problem | None = None) -> Family:
+        problem = problem or pose(summary, model)
+        return Family(problem, decompose(problem), summary.features)
+
+    def accurate(self, data: Data | None, lams: np.ndarray) -> Family:
+        """Sharpened, if these lams need it and there are rows to read again."""
+        if data is None:
+            return self
+        cheap = data.n_rows * len(self.problem.d) <= CHEAP
+        poor = self.spectrum.error(lams).max() > (FINE if cheap else ACCEPTABLE)
+        return self.sharpened(data) if poor else self
+
+    def sharpened(self, data: Data) -> Family:
+        old = self.spectrum
+        # The error of a wide problem lies in the span of its rows, which this would keep.
+        if self.inner is not None or old.basis.Q is not None or not len(old.uz):
+            return self
+        T = old.basis.lift(old.M * np.r_[np.ones(old.n_free), old.sigma])
+        blocks = data.blocks(block_rows(len(T), 2**15))
+        summary = by_qr(centre(*self._exactly(block, T), block.weight) for block in blocks)
+        penalised = [0.0] * old.n_free + [1.0] * len(old.sigma)
+        model = Model.of(fit_intercept=self.problem.centred, penalty_factor=penalised)
+        new = decompose(inner := pose(summary, model))
+        if new.U.shape[1] != len(old.uz):
+            return self
+        kept = {"doubt": old.doubt, "lost": old.lost, "condition": old.condition}
+        return Family(self.problem, replace(new, basis=Basis(T=T), **kept), self.features, inner)
+
+    def directions(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' values along the spectrum's directions, and their centred targets."""
+        if self.inner is not None:
+            G, z = self.inner.rows(*self._exactly(block, self.spectrum.basis.T))
+            return G @ self.spectrum.M, z
+        problem, p = self.problem, self.problem.n_features
+        F = Block.of(block, self.features, self._origin)
+        U = F.times(self._lifted[:p])
+        U += self._constant
+        z = block.Y - problem.origin[p:] - problem.shift[p:]
+        if problem.prior is not None:
+            z -= F.times(problem.prior) - self._rest @ problem.prior
+        return U, z
+
+    def path(self, lams: np.ndarray) -> Params:
+        """The coefficients, (lams, targets, features), and the intercepts."""
+        size = 2 * len(lams) * len(self.problem.d) * len(self.problem.c)
+        checks.fits_in_memory(size, "The coefficients of this path", "Use fewer lams.")
+        return self.problem.params(self.spectrum.theta(lams))
+
+    def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
+        """At one lam for each target, with further digits if predictions would cancel the first."""
+        problem, spectrum, p = self.problem, self.spectrum, self.problem.n_features
+        v = spectrum.M @ (spectrum.kept(lam).T * spectrum.uz)
+        theta = Double.of(spectrum.basis.lift(v))
+        if not problem.cancels(theta.high):
+            return problem.params(theta.high), None
+        mean, intercept = Double.of(problem.origin) + problem.shift, Double.of(0.0)
+        if self.inner is not None:
+            theta = Double.of(spectrum.basis.T).times(v)
+            intercept += self.inner.params(v).intercept
+        w = theta[:p] + (0.0 if problem.prior is None else problem.prior)
+        intercept += theta[p] if problem.ones else mean[p:] - (w * mean[:p, None]).sum()
+        return Params(w.high.T, intercept.high), Params(w.low.T, intercept.low)
+
+    def predict(self, X: np.ndarray, lam: np.ndarray) -> np.ndarray:
+        """From encoded inputs, at one lam for each target."""
+        U, z = self.directions(Rows(X, np.zeros((len(X), len(lam))), None))
+        return U @ (self.spectrum.kept(lam).T * self.spectrum.uz) - z
+
+    def residuals(self, block: Rows, lams: np.ndarray) -> np.ndarray:
+        """(rows, lams, targets)."""
+        U, z = self.directions(block)
+        return z[:, None] - np.einsum(
+            "ij,lj,jt->ilt", U, self.spectrum.kept(lams), self.spectrum.uz, optimize=True
+        )
+
+    @cached_property
+    def blur(self) -> np.ndarray:
+        """For each direction, the error in `directions`, relative to its root mean square."""
+        spectrum, p = self.spectrum, self.problem.n_features
+        blur = EPSILON * spectrum.amplified + spectrum.skew
+        if self.inner is None:  # monomials are rounded before they are centred
+            mean = (self.problem.origin + self.problem.shift)[:p]
+            offset = mean if self.features.degree > 1 else self._rest
+            blur = blur + EPSILON * norms(offset[:, None] * self._lifted[:p]) + spectrum.doubt
+        return blur
+
+    @cached_property
+    def _lifted(self) -> np.ndarray:
+        return np.asarray(self.spectrum.basis.lift(self.spectrum.M))
+
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        """What is taken from the numbers before any product. Levels stay 0 or 1."""
+        p = self.problem.n_features
+        return self.problem.origin[:p] * (np.arange(p) < p - sum(self.features.levels))
+
+    @cached_property
+    def _rest(self) -> np.ndarray:
+        """What is left of the mean after that."""
+        p = self.problem.n_features
+        return (self.problem.origin[:p] - self._origin) + self.problem.shift[:p]
+
+    @cached_property
+    def _constant(self) -> np.ndarray:
+        p = self.problem.n_features
+        return self._lifted[p:].sum(axis=0) - self._rest @ self._lifted[:p]
+
+    def _exactly(self, block: Rows, T: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The problem's rows times T, and its targets, each rounded only once."""
+        problem, p = self.problem, self.problem.n_features
+        mean = Double.of(problem.origin) + problem.shift
+        F, z = self.features.expand_exactly(block.X) - mean[:p], Double.of(block.Y) - mean[p:]
+        if problem.prior is not None:
+            z -= F.times(problem.prior)
+        F = Double.join([F, np.ones((block.n_rows, len(T) - p))], 1)
+        scale = 1 / power_of_two(nonzero(abs(T).max(axis=1) / abs(T).max()))
+        return (F.scaled(1 / scale) @ (scale[:, None] * T)).high, z.high
