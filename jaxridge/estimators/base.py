@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxridge.estimators import storage
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.estimators.intervals import Intervals
 from jaxridge.model.options import Model
 from jaxridge.study import doubts, pictures
 from jaxridge.study.columns import Columns, column_names
 from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import shaped
 from jaxridge.support import checks
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """scikit-learn wants each option as an argument. `Model` checks them, and has the defaults."""
 
     degree: int | Sequence[int] = Model.degree
@@ -54,12 +54,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> Ridge(0).fit([[0.0], [1.0]], [1.0, 3.0]).predict([[2.0]]).round(9).tolist()
         [5.0]
         """
-        check_is_fitted(self)
-        fitted = self._fitted
-        if fitted.from_file and column_names(X) in (None, fitted.one_hot.layout.inputs):
-            fitted = fitted.one_hot
-        self._check_columns(X, fitted)
-        return fitted.predict(X, self.unseen)
+        return self._reader(X).predict(X, self.unseen)
 
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² of the predictions, as a mean over the targets.
@@ -79,6 +74,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def plot(self, X: Table, y: Table, target: int | str = 0, *, ax: Where = None) -> Figure:
         """The fitted curve for one input, or else y against the predictions; then the residuals.
 
+        The curve has the 95% band of its mean, if the model has intervals.
+
         Args:
             X: Rows with the columns that were fitted. At most 5,000 are drawn, evenly spread.
             y: Their targets.
@@ -92,12 +89,18 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         check_is_fitted(self)
         fitted = self._fitted
-        model = replace(fitted.model, unseen=Model.of(unseen=self.unseen).unseen)
-        data = as_data(X, y, None, model, like=fitted.layout)
-        return pictures.fit(Predictor(model, fitted.layout), fitted.solution, data, target, ax)
+        predictor = fitted.predictor(self.unseen)
+        data = as_data(X, y, None, predictor.model, like=fitted.layout)
+        uncertainty = fitted.summary and fitted.uncertainty
+        return pictures.fit(predictor, fitted.solution, uncertainty, data, target, ax)
 
     def save(
-        self, file: str | os.PathLike, *, na: Iterable[str] = (), decimal: str | None = None
+        self,
+        file: str | os.PathLike,
+        *,
+        na: Iterable[str] = (),
+        decimal: str | None = None,
+        intervals: bool = False,
     ) -> None:
         """Write the model as JSON, for `jaxridge.load` and `jaxridge predict`.
 
@@ -105,6 +108,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             file: Where to write. An earlier file stays whole if this fails.
             na: For a model of a file: more cells that `jaxridge predict` is to read as missing.
             decimal: For a model of a file: its decimal mark, "." or ",".
+            intervals: Also keep the summary of the rows that gives the covariance and intervals.
 
         >>> import tempfile
         >>> from jaxridge import Ridge, load
@@ -121,7 +125,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if decimal is not None:
             mark = checks.choice("decimal", decimal, ".,")
             fitted = replace(fitted, decimal=mark, from_file=True)
-        storage.write(file, fitted)
+        if checks.flag("intervals", intervals):
+            self._fitted.uncertainty.check()
+        storage.write(file, fitted if intervals else replace(fitted, summary=None))
 
     @property
     def features_(self) -> list[str]:
@@ -139,6 +145,15 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Those of these options that have left their defaults: the rest need no check."""
         given, fields = vars(self), self.__dataclass_fields__
         return {name: given[name] for name in names if given[name] is not fields[name].default}
+
+    def _reader(self, X: Table) -> Fitted:
+        """The form of the model that reads these columns."""
+        check_is_fitted(self)
+        fitted = self._fitted
+        if fitted.from_file and column_names(X) in (None, fitted.one_hot.layout.inputs):
+            fitted = fitted.one_hot
+        self._check_columns(X, fitted)
+        return fitted
 
     def _check_columns(self, X: Table, fitted: Fitted) -> None:
         """scikit-learn's own errors and warnings, for a table without categories."""

@@ -6,14 +6,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxridge.data.rows import Layout
+from jaxridge.data.names import bound
+from jaxridge.data.rows import Layout, Rows
+from jaxridge.data.summary import Summary
 from jaxridge.exact.solution import Solution
 from jaxridge.model.encoding import Encoding
 from jaxridge.model.features import one_hot_names
 from jaxridge.model.options import Model
-from jaxridge.study.inputs import Table
+from jaxridge.study.coef_table import HeldOutError
+from jaxridge.study.inputs import Table, as_inputs, as_weights
 from jaxridge.study.predictor import Predictor
+from jaxridge.study.uncertainty import UnavailableError, Uncertainty
+from jaxridge.support import checks
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,9 @@ class Fitted:
     layout: Layout
     solution: Solution  # with an axis for the targets
     settings: dict[str, object]  # with the model options, the arguments of a `Ridge` for this fit
+    # For intervals, and saved only on request:
+    summary: Summary | None = None
+    held_out: HeldOutError | None = None
     # How `jaxridge predict` reads a file:
     na: tuple[str, ...] = ()
     decimal: str = "."
@@ -29,11 +38,40 @@ class Fitted:
 
     def predict(self, X: Table, unseen: str | None = None) -> np.ndarray:
         """`unseen` overrides the option that the model was fitted with."""
+        solution = self.solution
+        return self.predictor(unseen)(X, solution.coef, solution.intercept, solution.low)
+
+    def predictor(self, unseen: str | None) -> Predictor:
         model = self.model
         if unseen not in (None, model.unseen):
             model = replace(model, unseen=Model.of(unseen=unseen).unseen)
-        solution = self.solution
-        return Predictor(model, self.layout)(X, solution.coef, solution.intercept, solution.low)
+        return Predictor(model, self.layout)
+
+    def interval(
+        self, X: Table, unseen: str | None, level: float, *, noise: bool, weight: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The predictions, and their intervals' lower and upper ends."""
+        fit, predictor, solution = self.uncertainty, self.predictor(unseen), self.solution
+        inputs = as_inputs(X, self.layout, predictor.model.unseen)
+        middle = predictor.of_inputs(inputs, solution.coef, solution.intercept, solution.low)
+        rows = Rows(inputs, np.zeros((len(middle), 0)), as_weights(weight, len(middle))[0]).fetch()
+        margin = self.layout.shape(fit.margins(rows, level, noise=checks.flag("noise", noise)))
+        return middle, middle - margin, middle + margin
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        if self.summary is not None:
+            model = bound(self.model, self.layout)
+            return Uncertainty(model, self.layout, self.summary, self.solution)
+        if self.solution.rank is None:
+            raise UnavailableError(
+                "Degrees of freedom and intervals need a factor of the features, and the Krylov "
+                'road has none. If the features are few enough, fit with solver="factor".'
+            )
+        raise UnavailableError(
+            "This model was saved without its covariance. Save it with intervals=True, or with "
+            "`jaxridge fit --intervals --save`."
+        )
 
     @cached_property
     def one_hot(self) -> Fitted:

@@ -170,7 +170,7 @@ class Ridge(Regressor):
                 settings = {"optimizer": self.optimizer, **options.keywords()}
         self._summary, self.run_ = regression.summary, run
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
-        return self._keep(Fitted(model, regression.layout, solution, settings))
+        return self._keep(Fitted(model, regression.layout, solution, settings, regression.summary))
 
 
 def _trained(exact: Solution, run: Run, name: str) -> Solution:

@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.model.options import ALL_OPTIONS, Model
+from jaxridge.study.coef_table import HeldOutError
 from jaxridge.study.grid import Grid
 from jaxridge.study.inputs import Table, as_data, widest
 from jaxridge.study.path import select
@@ -67,7 +68,9 @@ class RidgeCV(Regressor):
         model = Model.of(**options | {"degree": path.degree})
         solution = chosen.regression.solve(path.best_lam)
         self.path_, self.degree_ = path, path.degree
-        return self._keep(Fitted(model, data.layout, solution, {"lam": path.best_lam}))
+        settings, summary = {"lam": path.best_lam}, chosen.regression.summary
+        held_out = HeldOutError.along(path, path.best_lam)
+        return self._keep(Fitted(model, data.layout, solution, settings, summary, held_out))
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Unless told otherwise, `fit` asks scikit-learn for `groups` if its splitter does."""

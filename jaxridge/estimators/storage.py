@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from jaxridge.data.rows import Layout
+from jaxridge.data.summary import Summary
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import Solution
 from jaxridge.model.encoding import Encoding
 from jaxridge.model.features import one_hot_names
 from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.objective import Params
+from jaxridge.study.coef_table import HeldOutError
 
 FORMAT = "jaxridge-model"
 VERSION = 2
@@ -79,6 +81,8 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
         document |= {"means": encoding.means, "marked": encoding.marked}
     if encoding.span and fitted.model.degree > 1:
         document["span"] = np.nan_to_num(encoding.span)
+    if fitted.summary is not None:
+        document["intervals"] = _intervals(fitted.summary, fitted.held_out)
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False, default=_plain)
     _replace(Path(file).resolve(), text + "\n")
 
@@ -125,7 +129,32 @@ def _fitted(document: dict) -> Fitted:
     _require(document["features"] == layout.names(model), "features and inputs disagree")
     settings = {name: value for name, value in given.items() if name not in ALL_OPTIONS}
     na, decimal = _texts("na", document["na"]), document["decimal"]
-    return Fitted(model, layout, solution, settings, na=na, decimal=decimal, from_file=first)
+    fitted = Fitted(model, layout, solution, settings, na=na, decimal=decimal, from_file=first)
+    return _with_intervals(fitted, document["intervals"]) if "intervals" in document else fitted
+
+
+def _intervals(summary: Summary, held_out: HeldOutError | None) -> dict:
+    """A wide summary is the rows themselves, so it is rotated until only their scatter shows."""
+    R, z = np.asarray(summary.R), np.asarray(summary.z)
+    if summary.reflected and len(R):
+        Q, R = np.linalg.qr(R)
+        z = Q.T @ z
+    mean = summary.mean
+    return {
+        **{name: getattr(summary, name) for name in ("count", "weight", "squared")},
+        **{"mean": [mean.high, mean.low], "R": R, "z": z, "c": summary.c},
+        "held_out": held_out and held_out._asdict(),
+    }
+
+
+def _with_intervals(fitted: Fitted, saved: dict) -> Fitted:
+    (t, p), k, held_out = fitted.solution.coef.shape, len(saved["R"]), saved["held_out"]
+    shapes = {"weight": (), "count": (), "mean": (2, p + t), "R": (k, p), "z": (k, t), "c": (t,)}
+    weight, count, mean, R, z, c = (_numbers(saved, name, shape) for name, shape in shapes.items())
+    _require(weight > 0 and count > k - 1 and (c >= 0).all(), "its intervals are not valid")
+    summary = Summary(weight, count, *mean, R, z, c, squared=bool(saved["squared"]))
+    held_out = held_out and HeldOutError(str(held_out["cv"]), _numbers(held_out, "error", (t,)))
+    return replace(fitted, summary=summary, held_out=held_out)
 
 
 def _encoding(document: dict) -> Encoding:

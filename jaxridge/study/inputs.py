@@ -181,7 +181,7 @@ def _piece(X: object, y: object, sample_weight: object, *, text: bool, gaps: boo
     default = [name if isinstance(name, str) and name else "y"]
     targets = column_names(y) or tuple(default if flat else (f"y{i}" for i in range(Y.shape[1])))
     with jax.enable_x64(True):
-        weight, count = _weights(sample_weight, n)
+        weight, count = as_weights(sample_weight, n)
         return _Piece(columns, Y[:, None] if flat else Y, weight, count, targets, flat)
 
 
@@ -216,7 +216,7 @@ def _rows(X: Array, piece: _Piece, layout: Layout) -> Rows:
     return rows
 
 
-def _weights(sample_weight: object, n: int) -> tuple[Array | None, int]:
+def as_weights(sample_weight: object, n: int) -> tuple[Array | None, int]:
     if sample_weight is None:
         return None, n
     weight = numeric("sample_weight", sample_weight).astype(float)

@@ -12,6 +12,7 @@ from jaxridge.data.rows import Data, Rows, block_rows
 from jaxridge.exact.solution import Solution
 from jaxridge.problem.objective import Params
 from jaxridge.study.predictor import Predictor
+from jaxridge.study.uncertainty import Uncertainty
 from jaxridge.support import checks
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 DRAWN = 5_000  # rows in a figure
 GRID = 400  # points on a fitted curve
+LEVEL = 0.95  # of its band
 
 
 def position(kind: str, value: int | str, names: Sequence[str]) -> int:
@@ -31,7 +33,12 @@ def position(kind: str, value: int | str, names: Sequence[str]) -> int:
 
 
 def fit(
-    predictor: Predictor, solution: Solution, data: Data, target: int | str, ax: Where
+    predictor: Predictor,
+    solution: Solution,
+    uncertainty: Uncertainty | None,
+    data: Data,
+    target: int | str,
+    ax: Where,
 ) -> Figure:
     """The fit to some of these rows. `solution` has an axis for the targets."""
     from jaxridge.plots import fit
@@ -52,7 +59,11 @@ def fit(
     X, y = np.asarray(rows.X), np.asarray(rows.Y)[:, i]
     if len(layout.inputs) == 1 and not layout.levels:
         grid = np.linspace(X.min(), X.max(), GRID)
-        curve = fit.Curve(layout.inputs[0], X[:, 0], grid, predict(grid[:, None]))
+        middle, band = predict(grid[:, None]), None
+        if uncertainty and (margins := uncertainty.band(grid[:, None], LEVEL)) is not None:
+            ends = middle - margins[:, i], middle + margins[:, i]
+            band = fit.Band(f"{LEVEL:.0%} interval of the mean", *ends)
+        curve = fit.Curve(layout.inputs[0], X[:, 0], grid, middle, band)
     return fit.draw(layout.targets[i], y, predict(X), curve, ax=ax)
 
 

@@ -1,0 +1,98 @@
+"""The estimators' account of how sure a fit is. It is worked out when first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from jaxridge.estimators.fitted import Fitted
+from jaxridge.study.coef_table import CoefTable
+from jaxridge.study.inputs import Table
+
+if TYPE_CHECKING:
+    from jaxridge.study.uncertainty import Uncertainty
+
+
+class Intervals:
+    """docs/uncertainty.md says what these numbers mean for a biased estimate."""
+
+    _fitted: Fitted
+    _reader: Callable[[Table], Fitted]
+    unseen: str
+
+    @property
+    def df_(self) -> float | np.ndarray:
+        """The effective degrees of freedom, without a free intercept: one for each lam."""
+        df = self._uncertainty().df
+        return df if np.size(self._fitted.solution.lam) > 1 else float(df[0])
+
+    @property
+    def sigma2_(self) -> float | np.ndarray:
+        """The variance of the noise, RSS / (n − df_ − 1): one for each target if y was 2-D."""
+        fit = self._uncertainty()
+        return fit.layout.shape(fit.sigma2())
+
+    def covariance(self, kind: Literal["posterior", "sampling"] = "posterior") -> np.ndarray:
+        """The covariance matrix of the intercept, if there is one, and then the coefficients.
+
+        If y was 2-D, there is a matrix for each target.
+
+        Args:
+            kind: "posterior" allows for the bias, by reading the penalty as a prior. "sampling" is
+                only the scatter of the estimate over repeated noise.
+
+        >>> from jaxridge import Ridge
+        >>> Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2).covariance().round(3).tolist()
+        [[0.167, 0.0], [0.0, 0.167]]
+        """
+        fit = self._uncertainty()
+        return fit.layout.shape(fit.covariance(kind), 0)
+
+    def coef_table(self, level: float = 0.95) -> CoefTable:
+        """Each coefficient with its posterior standard error, interval and standardised effect.
+
+        Args:
+            level: The probability of each interval.
+
+        >>> from jaxridge import Ridge
+        >>> table = Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2).coef_table()
+        >>> table.to_frame().loc["x0", ["coef", "lower", "upper"]].round(2).tolist()
+        [0.5, -0.5, 1.5]
+        """
+        return CoefTable.of(self._uncertainty(), level, self._fitted.held_out)
+
+    def predict_interval(
+        self,
+        X: Table,
+        level: float = 0.95,
+        noise: bool = True,
+        sample_weight: ArrayLike | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper end of an interval about each prediction.
+
+        Args:
+            X: Rows, as for `predict`.
+            level: The probability of each interval.
+            noise: True for an interval that holds a new y, and False for one that holds its mean.
+            sample_weight: The new rows' weights, on the scale of the fitted ones. The default is 1.
+
+        >>> from jaxridge import Ridge
+        >>> model = Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2)
+        >>> [end.round(2).tolist() for end in model.predict_interval([[0.0]], noise=False)]
+        [[0.5], [2.5]]
+        """
+        found = self._reader(X).interval(X, self.unseen, level, noise=noise, weight=sample_weight)
+        return found[1:]
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn's would read every property, and these two cost a factorisation."""
+        names = object.__dir__(self)
+        return [name for name in names if name in ("df_", "sigma2_") or hasattr(self, name)]
+
+    def _uncertainty(self) -> Uncertainty:
+        check_is_fitted(self)
+        return self._fitted.uncertainty
