@@ -93,7 +93,7 @@ def test_fit_chooses_lam_and_the_degree(cli):
     model = jaxridge.RidgeCV(degree=[1, 2]).fit(X, Y)
     assert (done["lam"], done["degree"]) == (pytest.approx(model.lam_), model.degree_)
     assert done["cv_error"] == pytest.approx(model.path_.cv_error.min())
-    assert written() == ["coefficients.csv", "fit.png", "path.csv", "path.png"]
+    assert written() == ["coefficients.csv", "fit.png", "held-out.csv", "path.csv", "path.png"]
 
 
 @pytest.mark.filterwarnings("always::jaxridge.ConvergenceWarning")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import held_out
+from oracles import held_out, refit
 from sklearn import linear_model, metrics
 from sklearn import model_selection as splitters
 from sklearn.compose import make_column_transformer
@@ -92,6 +92,34 @@ def test_folds_are_scikit_learns(cli, flags):
     right = held_out(by_hand(X).to_numpy(), Y.to_numpy(), [0.1], splits)
     found = cli(*FIT, "--lam", 0.1, *flags.split(), "--json").json
     assert found["cv_error"] == pytest.approx(right[0], rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [("fit", "--cv loo"), ("fit", "--cv time:4"), ("path", "--groups street")],
+)
+def test_held_out_predictions_are_written_with_their_rows(cli, command, flags):
+    arguments = [command, *FIT[1:-2], "--drop-missing", "--lams", 0.1, *flags.split()]
+    cli(*arguments, "--out", "out")
+    found, used = pd.read_csv("out/held-out.csv"), TABLE.dropna()
+    F, y, right = (
+        by_hand(used[list(X)]).to_numpy(),
+        used["price"].to_numpy(),
+        used["price"] * np.nan,
+    )
+    for train, test in SCHEMES[flags].split(
+        F, groups=used["street"] if command == "path" else None
+    ):
+        coef, intercept = refit(F[train], y[train], 0.1)
+        right.iloc[test] = (F[test] @ coef + intercept)[:, 0]
+    assert found["row"].tolist() == (used.index + 1).tolist()
+    assert_allclose(found[["price", "price (held out)"]], np.c_[y, right], rtol=1e-9)
+
+
+def test_rows_sorted_by_the_target_get_advice_to_shuffle(cli):
+    TABLE.sort_values("price").to_csv("t.csv", index=False)
+    assert "--shuffle" in cli(*FIT, "--cv", 5).err
+    assert "Warning" not in cli(*FIT, "--cv", 5, "--shuffle").err
 
 
 @pytest.mark.parametrize(

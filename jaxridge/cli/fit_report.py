@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxridge.cli import results, terminal
+from jaxridge.cli import folds, results, terminal
 from jaxridge.cli.options import Output
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
@@ -30,6 +30,7 @@ def present(model: Regressor, path: Path | None, data: FileFrames, output: Outpu
             | {"lam": model.lam_, "n_rows": data.n_rows, "degree": degree}
             | {"cv": path and path.cv, "cv_error": None if error is None else error.mean()}
             | {"status": model.status_, "method": model.method_, "digits": model.digits_}
+            | {"rank": model.rank_}
         )
     else:
         terminal.table(table, digits=8)
@@ -50,6 +51,8 @@ def present(model: Regressor, path: Path | None, data: FileFrames, output: Outpu
             results.write(output.out, "fit" if layout.flat else f"fit-{i + 1}", None, figure)
         if path is not None and len(path.lams) > len(layout.targets):
             results.write(output.out, "path", path.to_frame(), path.plot())
+        if path is not None:
+            folds.write_held_out(output.out, path, model.lam_, data)
 
 
 def _at_own_lams(path: Path, lam: float | np.ndarray) -> np.ndarray:

@@ -1,12 +1,17 @@
-"""--cv, --shuffle and --groups, as the `cv` and `groups` that Python takes."""
+"""--cv, --shuffle and --groups, as the `cv` and `groups` that Python takes; and held-out.csv."""
 
+import pathlib
 import re
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
+from jaxridge.cli import results, terminal
 from jaxridge.cli.groups import given
 from jaxridge.cli.options import Choice
 from jaxridge.cli.reading import FileFrames
+from jaxridge.study.path_result import Path
 
 FOLDS = 5  # with --shuffle or --groups, and no --cv
 
@@ -42,6 +47,20 @@ def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
     splitter = model_selection.GroupKFold if column else model_selection.KFold
     order = {"shuffle": True, "random_state": seed or 0} if shuffle else {}
     return chosen | {"cv": splitter(FOLDS if cv is None else cv, **order)}
+
+
+def write_held_out(
+    folder: pathlib.Path, path: Path, lam: ArrayLike | None, data: FileFrames
+) -> None:
+    """Each row that was used: its place in the table, from 1, its group, y and the prediction."""
+    try:
+        predicted = path.held_out(lam)
+    except ValueError as error:  # as from a scheme that holds no row out
+        return terminal.note(f"There are no held-out predictions. {error}")
+    rows, names = data.labels(), [f"{target} (held out)" for target in data.layout.targets]
+    beside = pd.DataFrame(predicted.reshape(len(rows), -1), rows.index, names)
+    frame = pd.concat([(rows.index.to_series() + 1).rename("row"), rows, beside], axis=1)
+    results.write(folder, "held-out", frame)
 
 
 def _groups(data: FileFrames) -> np.ndarray:

@@ -51,8 +51,11 @@ class FileFrames(Frames):
         return iter([(rows, y, None)])
 
     def labels(self) -> pd.DataFrame:
-        """The column of groups, if there is one, indexed by each row's place in the table."""
-        return pd.concat(block.kept for block in self._passes())
+        """Any column of groups, then the targets, indexed by each row's place in the table."""
+        targets = list(self.layout.targets)
+        return pd.concat(
+            pd.concat([block.kept, block.frame[targets].copy()], axis=1) for block in self._passes()
+        )
 
 
 class Loaded(NamedTuple):
