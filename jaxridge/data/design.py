@@ -1,0 +1,117 @@
+"""Sparse rows as a matrix that is known by its products.
+
+    A = diag(√q)·(F − 1·meanᵀ),  where q is each row's share of the weight.
+
+Subtracting the mean would fill F, so it is subtracted from the products instead.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxridge.numerics.arrays import norms
+from jaxridge.support import checks
+
+OFFSET = 16  # mean² / variance. Beyond it a column is 94% full, and its products would cancel
+ULPS = 4  # values this close, unless they are whole numbers, differ only by their rounding
+AT_ONCE = 16  # columns to a product: enough to share the reading of F, few enough to stay in cache
+SMALLEST = 1e-140  # below it, a weighted square underflows
+
+
+class Moments(NamedTuple):
+    """Of each column. Its mean is origin + shift."""
+
+    moved: sparse.csr_array  # F − origin
+    origin: np.ndarray  # 0, but for the columns that lie far from 0
+    shift: np.ndarray
+    variance: np.ndarray
+
+
+def moments(F: sparse.csr_array, share: np.ndarray, epsilon: np.ndarray) -> Moments:
+    """`epsilon` is that of each column's dtype, as the user gave it."""
+    squares = sparse.csr_array((F.data**2, F.indices, F.indptr), F.shape)
+    shift, origin = share @ F, np.zeros(F.shape[1])
+    variance = share @ squares - shift**2
+    if ((variance < SMALLEST**2) & (shift != 0) & (abs(shift) < SMALLEST)).any():
+        raise ValueError("A column of X is so small that its square underflows. Rescale it.")
+    if len(far := np.flatnonzero(shift**2 > OFFSET * variance)):
+        checks.fits_in_memory(4 * len(share) * len(far), "Centring X", "Use more even weights.")
+        values = F[:, far].toarray()
+        origin[far] = values[share.argmax()]  # a real row, so that a constant becomes exactly 0
+        moved = values - origin[far]
+        rounding = abs(moved).max(axis=0) <= ULPS * epsilon[far] * abs(origin[far])
+        whole = (values % 1 == 0).all(axis=0) & (abs(origin[far]) * epsilon[far] <= 2)
+        moved[:, rounding & ~whole] = 0
+        shift[far] = share @ moved
+        variance[far] = share @ (moved - shift[far]) ** 2
+        F = with_columns(F, far, moved)
+    return Moments(F, origin, shift, variance)
+
+
+def with_columns(F: sparse.csr_array, index: np.ndarray, values: np.ndarray) -> sparse.csr_array:
+    """A copy of F, with other values in these columns."""
+    place = sparse.eye_array(F.shape[1], format="csr")[index]
+    return F - F[:, index] @ place + sparse.csr_array(values) @ place
+
+
+@dataclass(frozen=True, eq=False)
+class SparseDesign:
+    F: sparse.csr_array
+    root: np.ndarray  # √q
+    mean: np.ndarray
+    lengths: np.ndarray  # of A's columns
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.F.shape
+
+    def __matmul__(self, theta: np.ndarray) -> np.ndarray:
+        rows = self.F @ theta
+        rows -= self.mean @ theta
+        rows *= self.root[:, None]
+        return rows
+
+    def adjoint(self, rows: np.ndarray) -> np.ndarray:
+        """Aᵀ·rows."""
+        product = self._transposed @ (self.root[:, None] * rows)
+        product -= self.mean[:, None] * (self.root @ rows)
+        return product
+
+    def normal(self, theta: np.ndarray) -> np.ndarray:
+        """AᵀA·θ, with the least work on the rows: FᵀQF·θ − mean·(mean·θ)."""
+        rows = self.F @ theta
+        if not self._even:
+            rows *= self._share
+        product = self._transposed @ rows
+        if self._even:
+            product *= self._share[0]
+        product -= self.mean[:, None] * (self.mean @ theta)
+        return product
+
+    def misfit(self, theta: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """‖Aθ − z‖² for each column of θ, with only a few columns of residuals in memory."""
+        parts = np.split(theta, range(AT_ONCE, theta.shape[1], AT_ONCE), axis=1)
+        return np.concatenate([norms(self @ part - z) ** 2 for part in parts])
+
+    def columns(self, index: np.ndarray) -> np.ndarray:
+        """A[:, index], dense."""
+        if len(index) == 0:
+            return np.zeros((len(self.root), 0))
+        return self.root[:, None] * (self.F[:, index].toarray() - self.mean[index])
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self.F.T
+
+    @cached_property
+    def _share(self) -> np.ndarray:
+        return self.root[:, None] ** 2
+
+    @cached_property
+    def _even(self) -> bool:
+        return bool(np.ptp(self.root) == 0)

@@ -1,0 +1,232 @@
+"""The closed form by products alone, with a bound on its error at every lam.
+
+In v = d∘θ the penalty is lam·‖v‖², so the Hessian is at least lam, and
+
+    ‖v − v*‖ ≤ ‖residual of the normal equations‖ / lam.
+
+Two kinds of column would spoil that: free ones, and the few that dwarf the rest, as a time stamp
+does beside one-hot columns. They form a dense block, which is solved exactly for whatever the other
+columns leave. Those see only what the block leaves in turn: its Schur complement.
+"""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from jaxridge.data.design import AT_ONCE
+from jaxridge.exact.solution import MAX_DIGITS, Solution, few_digits
+from jaxridge.exact.spectrum import Spectrum, decompose
+from jaxridge.model.penalty import Diagonal
+from jaxridge.numerics import lanczos
+from jaxridge.numerics.arrays import nonzero, norms
+from jaxridge.numerics.roots import multiplier_bound
+from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.sparse import SparseProblem
+from jaxridge.support import checks
+
+TOLERANCE = 1e-10  # the bound that a run aims for
+SLACK = 10  # a bound that misses its aim by no more than this is left as it is
+UNEVEN = 100  # largest over median of the diagonal: from here on, dividing by it pays
+OWN_RUN = 8  # single products: the price of 25 preconditioned steps, taken AT_ONCE
+PROVABLE = 1e-9  # of the largest eigenvalue: at this lam, rounding leaves a bound of 6 digits
+MAX_DWARFING, DWARFS = 32, 1e4  # columns; and how far their squares exceed those of the next one
+EPSILON = np.finfo(float).eps
+
+
+class Fits(NamedTuple):
+    """The last axis of each array is lam, for one target."""
+
+    theta: np.ndarray
+    mse: np.ndarray
+    error: np.ndarray  # a bound, relative to the coefficients' length
+
+
+@dataclass(frozen=True)
+class Krylov:
+    """A sparse problem, split into its dense block and the rest."""
+
+    problem: SparseProblem
+    dense: np.ndarray  # the block's columns
+    block: Spectrum | None
+    inverse: np.ndarray  # 1/d for the rest, and 0 for the block and for constant columns
+
+    @staticmethod
+    def of(problem: SparseProblem) -> "Krylov":
+        A, d = problem.A, np.asarray(problem.d)
+        inverse = (d > 0) * (A.lengths > 0) / nonzero(d)
+        squares = (A.lengths * inverse) ** 2
+        ranked = np.sort(squares[squares > 0])[::-1]
+        usual = ranked[min(MAX_DWARFING, len(ranked) // 2)] if len(ranked) else 0
+        dense = np.flatnonzero((A.lengths > 0) & ((d == 0) | (squares > DWARFS * usual)))
+        inverse[dense] = 0
+        if len(dense) == 0:
+            return Krylov(problem, dense, None, inverse)
+        what = f"Solving for {len(dense):,} unpenalised columns"
+        checks.fits_in_memory(
+            6 * A.shape[0] * len(dense), what, "Give them a small penalty_factor."
+        )
+        penalty = Diagonal(d[dense], tuple(np.flatnonzero(d[dense] == 0).tolist()))
+        origin = np.zeros(len(dense) + len(problem.c))
+        block = Problem(
+            A.columns(dense), problem.z, problem.c, penalty, origin, origin, False, False, False
+        )
+        return Krylov(problem, dense, decompose(block), inverse)
+
+    def product(self, v: np.ndarray, lams: np.ndarray | None = None) -> np.ndarray:
+        """The Schur complement, less lam, times v. Without lams the whole block counts as free."""
+        product = self.problem.A.normal(self.inverse[:, None] * v)
+        product *= self.inverse[:, None]
+        if self.block is not None:
+            kept = 1 if lams is None else self.block.kept(lams).T
+            product -= self._overlap @ (kept * (self._overlap.T @ v))
+        return product
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        return (self.problem.A.lengths * self.inverse) ** 2
+
+    @cached_property
+    def floor(self) -> float:
+        """No lam below this can be proved. The diagonal stands in for the largest eigenvalue."""
+        return PROVABLE * self.diagonal.max()
+
+    @cached_property
+    def preconditioner(self) -> np.ndarray:
+        """The diagonal, or 0. On wide data it would scatter the null space's one eigenvalue."""
+        return self.diagonal * (self.problem.A.shape[0] > np.count_nonzero(self.inverse))
+
+    def solve(self, lams: np.ndarray, target: int, tolerance: float = TOLERANCE) -> Fits:
+        """One Lanczos run serves every lam, for as long as that is the cheaper way."""
+        v = np.zeros((len(lams), len(self.inverse)))
+        if steps := self._shared_steps(lams):
+            b = self._adjoint(self._left(self.problem.z[:, [target]], None))[:, 0]
+            v = lanczos.solve_shifted(self.product, b, lams, tolerance, steps)
+        groups = (slice(start, start + AT_ONCE) for start in range(0, len(lams), AT_ONCE))
+        parts = [self.improve(v[some].T.copy(), lams[some], target, tolerance) for some in groups]
+        return Fits(*(np.concatenate(field, axis=-1) for field in zip(*parts)))
+
+    def improve(
+        self,
+        v: np.ndarray,
+        lams: np.ndarray,
+        target: int,
+        tolerance: float = TOLERANCE,
+        steps: int = lanczos.MAX_STEPS,
+    ) -> Fits:
+        """Check v against the rows, and run conjugate gradients where its bound falls short."""
+        fits, residual, stretch = self._check(v, lams, target)
+        for _ in range(2):  # the second run knows the solution's length, and mends any drift
+            if not (short := (fits.error > SLACK * tolerance) & (lams > self.floor)).any():
+                break
+            start, allowed = (v[:, short], residual[:, short]), (tolerance * lams / stretch)[short]
+            v[:, short] = lanczos.conjugate_gradients(
+                self.product, self.preconditioner, lams[short], start, allowed, steps
+            )
+            fits, residual, stretch = self._check(v, lams, target)
+        return fits
+
+    def _shared_steps(self, lams: np.ndarray) -> int:
+        """The steps grow as 1/√lam, so after k of them the next lam costs k·Δlog(lam)/2 more.
+
+        Where the preconditioner works, that soon exceeds the price of a run of its own.
+        """
+        least, sizes = lams.min(), self.preconditioner[self.preconditioner > 0]
+        if least <= self.floor or len(sizes) == 0:
+            return lanczos.MAX_STEPS
+        if sizes.max() < UNEVEN * (np.median(sizes) + least) and len(lams) > 1:
+            return lanczos.MAX_STEPS
+        spacing = np.log(lams.max() / least) / len(lams)
+        return int(min(2 * OWN_RUN / spacing, lanczos.MAX_STEPS)) if spacing else 0
+
+    def _check(
+        self, v: np.ndarray, lams: np.ndarray, target: int
+    ) -> tuple[Fits, np.ndarray, np.ndarray]:
+        """The fits that v gives, their residuals, and θ's relative error over v's."""
+        problem, theta = self.problem, self.inverse[:, None] * v
+        z, p = problem.z[:, [target]], problem.n_features
+        rows = z - problem.A @ theta
+        # How far the coefficients, and the intercept, can move when v moves by 1.
+        reach = np.full(len(lams), self.inverse[:p].max(initial=0))
+        mean = (problem.origin + problem.shift)[: len(v)] * problem.centred
+        lever, slip = np.linalg.norm(mean[:p] * self.inverse[:p]) + 0 * reach, 0.0
+        if (block := self.block) is not None:
+            M, kept = block.basis.lift(block.M), block.kept(lams).T
+            theta[self.dense] = M @ (kept * (block.U.T @ rows))
+            rows = self._left(rows, lams)
+            passed_on = norms(self._overlap) + EPSILON * np.sqrt(self.diagonal.sum())
+            reach += norms(M) * passed_on @ kept
+            lever += abs(mean[self.dense] @ M) * passed_on @ kept
+            slip = (
+                EPSILON * block.condition * (1 + block.condition * norms(rows) / nonzero(norms(z)))
+            )
+        residual = self._adjoint(rows) - lams * v
+        # Rounding the rows' residuals is like changing z, which moves v by at most 1/(2√lam) of it.
+        noise = EPSILON * (norms(z) + norms(problem.A.lengths[:, None] * theta))
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            level = np.hypot(norms(z), mean @ theta - problem.origin[p + target])
+            stretch = np.maximum(reach / nonzero(norms(theta[:p])), lever / nonzero(level))
+            moved = norms(residual) / lams + noise / np.sqrt(lams)
+            error = np.where(residual.any(axis=0) | theta.any(axis=0), moved * stretch + slip, 0)
+        error = np.where(theta.any(axis=0) | (error == 0), np.nan_to_num(error, nan=np.inf), np.inf)
+        return Fits(theta, norms(rows) ** 2, error), residual, np.maximum(stretch * norms(v), 1)
+
+    @cached_property
+    def _overlap(self) -> np.ndarray:
+        """Of the other columns with the block's directions."""
+        assert self.block is not None
+        return self._adjoint(self.block.U)
+
+    def _left(self, rows: np.ndarray, lams: np.ndarray | None) -> np.ndarray:
+        """What the block's own fit leaves of these targets."""
+        if self.block is None:
+            return rows
+        U, kept = self.block.U, 1 if lams is None else self.block.kept(lams).T
+        overlap = U.T @ rows
+        return rows - U @ (kept * overlap)
+
+    def _adjoint(self, rows: np.ndarray) -> np.ndarray:
+        product = self.problem.A.adjoint(rows)
+        product *= self.inverse[:, None]
+        return product
+
+
+def digits_of(error: np.ndarray) -> np.ndarray:
+    return abs(np.log10(np.clip(error, 10**-MAX_DIGITS, 1)))
+
+
+def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:
+    """At one lam, or at one for each target."""
+    lams = np.broadcast_to(lam, krylov.problem.c.shape)
+    fits = [krylov.solve(lams[[target]], target) for target in range(len(lams))]
+    params = krylov.problem.params(np.hstack([each.theta for each in fits]))
+    digits = float(digits_of(np.max([each.error for each in fits])))
+    status = "converged" if digits >= few_digits(params.coef) else "inaccurate"
+    # As in a factor, columns count at unit length. Their sum of squares bounds the top eigenvalue.
+    with np.errstate(divide="ignore", over="ignore"):
+        condition = float(np.sqrt(1 + (krylov.diagonal.sum() or lams.min()) / lams.min()))
+    return Solution(*params, lam, status, None, condition, digits, "krylov")
+
+
+def lam_at_radius(krylov: Krylov, radius: float, target: int) -> float:
+    """The multiplier, by Brent's method on log(lam). Each solution starts from the one before."""
+    problem = krylov.problem
+    d, v = np.asarray(problem.d)[:, None], np.zeros((len(problem.d), 1))
+
+    @functools.cache
+    def excess(log_lam: float) -> float:
+        theta = krylov.improve(v, np.exp([log_lam]), target, TOLERANCE / 100).theta
+        return float(norms(d * theta)[0] / radius - 1)
+
+    floor = 2 * krylov.floor
+    high = max(multiplier_bound(problem.y_norm[target], radius), floor)
+    for low in itertools.takewhile(lambda lam: lam >= floor > 0, high / 10.0 ** np.arange(1, 300)):
+        if excess(np.log(low)) > 0:
+            return float(
+                np.exp(brentq(excess, np.log(low), np.log(10 * low), xtol=TOLERANCE / 100))
+            )
+    return 0.0

@@ -1,0 +1,95 @@
+"""What a few short runs can tell of a spectrum that is never computed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+from jaxridge.data.design import AT_ONCE
+from jaxridge.exact.krylov import PROVABLE, Krylov
+from jaxridge.numerics import lanczos
+from jaxridge.numerics.arrays import nonzero, norms
+
+PROBE_ENTRIES, MAX_PROBES = 2**17, 32  # a small problem gets probes to make a product this large
+BIAS = 0.05  # of √df, which is about the standard error: what a run's early end may add
+NODES, ORDER = 2, 5  # lams to a decade, and the spline through them: df is smooth in log(lam)
+GRID_STEPS = 100  # what one more decade may cost, when nobody has named the lams
+GRID_ERROR = 1e-7  # the bound that it must reach in them
+BELOW = 1e-2  # of the smallest column's square: under it, lam hardly shrinks any column
+
+
+class Estimate(NamedTuple):
+    value: np.ndarray
+    se: np.ndarray
+
+
+def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
+    """tr P, where P = H(H + lam)⁻¹, as the mean of bᵀPb over random b (Girard, Hutchinson).
+
+    For b on the sphere of radius √p, the variance of bᵀPb is 2p/(p + 2)·(tr P² − (tr P)²/p), and
+    the same runs estimate that. Below the provable lams, df is that of the least of them.
+    """
+    exact = 0 * lams if krylov.block is None else krylov.block.df(lams)
+    if (p := np.count_nonzero(krylov.inverse)) == 0 or krylov.floor == 0:
+        return Estimate(exact, 0 * lams)
+    logs = np.log10(np.maximum(lams, krylov.floor))
+    nodes = np.linspace(logs.min(), logs.max(), max(int(NODES * np.ptp(logs)), ORDER) + 1)
+    if len(np.unique(logs)) <= len(nodes):
+        nodes, back = np.unique(logs, return_inverse=True)
+        df, square = _traces(krylov, 10**nodes)[:, back]
+    else:
+        traces = np.log(np.maximum(_traces(krylov, 10**nodes), np.finfo(float).tiny))
+        df, square = np.exp(make_interp_spline(nodes, traces, ORDER, axis=1)(logs))
+    variance = 2 * p / (p + 2) * np.maximum(square - df**2 / p, 0)
+    return Estimate(exact + df, np.sqrt(variance / _n_probes(krylov)))
+
+
+def lam_range(krylov: Krylov) -> tuple[float, float]:
+    """The least lam whose error is bounded at a modest cost, and the largest eigenvalue."""
+    largest = lanczos.largest_eigenvalue(krylov.product, len(krylov.inverse))
+    if largest <= krylov.floor:  # the columns outside the block add nothing to it
+        largest = krylov.diagonal.max() or 1.0
+    smallest = krylov.diagonal[krylov.diagonal > 0].min(initial=largest)
+    least, v = largest / 10, np.zeros((len(krylov.inverse), 1))
+    while least > max(BELOW * smallest, 100 * PROVABLE * largest):
+        fits = krylov.improve(v, np.array([least / 10]), 0, GRID_ERROR / 10, GRID_STEPS)
+        if fits.error[0] > GRID_ERROR:
+            break
+        least /= 10
+    if krylov.block is not None:
+        largest = max(largest, krylov.block.sigma.max(initial=0) ** 2)
+    return least, largest
+
+
+def _n_probes(krylov: Krylov) -> int:
+    return int(np.clip(PROBE_ENTRIES // krylov.problem.A.F.nnz, 1, MAX_PROBES))
+
+
+def _traces(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
+    """Estimates of tr P and tr P² at each lam."""
+    used, count = krylov.inverse > 0, _n_probes(krylov)
+    probes = np.random.default_rng(0).standard_normal((len(used), count)) * used[:, None]
+    probes *= np.sqrt(used.sum()) / nonzero(norms(probes))
+    images, size = krylov.product(probes), max(AT_ONCE // count, 1)
+
+    def solve(some: np.ndarray) -> np.ndarray:
+        """x = Pb solves (H + lam)·x = Hb. Then bᵀPb = bᵀx + (b − x)ᵀr/lam, up to ‖r/lam‖²."""
+        shifts, b, Hb = (
+            np.repeat(some, count),
+            np.tile(probes, len(some)),
+            np.tile(images, len(some)),
+        )
+        # By the diagonal alone df comes out too high, and ‖x‖² is at most df.
+        rough = np.array([(krylov.diagonal / (krylov.diagonal + lam)).sum() for lam in shifts])
+        tolerances = shifts * np.sqrt(BIAS / np.sqrt(np.maximum(rough, 1)))
+
+        def product(v: np.ndarray, _: np.ndarray) -> np.ndarray:
+            return krylov.product(v)
+
+        start = np.zeros_like(b), Hb
+        x = lanczos.conjugate_gradients(product, krylov.preconditioner, shifts, start, tolerances)
+        r = Hb - krylov.product(x) - shifts * x
+        traces = np.array([(b * x + (b - x) * r / shifts).sum(axis=0), norms(x) ** 2])
+        return traces.reshape(2, len(some), count).mean(axis=2)
+
+    return np.hstack([solve(lams[start : start + size]) for start in range(0, len(lams), size)])

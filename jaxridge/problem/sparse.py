@@ -1,0 +1,73 @@
+"""Sparse rows and a model, posed as the same least-squares problem as a summary is.
+
+Here A has a row for each row of the data, and offers nothing but products.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from jaxridge.data.design import SparseDesign, moments, with_columns
+from jaxridge.data.rows import Layout, Rows
+from jaxridge.data.sparse import expand
+from jaxridge.model.features import Features
+from jaxridge.model.options import Model
+from jaxridge.model.penalty import penalty_of, prior_of
+from jaxridge.problem.quadratic import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class SparseProblem(Problem):
+    A: SparseDesign  # type: ignore[assignment]
+    deviation: np.ndarray | None = None  # of each feature
+
+    def on_rows(self, rows: Rows, features: Features) -> "SparseProblem":
+        """`on`, for rows. A's `lengths` stay those of the rows that were fitted."""
+        F, p = expand(rows.X, features), self.n_features
+        if len(far := np.flatnonzero(self.origin[:p])):
+            F = with_columns(F, far, F[:, far].toarray() - self.origin[far])
+        return self._reading(F, rows)
+
+    def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":
+        """Given the rows' features, less the origin."""
+        p, root = self.n_features, np.sqrt(_shares(rows))
+        if self.ones:
+            moved = sparse.hstack([moved, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
+        A = replace(self.A, F=moved, root=root)
+        z = root[:, None] * (rows.Y - self.origin[p:] - self.shift[p:])
+        if self.prior is not None:
+            z -= A @ np.pad(self.prior, [(0, int(self.ones)), (0, 0)])
+        return replace(self, A=A, z=z)
+
+
+def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True) -> SparseProblem:
+    """`pose`, for rows that all have a weight above 0."""
+    F, share = expand(rows.X, layout.features(model)), _shares(rows)
+    p, y_origin = F.shape[1], rows.Y[share.argmax()].astype(float)
+    epsilon = np.full(p, np.finfo(float).eps)
+    epsilon[list(layout.single) if model.degree == 1 else []] = np.finfo(np.float32).eps
+    x = moments(F, share, epsilon)
+    origin, shift = np.r_[x.origin, y_origin], np.r_[x.shift, share @ (rows.Y - y_origin)]
+    deviation = np.sqrt(x.variance)
+    penalty, prior = penalty_of(model, deviation), prior_of(model, p, y_origin)
+    centred = model.fit_intercept and centring and not model.penalize_intercept
+    ones = model.fit_intercept and not centred
+    if centred:
+        A = SparseDesign(x.moved, np.sqrt(share), x.shift, deviation)
+    else:
+        lengths = np.r_[np.hypot(deviation, x.origin + x.shift), np.ones(int(ones))]
+        A = SparseDesign(F, np.sqrt(share), 0 * lengths, lengths)
+        origin, shift = np.zeros((2, len(origin)))
+    if ones:
+        penalty = penalty.with_intercept(model.penalize_intercept)
+    c = np.zeros_like(y_origin)
+    problem = SparseProblem(
+        A, c[None], c, penalty, origin, shift, centred, ones, False, prior, deviation=deviation
+    )
+    return problem._reading(A.F, rows)
+
+
+def _shares(rows: Rows) -> np.ndarray:
+    weight = np.ones(rows.n_rows) if rows.weight is None else np.asarray(rows.weight)
+    return weight / weight.sum()
