@@ -20,6 +20,7 @@ def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
     """Those of `ridge_path` that choose lam."""
     chosen = given(choice)
     cv, shuffle, column = (chosen.pop(name, None) for name in ("cv", "shuffle", "groups"))
+    cv = None if cv == "auto" else cv
     forward = isinstance(cv, str) and cv.startswith("time")
     if not (shuffle or forward or column):
         return chosen if cv is None else chosen | {"cv": cv}

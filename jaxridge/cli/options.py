@@ -93,6 +93,9 @@ class Model:
         str | None, _model(help="A gap: error (default), or impute the mean and mark it.")
     ] = None
     unseen: Unseen = None
+    solver: Annotated[
+        str | None, _model(help="auto (default), factor, or krylov to solve by products alone.")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class Choice:
         _choice(
             parser=values.scheme,
             metavar="CV",
-            help="loo (default), gcv, a number of folds, or time:5 for forward splits.",
+            help="auto (default), loo, gcv, a number of folds, or time:5 for forward splits.",
         ),
     ] = None
     shuffle: Annotated[

@@ -13,7 +13,18 @@ if TYPE_CHECKING:
     from jaxridge.study.path_result import Path
 
 FIELDS = (
-    *("lams", "df", "radius", "train_error", "cv", "cv_error", "cv_se", "lam_min", "lam_1se"),
+    *(
+        "lams",
+        "df",
+        "df_se",
+        "radius",
+        "train_error",
+        "cv",
+        "cv_error",
+        "cv_se",
+        "lam_min",
+        "lam_1se",
+    ),
     *("best_lam", "degree", "features", "coefs", "intercepts", "coef_error", "status"),
 )
 

@@ -7,14 +7,16 @@ Subtracting the mean would fill F, so it is subtracted from the products instead
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxridge.numerics.arrays import norms
+from jaxridge.numerics.arrays import STATIC, Array, on_host
 from jaxridge.support import checks
 
 OFFSET = 16  # mean² / variance. Beyond it a column is 94% full, and its products would cancel
@@ -59,8 +61,46 @@ def with_columns(F: sparse.csr_array, index: np.ndarray, values: np.ndarray) -> 
     return F - F[:, index] @ place + sparse.csr_array(values) @ place
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Entries:
+    """A CSR matrix as JAX reads it: a product is a gather and a sum, which it can differentiate."""
+
+    values: Array
+    rows: Array
+    columns: Array
+    ends: Array
+    shape: tuple[int, int] = field(metadata=STATIC)
+    width: int = field(metadata=STATIC)  # the most entries in a row
+
+    @staticmethod
+    def of(F: sparse.csr_array) -> Entries:
+        counts = np.diff(F.indptr)
+        rows = np.repeat(np.arange(len(counts), dtype=F.indices.dtype), counts)
+        return Entries(F.data, rows, F.indices, F.indptr, F.shape, int(counts.max()))
+
+    def __matmul__(self, theta: Array) -> Array:
+        terms = self.values[:, None] * jnp.asarray(theta)[self.columns]
+        return jax.ops.segment_sum(terms, self.rows, self.shape[0], indices_are_sorted=True)
+
+    def take(self, index: Array) -> Entries:
+        """Some rows, each filled up with zeros to one width, since shapes must be fixed."""
+        ends, count = jnp.asarray(self.ends), len(index)
+        places = ends[:-1][index, None] + jnp.arange(self.width)
+        real = (places < ends[1:][index, None]).ravel()
+        values, columns = (
+            jnp.where(real, jnp.asarray(each)[places.ravel()], 0)
+            for each in (self.values, self.columns)
+        )
+        rows, ends = jnp.repeat(jnp.arange(count), self.width), self.width * jnp.arange(count + 1)
+        return Entries(values, rows, columns, ends, (count, self.shape[1]), self.width)
+
+
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class SparseDesign:
+    """SciPy multiplies NumPy arrays, several times as fast as XLA would. Under JAX, F is Entries."""
+
     F: sparse.csr_array
     root: np.ndarray  # √q
     mean: np.ndarray
@@ -70,17 +110,24 @@ class SparseDesign:
     def shape(self) -> tuple[int, int]:
         return self.F.shape
 
-    def __matmul__(self, theta: np.ndarray) -> np.ndarray:
-        rows = self.F @ theta
+    @property
+    def size(self) -> int:
+        """The stored entries."""
+        return len(self.F.values) if isinstance(self.F, Entries) else self.F.nnz
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self)
+
+    def __matmul__(self, theta: Array) -> Array:
+        rows = (self.F if on_host(theta) else self._entries) @ theta
         rows -= self.mean @ theta
         rows *= self.root[:, None]
         return rows
 
-    def adjoint(self, rows: np.ndarray) -> np.ndarray:
-        """Aᵀ·rows."""
-        product = self._transposed @ (self.root[:, None] * rows)
-        product -= self.mean[:, None] * (self.root @ rows)
-        return product
+    def take(self, index: Array) -> SparseDesign:
+        """Some rows, for JAX."""
+        return replace(self, F=self._entries.take(index), root=jnp.asarray(self.root)[index])
 
     def normal(self, theta: np.ndarray) -> np.ndarray:
         """AᵀA·θ, with the least work on the rows: FᵀQF·θ − mean·(mean·θ)."""
@@ -93,16 +140,22 @@ class SparseDesign:
         product -= self.mean[:, None] * (self.mean @ theta)
         return product
 
-    def misfit(self, theta: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """‖Aθ − z‖² for each column of θ, with only a few columns of residuals in memory."""
-        parts = np.split(theta, range(AT_ONCE, theta.shape[1], AT_ONCE), axis=1)
-        return np.concatenate([norms(self @ part - z) ** 2 for part in parts])
-
     def columns(self, index: np.ndarray) -> np.ndarray:
         """A[:, index], dense."""
         if len(index) == 0:
             return np.zeros((len(self.root), 0))
         return self.root[:, None] * (self.F[:, index].toarray() - self.mean[index])
+
+    def tree_flatten(self) -> tuple[tuple[Entries, Array, Array, Array], None]:
+        return (self._entries, self.root, self.mean, self.lengths), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: tuple) -> SparseDesign:
+        return cls(*parts)
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return Entries.of(self.F) if sparse.issparse(self.F) else self.F
 
     @cached_property
     def _transposed(self) -> sparse.csc_array:
@@ -115,3 +168,12 @@ class SparseDesign:
     @cached_property
     def _even(self) -> bool:
         return bool(np.ptp(self.root) == 0)
+
+
+class Transposed(NamedTuple):
+    A: SparseDesign
+
+    def __matmul__(self, rows: np.ndarray) -> np.ndarray:
+        product = self.A._transposed @ (self.A.root[:, None] * rows)
+        product -= self.A.mean[:, None] * (self.A.root @ rows)
+        return product

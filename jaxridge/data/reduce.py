@@ -169,12 +169,23 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     return summary.with_factor(R, z, np.maximum(spread - (z**2).sum(axis=0), 0)).given(null)
 
 
+def check_entries(rows: Rows, layout: Layout, model: Model) -> None:
+    """`check_values`, for rows that no pass will reduce. A sparse X was checked on its way in."""
+    if not isinstance(rows.X, np.ndarray):
+        rows, layout, model = (
+            rows._replace(X=np.zeros((rows.n_rows, 0))),
+            replace(layout, inputs=()),
+            Model(),
+        )
+    check_values(rows, layout, model)
+
+
 def check_values(rows: Rows, layout: Layout, model: Model) -> None:
     """Name the first value that is not finite, or is too large to square, if there is one."""
     numbers = layout.inputs[: len(layout.inputs) - len(layout.levels)]
     features = replace(layout.features(model), levels=())
     names = features.names(numbers)
-    size = block_rows(len(names) + len(layout.levels))
+    size = block_rows(len(names) + len(layout.levels) + 1)
     for index, block in enumerate(rows.fetch().blocks(size)):
         with np.errstate(over="ignore", invalid="ignore"):
             F = features.expand(block.X[:, : len(numbers)])

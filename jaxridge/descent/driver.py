@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxridge.data.design import SparseDesign
 from jaxridge.descent import history, loop, tune
 from jaxridge.descent.history import Record
 from jaxridge.descent.loop import Plan, Slice, State
@@ -23,6 +24,7 @@ from jaxridge.support.status import Code
 STOPS = 64  # records taken by one call of the compiled loop
 SLICE = 0.2  # seconds that one call should last
 FIRST_QUOTA, MAX_QUOTA = 2**10, 2**24  # steps in one call
+FIRST_WORK = 2**27  # entries of A that the first call may read, before Ctrl-C is heard
 CHUNK_FLOATS = 2**24  # held by the runs in progress
 PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
 STATE_COPIES = 40  # of the unknowns, in the largest optimizers' states
@@ -73,6 +75,8 @@ def _floats(job: Job, records: int) -> int:
     task, size = job.task, job.options.batch_size or 0
     held = (STATE_COPIES + min(records, STOPS) + records + 2 * size) * task.start.size
     rows = 0 if task.sample is None else max(len(task.sample), 2**16)
+    if isinstance(task.A, SparseDesign):  # XLA holds a product's terms before it sums them
+        held += task.A.size * len(task.c)
     return held + 4 * task.z.size + (2 * task.T.size if task.T.ndim == 2 else 0) + rows
 
 
@@ -81,7 +85,8 @@ class _Runs:
 
     def __init__(self, jobs: list[Job], records: int) -> None:
         self.jobs, self.records, self.many = jobs, records, len(jobs) > 1
-        self.quota, self.steps_taken, self.compile_time = FIRST_QUOTA, np.zeros(len(jobs), int), 0.0
+        self.steps_taken, self.compile_time = np.zeros(len(jobs), int), 0.0
+        self.quota = min(FIRST_QUOTA, 1 + FIRST_WORK // (jobs[0].task.A.size + 1))
         self.stops = STOPS if records > 1 or jobs[0].options.batch_size else 1
         self.drawn: tuple[int, int, Array | None] = (0, 0, None)
         # What all the tasks share, such as the rows, is not copied for each.

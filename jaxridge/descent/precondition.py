@@ -31,7 +31,7 @@ from jaxridge.problem.dual import narrow
 from jaxridge.problem.factor import factorize, rounding_error
 from jaxridge.problem.objective import Params, objective
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.sample import Sample
+from jaxridge.problem.sample import AnySample
 
 UNIT_LENGTH = 0.5**0.5  # a column this long puts a 1 on the Hessian's diagonal
 
@@ -46,7 +46,7 @@ class Task:
     c: Array
     penalty: Penalty
     lam: Array
-    sample: Sample | None  # for minibatches
+    sample: AnySample | None  # for minibatches
     T: Array  # a vector stands for a diagonal matrix
     origin: Array
     scale: Array  # for each target, so that the first gradient has a length near 1
@@ -89,7 +89,7 @@ def precondition(
     problem: Problem,
     lam: Scalar,
     kind: str,
-    sample: Sample | None = None,
+    sample: AnySample | None = None,
     start: Array | None = None,
 ) -> Task:
     """Change variables. The run will begin at θ = `start`, or at 0."""

@@ -16,7 +16,7 @@ from jaxridge.descent.tune import Job
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.sample import Sample
+from jaxridge.problem.sample import AnySample
 from jaxridge.support.status import Code
 
 
@@ -25,7 +25,7 @@ class Trainer:
     """One optimizer with its options, on one problem."""
 
     problem: Problem
-    sample: Sample | None
+    sample: AnySample | None
     optimizer: Optimizer
     options: Options
 
@@ -33,7 +33,7 @@ class Trainer:
         """The run at one lam, from θ = `start`, or else from `coef_init`."""
         problem, options = self.problem, self.options
         start = first_theta(problem, options.coef_init) if start is None else start
-        with np.errstate(over="ignore"), serial_if_small(problem.A if problem.dense else problem.z):
+        with np.errstate(over="ignore"), serial_if_small(problem.A):
             task = precondition(problem, lam, options.precondition, self.sample, start)
         return Job(task, self.optimizer, options)
 

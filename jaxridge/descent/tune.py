@@ -59,7 +59,7 @@ def budget(job: Job) -> int:
         return options.steps
     if optimizer.preset.tuning == "line_search":
         return MIN_STEPS
-    work = (len(task.z) + (options.batch_size or 0)) * task.start.size + STEP_COST
+    work = task.A.size * len(task.c) * (1 + (options.batch_size or 0) / len(task.z)) + STEP_COST
     most = max(int(WORK / work), MIN_STEPS)
     if job.tuning == "search":
         return min(most, SEARCHED_BATCHES if options.batch_size else SEARCHED_STEPS)

@@ -42,6 +42,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
     categorical: Sequence[str | int] | None = Model.categorical
     missing: str = Model.missing
     unseen: str = Model.unseen
+    solver: str = Model.solver
 
     def predict(self, X: Table) -> np.ndarray:
         """One prediction for each row, and for each target if y was 2-D.

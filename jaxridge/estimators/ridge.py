@@ -22,7 +22,8 @@ from jaxridge.exact.solution import MAX_DIGITS, Solution
 from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.study import doubts
 from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.regression import Regression, penalty
+from jaxridge.study.regression import FactorRegression, Regression, penalty
+from jaxridge.study.road import is_krylov
 from jaxridge.support.status import ConvergenceWarning
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class Ridge(Regressor):
         categorical: Columns to one-hot encode, by name or place, besides a frame's text.
         missing: "error", or "impute" to fill a gap with the column's mean and mark it.
         unseen: "error", or "ignore" to give no effect to a level that the fit did not meet.
+        solver: "auto", or force the road: "factor", or "krylov" to solve by products alone.
         learning_rate: "auto", a number or an optax schedule.
         precondition: "none", "diagonal" or "whiten".
         steps: The most steps to take. None sets a budget from the conditioning.
@@ -95,7 +97,12 @@ class Ridge(Regressor):
         model = self._model()
         data = as_data(X, y, sample_weight, model)
         lam, radius = penalty(self.lam, self.radius, data)
-        return self._solve(Regression.of(data, model, lam), model, lam, radius)
+        return self._solve(
+            Regression.of(data, model, lam, self.optimizer and self.precondition),
+            model,
+            lam,
+            radius,
+        )
 
     def partial_fit(
         self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None
@@ -117,6 +124,7 @@ class Ridge(Regressor):
         data = as_data(X, y, sample_weight, model, like=seen and seen.layout, adding=True)
         if data.n_rows == 0:
             return self
+        is_krylov(data, model, "partial_fit")  # refuses, if a summary is too dear
         summary = reduce.summarize(data, bound(model, data.layout))
         if seen is not None:
             summary = replace(seen.merge(summary), layout=doubts.widened(seen.layout, data))
@@ -140,7 +148,7 @@ class Ridge(Regressor):
                 f"The summary was made with (degree, passthrough) = {summary.expansion}, "
                 f"and the model has {(model.degree, model.passthrough)}."
             )
-        regression = Regression(bound(model, summary.layout), summary, None)
+        regression = FactorRegression(bound(model, summary.layout), summary, None)
         return self._solve(regression, model, *penalty(self.lam, self.radius, summary))
 
     def _model(self) -> Model:

@@ -24,7 +24,7 @@ class RidgeCV(Regressor):
     Args:
         lams: The penalties to choose from. None takes a grid from the data's spectrum.
         cv: "loo", "gcv", a number of consecutive folds, a scikit-learn splitter, or a list of
-            (train, test) indices.
+            (train, test) indices. "auto" is 5 folds on the Krylov road, and otherwise "loo".
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
         per_target: Choose a lam for each target.
         degree: One degree, or a list to choose from. The other model options are as in `Ridge`.
@@ -36,7 +36,7 @@ class RidgeCV(Regressor):
 
     lams: ArrayLike | None = None
     _: KW_ONLY
-    cv: CV = "loo"
+    cv: CV = "auto"
     rule: str = "min"
     per_target: bool = False
 

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from jaxridge.data.design import AT_ONCE
-from jaxridge.exact.solution import MAX_DIGITS, Solution, few_digits
+from jaxridge.exact.solution import Solution, as_digits, few_digits
 from jaxridge.exact.spectrum import Spectrum, decompose
 from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics import lanczos
@@ -190,13 +190,9 @@ class Krylov:
         return rows - U @ (kept * overlap)
 
     def _adjoint(self, rows: np.ndarray) -> np.ndarray:
-        product = self.problem.A.adjoint(rows)
+        product = self.problem.A.T @ rows
         product *= self.inverse[:, None]
         return product
-
-
-def digits_of(error: np.ndarray) -> np.ndarray:
-    return abs(np.log10(np.clip(error, 10**-MAX_DIGITS, 1)))
 
 
 def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:
@@ -204,7 +200,7 @@ def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:
     lams = np.broadcast_to(lam, krylov.problem.c.shape)
     fits = [krylov.solve(lams[[target]], target) for target in range(len(lams))]
     params = krylov.problem.params(np.hstack([each.theta for each in fits]))
-    digits = float(digits_of(np.max([each.error for each in fits])))
+    digits = float(as_digits(np.max([each.error for each in fits])))
     status = "converged" if digits >= few_digits(params.coef) else "inaccurate"
     # As in a factor, columns count at unit length. Their sum of squares bounds the top eigenvalue.
     with np.errstate(divide="ignore", over="ignore"):

@@ -62,7 +62,7 @@ def lam_range(krylov: Krylov) -> tuple[float, float]:
 
 
 def _n_probes(krylov: Krylov) -> int:
-    return int(np.clip(PROBE_ENTRIES // krylov.problem.A.F.nnz, 1, MAX_PROBES))
+    return int(np.clip(PROBE_ENTRIES // krylov.problem.A.size, 1, MAX_PROBES))
 
 
 def _traces(krylov: Krylov, lams: np.ndarray) -> np.ndarray:

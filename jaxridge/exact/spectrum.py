@@ -154,7 +154,9 @@ def decompose(problem: Problem) -> Spectrum:
     uz, condition = U.T @ small.z, max(condition, first.condition)
     rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
     dropped = np.count_nonzero(lengths) > U.shape[1] or (basis.Q is not None and not lengths.all())
-    unproven = dropped and (problem.null is not None and basis.T is None or condition > CLEAR_RANK)
+    unproven = dropped and (
+        (problem.null is not None and basis.T is None) or condition > CLEAR_RANK
+    )
     largest = (lengths[~free] / small.d[~free]).max(initial=0)
     return Spectrum(
         U=U,

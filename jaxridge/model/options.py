@@ -29,6 +29,7 @@ class CommonKeywords(TypedDict, total=False):
     categorical: Sequence[str | int] | None
     missing: Literal["error", "impute"]
     unseen: Literal["error", "ignore"]
+    solver: Literal["auto", "factor", "krylov"]
 
 
 class ModelKeywords(CommonKeywords, total=False):
@@ -53,6 +54,7 @@ class Model:
     categorical: tuple[str | int, ...] | None = field(default=None, metadata=STATIC)
     missing: Literal["error", "impute"] = field(default="error", metadata=STATIC)
     unseen: Literal["error", "ignore"] = field(default="error", metadata=STATIC)
+    solver: Literal["auto", "factor", "krylov"] = field(default="auto", metadata=STATIC)
     # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
 
@@ -124,6 +126,7 @@ _CHECKS: dict[str, Callable] = {
     "categorical": _columns,
     "missing": lambda name, value: checks.choice(name, value, ["error", "impute"]),
     "unseen": lambda name, value: checks.choice(name, value, ["error", "ignore"]),
+    "solver": lambda name, value: checks.choice(name, value, ["auto", "factor", "krylov"]),
 }
 ALL_OPTIONS = tuple(_CHECKS)
 MODEL_OPTIONS = ALL_OPTIONS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import jax
 
@@ -10,6 +11,7 @@ from jaxridge.data.rows import Rows
 from jaxridge.model.features import Features
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.sparse import SparseSample
 
 
 @jax.tree_util.register_dataclass
@@ -35,3 +37,6 @@ class Sample:
     def targets(self, index: Array) -> Sample:
         rows = self.rows._replace(Y=self.rows.Y[:, index])
         return replace(self, problem=self.problem.targets(index), rows=rows)
+
+
+AnySample: TypeAlias = Sample | SparseSample

@@ -5,6 +5,8 @@ Here A has a row for each row of the data, and offers nothing but products.
 
 from dataclasses import dataclass, replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
@@ -14,9 +16,11 @@ from jaxridge.data.sparse import expand
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.model.penalty import penalty_of, prior_of
+from jaxridge.numerics.arrays import Array
 from jaxridge.problem.quadratic import Problem
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class SparseProblem(Problem):
     A: SparseDesign  # type: ignore[assignment]
@@ -31,7 +35,7 @@ class SparseProblem(Problem):
 
     def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":
         """Given the rows' features, less the origin."""
-        p, root = self.n_features, np.sqrt(_shares(rows))
+        p, root = moved.shape[1], np.sqrt(_shares(rows))
         if self.ones:
             moved = sparse.hstack([moved, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
         A = replace(self.A, F=moved, root=root)
@@ -39,6 +43,26 @@ class SparseProblem(Problem):
         if self.prior is not None:
             z -= A @ np.pad(self.prior, [(0, int(self.ones)), (0, 0)])
         return replace(self, A=A, z=z)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SparseSample:
+    """The rows of a sparse problem, for those who read them a batch at a time."""
+
+    A: SparseDesign
+    z: Array
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def batch(self, index: Array) -> Rows:
+        """A and z hold the weights already, as √q. Times the rows, those have a mean of 1."""
+        weight = jnp.full(len(index), len(self), self.z.dtype)
+        return Rows(self.A.take(index), jnp.asarray(self.z)[index], weight)
+
+    def targets(self, index: Array) -> "SparseSample":
+        return replace(self, z=self.z[:, index])
 
 
 def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True) -> SparseProblem:

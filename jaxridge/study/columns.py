@@ -33,7 +33,7 @@ class Columns:
 
     def __init__(self, X: object, *, text: bool = False, gaps: bool = False) -> None:
         """With `text`, an array may hold categories too. With `gaps`, they will be filled."""
-        self._frame = None if isinstance(X, np.ndarray) else as_frame(X)
+        self._frame = None if isinstance(X, np.ndarray) or sparse.issparse(X) else as_frame(X)
         self.given = column_names(X)
         if sparse.issparse(X):
             if text or gaps:

@@ -175,11 +175,15 @@ class Comparison(Report):
     def _notes(self) -> list[str]:
         exact, first, seeds = self.exact, self._first, len(self._first.replicas)
         lam, hessian = "multiplier" if self._constrained else "lam", self.hessian
+        account = f"method krylov, {exact.digits:.0f} proven digits."
+        if exact.rank is not None:
+            account = (
+                f"method {exact.method}, rank {exact.rank}, about {exact.digits:.0f} correct digits "
+                f"(its factor, scaled to unit columns, has condition {exact.condition:.3g})."
+            )
         notes = [f"The table has medians over {seeds} seeds. The lines below tell of the first."]
         notes = notes * (seeds > 1) + [
-            f"Closed form: {lam} {lam_text(exact.lam)}, method {exact.method}, rank {exact.rank}, "
-            f"about {exact.digits:.0f} correct digits (its factor, scaled to unit columns, has "
-            f"condition {exact.condition:.3g}).",
+            f"Closed form: {lam} {lam_text(exact.lam)}, {account}",
             f"The Hessian that the optimizers see, with precondition={first.precondition}: "
             f"m = {hessian.smallest:.4g}, M = {hessian.largest:.4g}, κ = {hessian.condition:.4g}.",
         ]
@@ -232,7 +236,7 @@ def compare(
     resolved = [Optimizer.of(optimizer, training) for _, optimizer in labelled]
     data = as_data(X, y, sample_weight, model)
     lam, radius = penalty(lam, radius, data)
-    regression = Regression.of(data, model, lam)
+    regression = Regression.of(data, model, lam, training.precondition)
     trainer = trainer_for(regression, resolved[0], training)
     held_out = grading.held_out(regression, trainer.problem, test)
     exact, runs = regression.solve(lam, radius), dict[str, Run]()

@@ -138,7 +138,7 @@ def forecast(
     resolved, lam = Optimizer.of(optimizer, training), checks.number("lam", lam)
     data = as_data(X, y, sample_weight, model)
     check_request(data.n_rows, Predictor(model, data.layout), training)
-    regression = Regression.of(data, model, lam)
+    regression = Regression.of(data, model, lam, "forecast")
     regression.solve(lam)  # warns if J* is in doubt
     trainer = trainer_for(regression, resolved, training)
     result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout))

@@ -7,15 +7,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxridge.data.reduce import summarize
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
-from jaxridge.problem.objective import Params, objective
+from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.regression import Regression
 from jaxridge.support.status import Code
 
 TestSet: TypeAlias = tuple[Table, Table] | tuple[Table, Table, Table]  # X, y and any weights
+RESIDUALS = 2**22  # values that are held at once
 FIT_SLACK = 10  # how much further than tol the predictions of an unproven run may be off
 
 
@@ -42,10 +42,10 @@ class Grader:
 
     def loss_gap(self, theta: Array) -> Array:
         """J is quadratic about its minimum, so this needs no difference of near-equal losses."""
-        miss = _columns(theta - self.problem.theta(self.exact))
+        miss = theta - self.problem.theta(self.exact)
         lam = np.broadcast_to(self.lam, theta.shape[::2]).ravel()
-        gaps = objective(self.problem.A @ miss, self.problem.penalty @ miss, lam)
-        return gaps.reshape(len(theta), -1).sum(axis=1)
+        penalty = (lam * norms(self.problem.penalty @ _columns(miss)) ** 2).reshape(len(theta), -1)
+        return (_misfit(self.problem.A, miss, 0 * self.problem.z) + penalty).sum(axis=1)
 
     def status(self, code: int, theta: Array, tol: Scalar) -> str:
         """Of the last record. It is "converged" if and only if it is within tol."""
@@ -69,15 +69,22 @@ def held_out(regression: Regression, problem: Problem, test: TestSet | None) -> 
         raise ValueError("test must be (X_test, y_test), with sample weights as a third if any.")
     X, y, weight = (*test, None)[:3]
     data = as_data(X, y, weight, regression.model, like=regression.layout)
-    return problem.on(summarize(data, regression.model, scored=True))
+    return regression.on(problem, data)
 
 
 def mse(test: Problem | None, theta: Array) -> Array | None:
     """For each record, as a mean over the targets."""
     if test is None:
         return None
-    residuals = test.A @ _columns(theta) - np.tile(test.z, len(theta))
-    return ((residuals**2).sum(axis=0).reshape(len(theta), -1) + test.c).mean(axis=1)
+    return (_misfit(test.A, theta, test.z) + test.c).mean(axis=1)
+
+
+def _misfit(A: Array, theta: Array, z: Array) -> Array:
+    """‖Aθ − z‖², as (records, targets). A sparse A has many rows, so records go a few at a time."""
+    size = max(RESIDUALS // max(z.size, 1), 1)
+    parts = np.split(theta, range(size, len(theta), size))
+    squares = [((A @ _columns(part) - np.tile(z, len(part))) ** 2).sum(axis=0) for part in parts]
+    return np.concatenate(squares).reshape(len(theta), -1)
 
 
 def _columns(theta: Array) -> Array:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -12,19 +11,15 @@ from numpy.typing import ArrayLike
 
 from jaxridge.data.names import bound
 from jaxridge.data.rows import Data
-from jaxridge.exact.family import Family
-from jaxridge.exact.scores import Scores
-from jaxridge.exact.solution import as_digits, few_digits
 from jaxridge.model.options import MODEL_OPTIONS, CommonKeywords, Model
 from jaxridge.study import selection
+from jaxridge.study.candidate import Candidate, FactorCandidate
 from jaxridge.study.grid import Grid
-from jaxridge.study.held_out import HeldOut
 from jaxridge.study.inputs import Table, as_data, widest
+from jaxridge.study.krylov_path import KrylovCandidate
 from jaxridge.study.path_result import Path
-from jaxridge.study.predictor import Predictor
-from jaxridge.study.regression import REMEDY, Regression
+from jaxridge.study.road import is_krylov
 from jaxridge.support import checks
-from jaxridge.support.status import AccuracyWarning, warn
 
 if TYPE_CHECKING:  # the closed form need not load optax
     from jaxridge.descent.optimizer import OptimizerLike
@@ -42,7 +37,7 @@ def ridge_path(
     df: ArrayLike | None = None,
     radius: ArrayLike | None = None,
     fraction: ArrayLike | None = None,
-    cv: selection.CV = "loo",
+    cv: selection.CV = "auto",
     rule: str = "min",
     groups: ArrayLike | None = None,
     per_target: bool = False,
@@ -60,7 +55,8 @@ def ridge_path(
         radius: In place of `lams`, the norms of the coefficients.
         fraction: In place of `lams`, those norms as fractions of the least-squares norm.
         cv: "loo", "gcv", a number of consecutive folds, a scikit-learn splitter, a list of
-            (train, test) indices, or None for no held-out errors.
+            (train, test) indices, or None for no held-out errors. "auto" is 5 folds on the Krylov
+            road, and otherwise "loo".
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
         groups: A label for each row, for a splitter such as `GroupKFold`.
         per_target: Choose a lam for each target.
@@ -76,47 +72,15 @@ def ridge_path(
     grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
     model = {k: v for k, v in options.items() if optimizer is None or k in MODEL_OPTIONS}
     data = as_data(X, y, sample_weight, widest(model))
-    path, chosen = select(data, grid, cv, rule, groups, per_target, model)
+    path, chosen = select(
+        data, grid, cv, rule, groups, per_target, model, options.get("precondition")
+    )
     chosen.warn_if_blurred()
     if optimizer is None:
         return path
     from jaxridge.study.trained_path import train_along
 
     return train_along(path, chosen.regression, optimizer, options)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One degree's path, before a choice is made."""
-
-    regression: Regression
-    family: Family
-    lams: np.ndarray
-    scores: Scores | None
-    scheme: selection.Scheme
-
-    @functools.cached_property
-    def digits(self) -> np.ndarray:
-        return as_digits(self.family.spectrum.error(self.lams))
-
-    @property
-    def cv_digits(self) -> np.ndarray | None:
-        return (
-            None
-            if self.scores is None or self.scores.doubt is None
-            else as_digits(self.scores.doubt)
-        )
-
-    def warn_if_blurred(self, among: np.ndarray | bool = True) -> None:
-        for digits, what in [(self.digits, "coefficients"), (self.cv_digits, "held-out errors")]:
-            if digits is not None and (poor := among & (digits < few_digits(digits))).any():
-                warn(
-                    f"The path's {what} have only about {digits[poor].min():.0f} correct digits "
-                    f"at {poor.sum()} of its lams, up to {self.lams[poor].max():g}: the problem is "
-                    f"ill-conditioned there. {REMEDY}",
-                    AccuracyWarning,
-                )
-                return
 
 
 def select(
@@ -127,28 +91,27 @@ def select(
     groups: ArrayLike | None,
     per_target: bool,
     options: Mapping[str, object],
+    *asked: object,
 ) -> tuple[Path, Candidate]:
-    """The path of the best degree, and what it was computed from."""
+    """The path of the best degree, and what it was computed from. `asked` is for `is_krylov`."""
     checks.known("rule", [rule], selection.RULES)
     columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
-    scheme, degrees = selection.Scheme(cv, groups, data), options.get("degree", 1)
+    degrees = options.get("degree", 1)
     listed = isinstance(degrees, list | tuple | range | np.ndarray)
     models = [Model.of(**{**options, "degree": d}) for d in (degrees if listed else [degrees])]
     if not models or (listed and cv is None):
         raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
-    candidates = []
-    for model in sorted(models, key=lambda model: model.degree):
-        regression = scheme.regression(bound(model, data.layout))
-        family = Family.of(regression.summary, regression.model, regression.problem)
-        lams = grid.lams(family.spectrum)
-        size = 6 * len(lams) * (len(family.spectrum.uz) + len(data.layout.targets))
-        checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
-        if (sharper := family.accurate(regression.rows, lams)) is not family:
-            family, lams = sharper, grid.lams(sharper.spectrum)
-        scores = scheme.score(regression, family, lams)
-        candidates.append(Candidate(regression, family, lams, scores, scheme))
+    models = sorted((bound(model, data.layout) for model in models), key=lambda m: m.degree)
+    least = grid.values.min() if grid.kind == "lams" else None
+    # The highest degree chooses the road, so that all are judged by one scheme.
+    krylov = is_krylov(data, models[-1], cv, grid.kind, *asked, least_lam=least)
+    scheme, road = (
+        selection.Scheme(cv, groups, data, krylov=krylov),
+        KrylovCandidate if krylov else FactorCandidate,
+    )
+    candidates: list[Candidate] = [road.of(scheme, model, grid) for model in models]
     if cv is None:
-        return _path(candidates[0]), candidates[0]
+        return candidates[0].path(), candidates[0]
 
     best, limit = _best_degree(candidates, rule)
     paths = {
@@ -156,7 +119,7 @@ def select(
         for each in candidates
     }
     path = paths[best.regression.model.degree]
-    if grid.kind == "lams":
+    if grid.kind == "lams" or (krylov and grid.kind is None):
         selection.warn_at_edge(path.lams, np.r_[path.lam_min, path.best_lam])
     return replace(path, by_degree=paths if listed else {}), best
 
@@ -187,7 +150,7 @@ def _scored(
     single = columns == slice(1) or candidate.regression.layout.flat
     lam_min, lam_1se = (lams[i[columns]].item() if single else lams[i[columns]] for i in picks)
     return replace(
-        _path(candidate),
+        candidate.path(),
         cv=name,
         cv_error=scores.error[:, 0],
         cv_digits=candidate.cv_digits,
@@ -197,23 +160,4 @@ def _scored(
         lam_min=lam_min,
         lam_1se=lam_1se,
         best_lam=lam_min if rule == "min" else lam_1se,
-    )
-
-
-def _path(candidate: Candidate) -> Path:
-    regression, family, lams = candidate.regression, candidate.family, candidate.lams
-    spectrum, layout, model = family.spectrum, regression.layout, regression.model
-    residuals = functools.partial(candidate.scheme.residuals, regression)
-    return Path(
-        lams=lams,
-        df=spectrum.df(lams),
-        radius=layout.shape(spectrum.radius(lams)),
-        train_error=spectrum.mse(lams).mean(axis=1),
-        digits=candidate.digits,
-        degree=model.degree,
-        features=regression.names,
-        _predictor=Predictor(model, layout),
-        _solutions=family,
-        _held_out=HeldOut(regression.data, residuals, family.predict),
-        _deviation=regression.summary.deviation if model.standardize else None,
     )

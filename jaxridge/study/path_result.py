@@ -50,6 +50,7 @@ class Path(Report):
     _solutions: Solutions
     _held_out: HeldOut
     _deviation: Array | None = None  # of each feature, if the model is standardised
+    df_se: Array | None = None  # on the Krylov road df is an estimate, with this standard error
     # From cross-validation:
     cv: str | None = None
     cv_error: Array = None
@@ -181,7 +182,8 @@ class Path(Report):
 
     def _statistics(self) -> dict[str, Array]:
         radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)
-        columns = {"lam": self.lams, "df": self.df, "radius": radius}
+        estimated = {} if self.df_se is None else {"df_se": self.df_se}
+        columns = {"lam": self.lams, "df": self.df, **estimated, "radius": radius}
         for name in ("train_error", "cv_error", "cv_se", "coef_error", "status"):
             if getattr(self, name) is not None:
                 columns[name] = getattr(self, name)
@@ -198,6 +200,8 @@ class Path(Report):
 
     def _notes(self) -> list[str]:
         notes = [f"{len(self.lams)} lams, {len(self.features)} features, degree {self.degree}."]
+        if self.df_se is not None:
+            notes.append("Solved on the Krylov road, where df is an estimate.")
         if self.cv is not None:
             notes.append(
                 f"The {self.cv} error is least at lam {lam_text(self.lam_min)}, and within one "

@@ -1,26 +1,33 @@
-"""A data set with its model and summary, and its closed form in the user's shapes."""
+"""A data set with its model, and its closed form in the user's shapes."""
 
 from __future__ import annotations
 
 import warnings
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.data.names import bound
-from jaxridge.data.reduce import summarize
-from jaxridge.data.rows import Data, Layout
+from jaxridge.data.reduce import check_entries, summarize
+from jaxridge.data.rows import Data, Layout, Rows
 from jaxridge.data.summary import Summary
+from jaxridge.exact import krylov
 from jaxridge.exact.fit import fit, fit_radius
+from jaxridge.exact.krylov import Krylov
 from jaxridge.exact.solution import Solution
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.sample import AnySample, Sample
+from jaxridge.problem.sparse import SparseProblem, SparseSample, pose_rows
 from jaxridge.study.inputs import per_target
+from jaxridge.study.road import is_krylov
 from jaxridge.support.status import AccuracyWarning
 
 REMEDY = (
@@ -29,25 +36,37 @@ REMEDY = (
 )
 
 
+UNPROVEN = (
+    "the Krylov road bounds the error by a residual over lam, so it cannot prove a lam that is 0, "
+    'or tiny beside the variance of the columns. Raise lam, standardize, or use solver="factor".'
+)
+
+
 @dataclass(frozen=True)
-class Regression:
-    """What every study works on. Without `data`, only the summary is left of the rows."""
+class Regression(ABC):
+    """What every study works on: the design seam, with a subclass for each road."""
 
     model: Model
-    summary: Summary
-    data: Data | None
+    why_blurred: ClassVar[str]  # the cause of few digits, and the remedy
 
     @staticmethod
-    def of(
-        data: Data, model: Model, lam: Array | None = None, *, scored: bool = False
-    ) -> Regression:
+    def of(data: Data, model: Model, lam: ArrayLike | None = None, *asked: object) -> Regression:
+        """`asked` are the values of options that may need a factor, such as "whiten"."""
         model = bound(model, data.layout)
-        return Regression(model, summarize(data, model, scored=scored), data)
+        if is_krylov(data, model, *asked, least_lam=None if lam is None else np.min(lam)):
+            return KrylovRegression(model, data)
+        return FactorRegression(model, summarize(data, model), data)
+
+    if TYPE_CHECKING:
+
+        @property
+        def data(self) -> Data | None: ...
+        @property
+        def summary(self) -> Summary | None: ...
 
     @property
-    def layout(self) -> Layout:
-        assert self.summary.layout is not None
-        return self.summary.layout
+    @abstractmethod
+    def layout(self) -> Layout: ...
 
     @property
     def names(self) -> list[str]:
@@ -59,19 +78,23 @@ class Regression:
 
     @cached_property
     def problem(self) -> Problem:
-        return pose(self.summary, self.model)
+        return self.pose()
 
-    @property
-    def rows(self) -> Data | None:
-        """What refinement may read. Sharded rows stay on their devices."""
-        return None if self.data is None or self.data.sharded else self.data
+    @abstractmethod
+    def pose(self, *, centring: bool = True) -> Problem:
+        """With `centring=False` a free intercept stays an unknown."""
 
+    @abstractmethod
+    def on(self, problem: Problem, data: Data) -> Problem:
+        """A problem from `pose`, with its error taken on other rows."""
+
+    @abstractmethod
+    def sample(self, problem: Problem) -> AnySample:
+        """The rows behind a problem from `pose`, for minibatches."""
+
+    @abstractmethod
     def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
         """The closed form, with an axis for the targets."""
-        if radius is None:
-            return fit(self.problem, self.model, lam, self.rows)
-        radii = np.broadcast_to(radius, self.problem.c.shape)
-        return fit_radius(self.problem, self.model, radii, self.rows)
 
     def solve(self, lam: Array | None, radius: Array | None = None) -> Solution:
         """`fit`, with a warning if few digits are left."""
@@ -79,6 +102,50 @@ class Regression:
         if solution.status != "converged":
             warnings.warn(self._doubt(solution), AccuracyWarning, stacklevel=4)
         return solution
+
+    @abstractmethod
+    def _doubt(self, solution: Solution) -> str: ...
+
+
+@dataclass(frozen=True)
+class FactorRegression(Regression):
+    """The rows, reduced to their summary. Without `data`, only that is left of them."""
+
+    summary: Summary
+    data: Data | None
+    why_blurred = f"the problem is ill-conditioned there. {REMEDY}"
+
+    @property
+    def layout(self) -> Layout:
+        assert self.summary.layout is not None
+        return self.summary.layout
+
+    @property
+    def rows(self) -> Data | None:
+        """What refinement may read. Sharded rows stay on their devices."""
+        return None if self.data is None or self.data.sharded else self.data
+
+    def pose(self, *, centring: bool = True) -> Problem:
+        return pose(self.summary, self.model, centring=centring)
+
+    def on(self, problem: Problem, data: Data) -> Problem:
+        return problem.on(summarize(data, self.model, scored=True))
+
+    def sample(self, problem: Problem) -> AnySample:
+        if self.data is None:
+            raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
+        if self.data.sparse:
+            by_rows = KrylovRegression(self.model, self.data)
+            return by_rows.sample(by_rows.pose(centring=problem.centred))
+        return Sample.of(
+            problem, self.data.collect("minibatches").counted().floats(), self.features
+        )
+
+    def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
+        if radius is None:
+            return fit(self.problem, self.model, lam, self.rows)
+        radii = np.broadcast_to(radius, self.problem.c.shape)
+        return fit_radius(self.problem, self.model, radii, self.rows)
 
     def _doubt(self, solution: Solution) -> str:
         cause = f"condition number {solution.condition:.1e}"
@@ -91,6 +158,56 @@ class Regression:
         if self.rows is None and solution.digits >= 1:
             text += "A fit on all the rows at once could refine them. "
         return text + REMEDY
+
+
+@dataclass(frozen=True)
+class KrylovRegression(Regression):
+    """The rows, kept sparse, and read only through products."""
+
+    data: Data
+    summary: None = None
+    why_blurred = UNPROVEN
+
+    @property
+    def layout(self) -> Layout:
+        return self.data.layout
+
+    @cached_property
+    def collected(self) -> Rows:
+        rows = self.data.collect("the Krylov road")
+        check_entries(rows, self.layout, self.model)
+        return rows
+
+    @cached_property
+    def problem(self) -> SparseProblem:
+        return self.pose()
+
+    @cached_property
+    def krylov(self) -> Krylov:
+        return Krylov.of(self.problem)
+
+    def pose(self, *, centring: bool = True) -> SparseProblem:
+        return pose_rows(self.collected.counted(), self.layout, self.model, centring=centring)
+
+    def on(self, problem: Problem, data: Data) -> Problem:
+        assert isinstance(problem, SparseProblem)
+        return problem.on_rows(replace(self, data=data).collected.counted(), self.features)
+
+    def sample(self, problem: Problem) -> AnySample:
+        assert isinstance(problem, SparseProblem)
+        return SparseSample(problem.A, problem.z)
+
+    def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
+        if radius is not None:
+            radii = enumerate(np.broadcast_to(radius, self.problem.c.shape))
+            lam = np.array([krylov.lam_at_radius(self.krylov, r, target) for target, r in radii])
+        return krylov.fit(self.krylov, lam)
+
+    def _doubt(self, solution: Solution) -> str:
+        return (
+            f"The coefficients have only {solution.digits:.0f} proven digits at lam "
+            f"{np.min(solution.lam):g}: {UNPROVEN}"
+        )
 
 
 def shaped(solution: Solution, layout: Layout) -> Solution:

@@ -20,8 +20,7 @@ from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import Problem, pose
-from jaxridge.problem.sample import Sample
+from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
 from jaxridge.study.inputs import Table
 from jaxridge.study.nearest import AlongPath, along_path
@@ -93,14 +92,9 @@ class Run(Brief):
 
 
 def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) -> Trainer:
-    problem, sample = regression.problem, None
-    if options.precondition == "none":
-        problem = pose(regression.summary, regression.model, centring=False)
-    if options.batch_size:
-        if regression.data is None:
-            raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
-        rows = regression.data.collect("minibatches").counted().floats()
-        sample = Sample.of(problem, rows, regression.features)
+    centring = options.precondition != "none"
+    problem = regression.problem if centring else regression.pose(centring=False)
+    sample = regression.sample(problem) if options.batch_size else None
     return Trainer(problem, sample, optimizer, options)
 
 

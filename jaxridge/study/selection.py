@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.data import reduce
-from jaxridge.data.rows import Data
+from jaxridge.data.rows import Data, Rows
 from jaxridge.data.summary import Summary
 from jaxridge.exact import folds
 from jaxridge.exact.family import Family
@@ -16,11 +16,12 @@ from jaxridge.exact.loo import LeaveOneOut
 from jaxridge.exact.scores import Scores, gcv
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, norms
-from jaxridge.study.regression import Regression
+from jaxridge.study.regression import FactorRegression
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
 
 FEW_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
+KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too dear
 RULES = ("min", "1se")
 
 
@@ -32,15 +33,17 @@ CV: TypeAlias = str | int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | N
 
 
 class Scheme:
-    """`cv` as a user gives it: "loo", "gcv", a number of folds, a splitter, splits, or None."""
+    """`cv` as a user gives it: a name, a number of folds, a splitter, splits, or None."""
 
-    def __init__(self, cv: CV, groups: ArrayLike | None, data: Data) -> None:
+    def __init__(self, cv: CV, groups: ArrayLike | None, data: Data, *, krylov: bool) -> None:
         self.data, self._folds = data, list[Summary]()
+        if isinstance(cv, str) and cv == "auto":
+            cv = KRYLOV_FOLDS if krylov else "loo"
         self._in_order = isinstance(cv, Integral) or (
             type(cv).__name__ == "KFold" and not getattr(cv, "shuffle", True)
         )
         if isinstance(cv, str):
-            checks.known("cv", [cv], ["loo", "gcv"])
+            checks.known("cv", [cv], ["auto", "loo", "gcv"])
             self.name = {"loo": "leave-one-out", "gcv": "GCV"}[cv]
         elif isinstance(cv, Integral):
             self.name = f"{checks.integer('cv', cv, minimum=2)}-fold"
@@ -58,15 +61,32 @@ class Scheme:
         if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
             raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
-    def regression(self, model: Model) -> Regression:
+    def indices(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For folds and splitters: which of the data's rows to train on, and which to hold out."""
+        if isinstance(self.cv, list):
+            yield from self.cv
+            return
+        counted = np.arange(rows.n_rows) if rows.weight is None else np.flatnonzero(rows.weight)
+        if (k := self.cv) > len(counted):
+            raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
+        parts = np.array_split(counted, k)
+        targets = [rows.Y[part].astype(float) for part in parts]
+        means = [Y.mean(axis=0) for Y in targets]
+        spreads = [norms(Y - mean) / len(Y) ** 0.5 for Y, mean in zip(targets, means)]
+        _warn_if_sorted(means, spreads, len(parts[-1]))
+        for i, part in enumerate(parts):
+            yield np.concatenate(parts[:i] + parts[i + 1 :]), part
+
+    def regression(self, model: Model) -> FactorRegression:
         """The folds' summaries merge into the whole one, so k-fold reads the rows only once."""
         if not isinstance(self.cv, Integral):
-            return Regression.of(self.data, model, scored=True)
+            summary = reduce.summarize(self.data, model, scored=True)
+            return FactorRegression(model, summary, self.data)
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
-        return Regression(model, self._folds[0].merge(*self._folds[1:]), self.data)
+        return FactorRegression(model, self._folds[0].merge(*self._folds[1:]), self.data)
 
-    def score(self, regression: Regression, family: Family, lams: Array) -> Scores | None:
+    def score(self, regression: FactorRegression, family: Family, lams: Array) -> Scores | None:
         """For the regression made last."""
         data, model = self.data, regression.model
         if self.cv is None:
@@ -80,7 +100,7 @@ class Scheme:
         self._folds = []
         return scores
 
-    def residuals(self, earlier: Regression, lams: np.ndarray) -> np.ndarray:
+    def residuals(self, earlier: FactorRegression, lams: np.ndarray) -> np.ndarray:
         """Of the rows that count, each held out. With no folds, each is left out alone."""
         model = earlier.model
         now = self.regression(model)
@@ -102,7 +122,7 @@ def _fingerprint(summary: Summary) -> np.ndarray:
 
 
 def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
-    """The same splits, with a warning if each fold's targets lie beyond those of the one before."""
+    """The same splits, with a warning if the targets are sorted."""
     means, spreads, least = [], [], np.inf
     for split in splits:
         yield split
@@ -110,6 +130,11 @@ def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
         means.append(test.mean.high[test.R.shape[1] :])
         spreads.append(np.hypot(norms(test.z), np.sqrt(test.c)))
         least = min(least, test.count)
+    _warn_if_sorted(means, spreads, least)
+
+
+def _warn_if_sorted(means: list[Array], spreads: list[Array], least: float) -> None:
+    """If each fold's targets lie beyond those of the one before. The least fold has `least` rows."""
     gaps, narrower = np.diff(means, axis=0), np.minimum(spreads[1:], spreads[:-1])
     ordered = ((gaps >= narrower).all(axis=0) | (-gaps >= narrower).all(axis=0)) & gaps.any(axis=0)
     if least * len(means) >= 2 * FEW_ROWS and least >= FEW_ROWS / 2 and ordered.any():
@@ -143,6 +168,6 @@ def warn_at_edge(lams: Array, chosen: Array) -> None:
         if np.ptp(lams) > 0 and edge > 0 and np.any(chosen == edge):
             warn(
                 f"The best lam, {edge:g}, is at the edge of the grid: it is the {side} given. "
-                "Widen the grid, or leave it out to get one from the spectrum.",
+                "Give a wider grid of lams.",
                 GridEdgeWarning,
             )

@@ -92,7 +92,7 @@ def sweep(
         _variant(optimizer, training, dict(zip(axes, each)))
         for each in itertools.product(*axes.values())
     ]
-    regression = Regression.of(data, model, lams)
+    regression = Regression.of(data, model, lams, training.precondition)
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     trainer = trainer_for(regression, variants[0][0], batched)
     graders = {}

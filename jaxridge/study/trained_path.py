@@ -1,4 +1,4 @@
-"""The path by gradient training: every lam in one vmapped run."""
+"""The path by gradient training: every lam in one vmapped run, or on sparse rows, in turn."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,12 +9,13 @@ import numpy as np
 from jaxridge.descent import driver
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
+from jaxridge.descent.trainer import Trainer
 from jaxridge.problem.objective import Params
 from jaxridge.study.grading import Grader
 from jaxridge.study.path_result import Path
 from jaxridge.study.regression import Regression
 from jaxridge.study.runs import trainer_for
-from jaxridge.support.status import ConvergenceWarning
+from jaxridge.support.status import Code, ConvergenceWarning
 
 
 def train_along(
@@ -22,8 +23,10 @@ def train_along(
 ) -> Path:
     training = split(options)[1]
     trainer = trainer_for(regression, Optimizer.of(optimizer, training), training)
-    jobs = map(trainer.job, path.lams)
-    ends = driver.train(jobs, len(path.lams), lambda t: (t.code, t.records.theta[-1:]), 1)
+    if trainer.problem.dense:
+        ends = driver.train(map(trainer.job, path.lams), len(path.lams), _end, 1)
+    else:
+        ends = _one_after_another(trainer, path.lams)
     graded = []
     for (code, theta), exact, lam in zip(ends, map(Params, *path._closed_form), path.lams):
         grader = Grader.of(regression, trainer.problem, exact, lam)
@@ -41,3 +44,16 @@ def train_along(
         )
     trained = trainer.problem.params(np.concatenate([theta for _, theta in ends]))
     return replace(path, status=status, coef_error=error, _trained=trained)
+
+
+def _one_after_another(trainer: Trainer, lams: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """From the largest lam down, each from its neighbour's answer."""
+    ends, start = {}, None
+    for lam in np.unique(lams)[::-1]:
+        code, theta = ends[lam] = driver.train([trainer.job(lam, start)], 1, _end, 1)[0]
+        start = start if code == Code.diverged else theta[0]
+    return [ends[lam] for lam in lams]
+
+
+def _end(trace: driver.Trace) -> tuple[int, np.ndarray]:
+    return trace.code, trace.records.theta[-1:]

@@ -1,0 +1,182 @@
+"""A path on the Krylov road: one run for all the rows, and one for each split."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxridge.data.design import AT_ONCE
+from jaxridge.data.rows import Rows
+from jaxridge.data.sparse import expand
+from jaxridge.exact import krylov, probes
+from jaxridge.exact.krylov import Fits, Krylov
+from jaxridge.exact.scores import Scores, pooled, units, with_mean
+from jaxridge.exact.solution import as_digits
+from jaxridge.model.options import Model
+from jaxridge.numerics.arrays import norms
+from jaxridge.problem.objective import Params
+from jaxridge.problem.sparse import SparseProblem, pose_rows
+from jaxridge.study.candidate import Candidate
+from jaxridge.study.grid import Grid
+from jaxridge.study.held_out import HeldOut
+from jaxridge.study.path_result import Path
+from jaxridge.study.predictor import Predictor
+from jaxridge.study.regression import KrylovRegression
+from jaxridge.study.selection import Scheme
+from jaxridge.support import checks, progress
+
+PER_DECADE, MAX_POINTS = 5, 100  # of the default grid: here each lam has a price
+SPLIT_TOLERANCE = 1e-8  # for a split's coefficients; its error on the held-out rows is far closer
+
+
+@dataclass(frozen=True)
+class KrylovCandidate(Candidate):
+    regression: KrylovRegression
+    fits: list[Fits]  # for each target
+
+    @staticmethod
+    def of(scheme: Scheme, model: Model, grid: Grid) -> KrylovCandidate:
+        regression = KrylovRegression(model, scheme.data)
+        solver, t = regression.krylov, len(regression.layout.targets)
+        lams = _lams(solver, grid)
+        size = len(lams) * len(solver.inverse) * (3 * t + 2)
+        checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
+        scores = None if scheme.cv is None else _scores(regression, scheme, lams)
+        fits = [solver.solve(lams, target) for target in range(t)]
+        return KrylovCandidate(regression, lams, scores, scheme, fits)
+
+    @property
+    def digits(self) -> np.ndarray:
+        return as_digits(np.max([each.error for each in self.fits], axis=0))
+
+    def path(self) -> Path:
+        regression, problem, lams = self.regression, self.regression.problem, self.lams
+        params = problem.params(np.stack([each.theta.T for each in self.fits], axis=-1))
+        solved = Solved(lams, params, regression, _fingerprint(regression))
+        radius = np.stack([problem.radius(each.theta) for each in self.fits], axis=-1)
+        df = probes.degrees_of_freedom(regression.krylov, lams)
+        residuals = functools.partial(solved.residuals, self.scheme)
+        return Path(
+            lams=lams,
+            df=df.value,
+            df_se=df.se,
+            radius=regression.layout.shape(radius),
+            train_error=np.mean([each.mse for each in self.fits], axis=0),
+            digits=self.digits,
+            degree=regression.model.degree,
+            features=regression.names,
+            _predictor=Predictor(regression.model, regression.layout),
+            _solutions=solved,
+            _held_out=HeldOut(regression.data, residuals, solved.predict),
+            _deviation=problem.deviation if regression.model.standardize else None,
+        )
+
+
+@dataclass
+class Solved:
+    """The solutions on a grid. Any other lam takes the rows, which are not copied or pickled."""
+
+    lams: np.ndarray
+    params: Params
+    regression: KrylovRegression | None
+    fingerprint: np.ndarray
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"regression": None}
+
+    def path(self, lams: np.ndarray) -> Params:
+        assert np.array_equal(lams, self.lams)
+        return self.params
+
+    def at(self, lam: np.ndarray) -> tuple[Params, None]:
+        if np.isin(lam, self.lams).all():
+            places = (lam[:, None] == self.lams).argmax(axis=1), np.arange(len(lam))
+            return Params(*(part[places] for part in self.params)), None
+        solution = self._unchanged().solve(lam)
+        return Params(solution.coef, solution.intercept), None
+
+    def predict(self, X: np.ndarray, lam: np.ndarray) -> np.ndarray:
+        """From encoded inputs."""
+        (coef, intercept), _ = self.at(lam)
+        return expand(X, self._unchanged().features) @ coef.T + intercept
+
+    def residuals(self, scheme: Scheme, lams: np.ndarray) -> np.ndarray:
+        """(rows that count, lams, targets), as a mean over the splits that hold a row out."""
+        regression = self._unchanged()
+        if scheme.cv is None:
+            raise ValueError("On the Krylov road, held_out needs a path with folds, such as cv=5.")
+        rows = regression.collected
+        total, count = np.zeros((rows.n_rows, len(lams), rows.Y.shape[1])), np.zeros(rows.n_rows)
+        for index, test, fits in _each_split(regression, scheme, lams):
+            found = [test.z[:, [i]] - test.A @ each.theta for i, each in enumerate(fits)]
+            np.add.at(total, index, np.stack(found, axis=-1) / test.A.root[:, None, None])
+            np.add.at(count, index, 1)
+        return (total / np.where(count > 0, count, np.nan)[:, None, None])[_counted(rows)]
+
+    def _unchanged(self) -> KrylovRegression:
+        if self.regression is None:
+            raise ValueError("A lam off the grid needs the rows, which a pickled path lacks.")
+        if not np.allclose(_fingerprint(self.regression), self.fingerprint, 1e-12, 0):
+            raise ValueError("The rows have changed since this path was made. Make it again.")
+        return self.regression
+
+
+def _fingerprint(regression: KrylovRegression) -> np.ndarray:
+    X, Y, _ = regression.collected
+    columns = np.c_[X @ np.cos(np.arange(X.shape[1])), Y]
+    return norms(columns * np.linspace(1, 2, len(Y))[:, None])
+
+
+def _lams(solver: Krylov, grid: Grid) -> np.ndarray:
+    if grid.kind is None:
+        least, largest = probes.lam_range(solver)
+        points = round(PER_DECADE * np.log10(largest / least)) + 1
+        return np.geomspace(least, largest, min(points, MAX_POINTS))
+    if grid.kind == "lams":
+        return np.asarray(grid.values)
+    if len(solver.problem.c) > 1:
+        raise ValueError("A path by radius needs one target: each has its own norm.")
+    return np.array([krylov.lam_at_radius(solver, radius, 0) for radius in grid.values])
+
+
+def _counted(rows: Rows) -> np.ndarray:
+    return np.ones(rows.n_rows, bool) if rows.weight is None else np.asarray(rows.weight) > 0
+
+
+def _each_split(
+    regression: KrylovRegression, scheme: Scheme, lams: np.ndarray
+) -> Iterator[tuple[np.ndarray, SparseProblem, list[Fits]]]:
+    """The held-out rows that count, the problem on them, and each target's fits without them."""
+    rows, counts = regression.collected, _counted(regression.collected)
+    for done, split in enumerate(scheme.indices(rows), 1):
+        train, test = (np.arange(rows.n_rows)[np.asarray(part)] for part in split)
+        train, test = train[counts[train]], test[counts[test]]
+        if len(test) == 0:
+            continue
+        if len(train) == 0:
+            raise ValueError("A training split has no rows with a weight above zero.")
+        solver = Krylov.of(pose_rows(rows.take(train), regression.layout, regression.model))
+        with progress.within(f"Split {done}"):
+            fits = [solver.solve(lams, i, SPLIT_TOLERANCE) for i in range(rows.Y.shape[1])]
+        yield test, solver.problem.on_rows(rows.take(test), regression.features), fits
+
+
+def _scores(regression: KrylovRegression, scheme: Scheme, lams: np.ndarray) -> Scores:
+    def mse(test: SparseProblem, target: int, theta: np.ndarray) -> np.ndarray:
+        parts = np.split(theta, range(AT_ONCE, len(lams), AT_ONCE), axis=1)
+        return np.concatenate([norms(test.A @ part - test.z[:, [target]]) ** 2 for part in parts])
+
+    errors, weights, doubt = [], [], 0 * lams
+    weight, unit = regression.collected.weight, units(regression.problem.y_norm)
+    for index, test, fits in _each_split(regression, scheme, lams):
+        by_target = [mse(test, target, each.theta) for target, each in enumerate(fits)]
+        errors.append(with_mean(np.stack(by_target, axis=-1)) / unit)
+        weights.append(len(index) if weight is None else weight[index].sum())
+        doubt = np.max([doubt, *(each.error for each in fits)], axis=0)
+    if not errors:
+        raise ValueError("cv gave no split with held-out rows.")
+    mean, square = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))
+    return pooled(mean, square, len(errors), unit)._replace(doubt=doubt)
