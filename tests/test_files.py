@@ -1,16 +1,33 @@
 """Users' files, through the command line: read right, or refused with the cause."""
 
+import bz2
 import gzip
+import lzma
+import os
+import re
 import subprocess
 import sys
+import threading
+import unicodedata
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import refit, table
 from python_calamine import CalamineWorkbook
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+
+import jaxridge
+from jaxridge.tables import plan, source, stream
+from jaxridge.tables.table import open_table
 
 
 def sheet(file):
@@ -56,7 +73,8 @@ def assert_fits(found, frame, target, weight=None):
 @pytest.fixture
 def fit(cli):
     def call(file, *flags, target="y", code=0):
-        return cli("fit", file, "--target", target, "--lam", 0.1, "--json", *flags, code=code)
+        flags += ("--target", target) if target else ()
+        return cli("fit", file, "--lam", 0.1, "--json", *flags, code=code)
 
     return call
 
@@ -75,6 +93,38 @@ def test_published_files(fit, shared, name, by_hand, target, flags, rows):
     assert_fits(found, frame, next(c for c in frame if c.lower() == target.lower()))
 
 
+@pytest.mark.parametrize(
+    ("name", "target", "flags", "said"),
+    [
+        ("comment-lines.csv", "price", [], "lines 1-4"),
+        ("quoted-title.csv", "price", [], "lines 1, 3"),
+        ("trailing-notes.csv", "price", [], "lines 43-44"),
+        ("wide-footer.csv", "price", [], "line 43"),
+        ("year-header.csv", "2024", [], "region"),
+        ("pipes-in-text.csv", "price", ["--drop", "extras"], "extras"),
+        ("digit-levels.csv", "price", ["--drop", "style,kind"], "style"),
+        ("sparse.svm", None, [], "LIBSVM"),
+    ],
+)
+def test_reference_cases_give_the_clean_result(fit, shared, name, target, flags, said):
+    clean = pd.read_csv(shared.parent / "cases/clean.csv")
+    done = fit(shared.parent / "cases" / name, *flags, target=target)
+    assert_fits(done.json, clean.set_axis([*done.json["coef"], "y"], axis=1), "y")
+    assert said in done.err
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "cause"),
+    [
+        ("two-tables.csv", "price", "second table starts at line 43"),
+        ("stray-quote.csv", "price", "quote opens in line 10"),
+        ("year-header.csv", "5", "no column '5'"),
+    ],
+)
+def test_reference_cases_that_are_refused(fit, shared, name, target, cause):
+    assert cause in fit(shared.parent / "cases" / name, target=target, code=2).err
+
+
 def csv(frame, **options):
     return frame.to_csv(index=False, **options)
 
@@ -91,6 +141,16 @@ SAVED = {
     "empty-column.csv": lambda f: csv(f.assign(notes=None)).encode(),
     "index.csv": lambda f: f.to_csv().encode(),
     "zipped.csv.gz": lambda f: gzip.compress(csv(f).encode()),
+    "zipped.csv.bz2": lambda f: bz2.compress(csv(f).encode()),
+    "zipped.csv.xz": lambda f: lzma.compress(csv(f).encode()),
+    "old-mac.csv": lambda f: csv(f, lineterminator="\r").encode(),
+    "ctrl-z.csv": lambda f: csv(f).encode() + b"\x1a",
+    "sep-line.csv": lambda f: f"sep=;\n{csv(f, sep=';')}".encode(),
+    "fenced.csv": lambda f: f"```csv\n{csv(f)}```\n".encode(),
+    "units.csv": lambda f: csv(f).replace("\n", "\nkg,-,,$\n", 1).encode(),
+    "groups.csv": lambda f: f"in,in,in,out\n{csv(f)}".encode(),
+    "comments-inside.csv": lambda f: csv(f).replace("\n", "\n# checked, twice\n", 4).encode(),
+    "markdown.txt": lambda f: csv(f, sep="|").replace("\n", "\n---|---|---|---\n", 1).encode(),
     "it's [odd]*.csv": lambda f: csv(f).encode(),
     "aligned.txt": lambda f: csv(f, sep=" ").replace(" ", "   ").replace("b   c", "b c").encode(),
 }
@@ -193,6 +253,39 @@ def test_missing_values_stop_the_run_with_their_counts(fit, frame):
         ("t.csv.gz", gzip.compress(b"x,y\n1,2\n3,5\n", mtime=0)[:-9], "gzip"),
         ("t.xlsx", b"x,y\n1,2\n", "spreadsheet"),
         ("t.parquet", b"x,y\n1,2\n", "Cannot read"),
+        ("t.csv", "x,y\n1,2\n3,5\n".encode("utf-16-le"), "--encoding"),
+        ("t.csv", b"x,z,y\n1,2,3\n4,5,7\n6,7", "(line 4)"),
+        ("t.csv", b"x,z,y\n-,-,-\n4,5,7\n6,7,9\n", "'-' in data row 1"),
+        ("t.csv", b"k,y\na,1o\nb,2\na,3\nb,5\n", "'1o' in data row 1"),
+        ("t.csv", b"x,y\n1,2\n3,5\nx,y\n4,6\n", "second table starts at line 4"),
+        ("t.csv", b"x,y\n1,2\n3,5\n\nu,v\n4,6\n", "second table starts at line 5"),
+        (
+            "t.csv",
+            b"x,y\n1,2\n3,5\n4,4\n7,1\n8,1\n\nu,v,w\n4,6,1\n",
+            "second table starts at line 8",
+        ),
+        (
+            "t.csv",
+            b"u,v\n1,2\n3,5\n4,6\n\nx,z,y\n" + b"1,2,3\n" * 9,
+            "second table starts at line 6",
+        ),
+        ("t.csv", b'x,y,k\n1,2,a\n3,5,"b\n4,6,c\n', "quote opens in line 3"),
+        ("t.csv", b"x,y\n1,2\n3,5\n4,4\n2,3\n10,14\n", "total"),
+        ("t.csv", b'[{"x": 1, "y": 2}]', "JSON"),
+        ("t.txt", b'{"x": 1, "y": 2}\n{"x": 2, "y": 3}\n', "JSON"),
+        ("t.txt", b"% data\n@relation r\n@attribute x real\n@data\n1,2\n", "ARFF"),
+        (
+            "t.txt",
+            b"%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 5\n",
+            "Matrix Market",
+        ),
+        ("t.csv", b"<!DOCTYPE html>\n<p>Not found</p>", "HTML"),
+        ("t.csv", b"PK\x03\x04....", "ZIP"),
+        ("t.feather", b"ARROW1", "Feather"),
+        ("t.dta", b"\x72\x02", "Stata"),
+        ("t.svm", b"1 2:1 1:4\n", "as LIBSVM"),
+        ("t.svm", b"1 1:2 2000000000:1\n", "indices below"),
+        ("t.txt", b"1 1:2\n2 1:3\n", "no columns for --target"),
     ],
 )
 def test_a_bad_file_gets_one_clear_error(fit, tmp_path, name, content, cause):
@@ -205,3 +298,261 @@ def test_a_file_with_many_columns(fit):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1200))).add_prefix("x")
     frame.to_csv("wide.csv", index=False)
     assert_fits(fit("wide.csv", target="x0").json, frame, "x0")
+
+
+# Where a table starts and ends
+
+TITLES = ["Survey of 2024", "# a comment, with, many, commas, in it", "", "Source: 12 sites", "#"]
+NOTES = ["Figures are rounded", "# checked, twice", "", "Source: survey, table 4"]
+CELLS = st.integers(-9999, 9999).map(lambda k: k / 8)
+
+
+@settings(max_examples=60, phases=[Phase.generate])
+@given(
+    st.integers(2, 5).flatmap(
+        lambda width: st.lists(st.tuples(*[CELLS] * width), min_size=4, max_size=9, unique=True)
+    ),
+    st.lists(st.sampled_from(TITLES), max_size=3),
+    st.lists(st.sampled_from(NOTES), max_size=3),
+    st.sampled_from(",;\t| "),
+    st.sets(st.integers(1, 3)),
+)
+def test_every_line_is_a_row_the_header_or_named(tmp_path_factory, rows, above, below, sep, blanks):
+    names = ["y", *"abcd"[: len(rows[0]) - 1]]
+    inside = [sep.join(names)]
+    for i, row in enumerate(rows):
+        inside += [""] * (i in blanks) + [sep.join(f"{value:.4f}" for value in row)]
+    lines = [*above, "", *inside, "", *below]
+    (file := tmp_path_factory.mktemp("lines") / "t.txt").write_text("\n".join(lines))
+    with open_table([str(file)], source.Format()) as table:
+        chosen = plan.for_fitting(table, plan.Roles(["y"]))
+        found = pd.concat(block.frame for block in stream.blocks(table, chosen, stream.Tally()))
+    assert found[names].to_numpy().tolist() == [list(row) for row in rows]
+    spans = ", ".join(re.findall(r"lines? ([-\d, ]+) of", "".join(table.sources[0].notes.values())))
+    ends = [[int(end) for end in span.split("-")] for span in spans.split(", ") if span]
+    named = sorted(number for end in ends for number in range(end[0], end[-1] + 1))
+    assert named == [i + 1 for i, line in enumerate(lines) if line and line not in inside]
+
+
+@pytest.mark.parametrize(
+    "names", [range(2015, 2025), range(10), np.arange(400, 405, 0.5), range(2024, 2014, -1)]
+)
+def test_names_that_are_numbers(fit, names):
+    frame = pd.DataFrame(table(30, 10)[0], columns=[str(name) for name in names])
+    frame.to_csv("t.csv", index=False)
+    assert_fits(fit("t.csv", target=frame.columns[3]).json, frame, frame.columns[3])
+
+
+def test_rows_that_all_hold_years_have_no_header(fit):
+    frame = pd.DataFrame({"1": 1950 + np.arange(12), "2": 1990 + np.arange(12) % 5})
+    frame.to_csv("t.csv", index=False, header=False)
+    assert_fits(fit("t.csv", target="2").json, frame, "2")
+
+
+def test_the_header_that_numpy_writes(fit, frame):
+    frame.columns = ["y", "a", "b", "c"]
+    for sep in ", ":
+        np.savetxt("t.txt", frame, delimiter=sep, header=sep.join(frame))
+        assert_fits(fit("t.txt").json, frame, "y")
+
+
+def test_skip_and_header_overrule_the_rule(fit, frame):
+    Path("t.csv").write_text("u,v\n1,2\n3,5\n4,6\n\n" + csv(frame))
+    assert_fits(fit("t.csv", "--skip", 5).json, frame, "y")
+    numbered = frame.set_axis(["7", "3", "9", "1"], axis=1)
+    numbered.to_csv("t.csv", index=False)
+    assert_fits(fit("t.csv", "--header", target="1").json, numbered, "1")
+    assert fit("t.csv", "--no-header", target="1").json["n_rows"] == 31
+
+
+def test_spaces_within_text_do_not_separate(fit, frame):
+    frame = frame.set_axis(list("1234"), axis=1)
+    frame.assign(room=[f"Room {i}" for i in range(30)]).to_csv(
+        "t.tsv", sep="\t", header=False, index=False
+    )
+    assert_fits(fit("t.tsv", target="4").json, frame, "4")
+
+
+def test_a_quoted_cell_may_hold_line_breaks(fit, frame):
+    frame.assign(remark=[f"Seen {i} times,\nor more" for i in range(30)]).to_csv("t.csv")
+    assert_fits(fit("t.csv").json, frame, "y")
+
+
+def test_one_column_of_decimal_commas_and_files_of_text_alone(cli, frame):
+    frame.assign(kind=["Grade 1", "Grade 2"] * 15).to_csv("t.csv", index=False)
+    for feature, text, X in [
+        ("a", "a\n1,5\n-2,25\n", [1.5, -2.25]),
+        ("kind", "id,kind\np,Grade 2\nq,Grade 1\n", ["Grade 2", "Grade 1"]),
+    ]:
+        cli("fit", "t.csv", "--target", "y", "--features", feature, "--lam", 1, "--save", "m.json")
+        Path("new.csv").write_text(text)
+        found = cli("predict", "m.json", "new.csv", "--json").json["predictions"]
+        assert_allclose(found, jaxridge.load("m.json").predict(pd.DataFrame({feature: X})))
+
+
+# Cells and columns
+
+
+def test_levels_that_start_with_a_digit_are_no_units(fit, frame):
+    styles = ["1Story", "2Story", "1.5Fin", "2.5Fin", "2.5Unf", "SLvl"] * 5
+    frame.assign(style=styles).to_csv("t.csv", index=False)
+    assert_fits(fit("t.csv").json, pd.get_dummies(frame.assign(style=styles), prefix_sep="="), "y")
+
+
+def test_all_faulty_columns_are_named_at_once(fit, frame):
+    mass, size = [f"{i} kg" for i in range(30)], [f"{i}cm" for i in range(30)]
+    frame.assign(mass=mass, size=size).to_csv("t.csv", index=False)
+    assert re.findall(r"column '(\w+)' seems", fit("t.csv", code=2).err) == ["mass", "size"]
+    typos = frame.astype(str)
+    typos.loc[2, "a"], typos.loc[20, "y"] = "1o", "n.d."
+    Path("t.csv").write_text("Title\n\n" + csv(typos))
+    assert re.findall(r"has (\S+) .*line (\d+)", fit("t.csv", code=2).err) == [
+        ("'1o'", "6"),
+        ("'n.d.'", "24"),
+    ]
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", "\xa0,", "'."])
+def test_thousands_beside_a_decimal_mark_read_one_way(fit, frame, marks):
+    frame = frame[["a", "y"]].mul([3000, 1]).round(2)
+    spelled = frame.map(lambda v: f"{v:,.2f}".translate(str.maketrans(",.", marks)))
+    spelled.to_csv("t.csv", index=False, sep=";")
+    assert_fits(fit("t.csv").json, frame, "y")
+
+
+def test_spaces_and_accents_in_other_encodings_make_no_new_level_or_name(fit, frame):
+    frame["town"] = ["São Paulo", "Oslo"] * 15
+    odd = csv(frame).replace("São Paulo", "São\xa0Paulo", 1).replace("Oslo", "Oslo\0", 1)
+    Path("t.csv").write_text(odd.replace("São", unicodedata.normalize("NFD", "São"), 3), "utf-8")
+    found = fit("t.csv", target=unicodedata.normalize("NFD", "année")).json
+    frame.to_csv("t.csv", index=False)
+    assert_allclose(
+        [*found["coef"].values()], [*fit("t.csv", target="année").json["coef"].values()]
+    )
+
+
+def test_levels_that_differ_in_case_are_named(fit, frame):
+    frame.assign(side=["north", "North", "south"] * 10).to_csv("t.csv", index=False)
+    assert "'North' and 'north'" in fit("t.csv").err
+
+
+@pytest.mark.slow
+def test_a_name_that_the_terminal_lacks_is_replaced(cli, frame):
+    frame.to_csv("t.csv", index=False)
+    command = [sys.executable, "-m", "jaxridge", "fit", "t.csv", "--target", "y", "--lam", "1"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert b"ann?e" in printed
+
+
+def test_kept_numbers_stay_numbers_and_formulas_stay_text(cli, fit, frame):
+    frame.assign(key=["-5", "=1+1", "007"] * 10).to_csv("t.csv", index=False)
+    fit("t.csv", "--drop", "key", "--save", "m.json")
+    lines = cli("predict", "m.json", "t.csv", "--keep", "key").out.splitlines()
+    assert [line.split(",")[0] for line in lines[1:4]] == ["-5", "'=1+1", "007"]
+
+
+def test_a_sheet_without_the_table_points_to_the_others(fit, frame):
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"Exported on Monday": []}).to_excel(book, sheet_name="About", index=False)
+        frame.to_excel(book, sheet_name="Data", index=False)
+    assert "--sheet takes About, Data" in fit("book.xlsx", code=2).err
+
+
+# Parquet, and many files
+
+
+def test_a_code_for_missing_in_single_precision(fit, frame):
+    single = frame.astype("float32")
+    single.assign(a=single["a"].mask(frame.index == 4, -999.9)).to_parquet("t.parquet")
+    found = fit("t.parquet", "--na", -999.9, "--drop-missing").json
+    assert_fits(found, single.drop(4), "y")
+
+
+@pytest.mark.parametrize("files", ["sales", "sales/*/*.parquet"])
+def test_parquet_folders_are_a_category(cli, fit, frame, files):
+    frame["city"] = ["a", "b c", "d'e"] * 10
+    frame.to_parquet("sales", partition_cols=["city"], index=False)
+    found = fit(files, "--save", "m.json").json
+    assert_fits(found, pd.get_dummies(frame, prefix_sep="="), "y")
+    predicted = cli("predict", "m.json", "sales/city=a", "--json").json["predictions"]
+    assert_allclose(predicted, jaxridge.load("m.json").predict(frame[::3].drop(columns="y")))
+    assert_fits(fit("sales/city=a").json, frame[::3].drop(columns="city"), "y")
+
+
+@pytest.mark.parametrize("target", ["price", "Price"])
+def test_the_exact_name_wins(fit, frame, target):
+    frame.columns = ["a", "price", "b", "Price"]
+    frame.to_parquet("t.parquet")
+    assert_fits(fit("t.parquet", target=target).json, frame, target)
+
+
+@pytest.mark.parametrize("flags", [[], ["--drop", "tags,place"]])
+def test_lists_and_records_are_left_out(fit, frame, flags):
+    nested = {"tags": [[1, 2]] * 30, "place": [{"y": 1, "x": [2]}] * 30}
+    pq.write_table(pa.table(nested | frame.to_dict("list")), "t.parquet")
+    done = fit("t.parquet", *flags)
+    assert_fits(done.json, frame, "y")
+    assert "tags, place" in done.err
+
+
+def test_levels_from_parquet_are_known_in_csv(cli, fit, frame):
+    frame = frame.assign(flag=[True, False] * 15, grade=[1.0, 2.0, 3.0] * 10)
+    frame.to_parquet("t.parquet")
+    frame.astype({"grade": int}).to_csv("t.csv", index=False)
+    fit("t.parquet", "--categorical", "grade", "--save", "m.json")
+    assert cli("predict", "m.json", "t.csv").out == cli("predict", "m.json", "t.parquet").out
+
+
+@pytest.mark.slow
+def test_a_file_for_each_day_of_the_year(fit):
+    frame = pd.DataFrame(np.c_[table(365 * 40, 3)].round(5), columns=["a", "b", "c", "y"])
+    for day in range(365):
+        frame[40 * day : 40 * day + 40].to_csv(f"day-{day:03}.csv", index=False)
+    assert_fits(fit("day-*.csv").json, frame, "y")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes a named pipe")
+def test_a_pipe_is_read_once(fit, frame):
+    os.mkfifo("pipe")
+    threading.Thread(
+        target=Path("pipe").write_text, args=[csv(frame), "utf-8"], daemon=True
+    ).start()
+    assert_fits(fit("pipe").json, frame, "y")
+
+
+# LIBSVM
+
+
+@pytest.mark.parametrize(("name", "first"), [("t.svm", 1), ("train", 0)])
+def test_libsvm_is_fitted_predicted_and_scored_by_index(cli, fit, name, first):
+    X, y = table(30, 4)
+    X[np.random.default_rng(0).random(X.shape) < 0.4] = 0
+    dump_svmlight_file(X, y, name, zero_based=first == 0, comment="made up")
+    frame = pd.DataFrame(X, columns=[str(first + j) for j in range(4)]).assign(y=y)
+    found = fit(name, "--save", "m.json", "--out", "out", target=None).json
+    assert_fits(found, frame, "y")
+    # These rows lack the first and the last index, and have one that the fit never met.
+    Path("new.txt").write_text(f"3 {first + 1}:2 9:1\n0\n")
+    right = found["intercept"] + np.array([2 * found["coef"][str(first + 1)], 0])
+    assert_allclose(cli("predict", "m.json", "new.txt", "--json").json["predictions"], right)
+    mse = cli("score", "m.json", "new.txt", "--json").json["mse"]
+    assert mse == pytest.approx(np.mean((right - [3, 0]) ** 2))
+
+
+def test_libsvm_files_of_different_widths_are_one_sparse_table(fit, monkeypatch):
+    Path("1.svm").write_text("1 1:2\n4 1:1 2:5\n")
+    Path("2.svm.bz2").write_bytes(bz2.compress(b"2 3:1\n7 1:3 3:4\n"))
+    given_X, pieces = [], jaxridge.Frames.remembered
+    monkeypatch.setattr(
+        jaxridge.Frames,
+        "remembered",
+        lambda self, *how: given_X.append(next(self.pieces())[0]) or pieces(self, *how),
+    )
+    rows = [[2, 0, 0, 1], [1, 5, 0, 4], [0, 0, 1, 2], [3, 0, 4, 7]]
+    assert_fits(fit("*.svm*", target=None).json, pd.DataFrame(rows, columns=list("123y")), "y")
+    assert sparse.issparse(given_X[0])
+
+
+def test_any_other_file_needs_a_target(fit, frame):
+    frame.to_csv("t.csv", index=False)
+    assert "--target: one of a, b c" in fit("t.csv", target=None, code=2).err

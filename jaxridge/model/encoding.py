@@ -8,6 +8,7 @@ A `Survey` of the rows learns the `Encoding`, which never looks at y and is save
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,7 +129,11 @@ def _report_unseen(new: dict[str, dict[str, int]], unseen: str) -> None:
 
 
 def meaning(text: str) -> str:
-    """Libraries and file formats spell one value as 1 or 1.0, and as True, true or TRUE."""
+    """Libraries and file formats spell one value as 1 or 1.0, and as True, true or TRUE.
+
+    Nor does it matter which kind of space parts its words, or how its accents are encoded.
+    """
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     whole, point, fraction = text.partition(".")
     if point and not fraction.strip("0") and whole.removeprefix("-").isdecimal():
         return whole

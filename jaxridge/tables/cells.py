@@ -1,10 +1,13 @@
 """What a cell of text means: a gap, a number, a date, a word."""
 
 import contextlib
+import functools
 import re
 
 import numpy as np
 import pandas as pd
+
+from jaxridge.tables.source import Column
 
 MISSING = ("?", "na", "n/a", "#n/a", "nan", "<na>", "null")
 GROUPING = " \t\u00a0\u202f\u3000'’"  # between thousands, beside the point or the comma
@@ -21,19 +24,21 @@ DATE = (
 _NUMBER = re.compile(rf"\s*({NUMBER})(?<!,)\s*")
 
 
+@functools.lru_cache(maxsize=2**17)  # a file's first lines are judged several times
 def is_number(cell: str) -> bool:
     """In any convention."""
     return _NUMBER.fullmatch(cell) is not None
 
 
-def gaps(na: tuple[str, ...], usual: tuple[str, ...] = MISSING) -> set[str]:
+@functools.cache
+def gaps(na: tuple[str, ...], usual: tuple[str, ...] = MISSING) -> frozenset[str]:
     """The cells that mean a missing value, stripped and in lower case."""
-    return {"", *usual, *(word.strip().lower() for word in na)}
+    return frozenset(["", *usual, *(word.strip().lower() for word in na)])
 
 
-def categories(column: np.ndarray, known: list[str], na: tuple[str, ...]) -> pd.Categorical:
+def categories(column: Column, known: list[str], na: tuple[str, ...]) -> pd.Categorical:
     """A word such as NA is a gap, unless it is a known level."""
-    (places, distinct), absent = pd.factorize(column), gaps(na)
+    (places, distinct), absent = pd.factorize(np.array(column, object)), gaps(na)
     texts = map(str.strip, distinct)
     levels = [None if t.lower() in absent and not (t and t in known) else t for t in texts]
     return pd.Categorical(np.array(levels, object))[places]
@@ -44,31 +49,36 @@ class Numbers:
 
     def __init__(self, decimal: str, na: tuple[str, ...], *, grouped: bool, truths: bool) -> None:
         other = "," if decimal == "." else "."
-        self._decimal, self._grouped = decimal, grouped
+        self._decimal = decimal
         # Python alone would read 1_5 as 15.
-        self._plain = str.maketrans({decimal: ".", other: "?", "_": "?", "−": "-"})
-        self._marks = re.compile(f"[{other}{GROUPING}]")
-        self._groups = re.compile(
-            rf"[-+−]?[1-9]\d?\d?({self._marks.pattern}\d{{3}})+([{decimal}]\d*)?"
+        self._plain = str.maketrans(
+            {decimal: ".", other: "?", "_": "?", "−": "-", "－": "-", "．": "."}
         )
+        self._marks = re.compile(f"[{other}{GROUPING}]")
+        # 1,234.5 reads one way. 1,234 does so only if the user has named the decimal mark.
+        group, fraction = rf"({self._marks.pattern}\d{{3}})", rf"[{decimal}]\d*"
+        sure = "" if grouped else rf"(?=.*[{decimal}])"
+        self._groups = re.compile(rf"{sure}[-+−]?[1-9]\d?\d?{group}+({fraction})?")
         self._words = {"false": 0.0, "true": 1.0} if truths else {}
         self._words |= dict.fromkeys(gaps(na), np.nan)
         self._codes = [_float(word.replace(",", "."), np.nan) for word in na]  # such as -200
 
-    def __call__(self, column: np.ndarray) -> np.ndarray:
-        if column.dtype == object and self._decimal == "." and "_" not in "".join(column):
+    def __call__(self, column: Column) -> np.ndarray:
+        if isinstance(column, list) and self._decimal == "." and "_" not in "".join(column):
             with contextlib.suppress(ValueError):  # most columns are plain numbers throughout
-                column = column.astype(float)
-        if column.dtype == object:
-            places, distinct = pd.factorize(column)
-            return np.array([self._one(cell.strip()) for cell in distinct])[places]
+                column = np.fromiter(map(float, column), float, len(column))
+        if isinstance(column, list):
+            values = {cell: self._one(cell.strip()) for cell in set(column)}
+            return np.fromiter(map(values.__getitem__, column), float, len(column))
+        if not self._codes:
+            return column
         with np.errstate(over="ignore"):  # a float32 column holds its codes rounded
             return np.where(np.isin(column, np.array(self._codes, column.dtype)), np.nan, column)
 
     def _one(self, cell: str) -> float:
         if cell.lower() in self._words:
             return self._words[cell.lower()]
-        if self._grouped and self._groups.fullmatch(cell):
+        if self._groups.fullmatch(cell):
             cell = self._marks.sub("", cell)
         value = _float(cell.translate(self._plain), np.inf)
         return np.nan if value in self._codes and np.isfinite(value) else value

@@ -1,21 +1,21 @@
 """Which kind of file a name stands for, and how each kind is opened. Others are refused by name."""
 
 import bz2
-import contextlib
 import gzip
 import io
 import lzma
+import os
 import re
-import shutil
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from jaxridge.support import checks
+from jaxridge.support.words import listing
 from jaxridge.tables import libsvm, parquet, text
 from jaxridge.tables.source import Format, Source
 
@@ -45,54 +45,42 @@ a ZIP or other archive           zip tar 7z zst     PK\x03\x04|7z\xbc\xaf|\(\xb5
 PEEK = 4096  # bytes that show a file's format
 
 
-def opened(name: str, form: Format, scratch: Path) -> Source:
-    file, label = Path(name), "Standard input" if name == "-" else name
-    if name == "-" or not file.is_file():  # a pipe can be read only once
-        file = scratch / f"piped-{file.name}"
-        with (
-            open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe,
-            file.open("wb") as copy,
-        ):
-            shutil.copyfileobj(pipe, copy)
-    if file.suffix.lower() in SHEETS:
-        return _sheet(file, label, form)
+def opened(name: str, form: Format, copy: Path) -> Source:
+    """A pipe can be read only once, so a format is told by peeking."""
+    label, suffix = "Standard input" if name == "-" else name, Path(name).suffix.lower()
+    if suffix in SHEETS:
+        return _sheet(name, form, copy)
     if form.sheet is not None:
         raise ValueError(f"--sheet is for spreadsheets, and {label} is not one.")
-    with _unpacked(file, label) as stream:
-        start = stream.read(PEEK)
-    if file.suffix.lower() in PARQUET or start.startswith(b"PAR1\x15"):
-        return parquet.opened(file, label)
-    if file.suffix.lower() in (".svm", ".libsvm") or re.match(libsvm.START, start):
-        with _unpacked(file, label) as stream:
-            return libsvm.opened(stream, label)
+    with PACKED.get(suffix, open)(os.dup(0) if name == "-" else name, "rb") as stream:
+        try:
+            start = stream.peek(PEEK)[:PEEK]
+            if suffix in PARQUET or start.startswith(b"PAR1\x15"):
+                return parquet.opened(Path(name), label)
+            if suffix in (".svm", ".libsvm") or re.match(libsvm.START, start):
+                return libsvm.opened(stream, label)
+            _refuse_other_formats(label, suffix, start)
+            return text.delimited(_lines(stream, label, form.encoding), label, form, copy)
+        except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(f"{label} is not a whole gzip, bzip2 or xz file: {error}.") from None
+
+
+def _refuse_other_formats(label: str, suffix: str, start: bytes) -> None:
     for kind, suffixes, pattern in (re.split("  +", row) for row in REFUSED.strip().split("\n")):
-        if file.suffix.lower()[1:] in suffixes.split() or re.match(pattern.encode(), start):
+        if suffix[1:] in suffixes.split() or re.match(pattern.encode(), start):
             raise ValueError(
                 f"{label} is {kind}, which jaxridge does not read. Give it CSV or other delimited "
                 "text, Parquet, a spreadsheet or LIBSVM, under the usual suffix."
             )
-    return text.delimited(lambda: _lines(file, label, form.encoding), label, form)
 
 
-@contextlib.contextmanager
-def _unpacked(file: Path, label: str) -> Iterator[BinaryIO]:
-    with PACKED.get(file.suffix.lower(), open)(file, "rb") as stream:
-        try:
-            yield stream
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            raise ValueError(f"{label} is not a whole gzip, bzip2 or xz file: {error}.") from None
-
-
-def _lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
+def _lines(stream: BinaryIO, label: str, encoding: str | None) -> Iterator[str]:
     try:
-        with (
-            _unpacked(file, label) as stream,
-            io.TextIOWrapper(stream, encoding or "utf-8") as lines,
-        ):
-            if "\0" in (first := lines.readline()):
-                raise UnicodeError
-            yield first.removeprefix("\ufeff") or "\n"
-            yield from lines
+        lines = io.TextIOWrapper(stream, encoding or "utf-8")
+        first = lines.readline().removeprefix("\ufeff")
+        if re.search("\0[^\0]\0", first):  # UTF-16 passes for UTF-8, with a NUL beside each letter
+            raise UnicodeError
+        yield from (line.replace("\0", " ") for line in chain([first], lines))
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding.") from None
     except UnicodeError:
@@ -102,16 +90,16 @@ def _lines(file: Path, label: str, encoding: str | None) -> Iterator[str]:
         ) from None
 
 
-def _sheet(file: Path, label: str, form: Format) -> Source:
+def _sheet(label: str, form: Format, copy: Path) -> Source:
     """The sheet with this name or number, or else the first with anything in it."""
 
     def cell(value: object) -> str:
         if isinstance(value, float):  # written as the text cells beside it will be read
             return repr(value).removesuffix(".0").replace(".", form.decimal or ".")
-        return " ".join(str(value).splitlines())
+        return " ".join(str(value).replace("\0", " ").splitlines())
 
     try:
-        with CalamineWorkbook.from_path(file) as book:
+        with CalamineWorkbook.from_path(label) as book:
             names = book.sheet_names
             wanted = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             if form.sheet is not None:
@@ -124,8 +112,8 @@ def _sheet(file: Path, label: str, form: Format) -> Source:
     if sheet is None or sheet.start is None:
         raise ValueError(f"{f'The sheet {form.sheet!r}' if form.sheet else label} is empty.")
     # Lines are numbered as the spreadsheet shows them, blank ones included.
-    rows = [[*map(cell, row[sheet.start[1] :])] for row in sheet.to_python(skip_empty_area=False)]
-    source = text.among(lambda: islice(enumerate(rows, 1), form.skip, None), label, form)
+    rows = ([*map(cell, row[sheet.start[1] :])] for row in sheet.to_python(skip_empty_area=False))
+    source = text.among(islice(enumerate(rows, 1), form.skip, None), label, form, copy)
     if len(names) > 1:
-        source.notes["sheet"] = f"Read the sheet {sheet.name!r}, one of {len(names)}."
+        source.notes["sheet"] = f"Read the sheet {sheet.name!r}. --sheet takes {listing(names)}."
     return source

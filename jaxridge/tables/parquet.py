@@ -45,13 +45,12 @@ def opened(file: Path, label: str) -> Source:
         # With one column, an empty row is a gap in it.
         empty = [str(len(names) > 1), *(f"#{i + 1} IS NULL" for i in range(len(names)))]
         cells = [*(cell(i, False) for i in wanted), *(cell(i, True) for i in texts)]
+        vectors = 4 * source.CHUNK_CELLS // VECTOR // (len(cells) + 1) + 1  # numbers take less room
         named = (f"{each} AS v{j}" for j, each in enumerate([" AND ".join(empty), *cells]))
         with _query(f"SELECT {', '.join(named)} FROM {SCAN}", file, label) as result:
-            while len(
-                frame := result.fetch_df_chunk(source.CHUNK_CELLS // VECTOR // len(empty) + 1)
-            ):
+            while len(frame := result.fetch_df_chunk(vectors)):
                 first, *columns = (np.asarray(column) for _, column in frame.items())
-                yield Piece(columns, first)
+                yield Piece([c.tolist() if c.dtype == object else c for c in columns], first)
 
     nested = frozenset(name for name, kind in zip(names, types) if re.fullmatch(NESTED, kind))
     return Source(label, [*names, *folders], read, nested=nested, folders=folders)

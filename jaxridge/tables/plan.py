@@ -74,12 +74,12 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
         elif kind == "numbers":
             numeric[table.column(names[i], "a feature")] = names[i]
         elif kind == "levels":
-            categories[table.column(names[i], "a feature")] = (names[i], sorted(found[i].levels))
+            categories[table.column(names[i], "a feature")] = (names[i], found[i].levels)
         elif asked or i in forced:
             faults.append(f"The column {names[i]!r} cannot be a feature ({kind}).")
         left_out[i] = kind
     if faults:
-        raise ValueError("\n".join([*faults, "Mend each, or name it in --drop or --categorical."]))
+        raise ValueError("\n".join([*faults, "Mend the file, or use --drop or --categorical."]))
     used = {*numeric, *categories, *taken, *groups}
     left_out = {i: why for i, why in left_out.items() if i not in used}
     if not (numeric or categories):
@@ -136,7 +136,7 @@ def _taken(table: Table, roles: Roles, others: set[int]) -> tuple[dict[int, str]
 
 def _kind(table: Table, name: str, profile: Profile) -> str:
     """Either "numbers", "levels", or the reason why the column is no feature."""
-    filled, levels, first = profile.counts["filled"], len(profile.levels), table.sources[0]
+    filled, first = profile.counts["filled"], table.sources[0]
     if name in first.nested:
         return "lists or records"
     if name in first.folders and len({s.folders.get(name) for s in table.sources}) == 1:
@@ -146,7 +146,8 @@ def _kind(table: Table, name: str, profile: Profile) -> str:
     # A typo must not turn numbers into text, nor must placeholders such as -, however many.
     if 2 * profile.counts["numbers"] >= filled:
         return "numbers"
-    if (numbers := sum(map(cells.is_number, profile.levels))) > max(FEW, 2 * (levels - numbers)):
+    levels, numbers = len(profile.levels), sum(map(cells.is_number, profile.levels))
+    if numbers > max(FEW, 2 * (levels - numbers)):
         return "numbers"
     if levels > min(max(filled / 2, 10), MAX_LEVELS) or levels == filled > 2:
         return "text with too many different values, like an identifier"
@@ -160,7 +161,7 @@ def _fault(profile: Profile, kind: str) -> str | None:
     if kind in ("numbers", "dates or times") or not profile.mostly("with units"):
         return None
     # A unit follows many numbers, as in 12kg and 15kg. The words of 1Story and 2.5Unf do not.
-    amounts = sorted(level for level in profile.levels if re.fullmatch(cells.WITH_UNIT, level))
+    amounts = [level for level in profile.levels if re.fullmatch(cells.WITH_UNIT, level)]
     glued = (re.fullmatch(rf"{cells.NUMBER}(?P<word>[^\W\d]+)", level) for level in amounts)
     if max(Counter(match and match["word"] for match in glued).values(), default=0) > FEW:
         example = max(amounts, key=lambda level: not cells.is_number(level))

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from jaxridge.tables import cells
+from jaxridge.tables.source import Column
 from jaxridge.tables.table import Table
 
 MAX_LEVELS = 100  # text with more values than this is taken for an identifier
@@ -30,31 +31,38 @@ class Profile:
 
     def __init__(self, na: tuple[str, ...], forced: bool) -> None:
         """A column that the user calls categorical has any number of levels, and NA may be one."""
-        self.counts, self.levels = Counter[str](), set[str]()
+        self.counts, self._seen = Counter[str](), set[str]()
         self._na, self._gaps = set(na), cells.gaps(na, () if forced else cells.MISSING)
-        self._most = None if forced else MAX_LEVELS + 1
+        self._most = None if forced else 2 * MAX_LEVELS  # with room for the spellings of a gap
 
-    def add(self, column: np.ndarray) -> None:
-        if column.dtype != object:
+    def add(self, column: Column) -> None:
+        if isinstance(column, np.ndarray):
             self.counts.update(dict.fromkeys(["filled", "numbers"], int(np.sum(column == column))))
             return
-        texts = [text for text in column if text not in self._na] if self._na else column.tolist()
-        if self._most is None or len(self.levels) < self._most:
-            new = (text for text in map(str.strip, dict.fromkeys(texts)) if text not in self.levels)
-            self.levels.update(islice((t for t in new if t.lower() not in self._gaps), self._most))
+        texts = [text for text in column if text not in self._na] if self._na else column
+        if self._most is None or len(self._seen) < self._most:
+            self._seen.update(map(str.strip, islice(dict.fromkeys(texts), self._most)))
         # With its digits turned to 1, but for leading zeros, a long column has few distinct cells.
         shapes = "\0".join(texts).encode().translate(_ONES).replace(b"10", b"11").split(b"\0")
+        found = dict[tuple[str, ...], int]()
         for shape, count in Counter(shapes).items():
-            if (text := shape.decode().strip()).lower() not in self._gaps:
-                for trait in _traits(text):
-                    self.counts[trait] += count
+            traits = _traits(shape, self._gaps)
+            found[traits] = found.get(traits, 0) + count
+        for traits, count in found.items():
+            self.counts.update(dict.fromkeys(traits, count))
+
+    @functools.cached_property
+    def levels(self) -> list[str]:
+        return sorted(text for text in self._seen if text.lower() not in self._gaps)
 
     def mostly(self, *traits: str) -> bool:
         return 2 * sum(self.counts[trait] for trait in traits) > self.counts["filled"]
 
 
 @functools.lru_cache(maxsize=2**12)
-def _traits(text: str) -> tuple[str, ...]:
+def _traits(shape: bytes, gaps: frozenset[str]) -> tuple[str, ...]:
+    if (text := shape.decode().strip()).lower() in gaps:
+        return ()
     return ("filled", *(trait for trait, pattern in TRAITS.items() if pattern.fullmatch(text)))
 
 

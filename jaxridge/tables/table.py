@@ -5,6 +5,7 @@ import difflib
 import glob
 import re
 import tempfile
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -56,7 +57,8 @@ class Table:
                 f"It has no header, so its columns go by number, from 1 to {len(self.names)}. "
                 "If its first row does hold names, pass --header."
             )
-        raise ValueError(f"{self.label} has no column {name!r} ({role}). {hint}")
+        lines = [f"{self.label} has no column {name!r} ({role}). {hint}"]
+        raise ValueError("\n".join([*lines, *self.sources[0].notes.values()]))
 
     def column(self, name: str, role: str) -> int:
         first, *others = self.find(name, role)
@@ -79,7 +81,7 @@ def open_table(names: Sequence[str], form: Format) -> Iterator[Table]:
     if form.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {form.decimal!r}.")
     with tempfile.TemporaryDirectory(prefix="jaxridge-") as folder:
-        sources = [formats.opened(name, form, Path(folder)) for name in names]
+        sources = [formats.opened(n, form, Path(folder, str(i))) for i, n in enumerate(names)]
         yield Table(sources, form, Path(folder))
 
 
@@ -104,7 +106,7 @@ def _matching(pattern: str) -> list[str]:
 
 def _loose(name: str) -> str:
     """NumPy puts a # before the first name."""
-    return " ".join(name.split()).removeprefix("# ").casefold()
+    return " ".join(unicodedata.normalize("NFC", name).split()).removeprefix("# ").casefold()
 
 
 def _order(source: Source, first: Source) -> Sequence[int]:

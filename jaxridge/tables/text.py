@@ -1,55 +1,67 @@
-"""Delimited text and sheets: numbered lines of cells, among which bounds.py finds the table."""
+"""Delimited text and sheets: numbered lines of cells, among which bounds.py finds the table.
+
+Splitting lines is the slow part of reading, so it is done once, into a scratch file of columns.
+"""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+import pickle
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 
 from jaxridge.tables import source
-from jaxridge.tables.bounds import HEAD, Bounds, Line, Shape
+from jaxridge.tables.bounds import Bounds, Line, Shape
 from jaxridge.tables.cells import is_number
 from jaxridge.tables.source import Format, Piece, Source
 
-SEPARATORS = ",;\t|"  # those that are found without --sep, beside runs of spaces
+SEPARATORS = ",;\t| "  # those that are found without --sep
+ONE_NUMBER = r"[^,]*|[^,.]*,[^,.]*"  # 1,5 may be one; 1,5,2 and 1.5,2 are rows
 SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
-HEAD_SIZE = 2**18  # characters, past which a few lines are enough to show a wide table's shape
-FEWEST_LINES = 64  # read at a time, however wide
+HEAD = 1000  # lines that show the table's shape
+HEAD_SIZE, FEWEST_LINES = 2**18, 6  # past so many characters, so many lines are enough for that
+FEWEST_ROWS = 100  # in a piece, since each of its columns has a fixed cost
 LONGEST = 30_000_000  # characters in a cell
 
 
-def delimited(texts: Callable[[], Iterator[str]], label: str, form: Format) -> Source:
-    """`texts` gives the file's lines, afresh at each call."""
+def delimited(texts: Iterator[str], label: str, form: Format, copy: Path) -> Source:
     csv.field_size_limit(LONGEST)
-    top = list(islice(texts(), form.skip, (form.skip or 0) + HEAD))
-    top = top[: np.searchsorted(np.cumsum([len(text) for text in top]), HEAD_SIZE) + 5]
+    texts, top, size = islice(texts, form.skip, None), [], 0
+    while (
+        len(top) < HEAD
+        and (size < HEAD_SIZE or len(top) < FEWEST_LINES)
+        and (text := next(texts, ""))
+    ):
+        top.append(text)
+        size += len(text)
     sep = SPELLED.get(form.sep or "", form.sep) or _separator(top, form)
-
-    def lines() -> Iterator[Line]:
-        return _split(islice(texts(), form.skip, None), sep, form.skip or 0, label)
-
-    return replace(among(lines, label, form, len(top)), sep=sep)
+    lines = _split(chain(top, texts), sep, form.skip or 0, label)
+    return replace(among(lines, label, form, copy, len(top)), sep=sep)
 
 
-def among(
-    lines: Callable[[], Iterator[Line]], label: str, form: Format, size: int = HEAD
-) -> Source:
+def among(lines: Iterator[Line], label: str, form: Format, copy: Path, size: int = HEAD) -> Source:
     """The table among these lines, of which the first `size` show its shape."""
-    head = list(islice(lines(), size))
+    head = list(islice(lines, size))
     if not any(cell.strip() for _, cells in head for cell in cells):
         raise ValueError(f"{label} is empty" + " below the lines to --skip" * bool(form.skip) + ".")
     bounds = Bounds(head, label, form)
-    step = max(source.CHUNK_CELLS // len(bounds.names), FEWEST_LINES)
+    rows, blank = bounds.rows(chain(head, lines)), [""] * len(bounds.names)
+    with copy.open("wb") as file:
+        while some := list(islice(rows, source.CHUNK_CELLS // len(blank) + FEWEST_ROWS)):
+            cells = list(chain.from_iterable(cells or blank for _, cells in some))
+            columns = ["\0".join(cells[i :: len(blank)]) for i in range(len(blank))]
+            # With one column, an empty row is a gap in it.
+            empty = np.array([not cells for _, cells in some]) & (len(blank) > 1)
+            pickle.dump((columns, empty, [number for number, _ in some]), file)
 
     def read(wanted: list[int], texts: list[int]) -> Iterator[Piece]:
-        rows, blank = bounds.rows(lines()), [""] * len(bounds.names)
-        while some := list(islice(rows, step)):
-            numbers, found = zip(*some)
-            columns = np.array([cells or blank for cells in found], object).T
-            # With one column, an empty row is a gap in it.
-            empty = np.array([not cells for cells in found]) & (len(blank) > 1)
-            yield Piece(list(columns[wanted + texts]), empty, numbers)
+        with copy.open("rb") as file:
+            while file.peek(1):
+                columns, empty, numbers = pickle.load(file)
+                yield Piece((columns[i].split("\0") for i in wanted + texts), empty, numbers)
 
     return Source(label, bounds.names, read, bounds.header is not None, ",", bounds.notes)
 
@@ -57,10 +69,9 @@ def among(
 def _split(texts: Iterable[str], sep: str, skipped: int = 0, label: str = "") -> Iterator[Line]:
     """A space stands for any run of spaces and tabs. With no `label`, quotes go unchecked."""
     mark = sep if len(sep) == 1 else "\x1f"
-    if sep == " ":  # NumPy puts a # before its header
-        texts = (
-            t.replace("\t", " ").strip().replace("# ", "#\xa0", t[0] == "#") + "\n" for t in texts
-        )
+    if sep == " ":
+        texts = (text.replace("\t", " ").strip() + "\n" for text in texts)
+        texts = ("#\xa0" + t[2:].lstrip() if t[:2] == "# " else t for t in texts)  # NumPy's header
     elif sep != mark:
         texts = (text.replace(sep, mark) for text in texts)
     reader, read, width = csv.reader(texts, delimiter=mark, skipinitialspace=True), 0, 2
@@ -85,22 +96,26 @@ def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
 
 
 def _separator(top: list[str], form: Format) -> str:
-    """The one that sets the most digits apart as numbers, in rows of one width."""
-    heads = {sep: [cells for _, cells in _split(top, sep)] for sep in SEPARATORS + " "}
-    shapes = {sep: Shape(head, form.na) for sep, head in heads.items()}
+    """The one that gives a header, and then that sets the most digits apart as numbers."""
+    splits = {
+        s: [c for _, c in _split(top, s)] for s in SEPARATORS if s in ",;" or s in "".join(top)
+    }
+    shapes = {sep: Shape(lines, form.na) for sep, lines in splits.items()}
 
-    def merit(sep: str) -> tuple[bool, bool, int, int]:
+    def merit(sep: str) -> tuple[bool, int, bool, int]:
         shape = shapes[sep]
-        digits = sum(len(cell) for row in shape.rows for cell in row if is_number(cell))
-        return shape.width > 1, digits > 0 and shape.is_named(heads[sep]), digits, len(shape.rows)
+        found = (cell for row in shape.rows for cell in shape.numbers(row))
+        numbers = [cell for cell in found if shape.width > 1 or re.fullmatch(ONE_NUMBER, cell)]
+        if numbers:
+            named = any(shape.fits(c) and shape.spans(c) and shape.words(c) for c in splits[sep])
+        else:
+            named = shape.width > 1 and not re.search(r"\d", "".join(shape.rows[0]))
+        return named, sum(map(str.isdigit, "".join(numbers))), shape.width > 1, len(shape.rows)
 
-    best = max(SEPARATORS, key=merit)
-    shape, named = shapes[best], merit(best)[1]
-    # Spaces are also found in text, so they must be needed to tell the numbers apart.
-    words = (cell.split() for cell in shape.rows[-1])
-    joined = not named and any(len(w) > 1 and all(map(is_number, w)) for w in words)
-    if (joined or not shape.numeric) and merit(" ")[0] and merit(" ")[2] > merit(best)[2]:
-        return " "
-    # One name, above numbers with decimal commas.
-    lone = (best, shape.width, named) == (",", 2, False) and len(heads[best][0]) == 1
-    return ";" if lone and all(is_number(",".join(row)) for row in shape.rows) else best
+    best = max((sep for sep in shapes if sep != " "), key=merit)
+    # Spaces are also found in text, so they separate only where numbers need them to.
+    words = (cell.split() for cell in shapes[best].rows[-1])
+    joined = any(len(each) > 1 and all(map(is_number, each)) for each in words)
+    if " " in shapes and shapes[" "].numeric and (joined or not shapes[best].numeric):
+        return max(best, " ", key=merit)
+    return best
