@@ -1,5 +1,7 @@
 """Data frames with categories and gaps, against the same columns encoded by hand."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 from oracles import held_out, refit
 from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.preprocessing import PolynomialFeatures
+from threadpoolctl import threadpool_limits
 
 from jaxridge import DataWarning, Frames, Ridge, RidgeCV, compare, ridge_path, sweep
 from jaxridge.study import inputs
@@ -127,6 +130,18 @@ def test_frames_in_pieces_give_the_fit_of_the_whole(held, monkeypatch):
     right = RidgeCV(missing="impute", degree=2).fit(table[list(X)], table["price"], table["s"])
     assert model.features_ == right.features_ and model.lam_ == pytest.approx(right.lam_)
     assert_allclose(model.predict(X), right.predict(X), rtol=1e-8)
+
+
+def test_a_tall_frame_is_neither_copied_nor_expanded():
+    rng, n = np.random.default_rng(0), 400_000
+    tall = pd.DataFrame({f"x{j}": rng.normal(size=n) for j in range(12)})
+    tall["street"], y = pd.Categorical(rng.integers(0, 100, n)), rng.normal(size=n)
+    tracemalloc.start()
+    with threadpool_limits(1):
+        Ridge(categorical=["street"]).fit(tall, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < tall.memory_usage().sum() / 2
 
 
 def test_frames_that_cannot_be_read_again_are_refused(monkeypatch):

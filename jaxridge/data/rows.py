@@ -12,15 +12,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
 
-from jaxridge.model.encoding import Encoding
+from jaxridge.model.encoding import Encoded, Encoding
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.numerics.arrays import Array, Scalar, on_host
 from jaxridge.support import checks
 
 
 class Rows(NamedTuple):
-    X: Array | sparse.csr_array  # (rows, inputs); if sparse, as `canonical` leaves it
+    X: Array | sparse.csr_array  # (rows, inputs). Sparse is `canonical`. A table's is `Encoded`
     Y: Array  # (rows, targets)
     weight: Array | None
 
@@ -43,11 +43,12 @@ class Rows(NamedTuple):
     def floats(self) -> Rows:
         """Dense, and in float64."""
         X = self.X.toarray() if isinstance(self.X, sparse.csr_array) else self.X
+        X = np.asarray(X) if isinstance(X, Encoded) else X
         weight = None if self.weight is None else self.weight.astype(float, copy=False)
         return Rows(X.astype(float, copy=False), self.Y.astype(float, copy=False), weight)
 
     def fetch(self) -> Rows:
-        """As NumPy arrays. Sparse rows stay sparse."""
+        """On the host."""
         X = self.X
         if isinstance(X, jax.Array) and not (X.is_fully_addressable or X.is_fully_replicated):
             raise ValueError(
@@ -55,7 +56,7 @@ class Rows(NamedTuple):
                 'Use no batch_size, and cv="gcv" or a number of folds.'
             )
         weight = None if self.weight is None else np.asarray(self.weight)
-        return Rows(X if sparse.issparse(X) else np.asarray(X), np.asarray(self.Y), weight)
+        return Rows(X if on_host(X) else np.asarray(X), np.asarray(self.Y), weight)
 
     def blocks(self, size: int) -> Iterator[Rows]:
         """Dense and in float64, a block at a time, so that X is never copied whole."""
@@ -174,8 +175,8 @@ class Data:
 
     def collect(self, purpose: str) -> Rows:
         """All the rows at once, for the few jobs that cannot work in passes."""
-        if isinstance(self.source, Rows):
-            return self.source.fetch()
+        if isinstance(rows := self.source, Rows):
+            return rows.floats() if isinstance(rows.X, Encoded) else rows.fetch()
         cells = self.n_rows * (len(self.layout.inputs) + len(self.layout.targets))
         checks.fits_in_memory(2 * cells, f"Holding every row, for {purpose},", "Use fewer rows.")
         return Rows.join(list(self.chunks()))

@@ -9,8 +9,8 @@ A `Survey` of the rows learns the `Encoding`, which never looks at y and is save
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,19 +26,25 @@ GAP = ""  # the level of a missing category
 class Cells(NamedTuple):
     """Some rows of a table, read but not yet encoded."""
 
-    values: np.ndarray  # the numbers, then for each category the place of the row's text
+    slabs: tuple[Array, ...]  # the numbers, some columns to each, where possible as they lie
+    places: tuple[np.ndarray, ...] = ()  # for each category, where each row's text is in `texts`
     texts: tuple[list[str], ...] = ()  # for each category
 
     @property
-    def numbers(self) -> np.ndarray:
-        return self.values[:, : self.values.shape[1] - len(self.texts)]
+    def n_rows(self) -> int:
+        return (*self.slabs, *self.places)[0].shape[0]
 
-    def places(self, category: int) -> np.ndarray:
-        return self.values[:, category - len(self.texts)].astype(np.intp)
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in (*self.slabs, *self.places))
+
+    def numbers(self) -> Iterator[np.ndarray]:
+        """Column by column."""
+        return (column for slab in self.slabs for column in np.asarray(slab).T)
 
     def counts(self, category: int, weight: np.ndarray | None = None) -> np.ndarray:
         """How often each of its texts occurs."""
-        return np.bincount(self.places(category), weight, len(self.texts[category]))
+        return np.bincount(self.places[category], weight, len(self.texts[category]))
 
 
 @dataclass(frozen=True)
@@ -65,25 +71,13 @@ class Encoding:
         markers = (f"{self.numbers[j]} is missing" for j in self.marked)
         return (*self.numbers, *markers, *(self.columns[i] for i in self.coded))
 
-    def encode(self, cells: Cells, unseen: str = "error") -> np.ndarray:
-        """The inputs. With categories they are written over the cells, to spare a copy.
-
-        Besides the user's two choices, `unseen` may be "quiet", or "refuse" for rows to be added.
-        """
-        X, p, first = cells.values, len(self.numbers), len(self.numbers) + len(self.marked)
-        if not self.coded and self.means is None:
-            return X
+    def encode(self, cells: Cells, unseen: str = "error") -> Array | Encoded:
+        """The inputs. Besides the user's choices, `unseen` may be "quiet", or "refuse"."""
+        if not self.coded and self.means is None and len(cells.slabs) == 1:
+            return cells.slabs[0]
         codes = [self._codes(k, texts) for k, texts in enumerate(cells.texts)]
         self._check(cells, codes, unseen)
-        if self.marked or not self.coded:
-            X = np.empty((len(X), first + len(codes)), order="F")
-            X[:, :p] = cells.numbers
-            X[:, p:first] = np.isnan(cells.numbers)[:, self.marked]
-        if self.means is not None:
-            np.copyto(X[:, :p], self.means, where=np.isnan(X[:, :p]))
-        for k, known in enumerate(codes):
-            X[:, first + k] = known[cells.places(k)]
-        return X
+        return Encoded(self, cells, codes)
 
     def _codes(self, category: int, texts: list[str]) -> np.ndarray:
         """The level of each text, or −1."""
@@ -98,8 +92,8 @@ class Encoding:
     def _check(self, cells: Cells, codes: list[np.ndarray], unseen: str) -> None:
         """Report the gaps that are not to be filled, or else the levels that have no column."""
         gaps, new = dict[str, int](), dict[str, dict[str, int]]()
-        if self.means is None and np.isnan(cells.numbers).any():
-            gaps = dict(zip(self.numbers, np.isnan(cells.numbers).sum(axis=0).tolist()))
+        if self.means is None and any(np.isnan(slab).any() for slab in cells.slabs):
+            gaps = {name: np.isnan(x).sum() for name, x in zip(self.numbers, cells.numbers())}
         for k, name in enumerate(self.categories):
             if (codes[k] < 0).any():
                 counts = cells.counts(k) * (codes[k] < 0)
@@ -112,6 +106,39 @@ class Encoding:
             )
         if unseen != "quiet" and any(new.values()):
             _report_unseen({name: counts for name, counts in new.items() if counts}, unseen)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Stands for the array of inputs, so that a table is encoded by blocks and never copied."""
+
+    encoding: Encoding
+    cells: Cells
+    codes: list[np.ndarray]  # for each category, the level of each of its texts
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.cells.n_rows, len(self.encoding.columns) + len(self.encoding.marked)
+
+    def __len__(self) -> int:
+        return self.cells.n_rows
+
+    def __getitem__(self, rows: slice | Array) -> Encoded:
+        slabs, places = (tuple(part[rows] for part in parts) for parts in self.cells[:2])
+        return replace(self, cells=Cells(slabs, places, self.cells.texts))
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> np.ndarray:
+        X, p, marked = np.empty(self.shape, order="F"), 0, self.encoding.marked
+        for slab in self.cells.slabs:
+            X[:, p : p + slab.shape[1]] = slab
+            p += slab.shape[1]
+        if self.encoding.means is not None:
+            gaps = np.isnan(X[:, :p])
+            X[:, p : p + len(marked)] = gaps[:, marked]
+            np.copyto(X[:, :p], self.encoding.means, where=gaps)
+        for k, (known, places) in enumerate(zip(self.codes, self.cells.places)):
+            X[:, p + len(marked) + k] = known.take(places)
+        return X
 
 
 def _report_unseen(new: dict[str, dict[str, int]], unseen: str) -> None:
@@ -157,8 +184,8 @@ class Survey:
             seen.update(cells.texts[k][i] for i in np.flatnonzero(cells.counts(k, weight)))
         if not self._impute:
             return
-        weight = np.ones(len(cells.values)) if weight is None else weight
-        for j, column in enumerate(cells.numbers.T):
+        weight = np.ones(cells.n_rows) if weight is None else weight
+        for j, column in enumerate(cells.numbers()):
             self._gaps[j] |= weight[np.isnan(column)].any()
             if (counted := np.isfinite(column) & (weight > 0)).any():
                 values, s = column[counted].astype(float), weight[counted]

@@ -5,6 +5,7 @@ narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,9 @@ from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
-SLAB_CELLS = 2**18  # a frame's numbers are converted this many at a time, to bound the copies
+# A frame's numbers are taken this many at a time. In a tall frame that is one column, which needs
+# no copy, and a wide frame is spared a call for each.
+SLAB_CELLS = 2**15
 
 
 class Kinds(NamedTuple):
@@ -66,7 +69,7 @@ class Columns:
     def cells(self, coded: Sequence[int], order: Sequence[int] | None = None) -> Cells:
         """The columns in this `order`, of which those at the places `coded` are read as text."""
         if self._frame is None:
-            return Cells(self._array)
+            return Cells((self._array,))
         order, skipped = order or range(self.shape[1]), set(coded)
         numbers = [column for i, column in enumerate(order) if i not in skipped]
         types = list(self._frame.schema.values())
@@ -76,26 +79,19 @@ class Columns:
                 "a column, or if it is a category, name it in categorical= when fitting."
             )
         if numbers == list(range(self.shape[1])) and all(kind.is_numeric() for kind in types):
-            return Cells(self._floats(numbers))
-        values, texts = np.empty((self.shape[0], len(order)), order="F"), []
+            return Cells(tuple(self._slabs(numbers)))
         step = max(SLAB_CELLS // self.shape[0], 1)
-        for start in range(0, len(numbers), step):
-            slab = numbers[start : start + step]
-            values[:, start : start + len(slab)] = self._floats(slab)
-        for k, i in enumerate(coded):
-            places, found = _factorise(self._frame[:, order[i]])
-            values[:, len(numbers) + k] = places + 1
-            texts.append([GAP, *map(_text, found)])
-        return Cells(values, tuple(texts))
+        slabs = (self._slabs(numbers[i : i + step]) for i in range(0, len(numbers), step))
+        found = [_factorise(self._frame[:, order[i]]) for i in coded]
+        return Cells(tuple(itertools.chain(*slabs)), *map(tuple, zip(*found)))
 
-    def _floats(self, places: list[int]) -> np.ndarray:
+    def _slabs(self, places: list[int]) -> list[Array]:
+        """These columns as one array, or if they have no type in common, as one each."""
         assert self._frame is not None
         frame = self._frame if places == list(range(self.shape[1])) else self._frame[:, places]
-        array = np.asarray(frame.to_native())
-        if array.dtype.kind in "biuf":
-            return array
-        parts = [self._frame[:, i].to_numpy()[:, None] for i in places]
-        return np.hstack([_real("X", part) for part in parts])
+        if (array := np.asarray(frame.to_native())).dtype.kind in "biuf":
+            return [array]
+        return [_real("X", self._frame[:, i].to_numpy()[:, None]) for i in places]
 
     def _faults(self, place: int, kind: nw.dtypes.DType) -> Iterator[str]:
         """What keeps a column from being numbers, if anything does."""
@@ -183,7 +179,13 @@ def as_frame(table: object) -> nw.DataFrame | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _factorise(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
+def _factorise(column: nw.Series) -> tuple[np.ndarray, list[str]]:
+    """The place of each row's text in a list of them, and that list."""
+    places, found = _distinct(column)
+    return (places + 1).astype(np.min_scalar_type(len(found))), [GAP, *map(_text, found)]
+
+
+def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
     """The place of each row's value among the distinct ones, or −1 for a gap, and those values."""
     if column.implementation.is_pandas():  # ten times as fast as the general way
         places, found = column.to_native().factorize()

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
-from jaxridge.data.rows import Data, Layout
+from jaxridge.data.rows import Data, Layout, block_rows
 from jaxridge.model.encoding import Cells, Encoding
 from jaxridge.numerics.arrays import Array, on_host
 from jaxridge.support.status import DataWarning, warn
@@ -65,14 +65,14 @@ def about_order(X: object, **others: object) -> None:
             )
 
 
-def span(numbers: Array, weight: Array | None, earlier: Span | None = None) -> Span | None:
+def span(slabs: Sequence[Array], weight: Array | None, earlier: Span | None = None) -> Span | None:
     """The least and the greatest of each column, over the rows that count and any earlier ones."""
-    if not isinstance(numbers, np.ndarray) or not on_host(weight):
+    if not (slabs and isinstance(slabs[0], np.ndarray) and on_host(weight)):
         return None
-    numbers = numbers if weight is None or weight.all() else numbers[weight > 0]
-    if len(numbers) == 0:
+    if weight is not None and not weight.any():
         return earlier
-    ends = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], float)
+    counted = (slab if weight is None or weight.all() else slab[weight > 0] for slab in slabs)
+    ends = np.hstack([[np.fmin.reduce(x), np.fmax.reduce(x)] for x in counted], dtype=float)
     ends = np.vstack([ends, np.transpose(earlier or ends.T)])
     return tuple(zip(np.fmin.reduce(ends).tolist(), np.fmax.reduce(ends).tolist()))
 
@@ -80,8 +80,8 @@ def span(numbers: Array, weight: Array | None, earlier: Span | None = None) -> S
 def widened(layout: Layout, data: Data) -> Layout:
     """The layout, with a span that covers these further rows."""
     encoding = layout.encoding
-    for rows in data.chunks() if encoding.span else ():
-        wider = span(rows.X[:, : len(encoding.numbers)], rows.weight, encoding.span)
+    for rows in data.blocks(block_rows(len(layout.inputs))) if encoding.span else ():
+        wider = span([rows.X[:, : len(encoding.numbers)]], None, encoding.span)
         encoding = replace(encoding, span=wider)
     return replace(layout, encoding=encoding)
 
@@ -102,8 +102,7 @@ def about_reach(encoding: Encoding, raised: np.ndarray) -> None:
 
 def _row_numbers(encoding: Encoding, cells: Cells, n_rows: int) -> Iterator[str]:
     """Distinct whole numbers, none much above the count of rows. An only input is meant."""
-    numbers = cells.numbers
-    if len(encoding.columns) == 1 or not isinstance(numbers, np.ndarray) or len(numbers) < FEW_ROWS:
+    if len(encoding.columns) == 1 or cells.n_rows < FEW_ROWS:
         return
 
     def distinct_counts(values: np.ndarray) -> np.ndarray:
@@ -111,9 +110,12 @@ def _row_numbers(encoding: Encoding, cells: Cells, n_rows: int) -> Iterator[str]
         whole = (values >= 0) & (values <= SPARSEST * n_rows) & (values == values.round())
         return whole.all(axis=0) & (values[1:] > values[:-1]).all(axis=0)
 
-    for j in np.flatnonzero(distinct_counts(numbers[:FEW_ROWS])):
-        if distinct_counts(numbers[:, j]):
-            yield encoding.numbers[j]
+    first = 0
+    for slab in (slab for slab in cells.slabs if isinstance(slab, np.ndarray)):
+        for j in np.flatnonzero(distinct_counts(slab[:FEW_ROWS])):
+            if distinct_counts(slab[:, j]):
+                yield encoding.numbers[first + j]
+        first += slab.shape[1]
 
 
 def _is_number(text: str) -> bool:

@@ -12,11 +12,12 @@ import jax
 import numpy as np
 from narwhals.typing import IntoDataFrame
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from jaxridge.data import reduce
 from jaxridge.data.rows import Data, Layout, Rows
 from jaxridge.data.summary import Summary
-from jaxridge.model.encoding import Cells, Encoding, Survey
+from jaxridge.model.encoding import Cells, Encoded, Encoding, Survey
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, on_host
 from jaxridge.study import doubts
@@ -84,7 +85,8 @@ def as_data(
 def as_inputs(X: Table, layout: Layout, unseen: str = "error") -> Array:
     """X in the columns of `layout`."""
     columns = Columns(X, text=bool(layout.levels), gaps=layout.encoding.means is not None)
-    return layout.encoding.encode(_cells(columns, layout), unseen)
+    inputs = layout.encoding.encode(_cells(columns, layout), unseen)
+    return np.asarray(inputs) if isinstance(inputs, Encoded) else inputs
 
 
 def widest(options: dict) -> Model:
@@ -104,7 +106,7 @@ def _whole(piece: _Piece, model: Model) -> Data:
         survey.add(cells, weight)
         encoding = survey.encoding()
     if model.degree > 1:
-        encoding = replace(encoding, span=doubts.span(cells.numbers, weight))
+        encoding = replace(encoding, span=doubts.span(cells.slabs, weight))
     if columns.given or coded:
         doubts.about_columns(encoding, cells, piece.n_counted, model.categorical)
     layout = _layout(piece, encoding, single)
@@ -124,8 +126,8 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
         if size == 0:
             first = cells
         survey.add(cells, piece.weight)
-        span = doubts.span(cells.numbers, piece.weight, span)
-        count, size = count + piece.n_counted, size + cells.values.size + piece.Y.size
+        span = doubts.span(cells.slabs, piece.weight, span)
+        count, size = count + piece.n_counted, size + cells.size + piece.Y.size
         held = [*held, (cells, piece)] if size <= HELD_CELLS else []
     if size == 0:
         raise ValueError("X is empty: its frames have no rows.")
@@ -205,13 +207,13 @@ def _cells(columns: Columns, layout: Layout) -> Cells:
     return columns.cells(coded)
 
 
-def _rows(X: Array, piece: _Piece, layout: Layout) -> Rows:
+def _rows(X: Array | Encoded, piece: _Piece, layout: Layout) -> Rows:
     rows = Rows(X, piece.Y, piece.weight)
     if not on_host(X):
         return rows
     rows = rows.fetch()
     if piece.n_counted < len(rows.Y):  # the pass would skip these rows
-        skipped = rows if isinstance(X, np.ndarray) else rows._replace(X=rows.X[:, :0])
+        skipped = rows._replace(X=np.zeros((rows.n_rows, 0))) if sparse.issparse(X) else rows
         reduce.check_values(skipped, layout, Model())
     return rows
 
