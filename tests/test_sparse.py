@@ -1,5 +1,7 @@
 """Sparse rows on either road, against exact arithmetic and refits of the dense array."""
 
+import pickle
+
 import numpy as np
 import oracles
 import pandas as pd
@@ -188,6 +190,42 @@ def test_df_is_an_estimate_with_an_honest_error(n, p):
     assert path.lams.max() == pytest.approx(squares.max(), rel=0.02)
     assert path.cv == "5-fold" and path.digits.min() > 6 and "estimate" in str(path)
     assert ridge_path(X, y, solver="factor").df_se is None
+
+
+@pytest.mark.parametrize("offset", [0, 1e7])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_few_thin_columns_keep_every_digit_and_stay_sparse(offset, weighted, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.eye(120)[rng.integers(0, 120, 6000)], offset + rng.normal(size=6000)]
+    y = X[:, :120] @ rng.normal(size=120) + X[:, -1] + rng.normal(size=6000)
+    weight, lams = rng.integers(0, 4, 6000) if weighted else None, [0, 1e-4, 0.1]
+    dense, filled = ridge_path(X, y, lams, sample_weight=weight), []
+    toarray = sparse.csr_array.toarray
+    monkeypatch.setattr(sparse.csr_array, "toarray", lambda A: filled.append(A.shape) or toarray(A))
+    model = Ridge(0).fit(sparse.csr_array(X), y, weight)
+    assert model.rank_ == 120 and relative(model.coef_, dense.coefs[0]) < 1e-11
+    assert max(map(np.prod, filled)) < X.size / 2
+    path = ridge_path(sparse.csr_array(X), y, lams, sample_weight=weight)
+    assert path.cv == "leave-one-out" and path.cv_error == pytest.approx(dense.cv_error, rel=1e-10)
+
+
+@roads
+def test_held_out_predictions_and_lams_off_the_grid(solver):
+    X, y = scattered()
+    S, weight = sparse.csr_array(X), np.arange(40) % 4 / 2
+    path = ridge_path(S, y, [0.1, 1], cv=KFold(4), sample_weight=weight, solver=solver)
+    coef, intercept = oracles.refit(X, y, 0.3, weight)
+    right = (X @ coef + intercept)[:, 0]
+    assert relative(path.predict(S, 0.3), right) < 1e-9
+    for train, test in KFold(4).split(X):
+        coef, intercept = oracles.refit(X[train], y[train], 0.3, weight[train])
+        test = test[weight[test] > 0]
+        right[test] = (X[test] @ coef + intercept)[:, 0]
+    assert relative(path.held_out(0.3), right) < 1e-8
+    assert np.array_equal(pickle.loads(pickle.dumps(path)).predict(S), path.predict(S))
+    S.data *= 2
+    with pytest.raises(ValueError, match="have changed"):
+        path.held_out(0.3)
 
 
 def test_a_long_run_reuses_its_basis():

@@ -1,4 +1,4 @@
-"""Products of a block of rows. Categories are never expanded: theirs are counts and look-ups."""
+"""Products of a block of rows. Categories are never expanded, nor thin sparse rows filled."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from jaxridge.data.design import with_columns
 from jaxridge.data.rows import Rows, block_rows
 from jaxridge.model.features import Features
 from jaxridge.numerics.arrays import Array, namespace, on_host
 
+THIN = 0.05  # the share of stored entries below which a sparse product beats BLAS
+THIN_ENTRIES = 2**17  # to a block
 DEVICE_CELLS = 2**26  # a device wants few, large blocks
 
 
@@ -26,8 +29,10 @@ class Block:
     weight: Array | None
 
     @staticmethod
-    def of(rows: Rows, features: Features, origin: np.ndarray | None = None) -> Block:
+    def of(rows: Rows, features: Features, origin: np.ndarray | None = None) -> Block | SparseBlock:
         """With `origin` taken from the numbers. It must be 0 for the levels."""
+        if _thin(rows, features):
+            return SparseBlock.of(rows, origin)
         levels = features.levels if on_host(rows.X) else ()
         first = rows.X.shape[1] - len(levels)
         X = replace(features, levels=()).expand(rows.X[:, :first]) if levels else None
@@ -82,10 +87,60 @@ class Block:
         return sparse.csr_array((values, columns, ends), (len(ends) - 1, sum(self.levels)))
 
 
+@dataclass(frozen=True)
+class SparseBlock:
+    """The same products for F = X − 1·restᵀ, which would be dense if it were formed."""
+
+    X: sparse.csr_array
+    rest: np.ndarray
+    weight: np.ndarray | None
+
+    @staticmethod
+    def of(rows: Rows, origin: np.ndarray | None) -> SparseBlock:
+        X, weight = sparse.csr_array(rows.X, dtype=float), rows.weight
+        rest = np.zeros(X.shape[1]) if origin is None else origin.copy()
+        if rest.any():  # it can cancel digits only in columns that are mostly full
+            s = np.ones(rows.n_rows) if weight is None else weight
+            stored = np.bincount(X.indices, np.repeat(s, np.diff(X.indptr)), X.shape[1])
+            if len(full := np.flatnonzero(2 * stored > s.sum())):
+                X, rest[full] = with_columns(X, full, X[:, full].toarray() - rest[full]), 0
+        return SparseBlock(X, rest, weight)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.X.toarray() - self.rest
+
+    def times(self, W: np.ndarray) -> np.ndarray:
+        product = self.X @ W
+        return product - self.rest @ W if self.rest.any() else product
+
+    def cross(self, Y: np.ndarray) -> np.ndarray:
+        Y = self.weighted(Y)
+        return self.X.T @ Y - np.outer(self.rest, Y.sum(axis=0))
+
+    def gram(self) -> np.ndarray:
+        s = np.ones(self.X.shape[0]) if self.weight is None else self.weight
+        X = self.X if self.weight is None else sparse.diags_array(np.sqrt(s)) @ self.X
+        gram = (X.T @ X).toarray()
+        if self.rest.any():
+            half = np.outer(s @ self.X - s.sum() / 2 * self.rest, self.rest)
+            gram -= half + half.T
+        return gram
+
+    weighted = Block.weighted
+
+
+def _thin(rows: Rows, features: Features) -> bool:
+    X = rows.X
+    return sparse.issparse(X) and features.degree == 1 and X.nnz < THIN * X.shape[0] * X.shape[1]
+
+
 def block_size(rows: Rows, features: Features) -> int:
     """With categories, enough rows to outweigh the table of counts that each block makes."""
     p = features.count(rows.X.shape[1])
     if not on_host(rows.X):
         return block_rows(p, DEVICE_CELLS)
+    if _thin(rows, features):
+        return max(THIN_ENTRIES, p * p) // (rows.X.nnz // rows.n_rows + 2)
     stored = p - sum(features.levels) + 3 * len(features.levels)
     return max(block_rows(stored), p * p // stored if features.levels else 0)

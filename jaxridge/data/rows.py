@@ -40,10 +40,16 @@ class Rows(NamedTuple):
         """Without the rows of weight 0."""
         return self if self.weight is None or self.weight.all() else self.take(self.weight > 0)
 
+<<<<<<< Updated upstream
     def floats(self) -> Rows:
         """Dense, and in float64."""
         X = self.X.toarray() if isinstance(self.X, sparse.csr_array) else self.X
         X = np.asarray(X) if isinstance(X, Encoded) else X
+=======
+    def floats(self, *, dense: bool = True) -> Rows:
+        """In float64."""
+        X = self.X.toarray() if dense and isinstance(self.X, sparse.csr_array) else self.X
+>>>>>>> Stashed changes
         weight = None if self.weight is None else self.weight.astype(float, copy=False)
         return Rows(X.astype(float, copy=False), self.Y.astype(float, copy=False), weight)
 
@@ -58,10 +64,10 @@ class Rows(NamedTuple):
         weight = None if self.weight is None else np.asarray(self.weight)
         return Rows(X if on_host(X) else np.asarray(X), np.asarray(self.Y), weight)
 
-    def blocks(self, size: int) -> Iterator[Rows]:
-        """Dense and in float64, a block at a time, so that X is never copied whole."""
+    def blocks(self, size: int, *, dense: bool = True) -> Iterator[Rows]:
+        """In float64, a block at a time, so that X is never copied whole."""
         for start in range(0, self.n_rows, size):
-            yield self.take(slice(start, start + size)).floats()
+            yield self.take(slice(start, start + size)).floats(dense=dense)
 
     @staticmethod
     def join(parts: list[Rows]) -> Rows:

@@ -75,7 +75,7 @@ def _total(terms: Callable[[Rows, int], list[Sum]], rows: Rows, size: int) -> li
     threads that BLAS would have used takes its own share of the rows."""
 
     def add_up(start: int, stop: int) -> list[Sum]:
-        blocks = rows.take(slice(start, stop)).blocks(size)
+        blocks = rows.take(slice(start, stop)).blocks(size, dense=False)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the sums
             return functools.reduce(_add, map(terms, blocks, itertools.count(start, size)))
 

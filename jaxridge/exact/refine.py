@@ -108,10 +108,10 @@ def _descent(
         X, Y, s = block.counted()
         F = features.expand_exactly(X)
         F = F - mean[:p] if problem.centred else F
-        F = Double.join([F, np.ones((len(X), len(scale) - p))], 1).scaled(1 / scale)
+        F = Double.join([F, np.ones((len(Y), len(scale) - p))], 1).scaled(1 / scale)
         r = Double.of(Y) - mean[p:] - F @ unknowns
         if s is None:
-            return [F.T @ r, Double.of(len(X))]
+            return [F.T @ r, Double.of(len(Y))]
         return [F.T @ (r * s[:, None]), Double.of(np.append(s, 0)).sum()]
 
     size = min(block_rows(p, 2**15), BLOCK_ROWS)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from jaxridge.numerics.arrays import Array, namespace
 from jaxridge.numerics.double import Double, power_of_two
@@ -55,6 +56,7 @@ class Features:
 
     def expand(self, X: Array) -> Array:
         """Every feature as a column. With many levels, give it a block of rows at a time."""
+        X = _dense(X)
         if self.degree == 1 and not self.levels:
             return X
         count = self.count(X.shape[1])
@@ -64,6 +66,7 @@ class Features:
 
     def expand_exactly(self, X: Array) -> Double:
         """`expand` to 32 digits. Rounded monomials alone would cap NIST's Filip at 7.6 digits."""
+        X = _dense(X)
         return Double.join([*self._numeric(Double.of(X), X.shape[1]), *self._one_hot(X)], axis=1)
 
     def times(self, X: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -100,6 +103,10 @@ class Features:
     def _one_hot(self, X: Array) -> list[Array]:
         codes = X[:, X.shape[1] - len(self.levels) :].T
         return [(c[:, None] == np.arange(k)).astype(X.dtype) for c, k in zip(codes, self.levels)]
+
+
+def _dense(X: Array | sparse.csr_array) -> Array:
+    return X.toarray() if isinstance(X, sparse.csr_array) else X
 
 
 def one_hot_names(categories: Mapping[str, Sequence[str]]) -> list[str]:

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from jaxridge.data import reduce
 from jaxridge.data.rows import Layout, Rows, block_rows
+from jaxridge.data.sparse import expand
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array
 from jaxridge.numerics.double import Double
@@ -49,8 +50,8 @@ class Predictor:
 
         width = len(w) - (sum(features.levels) - len(features.levels) if low is None else 0)
         with np.errstate(over="ignore", invalid="ignore"):
-            if sparse.issparse(inputs) and features.degree == 1:
-                predictions = inputs @ w + intercept
+            if sparse.issparse(inputs) and low is None:
+                predictions = expand(inputs, features) @ w + intercept
             else:
                 blocks = rows.blocks(block_rows(width))
                 predictions = np.concatenate([predict(np.ascontiguousarray(b.X)) for b in blocks])
