@@ -99,7 +99,7 @@ class Entries:
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class SparseDesign:
-    """SciPy multiplies NumPy arrays, several times as fast as XLA would. Under JAX, F is Entries."""
+    """SciPy multiplies NumPy arrays, several times as fast as XLA. Under JAX, F is Entries."""
 
     F: sparse.csr_array
     root: np.ndarray  # √q

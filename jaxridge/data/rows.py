@@ -40,16 +40,10 @@ class Rows(NamedTuple):
         """Without the rows of weight 0."""
         return self if self.weight is None or self.weight.all() else self.take(self.weight > 0)
 
-<<<<<<< Updated upstream
-    def floats(self) -> Rows:
-        """Dense, and in float64."""
-        X = self.X.toarray() if isinstance(self.X, sparse.csr_array) else self.X
-        X = np.asarray(X) if isinstance(X, Encoded) else X
-=======
     def floats(self, *, dense: bool = True) -> Rows:
         """In float64."""
         X = self.X.toarray() if dense and isinstance(self.X, sparse.csr_array) else self.X
->>>>>>> Stashed changes
+        X = np.asarray(X) if isinstance(X, Encoded) else X
         weight = None if self.weight is None else self.weight.astype(float, copy=False)
         return Rows(X.astype(float, copy=False), self.Y.astype(float, copy=False), weight)
 
