@@ -25,15 +25,15 @@ def fewest_steps(batch_size):
     return min(np.argmax(gap <= TARGET) for gap in gaps if gap.min() <= TARGET)
 
 
-steps = np.array([fewest_steps(size) for size in batches])
-critical = steps[0] * batches[0] / steps[-1]  # where the two asymptotes cross
+steps, least = np.array([fewest_steps(size) for size in batches]), fewest_steps(None)
+critical = steps[0] / least  # where the two asymptotes cross
 print(f"Steps at batch sizes 1, 2, 4, …: {steps}. The critical batch size is {critical:.0f}.")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.4), layout="constrained")
 left.loglog(batches, steps, "ko-", label="sgd at its best constant rate")
 left.loglog(batches, steps[0] / batches, "--", label="steps ∝ 1 / batch size")
-left.axhline(steps[-1], color="tab:orange", linestyle="--", label="no noise left")
-left.set(ylabel="steps", ylim=(steps[-1] / 2, None), title=f"Steps to an expected gap of {TARGET}")
+left.axhline(least, color="tab:orange", linestyle="--", label="all the rows")
+left.set(ylabel="steps", ylim=(least / 2, None), title=f"Steps to an expected gap of {TARGET}")
 right.loglog(batches, steps * batches, "ko-")
 right.set(ylabel="rows read", title="What those steps cost")
 for ax in (left, right):

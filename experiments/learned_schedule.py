@@ -1,6 +1,7 @@
 """A rate for every step, found by gradient descent through the forecast and tried in real runs.
 
-The best constant and the best linear schedule are found in the same way.
+The best constant and the best linear schedule are found in the same way. The learned one takes long
+steps between short ones at first, as Chebyshev's method does, and then lets the rate fall.
 """
 
 import jax

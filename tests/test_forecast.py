@@ -189,9 +189,7 @@ def test_a_schedule_is_judged_by_its_end_and_an_overflow_is_infinite():
     "optimizer",
     [
         "adam",
-        "sign_sgd",
-        "noisy_sgd",
-        "polyak_sgd",
+        optax.sign_sgd(1e-20),
         optax.chain(optax.clip_by_global_norm(1e9), optax.sgd(0.1)),
         optax.chain(optax.clip(1e6), optax.sgd(0.1)),
         optax.chain(optax.sgd(0.1), optax.keep_params_nonnegative()),
@@ -201,6 +199,35 @@ def test_a_schedule_is_judged_by_its_end_and_an_overflow_is_infinite():
 def test_what_is_not_linear_is_refused(optimizer):
     with pytest.raises(ValueError, match="not linear in the gradients"):
         forecast(X, Y, LAM, optimizer, **TEXTBOOK)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        *("cg", "noisy_sgd", "polyak_sgd", "sam", "dog"),
+        optax.chain(optax.sgd(0.1), optax.scale_by_backtracking_linesearch(5)),
+    ],
+)
+def test_what_reads_the_loss_or_adds_noise_is_refused(optimizer):
+    with pytest.raises(ValueError, match="not linear in the gradients"):
+        forecast(X, Y, LAM, optimizer, steps=STEPS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        *("schedule_free_sgd", "optimistic_gradient_descent", "chebyshev"),
+        lambda rate: optax.lookahead(optax.sgd(rate, 0.5), 3, 0.5),
+        lambda rate: optax.MultiSteps(optax.sgd(rate), 3, accumulator_dtype=float),
+    ],
+)
+def test_other_linear_optimizers_follow_their_forecast(optimizer):
+    options = {"steps": 10, "learning_rate": 0.1, "tol": 0, "coef_init": START}
+    (run,) = compare(X, Y, LAM, optimizers=optimizer, **options).runs.values()
+    found = forecast(X, Y, LAM, optimizer, **options)
+    assert found.loss_gap == pytest.approx(run.history.loss_gap, rel=1e-10) and found.stable
 
 
 def test_shuffling_and_large_problems_are_refused():
@@ -258,7 +285,7 @@ def test_compare_lays_the_forecast_over_its_seeds():
 @pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
 @pytest.mark.parametrize("sampling", ["iid", "shuffle"])
 def test_a_minibatch_sweep_has_the_limit_in_the_mean_square(sampling):
-    grid = {"lams": [0.1, LAM], "learning_rates": [0.01, 0.1, 1], "seeds": [0, 1], "steps": STEPS}
+    grid = {"lams": [0.1, LAM], "learning_rates": [0.01, 0.1, 2], "seeds": [0, 1], "steps": STEPS}
     options = {"over": {"batch_size": [1, 3, None]}, "precondition": "none", "sampling": sampling}
     result = sweep(X, Y, lambda rate: optax.sgd(rate), **grid, **options)
     one, three, _ = pickle.loads(pickle.dumps(result)).stability_limit[1]

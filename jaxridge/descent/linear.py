@@ -72,7 +72,9 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
         found, after = jax.vmap(lambda xg: update(t, scalars, xg))(inputs)
         found, given = (a.reshape(*a.shape[:2], -1) for a in (found, inputs))
         M = found[: k + 1, :, 0].T
-        linear = (abs(found - M @ given) <= ULPS * epsilon(u) * ((1 + abs(M)) @ abs(given))).all()
+        # An update may add and subtract its state, but a tiny rate must not hide behind that.
+        sizes = (abs(M) + (np.arange(k + 1) < k)) @ abs(given)
+        linear = (abs(found - M @ given) <= ULPS * epsilon(u) * sizes).all()
         for each in after.values():  # a scalar that has seen the gradients is no constant
             linear &= (each == each[0]).all()
         return {i: each[0] for i, each in after.items()}, (M, answer(scalars), linear)
@@ -83,16 +85,16 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
 
 
 def _inputs(count: int, u: Array) -> Array:
-    """Values for `count` vectors like u: the unit ones, and then the probes."""
+    """Values for `count` vectors like u: the unit ones, the probes, and their gradients alone."""
     units = np.multiply.outer(np.eye(count), np.ones(u.shape))
     sizes = PROBE_SIGNS * float(np.finfo(u.dtype).max) ** PROBE_SIZES
     probes = np.multiply.outer(sizes, np.random.default_rng(0).standard_normal(units.shape[1:]))
-    return jnp.asarray(np.concatenate([units, probes]), u.dtype)
+    return jnp.asarray(np.concatenate([units, probes, probes * units[-1]]), u.dtype)
 
 
 def _curved(u: Array) -> Array:
-    """Stands in for the loss, so that an update which consults it is not linear."""
-    return (2 + jnp.cos(u)).sum()
+    """Stands in for the loss, convex but not quadratic, so an update that reads it is not linear."""
+    return jnp.sqrt(1 + u**2).sum()
 
 
 def _real(leaf: Array) -> bool:
