@@ -237,7 +237,7 @@ def test_a_long_run_reuses_its_basis():
         return values[:, None] * v
 
     found = lanczos.solve_shifted(product, b, shifts, 1e-10)
-    assert len(steps) > 3 * lanczos.BASIS
+    assert len(steps) > 2 * lanczos.MAX_BASIS
     assert max(map(relative, found, b / (values + shifts[:, None]))) < 1e-10
 
 

@@ -7,6 +7,9 @@ Subtracting the mean would fill F, so it is subtracted from the products instead
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,12 +19,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import STATIC, Array, on_host
 from jaxridge.support import checks
 
 OFFSET = 16  # mean² / variance. Beyond it a column is 94% full, and its products would cancel
 ULPS = 4  # values this close, unless they are whole numbers, differ only by their rounding
 AT_ONCE = 16  # columns to a product: enough to share the reading of F, few enough to stay in cache
+SHORT_ROW = 4  # entries, as in ratings with a user and an item
+PAIRED = 2**21  # entries × columns of a product, from which a second thread repays its start
 SMALLEST = 1e-140  # below it, a weighted square underflows
 
 
@@ -96,6 +102,23 @@ class Entries:
         return Entries(values, rows, columns, ends, (count, self.shape[1]), self.width)
 
 
+class Part(NamedTuple):
+    """Some consecutive rows, in F's own memory."""
+
+    rows: slice
+    F: sparse.csr_array
+    transposed: sparse.csc_array
+
+    @staticmethod
+    def of(F: sparse.csr_array, start: int, stop: int) -> Part:
+        shape, entries = (stop - start, F.shape[1]), slice(F.indptr[start], F.indptr[stop])
+        views = sparse.csr_array(shape), sparse.csc_array(shape[::-1])
+        for view in views:  # SciPy's constructors would copy
+            view.data, view.indices = F.data[entries], F.indices[entries]
+            view.indptr = F.indptr[start : stop + 1] - F.indptr[start]
+        return Part(slice(start, stop), *views)
+
+
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class SparseDesign:
@@ -120,7 +143,10 @@ class SparseDesign:
         return Transposed(self)
 
     def __matmul__(self, theta: Array) -> Array:
-        rows = (self.F if on_host(theta) else self._entries) @ theta
+        if not on_host(theta):
+            return self.root[:, None] * (self._entries @ theta - self.mean @ theta)
+        theta = np.ascontiguousarray(theta)
+        rows = np.concatenate(self._by_parts(lambda part: part.F @ theta, theta))
         rows -= self.mean @ theta
         rows *= self.root[:, None]
         return rows
@@ -131,12 +157,16 @@ class SparseDesign:
 
     def normal(self, theta: np.ndarray) -> np.ndarray:
         """AᵀA·θ, with the least work on the rows: FᵀQF·θ − mean·(mean·θ)."""
-        rows = self.F @ theta
-        if not self._even:
-            rows *= self._share
-        product = self._transposed @ rows
-        if self._even:
-            product *= self._share[0]
+
+        def term(part: Part) -> np.ndarray:
+            rows = part.F @ theta
+            rows *= self._share[part.rows]
+            return part.transposed @ rows
+
+        if self._gram is None:
+            product = functools.reduce(operator.iadd, self._by_parts(term, theta))
+        else:
+            product = self._gram @ theta
         product -= self.mean[:, None] * (self.mean @ theta)
         return product
 
@@ -157,23 +187,40 @@ class SparseDesign:
     def _entries(self) -> Entries:
         return Entries.of(self.F) if sparse.issparse(self.F) else self.F
 
+    def _by_parts(self, work: Callable[[Part], np.ndarray], block: np.ndarray) -> list[np.ndarray]:
+        """SciPy's products use one core, so a large one is split between two."""
+        whole, *halves = self._parts
+        if self.size * block.shape[1] < PAIRED:
+            return [work(whole)]
+        return parallel.in_pairs(work, iter(halves))
+
     @cached_property
-    def _transposed(self) -> sparse.csc_array:
-        return self.F.T
+    def _parts(self) -> list[Part]:
+        n, middle = self.shape[0], int(np.searchsorted(self.F.indptr, self.size // 2))
+        return [Part.of(self.F, *ends) for ends in [(0, n), (0, middle), (middle, n)]]
 
     @cached_property
     def _share(self) -> np.ndarray:
         return self.root[:, None] ** 2
 
     @cached_property
-    def _even(self) -> bool:
-        return bool(np.ptp(self.root) == 0)
+    def _gram(self) -> sparse.csr_array | None:
+        """FᵀQF, if the rows are so short that it is about as sparse as F, and quicker to read."""
+        counts = np.diff(self.F.indptr).astype(float)
+        if counts @ counts > SHORT_ROW * self.size:
+            return None
+        weighted = self.F.data * np.repeat(self._share, np.diff(self.F.indptr))
+        return self.F.T.tocsr() @ sparse.csr_array(
+            (weighted, self.F.indices, self.F.indptr), self.shape
+        )
 
 
 class Transposed(NamedTuple):
     A: SparseDesign
 
     def __matmul__(self, rows: np.ndarray) -> np.ndarray:
-        product = self.A._transposed @ (self.A.root[:, None] * rows)
-        product -= self.A.mean[:, None] * (self.A.root @ rows)
+        A, scaled = self.A, self.A.root[:, None] * rows
+        terms = A._by_parts(lambda part: part.transposed @ scaled[part.rows], rows)
+        product = functools.reduce(operator.iadd, terms)
+        product -= A.mean[:, None] * (A.root @ rows)
         return product

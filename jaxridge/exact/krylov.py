@@ -11,6 +11,7 @@ columns leave. Those see only what the block leaves in turn: its Schur complemen
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,17 +23,18 @@ from jaxridge.data.design import AT_ONCE
 from jaxridge.exact.solution import Solution, as_digits, few_digits
 from jaxridge.exact.spectrum import Spectrum, decompose
 from jaxridge.model.penalty import Diagonal
-from jaxridge.numerics import lanczos
+from jaxridge.numerics import lanczos, parallel
 from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.numerics.roots import multiplier_bound
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sparse import SparseProblem
 from jaxridge.support import checks
 
-TOLERANCE = 1e-10  # the bound that a run aims for
-SLACK = 10  # a bound that misses its aim by no more than this is left as it is
-UNEVEN = 100  # largest over median of the diagonal: from here on, dividing by it pays
-OWN_RUN = 8  # single products: the price of 25 preconditioned steps, taken AT_ONCE
+TOLERANCE = 2e-10  # the bound that a run aims for
+SLACK = 4  # a bound that misses its aim by no more than this is left as it is
+OWN_RUNS = 20  # a whole grid by preconditioned runs costs about this many single ones
+UNEVEN = 3  # the spread of the diagonal at which dividing by it starts to pay
+SPACINGS = (1.0, 0.5)  # in log(lam). Between the first, lams start with 4 digits; the second, 8
 PROVABLE = 1e-9  # of the largest eigenvalue: at this lam, rounding leaves a bound of 6 digits
 MAX_DWARFING, DWARFS = 32, 1e4  # columns; and how far their squares exceed those of the next one
 EPSILON = np.finfo(float).eps
@@ -100,15 +102,40 @@ class Krylov:
         """The diagonal, or 0. On wide data it would scatter the null space's one eigenvalue."""
         return self.diagonal * (self.problem.A.shape[0] > np.count_nonzero(self.inverse))
 
+    def shares_a_run(self, lams: np.ndarray) -> bool:
+        """Whether one Lanczos run for all these lams beats preconditioned runs for some.
+
+        The steps go as the root of the condition number, which the diagonal's spread inflates.
+        """
+        least, sizes = lams.min(), self.preconditioner[self.preconditioner > 0]
+        if least <= self.floor or len(sizes) == 0:
+            return least <= self.floor or len(lams) > 1
+        spread = sizes.max() / (np.median(sizes) + least)
+        return len(lams) > 1 and spread < UNEVEN * min(len(lams), OWN_RUNS) ** 2
+
     def solve(self, lams: np.ndarray, target: int, tolerance: float = TOLERANCE) -> Fits:
-        """One Lanczos run serves every lam, for as long as that is the cheaper way."""
-        v = np.zeros((len(lams), len(self.inverse)))
-        if steps := self._shared_steps(lams):
-            b = self._adjoint(self._left(self.problem.z[:, [target]], None))[:, 0]
-            v = lanczos.solve_shifted(self.product, b, lams, tolerance, steps)
-        groups = (slice(start, start + AT_ONCE) for start in range(0, len(lams), AT_ONCE))
-        parts = [self.improve(v[some].T.copy(), lams[some], target, tolerance) for some in groups]
-        return Fits(*(np.concatenate(field, axis=-1) for field in zip(*parts)))
+        distinct, back = np.unique(lams, return_inverse=True)
+        v = np.zeros((len(distinct), len(self.inverse)))
+        mse, error = np.zeros((2, len(distinct)))
+        theta, rounds = np.empty((len(lams), len(self.inverse))), _coarse_to_fine(distinct)
+
+        def improve(some: np.ndarray) -> None:
+            fits = self.improve(found := v[some].T.copy(), distinct[some], target, tolerance)
+            v[some], mse[some], error[some] = found.T, fits.mse, fits.error
+            for i, each in zip(some, fits.theta.T):
+                theta[back == i] = each
+
+        with parallel.serial_blas():
+            if self.shares_a_run(lams):
+                b = self._adjoint(self._left(self.problem.z[:, [target]], None))[:, 0]
+                v, rounds = lanczos.solve_shifted(self.product, b, distinct, tolerance), 0 * rounds
+            for now in np.unique(rounds):
+                known, wanted = rounds < now, np.flatnonzero(rounds == now)
+                if known.any():
+                    v[wanted] = lanczos.interpolation(distinct[known], distinct[wanted]) @ v[known]
+                for some in np.array_split(wanted, math.ceil(len(wanted) / AT_ONCE)):
+                    improve(some)
+        return Fits(theta.T, mse[back], error[back])
 
     def improve(
         self,
@@ -130,26 +157,13 @@ class Krylov:
             fits, residual, stretch = self._check(v, lams, target)
         return fits
 
-    def _shared_steps(self, lams: np.ndarray) -> int:
-        """The steps grow as 1/√lam, so after k of them the next lam costs k·Δlog(lam)/2 more.
-
-        Where the preconditioner works, that soon exceeds the price of a run of its own.
-        """
-        least, sizes = lams.min(), self.preconditioner[self.preconditioner > 0]
-        if least <= self.floor or len(sizes) == 0:
-            return lanczos.MAX_STEPS
-        if sizes.max() < UNEVEN * (np.median(sizes) + least) and len(lams) > 1:
-            return lanczos.MAX_STEPS
-        spacing = np.log(lams.max() / least) / len(lams)
-        return int(min(2 * OWN_RUN / spacing, lanczos.MAX_STEPS)) if spacing else 0
-
     def _check(
         self, v: np.ndarray, lams: np.ndarray, target: int
     ) -> tuple[Fits, np.ndarray, np.ndarray]:
         """The fits that v gives, their residuals, and θ's relative error over v's."""
         problem, theta = self.problem, self.inverse[:, None] * v
         z, p = problem.z[:, [target]], problem.n_features
-        rows = z - problem.A @ theta
+        rows = z - problem.A @ theta if v.any() else np.repeat(z, len(lams), axis=1)
         # How far the coefficients, and the intercept, can move when v moves by 1.
         reach = np.full(len(lams), self.inverse[:p].max(initial=0))
         mean = (problem.origin + problem.shift)[: len(v)] * problem.centred
@@ -193,6 +207,16 @@ class Krylov:
         product = self.problem.A.T @ rows
         product *= self.inverse[:, None]
         return product
+
+
+def _coarse_to_fine(lams: np.ndarray) -> np.ndarray:
+    """For sorted lams, the round in which each is solved: the ends and a coarse grid come first."""
+    logs = np.log(np.maximum(lams, np.finfo(float).tiny))
+    rounds = np.full(len(lams), len(SPACINGS))
+    for i, spacing in reversed(list(enumerate(SPACINGS))):
+        rounds[np.unique((logs - logs[0]) // spacing, return_index=True)[1]] = i
+    rounds[-1] = 0
+    return rounds
 
 
 def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:

@@ -7,13 +7,13 @@ from scipy.interpolate import make_interp_spline
 
 from jaxridge.data.design import AT_ONCE
 from jaxridge.exact.krylov import PROVABLE, Krylov
-from jaxridge.numerics import lanczos
+from jaxridge.numerics import lanczos, parallel
 from jaxridge.numerics.arrays import nonzero, norms
 
 PROBE_ENTRIES, MAX_PROBES = 2**17, 32  # a small problem gets probes to make a product this large
-BIAS = 0.05  # of √df, which is about the standard error: what a run's early end may add
+BIAS = 0.2  # of √df, which is about the standard error: what a run's early end may add
 NODES, ORDER = 2, 5  # lams to a decade, and the spline through them: df is smooth in log(lam)
-GRID_STEPS = 100  # what one more decade may cost, when nobody has named the lams
+GRID_STEPS = 200  # what one more decade may cost, when nobody has named the lams
 GRID_ERROR = 1e-7  # the bound that it must reach in them
 BELOW = 1e-2  # of the smallest column's square: under it, lam hardly shrinks any column
 
@@ -44,6 +44,7 @@ def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
     return Estimate(exact + df, np.sqrt(variance / _n_probes(krylov)))
 
 
+@parallel.serial_blas()
 def lam_range(krylov: Krylov) -> tuple[float, float]:
     """The least lam whose error is bounded at a modest cost, and the largest eigenvalue."""
     largest = lanczos.largest_eigenvalue(krylov.product, len(krylov.inverse))
@@ -86,8 +87,12 @@ def _traces(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
         def product(v: np.ndarray, _: np.ndarray) -> np.ndarray:
             return krylov.product(v)
 
-        start = np.zeros_like(b), Hb
-        x = lanczos.conjugate_gradients(product, krylov.preconditioner, shifts, start, tolerances)
+        if count == 1 and krylov.shares_a_run(lams):
+            allowed = (tolerances / shifts).min()
+            x = lanczos.solve_shifted(krylov.product, images[:, 0], shifts, allowed).T.copy()
+        else:
+            start, diagonal = (np.zeros_like(b), Hb), krylov.preconditioner
+            x = lanczos.conjugate_gradients(product, diagonal, shifts, start, tolerances)
         r = Hb - krylov.product(x) - shifts * x
         traces = np.array([(b * x + (b - x) * r / shifts).sum(axis=0), norms(x) ** 2])
         return traces.reshape(2, len(some), count).mean(axis=2)

@@ -23,10 +23,13 @@ Product: TypeAlias = Callable[[np.ndarray], np.ndarray]  # H times each column
 Shifted: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]  # H may depend on the shift
 
 MAX_STEPS = 10_000  # enough for 10 digits at a condition number of 1e6, whatever the spectrum
-BASIS = 128  # vectors of V that a run keeps
+MIN_BASIS, MAX_BASIS = 16, 256  # vectors of V that a run keeps
+BASIS_FLOATS = 2**25  # 268 MB: and between those, as many as this allows
 ROUNDING = 1e-14  # a residual below this times ‖H‖·‖x‖ is lost in the rounding of H·x
 EDGE_STEPS = 30  # from a random start, they find the largest eigenvalue to within EDGE_MARGIN
 EDGE_MARGIN = 1.01
+BEYOND = 6  # e-folds past the shifts, over which an interpolation must hold
+RESOLUTION = 1e-10  # of its least squares: finer weights would amplify the solutions' own errors
 
 
 class Tridiagonal(NamedTuple):
@@ -71,14 +74,15 @@ def lanczos(product: Product, b: np.ndarray) -> Iterator[tuple[np.ndarray, Tridi
 
 
 def solve_shifted(
-    product: Product, b: np.ndarray, shifts: np.ndarray, tolerance: float, steps: int = MAX_STEPS
+    product: Product, b: np.ndarray, shifts: np.ndarray, tolerance: float
 ) -> np.ndarray:
     """(H + shift·I)⁻¹b as a row for each shift, until the least shift is `within` the tolerance.
 
     Whenever the basis is full, it is added into the solutions x and reused. Later steps change
     the earlier part of y only along (T + shift·I)⁻¹eₖ, so V times that is all that must be kept.
     """
-    basis, start, least = np.empty((min(BASIS, steps), len(b))), 0, shifts.min()
+    basis = np.empty((np.clip(BASIS_FLOATS // len(b), MIN_BASIS, MAX_BASIS), len(b)))
+    start, least = 0, shifts.min()
     x = carried = np.zeros((len(shifts), 1))
 
     def combine(T: Tridiagonal, entry: int) -> np.ndarray:
@@ -88,14 +92,14 @@ def solve_shifted(
             found -= T.beta[start - 1] / T.length * y[:, :1] * carried
         return found
 
-    for k, (v, T) in enumerate(itertools.islice(lanczos(product, b), steps), 1):
+    for k, (v, T) in enumerate(lanczos(product, b), 1):
         if k - start > len(basis):
             full = Tridiagonal(T.length, T.alpha[:-1], T.beta[:-1])
             x, carried, start = x + combine(full, 0), combine(full, -1), k - 1
         basis[k - 1 - start] = v
         if T.within(least, tolerance):
             break
-    return combine(T, 0) + x
+    return combine(T, 0) + x if start else combine(T, 0)
 
 
 def largest_eigenvalue(product: Product, size: int) -> float:
@@ -144,3 +148,15 @@ def conjugate_gradients(
         before = now
     solution[:, active] = x
     return solution
+
+
+def interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Weights that turn the solutions at the known shifts into guesses at those in between.
+
+    Σ cᵢ/(s + knownᵢ) ≈ 1/(s + wanted) for every eigenvalue s ≥ 0, so the weights need nothing of H.
+    """
+    low, high = np.log(known.min()) - BEYOND, np.log(known.max()) + BEYOND
+    s = np.exp(np.linspace(low, high, 4 * (len(known) + 2 * BEYOND)))[:, None]
+    terms = (s + wanted[:, None, None]) / (s + known)
+    sizes = np.linalg.norm(terms, axis=1, keepdims=True)
+    return np.linalg.pinv(terms / sizes, rtol=RESOLUTION).sum(axis=2) / sizes[:, 0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from jaxridge.exact.krylov import Fits, Krylov
 from jaxridge.exact.scores import Scores, pooled, units, with_mean
 from jaxridge.exact.solution import as_digits
 from jaxridge.model.options import Model
+from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import norms
 from jaxridge.problem.objective import Params
 from jaxridge.problem.sparse import SparseProblem, pose_rows
@@ -36,6 +38,7 @@ SPLIT_TOLERANCE = 1e-8  # for a split's coefficients; its error on the held-out 
 class KrylovCandidate(Candidate):
     regression: KrylovRegression
     fits: list[Fits]  # for each target
+    df: probes.Estimate
 
     @staticmethod
     def of(scheme: Scheme, model: Model, grid: Grid) -> KrylovCandidate:
@@ -45,8 +48,11 @@ class KrylovCandidate(Candidate):
         size = len(lams) * len(solver.inverse) * (3 * t + 2)
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
         scores = None if scheme.cv is None else _scores(regression, scheme, lams)
-        fits = [solver.solve(lams, target) for target in range(t)]
-        return KrylovCandidate(regression, lams, scores, scheme, fits)
+        jobs = [functools.partial(solver.solve, lams, target) for target in range(t)]
+        with parallel.serial_blas():
+            estimate = functools.partial(probes.degrees_of_freedom, solver, lams)
+            *fits, df = parallel.in_pairs(operator.call, iter([*jobs, estimate]))
+        return KrylovCandidate(regression, lams, scores, scheme, fits, df)
 
     @property
     def digits(self) -> np.ndarray:
@@ -57,12 +63,11 @@ class KrylovCandidate(Candidate):
         params = problem.params(np.stack([each.theta.T for each in self.fits], axis=-1))
         solved = Solved(lams, params, regression, _fingerprint(regression))
         radius = np.stack([problem.radius(each.theta) for each in self.fits], axis=-1)
-        df = probes.degrees_of_freedom(regression.krylov, lams)
         residuals = functools.partial(solved.residuals, self.scheme)
         return Path(
             lams=lams,
-            df=df.value,
-            df_se=df.se,
+            df=self.df.value,
+            df_se=self.df.se,
             radius=regression.layout.shape(radius),
             train_error=np.mean([each.mse for each in self.fits], axis=0),
             digits=self.digits,
