@@ -21,8 +21,10 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
+from threadpoolctl import ThreadpoolController
 
 LAMS, LAM, ACCURACY = np.geomspace(1e-5, 1, 50), 1e-4, 1e-9
+BLAS = ThreadpoolController()
 GRID_SEARCH = """
 import sys, numpy as np, pandas as pd
 from sklearn.linear_model import Ridge
@@ -68,7 +70,8 @@ def error(found, right):
 
 
 def scikit(X, y, lam, solver, tol):
-    return linear_model.Ridge(len(y) * lam, solver=solver, tol=tol).fit(X, y).coef_
+    with BLAS.limit(limits=1):  # its dot products are too short for threads, which slow it down
+        return linear_model.Ridge(len(y) * lam, solver=solver, tol=tol).fit(X, y).coef_
 
 
 def loosest(X, y, solver, right):
