@@ -6,7 +6,7 @@ from oracles import exact, relative, table
 from scipy.interpolate import BSpline
 from sklearn.model_selection import KFold, LeaveOneOut
 
-from jaxridge import ridge_path
+from jaxridge import Ridge, compare, descent, ridge_path
 
 
 def differences(p, order):
@@ -64,3 +64,39 @@ def test_cross_validation_is_refitting(name, cv, splitter):
         total += weight[test] @ (X[test] @ coef + intercept - y[test]) ** 2
     path = ridge_path(X, y, [0.25], cv=cv, sample_weight=weight, **options)
     assert path.cv_error[0] == pytest.approx(total / weight.sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fit_and_its_radius_agree_with_exact_arithmetic(name):
+    X, y, options = case(name)
+    coef, intercept = exact(X, y, 0.25, **options)
+    model = Ridge(0.25, **options).fit(X, y)
+    assert relative(np.r_[model.coef_, model.intercept_], np.r_[coef, intercept]) < 1e-12
+    L = options.get("penalty_matrix", np.diag(X.std(axis=0)))
+    inside = np.r_[L @ (coef - options.get("prior", 0)), intercept * model.penalize_intercept]
+    if radius := np.linalg.norm(inside):
+        assert Ridge(radius=radius, **options).fit(X, y).lam_ == pytest.approx(0.25, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "splines")) for name in CASES]
+)
+def test_training_reaches_exact_arithmetic(name):
+    X, y, options = case(name)
+    model = Ridge(0.25, optimizer="lbfgs", **options).fit(X, y)
+    assert model.status_ == "converged"
+    assert relative(model.coef_, exact(X, y, 0.25, **options)[0]) < 1e-6
+
+
+@pytest.mark.slow
+def test_every_kind_of_training_takes_a_general_penalty(x64):
+    X, y, options = case("more rows")
+    coef = exact(X, y, 0.25, **options)[0]
+    radius = np.linalg.norm(options["penalty_matrix"] @ (coef - options["prior"]))
+    bounded = Ridge(radius=radius, optimizer="momentum", **options).fit(X, y)
+    assert bounded.lam_ == pytest.approx(0.25, rel=1e-4) and relative(bounded.coef_, coef) < 1e-6
+    assert relative(descent.train(X, y, 0.25, "momentum", **options).coef, coef) < 1e-6
+    path = ridge_path(X, y, [0.25], cv=None, optimizer="sgd", precondition="whiten", **options)
+    assert relative(path.coefs[0], coef) < 1e-6
+    batches = compare(X, y, 0.25, optimizers="sgd", batch_size=7, steps=20_000, **options)
+    assert relative(batches.runs["sgd"].coef, coef) < 1e-2

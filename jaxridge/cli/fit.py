@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jaxridge
-from jaxridge.cli import options, terminal
+from jaxridge.cli import options, terminal, values
 from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
@@ -25,40 +25,56 @@ def fit(
     radius: options.Radius = None,
     lams: options.Lams = None,
     optimizer: options.Optimizer = None,
+    penalty_groups: Annotated[
+        options.Names,
+        typer.Option(metavar="NAME=A,B", help="Columns that get a lam of their own. Repeatable."),
+    ] = None,
+    intervals: Annotated[
+        bool, typer.Option("--intervals", help="Show standard errors, and let --save keep them.")
+    ] = False,
     save: Annotated[Path | None, typer.Option(help="Keep the model in this JSON file.")] = None,
 ) -> None:
     """Fit a model. Without --lam or --radius, cross-validation chooses lam."""
     from jaxridge.cli import fit_report, folds, reading
 
-    options.one_of(lam=lam, radius=radius, lams=lams)
+    options.one_of(lam=lam, radius=radius, lams=lams, penalty_groups=penalty_groups)
     options.needs_optimizer(optimizer, training, choice)
     several_degrees = isinstance(model.degree, list)
     if radius is not None and several_degrees:
         raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
-    writes = output.tables("coefficients", "path", "held-out") + ([save] if save else [])
+    writes = output.tables("coefficients", "path", "held-out", *["intervals"] * intervals) + (
+        [save] if save else []
+    )
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
         scheme, path = folds.arguments(choice, data, training.random_state), None
+        search = None
         fitted: jaxridge.Ridge | jaxridge.RidgeCV
         if radius is None and (lam is None or several_degrees):
             how = {name: value for name, value in scheme.items() if name != "groups"}
+            how["penalty_groups"] = penalty_groups and values.groups(penalty_groups)
             fitted = jaxridge.RidgeCV(lams if lam is None else [lam], **how, **settings)
             fitted.fit(data, groups=scheme.get("groups"))
             path, lam, settings["degree"] = fitted.path_, fitted.lam_, fitted.degree_
+            if search := fitted.search_:
+                settings["penalty_factor"] = search.penalty_factor
         if path is None or optimizer is not None:
             how = {"radius": radius, "optimizer": optimizer, **given(training)}
             fitted = jaxridge.Ridge(lam, **how, **settings).fit(data)
         if fitted.status_ == "diverged":
             terminal.note("Error: training diverged, so there is no model.")
             raise typer.Exit(1)
-        if optimizer is None or fitted.status_ == "converged":
-            path = path or _held_out(data, fitted.lam_, scheme, settings)
-        else:
-            path = None
+        if optimizer is not None and fitted.status_ != "converged":
+            path = held_out = None
             terminal.note("There is no held-out error: it would be that of a converged fit.")
+        elif choice.cv == "reml":  # a likelihood holds nothing out
+            held_out = _held_out(data, fitted.lam_, {}, settings)
+        else:
+            held_out = path or _held_out(data, fitted.lam_, scheme, settings)
+        table = fitted.coef_table() if intervals else None
         if save is not None:
-            fitted.save(save, na=files.na or (), decimal=plan.decimal)
+            fitted.save(save, na=files.na or (), decimal=plan.decimal, intervals=intervals)
             terminal.note(f"Saved the model to {save}")
-        fit_report.present(fitted, path, data, output)
+        fit_report.present(fitted, fit_report.Findings(path, held_out, search, table), data, output)
 
 
 def _held_out(

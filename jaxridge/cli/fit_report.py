@@ -1,7 +1,7 @@
 """What `jaxridge fit` prints and draws."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ from jaxridge.cli import folds, results, terminal
 from jaxridge.cli.options import Output
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
+from jaxridge.study.coef_table import CoefTable, HeldOutError
+from jaxridge.study.grouped import Search
 from jaxridge.study.path_result import Path
 from jaxridge.study.pictures import DRAWN
 from jaxridge.study.report import lam_text
@@ -18,48 +20,70 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
 
 
-def present(model: Regressor, path: Path | None, data: FileFrames, output: Output) -> None:
+class Findings(NamedTuple):
+    """What there is to say besides the model."""
+
+    path: Path | None  # along which lam was chosen
+    held_out: Path | None  # with the held-out error at that lam
+    search: Search | None
+    intervals: CoefTable | None
+
+
+def present(model: Regressor, found: Findings, data: FileFrames, output: Output) -> None:
     layout, degree = data.layout, getattr(model, "degree_", model.degree)
     table = pd.DataFrame(np.vstack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_).T]))
     table.insert(0, "feature", ["intercept", *model.features_])
     table.columns = ["feature", *(["coef"] if layout.flat else layout.targets)]
-    error = None if path is None else _at_own_lams(path, model.lam_)
+    path, held_out, search, intervals = found
+    error = held_out and HeldOutError.along(held_out, model.lam_)
     if output.json:
         terminal.print_json(
             results.named(layout, model.features_, model.coef_, model.intercept_)
             | {"lam": model.lam_, "n_rows": data.n_rows, "degree": degree}
-            | {"cv": path and path.cv, "cv_error": None if error is None else error.mean()}
+            | {"cv": error and error.cv, "cv_error": error and error.error.mean()}
             | {"status": model.status_, "method": model.method_, "digits": model.digits_}
             | {"rank": model.rank_}
+            | ({"group_lams": search.lams, "search_converged": search.converged} if search else {})
+            | (_intervals(model, intervals) if intervals else {})
         )
     else:
-        terminal.table(table, digits=8)
-        chosen = path is not None and len(path.lams) > np.size(model.lam_)
+        if intervals is None:
+            terminal.table(table, digits=8)
+        else:
+            results.show(intervals)
         terminal.say(
-            f"\nlam {lam_text(model.lam_)}{', chosen by cross-validation' * chosen}; degree "
-            f"{degree}; {data.n_rows:,} rows.\nStatus {model.status_}; method {model.method_}; "
-            f"about {model.digits_:.0f} correct digits."
+            f"\n{_lams(model, found)}; degree {degree}; {data.n_rows:,} rows.\nStatus "
+            f"{model.status_}; method {model.method_}; about {model.digits_:.0f} correct digits."
         )
-        for name, mse in zip(layout.targets, [] if error is None else error):
-            scheme = path and path.cv
-            terminal.say(
-                f"Held-out error of {name} ({scheme}): MSE {mse:.6g}, RMSE {mse**0.5:.6g}."
-            )
+        if error is not None:
+            for name, mse in zip(layout.targets, error.error):
+                terminal.say(
+                    f"Held-out error of {name} ({error.cv}): MSE {mse:.6g}, RMSE {mse**0.5:.6g}."
+                )
     if output.out is not None:
         results.write(output.out, "coefficients", table)
+        if intervals is not None:
+            frame = intervals.to_frame().reset_index()
+            results.write(output.out, "intervals", frame, intervals.plot() if layout.flat else None)
         for i, figure in enumerate(_figures(model, data)):
             results.write(output.out, "fit" if layout.flat else f"fit-{i + 1}", None, figure)
         if path is not None and len(path.lams) > len(layout.targets):
             results.write(output.out, "path", path.to_frame(), path.plot())
-        if path is not None:
-            folds.write_held_out(output.out, path, model.lam_, data)
+        if held_out is not None:
+            folds.write_held_out(output.out, held_out, model.lam_, data)
 
 
-def _at_own_lams(path: Path, lam: float | np.ndarray) -> np.ndarray:
-    """The held-out error of each target."""
-    errors = path.cv_error_per_target
-    places = [np.argmax(path.lams == each) for each in np.broadcast_to(lam, errors.shape[1])]
-    return errors[places, np.arange(len(places))]
+def _lams(model: Regressor, found: Findings) -> str:
+    path, search = found.path, found.search
+    by = ", chosen by " + ("REML" if path and path.cv == "REML" else "cross-validation")
+    if search is not None:
+        return "lam " + ", ".join(f"{lam:.6g} for {name}" for name, lam in search.lams.items()) + by
+    return f"lam {lam_text(model.lam_)}" + by * bool(path and len(path.lams) > np.size(model.lam_))
+
+
+def _intervals(model: Regressor, table: CoefTable) -> dict:
+    rows = table.to_frame().reset_index().to_dict("records")
+    return {"df": model.df_, "sigma2": model.sigma2_, "r2": table.r2, "intervals": rows}
 
 
 def _figures(model: Regressor, data: FileFrames) -> Iterator["Figure"]:

@@ -89,6 +89,13 @@ class Model:
             help="A multiplier of lam for each feature, or by name: age=0,region=2.",
         ),
     ] = None
+    penalty_matrix: Annotated[
+        Parsed, _model(parser=values.matrix, metavar="ROWS", help="L in ‖Lw‖²: 1,-1,0;0,1,-1.")
+    ] = None
+    prior: Annotated[
+        Parsed,
+        _model(parser=values.prior, metavar="LIST", help="Shrink to this, or to these, not to 0."),
+    ] = None
     missing: Annotated[
         str | None, _model(help="A gap: error (default), or impute the mean and mark it.")
     ] = None
@@ -134,7 +141,7 @@ class Choice:
         _choice(
             parser=values.scheme,
             metavar="CV",
-            help="auto (default), loo, gcv, a number of folds, or time:5 for forward splits.",
+            help="auto (default), loo, gcv, reml, a number of folds, or time:5 for forward splits.",
         ),
     ] = None
     shuffle: Annotated[
@@ -165,7 +172,14 @@ class Output:
 
 
 def one_of(**flags: object) -> None:
-    if len(set_ := [f"--{name}" for name, value in flags.items() if value is not None]) > 1:
+    if (
+        len(
+            set_ := [
+                f"--{name}".replace("_", "-") for name, value in flags.items() if value is not None
+            ]
+        )
+        > 1
+    ):
         raise ValueError(f"Give only one of {' and '.join(set_)}.")
 
 

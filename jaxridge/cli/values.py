@@ -50,6 +50,28 @@ def factors(text: str) -> list[float] | dict[str, float]:
         raise typer.BadParameter(f"{text!r} is not like age=0,region=2.") from None
 
 
+def matrix(text: str) -> list[list[float]]:
+    """Lists, parted by semicolons."""
+    rows = [numbers(row) for row in text.split(";")]
+    if len(set(map(len, rows))) > 1:
+        raise typer.BadParameter(f"The rows of {text!r} differ in length.")
+    return rows
+
+
+def prior(text: str) -> float | list[float]:
+    found = numbers(text)
+    return found if len(found) > 1 else found[0]
+
+
+def groups(texts: list[str]) -> dict[str, list[str]]:
+    """Each is NAME=A,B, or a column that is a group by itself."""
+    found: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, members = text.partition("=")
+        found.setdefault(name, []).extend(members.split(",") if members else [name])
+    return found
+
+
 def axis(text: str) -> tuple[str, list[float]]:
     """NAME=LIST. Whole numbers stay whole, since a size or a count must be."""
     name, _, listed = text.partition("=")

@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.model.options import ALL_OPTIONS, Model
+from jaxridge.study import grouped
 from jaxridge.study.coef_table import HeldOutError
 from jaxridge.study.grid import Grid
 from jaxridge.study.inputs import Table, as_data, widest
@@ -23,10 +24,12 @@ class RidgeCV(Regressor):
 
     Args:
         lams: The penalties to choose from. None takes a grid from the data's spectrum.
-        cv: "loo", "gcv", a number of consecutive folds, a scikit-learn splitter, or a list of
-            (train, test) indices. "auto" is 5 folds on the Krylov road, and otherwise "loo".
+        cv: "loo", "gcv", "reml", a number of consecutive folds, a scikit-learn splitter, or a list
+            of (train, test) indices. "auto" is 5 folds on the Krylov road, and otherwise "loo".
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
         per_target: Choose a lam for each target.
+        penalty_groups: Give each of these groups its own lam, by the gradient of "loo" or "reml".
+            It maps a group's name to its features or columns. All others are the group "rest".
         degree: One degree, or a list to choose from. The other model options are as in `Ridge`.
 
     >>> X, y = [[0.0], [1.0], [2.0], [3.0], [4.0]], [0.1, 0.9, 4.2, 8.9, 16.0]
@@ -39,6 +42,7 @@ class RidgeCV(Regressor):
     cv: CV = "auto"
     rule: str = "min"
     per_target: bool = False
+    penalty_groups: grouped.Groups | None = None
 
     def fit(
         self,
@@ -62,12 +66,19 @@ class RidgeCV(Regressor):
             raise ValueError('RidgeCV needs a cv: "loo", "gcv", a number of folds or a splitter.')
         options = self._changed(ALL_OPTIONS)
         data = as_data(X, y, sample_weight, widest(options))
-        grid = Grid.of(lams=self.lams)
-        path, chosen = select(data, grid, self.cv, self.rule, groups, self.per_target, options)
+        lams, cv, search = self.lams, self.cv, None
+        if self.penalty_groups is not None:
+            others = self._changed(["lams", "rule", "per_target"])
+            cv = grouped.criterion(cv, options | others)
+            search = grouped.learn(data, Model.of(**options), self.penalty_groups, cv)
+            lams, options["penalty_factor"] = search.lam, search.penalty_factor
+        grid = Grid.of(lams=lams)
+        path, chosen = select(data, grid, cv, self.rule, groups, self.per_target, options)
         chosen.warn_if_blurred(np.isin(path.lams, path.best_lam))
         model = Model.of(**options | {"degree": path.degree})
         solution = chosen.regression.solve(path.best_lam)
         self.path_, self.degree_ = path, path.degree
+        self.search_, self.group_lams_ = search, search and search.lams
         settings, summary = {"lam": path.best_lam}, chosen.regression.summary
         held_out = HeldOutError.along(path, path.best_lam)
         return self._keep(Fitted(model, data.layout, solution, settings, summary, held_out))

@@ -87,7 +87,7 @@ class System:
         drift = A.T @ constant(J.share[:, None] * (A @ self._within(pull))) - pull
         step += jnp.where(self._interpolates(), self._outside(drift), 0)
         if (N := self.factor.orthonormal_null) is not None:
-            step += self.basis.lift(N @ (N.T @ self._lower(drift)))
+            step += self.basis.lift(N @ (N.T @ self.basis.lower(drift)))
         return _with_value(theta, step)
 
     def solve(self, g: Array) -> Array:
@@ -103,14 +103,9 @@ class System:
 
         return jax.lax.custom_linear_solve(times, g, inverse, symmetric=True)
 
-    def _lower(self, g: Array) -> Array:
-        """The transpose of the basis's lift."""
-        shape = jnp.zeros((len(self.small.d), g.shape[1]), g.dtype)
-        return jax.vjp(self.basis.lift, shape)[1](g)[0]
-
     def _within(self, g: Array) -> Array:
         """H⁺g within the span of the rows."""
-        g, factor = self._lower(g), self.factor
+        g, factor = self.basis.lower(g), self.factor
         g = jax.linear_transpose(factor.shortest, g)(g)[0]
         return self.basis.lift(factor.shortest(factor.solve(g)))
 

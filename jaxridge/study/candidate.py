@@ -68,6 +68,7 @@ class FactorCandidate(Candidate):
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
         if (sharper := family.accurate(regression.rows, lams)) is not family:
             family, lams = sharper, grid.lams(sharper.spectrum)
+        lams = scheme.refined(family, lams, open_ended=grid.kind is None)
         scores = scheme.score(regression, family, lams)
         return FactorCandidate(regression, lams, scores, scheme, family)
 

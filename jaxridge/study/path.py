@@ -54,7 +54,7 @@ def ridge_path(
         df: In place of `lams`, the effective degrees of freedom to reach.
         radius: In place of `lams`, the norms of the coefficients.
         fraction: In place of `lams`, those norms as fractions of the least-squares norm.
-        cv: "loo", "gcv", a number of consecutive folds, a scikit-learn splitter, a list of
+        cv: "loo", "gcv", "reml", a number of consecutive folds, a scikit-learn splitter, a list of
             (train, test) indices, or None for no held-out errors. "auto" is 5 folds on the Krylov
             road, and otherwise "loo".
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
@@ -106,7 +106,7 @@ def select(
     # The highest degree chooses the road, so that all are judged by one scheme.
     krylov = is_krylov(data, models[-1], cv, grid.kind, *asked, least_lam=least)
     scheme, road = (
-        selection.Scheme(cv, groups, data, krylov=krylov),
+        selection.Scheme(cv, groups, data, krylov=krylov, per_target=per_target),
         KrylovCandidate if krylov else FactorCandidate,
     )
     candidates: list[Candidate] = [road.of(scheme, model, grid) for model in models]

@@ -21,6 +21,7 @@ NEEDS_FACTOR = {
     "fraction": ("A path by fraction", "Give lams or radii"),
     "whiten": ('precondition="whiten"', 'Use "diagonal"'),
     "penalty_matrix": ("A penalty matrix", "Use penalty_factor"),
+    "penalty_groups": ("The search of penalty_groups", "Use penalty_factor"),
     "partial_fit": ("partial_fit", "Fit all the rows at once"),
     "forecast": ("A forecast", "Use compare, with several seeds"),
 }

@@ -13,6 +13,7 @@ from jaxridge.data.summary import Summary
 from jaxridge.exact import folds
 from jaxridge.exact.family import Family
 from jaxridge.exact.loo import LeaveOneOut
+from jaxridge.exact.reml import Likelihood
 from jaxridge.exact.scores import Scores, gcv
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, norms
@@ -22,6 +23,7 @@ from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
 
 FEW_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
 KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too dear
+NAMES = {"loo": "leave-one-out", "gcv": "GCV", "reml": "REML"}
 RULES = ("min", "1se")
 
 
@@ -35,7 +37,16 @@ CV: TypeAlias = str | int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | N
 class Scheme:
     """`cv` as a user gives it: a name, a number of folds, a splitter, splits, or None."""
 
-    def __init__(self, cv: CV, groups: ArrayLike | None, data: Data, *, krylov: bool) -> None:
+    def __init__(
+        self,
+        cv: CV,
+        groups: ArrayLike | None,
+        data: Data,
+        *,
+        krylov: bool,
+        per_target: bool = False,
+    ) -> None:
+        self._per_target = per_target
         self.data, self._folds = data, list[Summary]()
         if isinstance(cv, str) and cv == "auto":
             cv = KRYLOV_FOLDS if krylov else "loo"
@@ -43,14 +54,14 @@ class Scheme:
             type(cv).__name__ == "KFold" and not getattr(cv, "shuffle", True)
         )
         if isinstance(cv, str):
-            checks.known("cv", [cv], ["auto", "loo", "gcv"])
-            self.name = {"loo": "leave-one-out", "gcv": "GCV"}[cv]
+            checks.known("cv", [cv], ["auto", *NAMES])
+            self.name = NAMES[cv]
         elif isinstance(cv, Integral):
             self.name = f"{checks.integer('cv', cv, minimum=2)}-fold"
         elif cv is None or hasattr(cv, "split") or isinstance(cv, Iterable):
             self.name = type(cv).__name__ if hasattr(cv, "split") else "held-out"
         else:
-            raise ValueError(f'cv must be "loo", "gcv", a number of folds or a splitter: {cv!r}.')
+            raise ValueError(f'cv must be "loo", "gcv", "reml", a number or a splitter: {cv!r}.')
         if hasattr(cv, "split") and not isinstance(cv, str):
             rows = data.collect("a splitter")
             cv = cv.split(rows.X, data.layout.shape(rows.Y), groups)
@@ -86,6 +97,13 @@ class Scheme:
         self._folds = folds.consecutive(self.data, model, int(self.cv))
         return FactorRegression(model, self._folds[0].merge(*self._folds[1:]), self.data)
 
+    def refined(self, family: Family, lams: np.ndarray, *, open_ended: bool) -> np.ndarray:
+        """REML costs so little at any lam that the grid can gain its very best."""
+        if self.cv != "reml":
+            return lams
+        likelihood = Likelihood.of(family.spectrum, self.data.n_rows, family.problem.centred)
+        return likelihood.with_optima(lams, per_target=self._per_target, open_ended=open_ended)
+
     def score(self, regression: FactorRegression, family: Family, lams: Array) -> Scores | None:
         """For the regression made last."""
         data, model = self.data, regression.model
@@ -93,6 +111,8 @@ class Scheme:
             return None
         if self.cv == "loo":
             return LeaveOneOut(data, model, regression.summary, family).scores(lams)
+        if self.cv == "reml":
+            return Likelihood.of(family.spectrum, data.n_rows, family.problem.centred).scores(lams)
         if self.cv == "gcv":
             return gcv(family.spectrum, data.n_rows, family.problem.centred, lams)
         splits = _watched(self._splits(model)) if self._in_order else self._splits(model)

@@ -23,7 +23,7 @@ from jaxridge.numerics.arrays import EPSILON, nonzero, norms
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
-from jaxridge.support.status import AccuracyWarning
+from jaxridge.support.status import AccuracyWarning, warn
 
 FEW = 5  # degrees of freedom: with fewer, σ may well be off by a factor of 2
 NONE = 1e-6  # degrees of freedom: fewer are rounding, in n − df
@@ -203,4 +203,4 @@ def _why_singular(lam: float, model: Model) -> str:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, AccuracyWarning, stacklevel=5)
+    warn(message, AccuracyWarning)
