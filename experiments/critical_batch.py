@@ -10,7 +10,7 @@ from output import save
 
 from jaxridge import forecast, make_problem
 
-LAM, TARGET, STEPS = 1e-3, 1e-2, 2000
+LAM, TARGET, STEPS = 1e-3, 1e-2, 1500
 problem = make_problem(1000, 20, noise=0.3, random_state=0)
 batches = 2 ** np.arange(11)
 
@@ -21,7 +21,7 @@ def fewest_steps(batch_size):
         return forecast(problem.X, problem.y, LAM, "sgd", **options)
 
     # The highest rate whose noise leaves room below the target is about the best.
-    gaps = [at(rate).loss_gap for rate in at(1e-3).stability_limit * np.geomspace(0.02, 0.97, 16)]
+    gaps = [at(rate).loss_gap for rate in at(1e-3).stability_limit * np.geomspace(0.02, 0.97, 12)]
     return min(np.argmax(gap <= TARGET) for gap in gaps if gap.min() <= TARGET)
 
 

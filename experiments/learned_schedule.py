@@ -14,7 +14,7 @@ from output import save
 from jaxridge import compare, descent, forecast, make_problem
 
 jax.config.update("jax_enable_x64", True)
-LAM, STEPS, SEEDS = 1e-3, 100, 1000
+LAM, STEPS, SEEDS = 1e-3, 100, 400
 problem = make_problem(500, 20, decay=1.5, noise=0.3, random_state=0)
 data = (problem.X, problem.y, LAM)
 
@@ -37,7 +37,7 @@ def best(basis, start):
         value, slope = log_gap(basis @ z)
         return value, basis.T @ slope
 
-    limits = {"bounds": [(0, None)] * len(start), "options": {"maxiter": 300}}
+    limits = {"bounds": [(0, None)] * len(start), "options": {"maxiter": 150}}
     return basis @ scipy.optimize.minimize(objective, start, jac=True, **limits).x
 
 

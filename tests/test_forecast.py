@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -170,6 +171,14 @@ def test_the_stability_limit_is_where_the_second_moment_starts_to_grow(beta, bat
         assert not forecast(X, Y, LAM, name, learning_rate=1.001 * limit, **options).stable
 
 
+@pytest.mark.filterwarnings("error")
+def test_sparse_rows_give_the_same_forecast():
+    options = {"learning_rate": 0.1, "sample_weight": W, **TEXTBOOK}
+    dense, sparse = (forecast(rows, Y, LAM, **options) for rows in (X, scipy.sparse.csr_array(X)))
+    assert sparse.loss_gap == pytest.approx(dense.loss_gap, rel=1e-12)
+    assert sparse.stability_limit == pytest.approx(dense.stability_limit, rel=1e-6)
+
+
 def test_on_all_the_rows_the_limit_is_the_textbooks_and_there_is_no_noise():
     found = forecast(X, Y, LAM, "momentum", learning_rate=0.1, steps=STEPS)
     assert found.stability_limit == pytest.approx(2 * 1.9 / found.hessian.largest, rel=1e-6)
@@ -306,6 +315,11 @@ def test_the_command(cli):
     assert found["coef"] == pytest.approx(dict(zip("ab", expected.coef)))
     assert list(pd.read_csv("results/forecast.csv")["bias"]) == pytest.approx(expected.bias)
     assert Path("results/forecast.png").is_file() and "is stable" in cli(*command).out
+    command[0] = "compare"
+    assert "needs --out" in cli(*command, "--forecast", code=2).err
+    cli(*command, "--optimizers", "sgd", "--sampling", "iid", "--forecast", "--out", "results")
+    assert Path("results/contours.png").is_file()
+    command[0] = "forecast"
     assert "not linear" in cli(*command, "--optimizer", "adam", code=2).err
 
 

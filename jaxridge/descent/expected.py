@@ -76,7 +76,8 @@ def _expect(
     system = system if average_from is None else system.averaged(average_from)
     bias, variance, mean = propagate(system, landscape, batch_size)
     # After an overflow, a difference of infinities is NaN.
-    return Moments(*(jnp.where(jnp.isnan(a), jnp.inf, a) for a in (bias, variance)), mean / scale)
+    bias, variance = (jnp.where(jnp.isnan(part), jnp.inf, part) for part in (bias, variance))
+    return Moments(bias, variance, mean / scale)
 
 
 def expect(task: Task, plan: Plan, system: System, landscape: Landscape) -> Moments:

@@ -54,7 +54,7 @@ class Landscape(NamedTuple):
         X, Y, weight = task.sample.batch(xp.arange(len(task.sample)))
         features = X @ (T @ axes)
         rows = xp.hstack([features, X @ origin + features @ centre - Y])
-        rows = rows if weight is None else weight[:, None] ** 0.5 * rows
+        rows = rows if weight is None else xp.sqrt(weight)[:, None] * rows
         return Landscape(root, goal, axes, centre, rows)
 
 

@@ -68,12 +68,14 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
     def answer(scalars: dict[int, Array]) -> Array:
         return jax.vmap(lambda x: bridge.answer(*whole(x, scalars)).ravel()[0])(inputs[:k])
 
-    def matrix(scalars: dict[int, Array], t: Array) -> tuple[dict[int, Array], tuple[Array, ...]]:
+    def matrix(
+        scalars: dict[int, Array], t: Array
+    ) -> tuple[dict[int, Array], tuple[Array, Array, Array]]:
         found, after = jax.vmap(lambda xg: update(t, scalars, xg))(inputs)
         found, given = (a.reshape(*a.shape[:2], -1) for a in (found, inputs))
         M = found[: k + 1, :, 0].T
         # An update may add and subtract its state, but a tiny rate must not hide behind that.
-        sizes = (abs(M) + (np.arange(k + 1) < k)) @ abs(given)
+        sizes = (jnp.abs(M) + (np.arange(k + 1) < k)) @ abs(given)
         linear = (abs(found - M @ given) <= ULPS * epsilon(u) * sizes).all()
         for each in after.values():  # a scalar that has seen the gradients is no constant
             linear &= (each == each[0]).all()
@@ -93,7 +95,7 @@ def _inputs(count: int, u: Array) -> Array:
 
 
 def _curved(u: Array) -> Array:
-    """Stands in for the loss, convex but not quadratic, so an update that reads it is not linear."""
+    """Stands in for the loss. It is convex but not quadratic, so what reads it is not linear."""
     return jnp.sqrt(1 + u**2).sum()
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
 POINTS = 400  # of the grid, each way
@@ -20,29 +21,29 @@ BALL = "#f2b134"
 class Bowl(NamedTuple):
     """‖residual + slopes·(w − solution)‖² in the plane."""
 
-    residual: np.ndarray
-    slopes: np.ndarray  # (residuals, 2)
+    residual: Array
+    slopes: Array  # (residuals, 2)
 
-    def rise(self, move: np.ndarray) -> np.ndarray:
+    def rise(self, move: Array) -> Array:
         """Above its value at the solution."""
         curved = ((move @ (self.slopes.T @ self.slopes)) * move).sum(axis=-1)
         return curved + 2 * move @ (self.residual @ self.slopes)
 
     @property
-    def bottom(self) -> np.ndarray:
+    def bottom(self) -> Array:
         """The shortest move to a minimum."""
         return np.linalg.lstsq(self.slopes, -self.residual)[0]
 
     @property
-    def corners(self) -> np.ndarray:
+    def corners(self) -> Array:
         """The moves to two corners of the box around the contour through the solution."""
         widths = np.diag(np.linalg.pinv(self.slopes.T @ self.slopes))
-        return self.bottom + np.outer([-1, 1], np.sqrt(abs(self.rise(self.bottom)) * widths))
+        return self.bottom + np.outer([-1, 1], np.sqrt(np.abs(self.rise(self.bottom)) * widths))
 
 
 class Plane(NamedTuple):
     names: tuple[str | None, ...]  # None stands for the intercept
-    solution: np.ndarray
+    solution: Array
     lam: float
     error: Bowl
     penalty: Bowl
@@ -51,7 +52,7 @@ class Plane(NamedTuple):
 
 
 @styled
-def draw(plane: Plane, paths: dict[str, np.ndarray], *, ax: Where = None) -> Figure:
+def draw(plane: Plane, paths: dict[str, Array], *, ax: Where = None) -> Figure:
     """Each path is (steps, 2)."""
     figure, (axis,) = panels(1, width=7.6, height=5, ax=ax)
     low, high = _view(plane, list(paths.values()))
@@ -83,9 +84,9 @@ def draw(plane: Plane, paths: dict[str, np.ndarray], *, ax: Where = None) -> Fig
     return figure
 
 
-def _contours(axis: Axes, plane: Plane, grid: tuple[np.ndarray, ...]) -> list[Artist]:
+def _contours(axis: Axes, plane: Plane, grid: tuple[Array, ...]) -> list[Artist]:
     move = np.stack(grid, axis=-1) - plane.solution
-    depth = max(-plane.error.rise(plane.error.bottom), 0)
+    depth = max(-float(plane.error.rise(plane.error.bottom)), 0)
     # Even steps in the root of the height are even steps across the plane.
     height, touching = np.sqrt(np.maximum(plane.error.rise(move) + depth, 0)), np.sqrt(depth)
     keys: list[Artist] = [Line2D([], [], color="0.75", linewidth=0.8, label="contours of the MSE")]
@@ -101,13 +102,13 @@ def _contours(axis: Axes, plane: Plane, grid: tuple[np.ndarray, ...]) -> list[Ar
     return keys
 
 
-def _view(plane: Plane, paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _view(plane: Plane, paths: list[Array]) -> tuple[Array, Array]:
     """Two corners. A run that diverges leaves the picture, as does a distant least squares."""
     ball = plane.penalty.corners if plane.lam else np.zeros((1, 2))
     core = np.vstack([[0, 0], ball, *(path[0] - plane.solution for path in paths)])
     size = np.ptp(core, axis=0)
     size = np.where(size > 0, size, size.max() or 1)
     rest = np.vstack([plane.error.bottom, *(path - plane.solution for path in paths)])
-    shown = np.vstack([core, rest[(abs(rest) <= REACH * size).all(axis=1)]])
+    shown = np.vstack([core, rest[(np.abs(rest) <= REACH * size).all(axis=1)]])
     margin = 0.1 * np.maximum(np.ptp(shown, axis=0), size)
     return plane.solution + shown.min(axis=0) - margin, plane.solution + shown.max(axis=0) + margin

@@ -109,7 +109,7 @@ def _curves(axis: Axes, curves: dict[str, Curve], measure: str, tol: float = 0) 
     if tol:
         axis.axhline(tol, color="grey", linestyle=":", label="tol")
     every = np.concatenate([curve.values.ravel() for curve in curves.values()])
-    first = max(curve.values[0, 0] for curve in curves.values()) or 1.0
+    first = max(float(curve.values[0, 0]) for curve in curves.values()) or 1.0
     low, high = (
         min(every[every > 0].min(initial=first), tol or first),
         np.clip(every.max(), first, CEILING * first),

@@ -23,7 +23,7 @@ class Trail(NamedTuple):
 def draw(lams: Array, path: Array, run: Trail, names: list[str], *, ax: Where = None) -> Figure:
     figure, (left, *others) = panels(3, width=5, ax=ax)
     lam = np.where((run.lam > 0) & (run.lam < np.inf), run.lam, np.nan)
-    largest = np.sort(np.argsort(-abs(path).max(axis=0))[:FEATURES])
+    largest = np.sort(np.argsort(-np.abs(path).max(axis=0))[:FEATURES])
     for j, colour in zip(largest, colours(len(largest))):
         left.plot(lams, path[:, j], color=colour, linewidth=1, label=literal(names[j], 20))
         left.plot(lam, run.coef[:, j], ".", color=colour, markersize=3)

@@ -41,12 +41,12 @@ def draw(
     shown = np.ma.masked_invalid(np.maximum(error[cells], np.finfo(float).eps))
     least, most = (shown.min(), shown.max()) if shown.count() else (1, 1)
     if measure == "coef_error":
-        norm = mpl.colors.LogNorm(min(least, 1e-6), 1)
+        scale, bottom, top = "log", min(least, 1e-6), 1
     else:  # test errors differ by little near the best, and that is where to look
-        norm = mpl.colors.Normalize(least, min(most, 2 * np.ma.median(shown) - least) * 1.001)
+        scale, bottom, top = "linear", least, min(most, 2 * np.ma.median(shown) - least) * 1.001
     palette = mpl.colormaps["viridis_r"].with_extremes(bad=DIVERGED)
-    image = axis.imshow(shown, palette, norm, origin="lower", aspect="auto")
-    beyond = "max" if most > norm.vmax else "neither"
+    image = axis.imshow(shown, palette, scale, vmin=bottom, vmax=top, origin="lower", aspect="auto")
+    beyond = "max" if most > top else "neither"
     figure.colorbar(image, ax=axis, label=LABELS[measure], extend=beyond)
     _label(axis.xaxis, x.name, xs)
     _label(axis.yaxis, y.name, ys)

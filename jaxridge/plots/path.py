@@ -11,8 +11,6 @@ from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
 LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey
-BESIDE: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
-BELOW: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.14), "ncols": 2}
 
 
 class Trace(NamedTuple):
@@ -42,8 +40,10 @@ def draw(trace: Trace, errors: Errors | None, *, ax: Where = None) -> Figure:
         _lam_axis(axis, trace.lams[order], trace.df[order])
     _coefficients(axes[0], trace, order)
     # Our own figure makes room for legends beside the data. A user's may have none to spare.
-    beside, below = (BESIDE, BELOW) if ax is None else ({"ncols": 2}, {})
-    axes[0].legend(handlelength=1.2, **beside)
+    if ax is None:
+        axes[0].legend(handlelength=1.2, loc="center left", bbox_to_anchor=(1, 0.5))
+    else:
+        axes[0].legend(handlelength=1.2, ncols=2)
     if errors is None:
         return figure
     for axis in axes:
@@ -55,7 +55,10 @@ def draw(trace: Trace, errors: Errors | None, *, ax: Where = None) -> Figure:
             axis.axvline(lam, color="black", linestyle=dashes, linewidth=1, label=label)
     for axis in axes[1:]:
         _errors(axis, trace.lams[order], errors, order)
-        axis.legend(**below)
+        if ax is None:
+            axis.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
+        else:
+            axis.legend()
     return figure
 
 

@@ -18,7 +18,7 @@ from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, split
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.trainer import Trainer
-from jaxridge.numerics.arrays import full_precision
+from jaxridge.numerics.arrays import Array, full_precision
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import Regression
@@ -43,8 +43,8 @@ class Forecast(Report):
     loss_gap: np.ndarray  # E[J(wₜ)] − J*
     bias: np.ndarray  # J(E[wₜ]) − J*: the error that is left from the start
     variance: np.ndarray  # the rest, which the batches' noise adds
-    coef: np.ndarray  # the expected last ones
-    intercept: np.ndarray
+    coef: Array  # the expected last ones
+    intercept: Array
     features: list[str]
     stable: bool  # in the mean square
     hessian: Hessian
@@ -160,6 +160,8 @@ def check_request(n_rows: int, predictor: Predictor, options: Options) -> None:
 @full_precision
 def forecast_of(trainer: Trainer, lam: float, predictor: Predictor) -> Forecast:
     """Of the run that this trainer would make, once `check_request` has passed it."""
+    if not trainer.problem.dense:
+        raise ValueError('A forecast needs the Hessian as a matrix. Use solver="factor".')
     job, options, layout = trainer.job(lam), trainer.options, predictor.layout
     task, steps = job.task, tune.budget(job)
     with jax.enable_x64(True):

@@ -1,5 +1,6 @@
 """The stability limits of a sweep's minibatch cells. They cost time, so only a reader pays it."""
 
+import jax
 import numpy as np
 
 from jaxridge.descent import stability
@@ -20,14 +21,17 @@ def with_minibatches(
     wanted = {
         j: (optimizer, _independent(options, n))
         for j, (optimizer, options) in enumerate(variants)
-        if options.batch_size and stability.repeats(optimizer, options.steps or 0)
+        if options.batch_size
+        and trainer.problem.dense
+        and stability.repeats(optimizer, options.steps or 0)
     }
     if (
         wanted
         and len(wanted) * len(lams) * stability.cost(n, trainer.problem.A.shape[1]) <= MAX_WORK
     ):
         for i, lam in enumerate(lams):
-            judge = stability.Stability(Landscape.of(trainer.problem, trainer.job(lam).task))
+            with jax.enable_x64(True):
+                judge = stability.Stability(Landscape.of(trainer.problem, trainer.job(lam).task))
             limits[i, list(wanted)] = [judge.limit(*pair) for pair in wanted.values()]
     return None if np.isnan(limits).all() else limits.reshape(known.shape)
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxridge.data import reduce
 from jaxridge.data.rows import Data, Rows, block_rows
 from jaxridge.exact.solution import Solution
+from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.study.predictor import Predictor
 from jaxridge.study.uncertainty import Uncertainty
@@ -86,10 +87,10 @@ def contours(
     if both[0] == both[1]:
         raise ValueError(f"x and y must be different features, but both are {names[both[0]]!r}.")
     i, t = position("target", target, layout.targets), len(layout.targets)
-    problem = first._problem.targets([i])
+    problem = first._problem.targets(np.array([i]))
     p = problem.n_features
 
-    def unknowns(coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    def unknowns(coef: Array, intercept: Array) -> np.ndarray:
         return np.c_[np.reshape(coef, (-1, t, p))[:, i], np.reshape(intercept, (-1, t))[:, i]]
 
     best = unknowns(exact.coef, exact.intercept)

@@ -34,7 +34,7 @@ class Predictor:
         return self.of_inputs(inputs, coef, intercept, low)
 
     def of_inputs(
-        self, inputs: Array, coef: np.ndarray, intercept: np.ndarray, low: Params | None
+        self, inputs: Array, coef: Array, intercept: Array, low: Params | None
     ) -> np.ndarray:
         """The same, for rows that are encoded already."""
         rows = Rows(inputs, np.zeros((inputs.shape[0], 0)), None).fetch()
