@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.numerics.arrays import STATIC, Array
+from jaxridge.numerics.arrays import STATIC, Array, namespace, on_host
 
-WINDOW = 2**18  # row numbers drawn ahead for a run: 1 MB, so they stay in cache
+BLOCK = 2**14  # row numbers drawn by one call: enough to hide the call's own cost
+WINDOW = 2**18  # drawn ahead for a run: 1 MB, so they stay in cache
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sampler:
-    """Batches come in cycles: an epoch if shuffled, and one step if drawn with replacement."""
+    """Batches are drawn a cycle at a time: an epoch if shuffled, and a block if with replacement."""
 
     seed: Array
     n_rows: int = field(metadata=STATIC)
@@ -26,35 +27,66 @@ class Sampler:
 
     @property
     def cycle(self) -> int:
-        return 1 if self.iid else -(-self.n_rows // self.size)
+        return math.ceil((BLOCK if self.iid else self.n_rows) / self.size)
 
     @property
     def ragged(self) -> bool:
         """An epoch's last batch is short, and is filled up with −1."""
         return not self.iid and self.n_rows % self.size > 0
 
-    def draw(self, k: Array | int) -> Array:
-        """The batches of cycle k, as (steps, size)."""
-        key = jax.random.fold_in(jax.random.key(self.seed), k)
-        if self.iid:
-            return jax.random.randint(key, (1, self.size), 0, self.n_rows, jnp.int32)
-        order = jax.random.permutation(key, self.n_rows).astype(jnp.int32)
-        filler = jnp.full(self.cycle * self.size - self.n_rows, -1, jnp.int32)
-        return jnp.concatenate([order, filler]).reshape(self.cycle, self.size)
-
     @property
     def window_steps(self) -> int:
-        return self.cycle * max(WINDOW // (self.cycle * self.size), 1)
+        block = self.cycle * self._per_block
+        return block * max(WINDOW // (block * self.size), 1)
+
+    def draw(self, k: Array | int) -> Array:
+        """The batches of cycle k, as (steps, size)."""
+        return self._batches(self._random(k)[None])
 
     def window(self, first: int, last: int) -> np.ndarray:
         """The batches of `window_steps` steps from `first`. Those from `last` on are not drawn."""
-        window = np.zeros((self.window_steps, self.size), np.int32)
-        for start in range(0, min(last - first, len(window)), self.cycle * 8):
-            part = window[start : start + self.cycle * 8]
-            part[:] = _cycles(self, (first + start) // self.cycle, 8)[: len(part)]
+        window, block = np.zeros((self.window_steps, self.size), np.int32), self.cycle * self._per_block
+        drawn = [_block(self, step // self.cycle) for step in range(first, last, block)]
+        for i, random in enumerate(drawn):
+            window[i * block : (i + 1) * block] = self._batches(np.asarray(random))
         return window
 
+    @property
+    def _per_block(self) -> int:
+        return max(BLOCK // (self.cycle * self.size), 1)
 
-@functools.partial(jax.jit, static_argnums=2)
-def _cycles(sampler: Sampler, first: int, count: int) -> Array:
-    return jax.vmap(sampler.draw)(first + jnp.arange(count)).reshape(-1, sampler.size)
+    def _random(self, k: Array | int) -> Array:
+        key = jax.random.fold_in(jax.random.key(self.seed), k)
+        if self.iid:
+            return jax.random.randint(key, (self.cycle * self.size,), 0, self.n_rows, jnp.int32)
+        # `jax.random.permutation` sorts by random keys, in enough rounds to make a tie unlikely.
+        rounds = []
+        for _ in range(max(math.ceil(3 * math.log(self.n_rows, 2**32 - 1)), 1)):
+            key, subkey = jax.random.split(key)
+            rounds.append(jax.random.bits(subkey, (self.n_rows,), jnp.uint32))
+        return jnp.stack(rounds)
+
+    def _batches(self, random: Array) -> Array:
+        """From `_random` of some cycles."""
+        if self.iid:
+            return random.reshape(-1, self.size)
+        xp, order = namespace(random), _argsort(random[:, 0])
+        for keys in random.swapaxes(0, 1)[1:]:
+            order = xp.take_along_axis(order, _argsort(keys), axis=1)
+        filler = [(0, 0), (0, -self.n_rows % self.size)]
+        return xp.pad(order, filler, constant_values=-1).reshape(-1, self.size)
+
+
+@jax.jit
+def _block(sampler: Sampler, first: int) -> Array:
+    return jax.vmap(sampler._random)(first + jnp.arange(sampler._per_block))
+
+
+def _argsort(keys: Array) -> Array:
+    """Stable. NumPy sorts keys packed with their places 25 times as fast as XLA sorts pairs."""
+    if not on_host(keys):
+        return jnp.argsort(keys, stable=True).astype(jnp.int32)
+    packed = keys.astype(np.uint64) << np.uint64(32)
+    packed |= np.arange(keys.shape[-1], dtype=np.uint64)
+    packed.sort()
+    return packed.astype(np.int32)
