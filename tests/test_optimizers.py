@@ -12,6 +12,8 @@ from oracles import exact, relative, table, with_spectrum
 from jaxridge import ConvergenceWarning, Ridge, compare, descent
 from jaxridge.descent import OPTIMIZERS, REFUSED
 
+QUICK = ("cg", "chebyshev")
+
 
 def run(X, y, lam, optimizer, **options):
     (only,) = compare(X, y, lam, optimizers=[optimizer], **options).runs.values()
@@ -30,9 +32,12 @@ def test_every_optimizer_of_optax_is_supported_or_refused():
     assert aliases - {*OPTIMIZERS, *REFUSED} <= {"reduce_on_plateau"}  # a schedule
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_defaults_reach_the_closed_form(name, prostate):
-    for X, y in [prostate, table(150, 8, seed=1)]:
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in OPTIMIZERS]
+)
+def test_defaults_reach_the_closed_form(name, diabetes):
+    real = diabetes[0][:, [0, 1, 2, 3, 4, 6, 8, 9]], diabetes[1]
+    for X, y in [real, table(150, 8, seed=1)]:
         X = (X - X.mean(axis=0)) / X.std(axis=0)
         found = run(X, y, 0.1, name)
         error = relative(found.coef, exact(X, y, 0.1)[0])

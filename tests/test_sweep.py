@@ -1,14 +1,18 @@
 import threading
 
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from oracles import table, with_spectrum
 
-from jaxridge import compare, sweep
+from jaxridge import GridEdgeWarning, compare, sweep
 from jaxridge.descent import driver
 from jaxridge.support import progress
 
+pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
+
+slow = pytest.mark.slow
 LAMS, RATES = [1.0, 0.0, 0.1], [0.01, 0.3, 1e3]
 
 
@@ -17,9 +21,9 @@ LAMS, RATES = [1.0, 0.0, 0.1], [0.01, 0.3, 1e3]
     ("optimizer", "options"),
     [
         ("sgd", {}),
-        ("adam", {"precondition": "none"}),
-        ("momentum", {"precondition": "whiten", "standardize": True}),
-        ("sgd", {"batch_size": 7}),
+        pytest.param("adam", {"precondition": "none"}, marks=slow),
+        pytest.param("momentum", {"precondition": "whiten", "standardize": True}, marks=slow),
+        pytest.param("sgd", {"batch_size": 7}, marks=slow),
     ],
 )
 def test_a_cell_equals_the_same_run_made_alone(optimizer, options):
@@ -67,8 +71,68 @@ def test_the_stability_limit_parts_the_cells_that_diverge_from_the_rest():
     assert ((grid.status == "diverged") == (rates > grid.stability_limit[:, None])).all()
 
 
+@slow
 def test_new_values_compile_nothing(compilations):
     sweep(*table(), "adam", lams=LAMS, learning_rates=RATES)
     compilations.clear()
     sweep(*table(77, seed=1), "adam", lams=[5, 6, 7], learning_rates=[1, 2, 3], steps=99)
     assert not compilations
+
+
+@slow
+def test_each_cell_over_b1_and_the_batch_size_equals_its_lone_run(compilations):
+    (X, y), test = table(), table(25, seed=3)
+    over, options = {"b1": [0.5, 0.9], "batch_size": [7, 40, None]}, {"steps": 90, "test": test}
+    request = {"lams": [0.1, 1], "learning_rates": [0.01, 0.1], "seeds": [3, 4]} | options
+    grid = sweep(X, y, "adam", over=over, **request)
+    assert grid.coefs.shape == (2, 2, 2, 3, 2, 5)
+    for at in np.ndindex(grid.status.shape):
+        lam, rate, b1, size, seed = (axis[i] for axis, i in zip(grid.history._axes.values(), at))
+        cell = {"learning_rate": rate, "batch_size": size, "random_state": seed, **options}
+        (alone,) = compare(X, y, lam, optimizers=f"adam:b1={b1}", **cell).runs.values()
+        assert_allclose(grid.coefs[at], alone.coef, rtol=1e-10)
+        curve = alone.history.test_error[np.searchsorted(alone.history.step, grid.history.step)]
+        assert_allclose(grid.history.test_error[at], curve, rtol=1e-10)
+    compilations.clear()
+    sweep(X, y, "adam", over=over | {"b1": [0.6, 0.7]}, **request)
+    compare(X, y, 0.1, optimizers="adam:b1=0.123", **cell)
+    assert not compilations
+
+
+@slow
+def test_an_argument_that_sets_a_branch_can_be_swept():
+    def warmed(rate, warmup=1):
+        return optax.sgd(optax.linear_schedule(0.0, rate, warmup))
+
+    grid = sweep(
+        *table(), warmed, lams=[1], learning_rates=[0.1], over={"warmup": [2, 9]}, steps=12
+    )
+    for coef, warmup in zip(grid.coefs[0, 0], [2, 9]):
+        (alone,) = compare(*table(), 1, optimizers=warmed(0.1, warmup), steps=12).runs.values()
+        assert_allclose(coef, alone.coef, rtol=1e-6)
+
+
+def test_the_best_cell_and_the_edge_of_the_grid():
+    (X, y), test = table(), table(25, seed=3)
+    with pytest.warns(GridEdgeWarning, match="learning_rate=0.03"):
+        sweep(X, y, "sgd", lams=LAMS, learning_rates=[0.01, 0.02, 0.03], steps=50)
+    grid = sweep(X, y, "sgd", lams=LAMS, learning_rates=[0.1, 0.3, 1e3], test=test)
+    predictions = grid.coefs[:, :2] @ test[0].T + grid.intercepts[:, :2, None]
+    errors = ((predictions - test[1]) ** 2).mean(axis=-1)
+    assert_allclose(grid.test_error[:, :2], errors, rtol=1e-10)
+    assert grid.best["lam"] == LAMS[errors.min(axis=1).argmin()]
+    converged = sweep(X, y, "sgd", lams=[1.0], learning_rates=[0.1, 0.3, 0.2] * 3)
+    assert (converged.status == "converged").all() and converged.best["learning_rate"] == 0.3
+    assert grid.plot("lam", "learning_rate").axes[0].get_xlabel() == "lam"
+
+
+@slow
+def test_over_in_the_shell(cli):
+    np.savetxt("t.csv", np.column_stack(table()), delimiter=",", header="a,b,c,d,e,y", comments="")
+    flags = ["t.csv", "--target", "y", "--lams", 1, "--learning-rates", 0.1, "--steps", 9]
+    found = cli("sweep", *flags, "--over", "momentum=0,0.5", "--json", "--out", "out").json
+    request = {"lams": [1], "learning_rates": [0.1], "over": {"momentum": [0, 0.5]}, "steps": 9}
+    assert_allclose(found["coefs"], sweep(*table(), "sgd", **request).coefs)
+    assert found["best"] == {"lam": 1, "learning_rate": 0.1, "momentum": 0.5}
+    assert "b1=0.8,0.9" in cli("sweep", *flags, "--over", "b1", code=2).err
+    assert "momentum" in cli("sweep", *flags, "--over", "momentun=0.5", code=2).err

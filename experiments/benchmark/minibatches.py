@@ -58,7 +58,9 @@ def ours(X, y, seeds, steps, sampling):
 
 
 def report(X, y, seeds, steps, sampling, turns):
-    right = np.linalg.solve(np.cov(X.T, bias=True) + LAM * np.eye(COLUMNS), (y - y.mean()) @ X / ROWS)
+    right = np.linalg.solve(
+        np.cov(X.T, bias=True) + LAM * np.eye(COLUMNS), (y - y.mean()) @ X / ROWS
+    )
     times, errors = {plain: [], ours: []}, {}
     for _ in range(turns + 1):  # the first turn compiles
         for contender, taken in times.items():

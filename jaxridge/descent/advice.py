@@ -2,100 +2,50 @@
 
 from __future__ import annotations
 
+import json
 import math
-from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.descent import bridge, stop, theory
-from jaxridge.descent.history import History
-from jaxridge.descent.loop import Plan
-from jaxridge.descent.optimizer import Optimizer
-from jaxridge.descent.options import Options
-from jaxridge.descent.precondition import Task
-from jaxridge.descent.step import step
+from jaxridge.descent import evidence, stop, theory, tune
+from jaxridge.descent.evidence import Case
 from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
 
-ILL_CONDITIONED = 1e4
+ILL_CONDITIONED = 1e4  # from this κ, gradient descent gains under a digit in its least budget
+SINGULAR = 1e12  # from this κ, a gradient at rounding level is the conditioning's fault
+NOISY = 0.1  # the jitter from which noise, not the way still to go, makes up the error
+STUCK = 1.5  # a fall over a quarter of the run that is no progress
+RELAPSE = 100  # a rise of the error that no overshoot of a momentum explains
+SPENT = 1e-3  # of a schedule's peak, or of the way still to go: as good as nothing
+TIMID = 10  # a rate this many times below the stability limit wastes most of its steps
+MANY = 100  # steps, in which any sound rate gets half of the way
 
 
 class Advice(str):
-    """A sentence for people, with its three parts for programs."""
+    """A sentence for people, with its parts for programs. `options` are those to change."""
 
     cause: str
     evidence: str
     remedy: str
+    options: dict[str, object]
 
-    def __new__(cls, cause: str, evidence: str, remedy: str) -> Advice:
+    def __new__(cls, cause: str, evidence: str, remedy: str, /, **options: object) -> Advice:
         advice = super().__new__(cls, f"{cause}: {evidence} {remedy}")
-        advice.cause, advice.evidence, advice.remedy = cause, evidence, remedy
+        vars(advice).update(cause=cause, evidence=evidence, remedy=remedy, options=options)
         return advice
 
     def __getnewargs__(self) -> tuple[str, str, str]:
         return self.cause, self.evidence, self.remedy
 
 
-@dataclass(frozen=True)
-class Case:
-    """The evidence: a finished run, in NumPy values."""
-
-    status: str
-    options: Options
-    task: Task
-    plan: Plan
-    history: History
-
-    @property
-    def steps(self) -> int:
-        return int(self.history.step[-1])
-
-    @property
-    def decays(self) -> bool:
-        return self.plan.optimizer.decays
-
-    @property
-    def fall(self) -> float:
-        """By what factor the gradient fell from the third quarter of the run to the last."""
-        step, slope = self.history.step, self.history.grad_norm
-        before = slope[(step >= self.steps / 2) & (step < 0.75 * self.steps)]
-        after = slope[step >= 0.75 * self.steps]
-        return float(np.median(before) / max(np.median(after), 1e-300)) if len(before) else np.inf
-
-    @property
-    def drift(self) -> float:
-        """The net relative change of w per step, over the second half."""
-        middle = np.searchsorted(self.history.step, self.steps / 2, "right") - 1
-        coef, span = self.history.coef, max(self.steps - self.history.step[middle], 1)
-        return float(
-            np.linalg.norm(coef[-1] - coef[middle]) / nonzero(np.linalg.norm(coef[-1])) / span
-        )
-
-    @property
-    def wandering(self) -> bool:
-        """In the second half, the gradient went up about as often as down, and got nowhere."""
-        changes = np.diff(self.history.grad_norm[self.history.step >= self.steps / 2])
-        return len(changes) >= 10 and (changes > 0).mean() > 0.2 and self.fall < 2
-
-    @property
-    def level(self) -> bool:
-        """The loss has stopped falling, next to what the gradient says is left to gain."""
-        late = self.history.loss[self.history.step >= self.steps / 2]
-        left = self.history.grad_norm[-1] ** 2 / (2 * self.task.hessian.largest)
-        return len(late) >= 5 and late[0] - late[-1] < 0.5 * left
-
-
 def diagnose(case: Case) -> Advice | None:
     if case.status in ("converged", "running"):
         return None
     if case.status == "invalid_input":
-        return Advice(
-            "invalid input", "There is a NaN, an infinity, or a negative lam or weight.", "Fix it."
-        )
-    rules = [_unstable] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
-    found = next(filter(None, (rule(case) for rule in rules)), None)
-    return found or Advice(
+        found = "There is a NaN, an infinity, or a negative lam or weight."
+        return Advice("invalid input", found, "Fix it.")
+    rules = [_too_high] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
+    return next(filter(None, (rule(case) for rule in rules)), None) or Advice(
         "unknown",
         f"The run ended as {case.status!r} after {case.steps:,} steps, with a gradient of "
         f"{case.history.grad_norm[-1]:.2g} that began at {case.history.grad_norm[0]:.2g}.",
@@ -103,20 +53,53 @@ def diagnose(case: Case) -> Advice | None:
     )
 
 
-def _unstable(case: Case) -> Advice | None:
-    rate, M = float(case.plan.optimizer.rate), float(case.task.hessian.largest)
-    limit = theory.stability_limit(case.plan.optimizer, M)
-    if limit is None and case.plan.optimizer.preset.tuning != "line_search":
-        # A user's own transformation: if it is plain gradient descent, its first step shows it.
-        rate, limit = _plain_rate(case), 2 / M
+def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) -> Advice:
+    """A remedy must not just uncover the next fault, so it also hands back rate and steps."""
+    given, dense = case.options, isinstance(case.task.A, Array)
+    if dense and given.precondition != "whiten" and case.task.hessian.condition >= ILL_CONDITIONED:
+        options["precondition"] = "whiten"
+    if not given.automatic:
+        options["learning_rate"] = "auto"
+    if given.steps is not None and given.steps < tune.MIN_STEPS:
+        options.setdefault("steps", None)
+    settings = ", ".join(f"{k}={v and json.dumps(v)}" for k, v in options.items())
+    return Advice(cause, found, remedy + f" Try {settings}." * bool(options), **options)
+
+
+def _too_high(case: Case) -> Advice | None:
+    optimizer, M, loss = case.plan.optimizer, case.task.hessian.largest, case.history.loss
+    rate, limit = case.rates.max(), theory.stability_limit(optimizer, M)
+    if optimizer.preset.tuning == "line_search":
+        return None
+    if limit is None:
+        first, second = evidence.first_rates(optimizer, case.task.start)
+        if first < 0:  # it goes uphill at any rate
+            return None
+        if first and math.isclose(first, second, rel_tol=1e-5):
+            rate, limit = first, 2 / M
     if limit is not None and rate > limit:
-        return Advice(
-            "learning rate too high",
+        found = (
             f"The learning rate {rate:.4g} is above the stability limit {limit:.4g}, "
-            f"set by the Hessian's largest eigenvalue {M:.4g}.",
-            f'Use a learning rate below {limit:.4g}, or "auto".',
+            f"set by the Hessian's largest eigenvalue {M:.4g}."
         )
-    return None
+        return _afresh(case, "learning rate too high", found, f"Use a rate below {limit:.4g}.")
+    if limit is not None and case.plan.sampler is None:
+        return None
+    found = f"The steps overshoot: the loss rose from {loss[0]:.2g} to {loss[-1]:.2g}."
+    found += " Small batches need a lower rate than all the rows do." * bool(case.plan.sampler)
+    return _afresh(case, "learning rate too high", found, "Lower the rate.")
+
+
+def _not_unique(case: Case) -> Advice | None:
+    slope = case.history.grad_norm
+    if case.unique or case.task.hessian.smallest > 0 or slope[-1] > SPENT * slope[0]:
+        return None
+    found = (
+        f"The gradient is down to {slope[-1]:.2g}, but at lam 0 many coefficients fit these rows "
+        "equally well. The closed form takes the shortest, and training heads for another."
+    )
+    remedy = "Use a lam above 0, or whiten, which keeps training among the shortest."
+    return _afresh(case, "the minimiser is not unique", found, remedy)
 
 
 def _precision(case: Case) -> Advice | None:
@@ -125,7 +108,7 @@ def _precision(case: Case) -> Advice | None:
     if case.status != "precision_limit" and case.history.grad_norm[-1] > 10 * noise:
         return None
     single, kappa = task.z.dtype != np.float64, float(task.hessian.condition)
-    if not single and kappa > 1e12:
+    if not single and kappa > SINGULAR:
         return None
     return Advice(
         f"{task.z.dtype}'s limit",
@@ -137,113 +120,149 @@ def _precision(case: Case) -> Advice | None:
     )
 
 
+def _ran_out(case: Case) -> Advice | None:
+    optimizer, (step, _, _, coef, *_) = case.plan.optimizer, case.history
+    if optimizer.preset.tuning == "finished":  # its schedule is hidden, but w shows it
+        gap = np.linalg.norm((coef - coef[-1]).reshape(len(coef), -1), axis=1)
+        alive = gap > epsilon(coef) * gap.max()
+        alive &= case.distance[-1] > epsilon(coef) ** 0.5 * case.distance[0]
+    else:
+        alive = case.rates > SPENT * case.rates.max()
+    last = step[alive].max(initial=-1)
+    if not 0 <= last < 0.9 * case.steps or case.steps <= optimizer.decay_steps < math.inf:
+        return None
+    found = (
+        f"The schedule was spent by step {last + 1:,} of {case.steps:,}, and w then stood still."
+    )
+    return _afresh(case, "the learning rate ran out", found, "Make the schedule last longer.")
+
+
 def _decay(case: Case) -> Advice | None:
-    pull = float(_pull(case.plan.optimizer, np.ones_like(case.task.start)))
-    settled = case.fall < 1.5 and (case.level or case.wandering)
-    held_back = case.drift < pull / 5 and not case.wandering
-    if not pull or not (settled or held_back):
+    if theory.momentum(case.plan.optimizer):
+        return None
+    pull = float(evidence.pull(case.plan.optimizer, np.ones_like(case.task.start)))
+    drift = (
+        case.moved(0.5) / nonzero(np.linalg.norm(case.history.coef[-1])) / max(case.steps / 2, 1)
+    )
+    if not pull or not (
+        drift < pull / 5 or (case.fall < STUCK and case.level and not _steady(case))
+    ):
         return None
     return Advice(
         "decoupled weight decay",
         f"Even at a gradient of 0, a step shrinks the weights by {pull:.2g} of their size, so the "
-        f"run heads for another point. Lately they moved by {case.drift:.2g} a step, with the "
+        f"run heads for another point. Lately they moved by {drift:.2g} a step, with the "
         f"gradient held at {case.history.grad_norm[-1]:.2g}.",
         "Set weight_decay=0, since lam is the penalty already.",
     )
 
 
-def _noise(case: Case) -> Advice | None:
-    late = np.diff(case.history.loss[case.history.step >= case.steps / 2])
-    if not case.decays and (late < 0).all():  # a steady crawl, however slow, is no floor
+def _batch_noise(case: Case) -> Advice | None:
+    sampler, optimizer = case.plan.sampler, case.plan.optimizer
+    if sampler is None or (sampler.cycle == 1 and not sampler.iid):
         return None
-    floor = f"The gradient has stopped falling, and moves around {case.history.grad_norm[-1]:.2g}."
-    size = case.options.batch_size
-    if size and case.task.sample and size < len(case.task.sample):
-        if not (case.wandering or case.level) and not (case.decays and case.steps >= 500):
-            return None
-        return Advice(
-            "minibatch noise floor",
-            f"Batches of {size} of the {len(case.task.sample)} rows disagree even at the minimum. "
-            f"The full gradient got down to {case.history.grad_norm[-1]:.2g}.",
-            "Use a larger batch_size or none, or more steps with a decaying learning rate.",
-        )
-    linear = theory.stability_limit(case.plan.optimizer, 1.0) is not None
+    # A falling rate freezes the noise in, so it shows only earlier. An average hides it always.
+    jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.varies else 0)
+    if jitter < (NOISY / 10 if case.options.average else NOISY):
+        return None
+    found = (
+        f"Batches of {sampler.size} of the {sampler.n_rows:,} rows disagree even at the minimum. "
+        f"The full gradient got down to {case.history.grad_norm[-1]:.2g}."
+    )
+    remedy = (
+        "Larger batches, or more steps with a decaying rate or an average, lower the floor "
+        "slowly. Only the full gradient removes it."
+    )
+    return _afresh(case, "minibatch noise floor", found, remedy, batch_size=None)
+
+
+def _constant_rate(case: Case) -> Advice | None:
+    optimizer = case.plan.optimizer
     if (
-        linear
-        or case.decays
-        or case.plan.optimizer.schedule
-        or case.plan.optimizer.preset.tuning == "line_search"
+        theory.momentum(optimizer)
+        or optimizer.preset.full_batch
+        or case.rates[-1] < case.rates.max() / TIMID
     ):
         return None
-    if not (case.wandering or case.level) or case.fall > 2:
+    best = np.minimum.accumulate(case.distance)
+    if (case.distance > RELAPSE * best)[case.during(0.5)].any():
+        at = case.distance.argmin()
+        found = (
+            f"The gradient was {case.history.grad_norm[at]:.2g} at step {case.history.step[at]:,}, "
+            f"but the run was thrown out again, and ended at {case.history.grad_norm[-1]:.2g}."
+        )
+    elif (
+        case.fall < STUCK
+        and case.steps >= MANY
+        and case.stride
+        and (case.stride > NOISY or (case.level and not _steady(case)))
+    ):
+        found = f"The gradient has stopped falling, at about {case.history.grad_norm[-1]:.2g}."
+    else:
         return None
-    if case.plan.optimizer.preset.tuning == "finished" and not _keeps_moving(case):
+    found += " The steps do not shrink with it."
+    return _afresh(case, "noise floor of a constant learning rate", found, "Let the rate decay.")
+
+
+def _too_low(case: Case) -> Advice | None:
+    optimizer, rate = case.plan.optimizer, case.rates.max()
+    left = case.distance[-1] / nonzero(case.distance[0])
+    if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
+        low = rate < limit / TIMID
+    elif optimizer.preset.tuning == "finished":
+        low = left > 0.5 and case.steps >= MANY and _steady(case)
+    else:
+        low = rate < tune.span(case.task, optimizer)[0]
+    if not low or (optimizer.decays and case.options.automatic) or not case.steps:
         return None
-    return Advice(
-        "noise floor of a constant learning rate",
-        f"{floor} The steps do not shrink with it.",
-        'Use a decaying schedule, or a named optimizer with learning_rate="auto".',
+    found = f"In {case.steps:,} steps the run has " + (
+        f"hardly moved: {min(left, 1):.0%} of the way is left." if left > 0.5 else "only crept on."
     )
+    found += f" Its rate is {rate:.4g}, and the full gradient allows {limit:.4g}." if limit else ""
+    return _afresh(case, "learning rate too low", found, "Raise the rate.")
 
 
 def _conditioning(case: Case) -> Advice | None:
     kappa = float(case.task.hessian.condition)
-    needed = kappa / 2 * math.log(1 / max(float(case.plan.goal.tol), 1e-12))
+    needed = kappa / 2 * math.log(1 / max(float(case.plan.goal.tol), 1 / SINGULAR))
     if kappa < ILL_CONDITIONED or needed < case.steps:
         return None
     if kappa == math.inf:
-        evidence = "The Hessian is singular to working precision (its condition number is beyond "
-        evidence += (
-            f"{0.5 / epsilon(case.task.z):.0e}), so no number of steps is sure to be enough."
-        )
+        found = "The Hessian is singular to working precision (its condition number is beyond "
+        found += f"{0.5 / epsilon(case.task.z):.0e}), so no number of steps is sure to be enough."
     else:
-        evidence = f"The Hessian's condition number is {kappa:.2g}. Gradient descent would need "
-        evidence += f"about {needed:.1e} steps, and momentum {needed / kappa**0.5:.1e}."
-    also = '"diagonal", or at worst ' if case.options.precondition == "none" else ""
-    return Advice("ill conditioning", evidence, f'Use precondition={also}"whiten".')
+        found = f"The Hessian's condition number is {kappa:.2g}. Gradient descent would need "
+        found += f"about {needed:.1e} steps, and momentum {needed / kappa**0.5:.1e}."
+    remedy = 'Precondition more strongly, raise lam, or use "cg".'
+    remedy += ' "diagonal" may be enough.' * (case.options.precondition == "none")
+    return _afresh(case, "ill conditioning", found, remedy)
 
 
 def _too_few_steps(case: Case) -> Advice | None:
-    loss = case.history.loss
-    falling = case.fall > 1.2 or loss[-1] < loss[len(loss) // 2]
-    if case.status != "max_steps" or not falling:
+    loss, slope, optimizer = case.history.loss, case.history.grad_norm, case.plan.optimizer
+    rate = theory.predicted_rate(case.plan, case.task.hessian)
+    if case.status != "max_steps" or not (case.steps == 0 or loss.min() < loss[0] or rate):
         return None
-    slope = case.history.grad_norm
-    return Advice(
-        "too few steps",
-        f"After {case.steps:,} steps the run was still improving: the gradient had gone from "
-        f"{slope[0]:.2g} to {slope[-1]:.2g}.",
-        "Raise steps" + ("." if case.decays else ", or the learning rate if it is small."),
-    )
+    found = f"In {case.steps:,} steps the gradient went from {slope[0]:.2g} to {slope[-1]:.2g}."
+    if rate is not None and 0 < rate < 1:  # twice theory's count, which covers the proof of tol
+        steps = 2 * math.log(max(float(case.plan.goal.tol), 1 / SINGULAR)) / math.log(rate)
+    else:
+        steps = max(10 * case.steps, tune.MIN_STEPS)
+    steps = min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
+    if optimizer.varies and not case.options.automatic:
+        return _afresh(case, "too few steps", found, "Stretch the schedule too.", steps=steps)
+    if case.options.average and case.plan.sampler is None:
+        remedy = f"Raise steps to {steps:,}, and set average=False: without noise, it only lags."
+        return Advice("too few steps", found, remedy, steps=steps, average=False)
+    return Advice("too few steps", found, f"Raise steps to {steps:,}.", steps=steps)
 
 
-_SHORT_OF_THE_ANSWER = [_precision, _decay, _noise, _conditioning, _too_few_steps]
+_SHORT_OF_THE_ANSWER = [
+    *(_not_unique, _precision, _decay, _ran_out, _batch_noise),
+    *(_constant_rate, _too_low, _conditioning, _too_few_steps),
+]
 
 
-def _keeps_moving(case: Case) -> bool:
-    """A schedule that has decayed to nothing levels off too, but stands still."""
-    coef = case.history.coef
-    return bool(np.ptp(coef[-10:], axis=0).max() > 1e-9 * abs(coef[-1]).max())
-
-
-def _plain_rate(case: Case) -> float:
-    """η if the first two updates are both −η·gradient, else 0."""
-    optimizer, u = case.plan.optimizer, jnp.zeros_like(case.task.start)
-    once, memory = step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
-    twice, _ = step(lambda u: 3 * u.sum(), optimizer.at(0), once, memory)
-    first, second = -float(once.mean()), float((once - twice).mean()) / 3
-    return first if math.isclose(first, second, rel_tol=1e-5) else 0.0
-
-
-@jax.jit
-def _pull(optimizer: Optimizer, u: Array) -> Array:
-    """By what share a step pulls the parameters towards 0 when the gradient is 0."""
-    if bridge.searches_lines(memory := optimizer.init(u)):
-        return jnp.zeros(())
-
-    def rest(_: int, carry: tuple[Array, bridge.Memory]) -> tuple[Array, bridge.Memory]:
-        return step(lambda v: 0 * v.sum() + 1, optimizer.at(0), *carry)
-
-    moved = jax.lax.fori_loop(0, 20, rest, (u, memory))[0] - u
-    inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
-    return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards / 20, 0)
+def _steady(case: Case) -> bool:
+    """w keeps its pace and its direction, as it does when far from any floor."""
+    return case.moved(0.5) > case.moved(0, 0.5) / 10 and case.jitter(0.5) < NOISY

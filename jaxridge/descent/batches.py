@@ -18,7 +18,7 @@ WINDOW = 2**18  # drawn ahead for a run: 1 MB, so they stay in cache
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sampler:
-    """Batches are drawn a cycle at a time: an epoch if shuffled, and a block if with replacement."""
+    """Batches are drawn a cycle at a time: an epoch if shuffled, and otherwise a block."""
 
     seed: Array
     n_rows: int = field(metadata=STATIC)
@@ -45,7 +45,10 @@ class Sampler:
 
     def window(self, first: int, last: int) -> np.ndarray:
         """The batches of `window_steps` steps from `first`. Those from `last` on are not drawn."""
-        window, block = np.zeros((self.window_steps, self.size), np.int32), self.cycle * self._per_block
+        window, block = (
+            np.zeros((self.window_steps, self.size), np.int32),
+            self.cycle * self._per_block,
+        )
         drawn = [_block(self, step // self.cycle) for step in range(first, last, block)]
         for i, random in enumerate(drawn):
             window[i * block : (i + 1) * block] = self._batches(np.asarray(random))

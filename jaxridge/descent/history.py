@@ -74,10 +74,13 @@ def capacity(values: int) -> int:
 
 
 def thinning(steps: int, per_doubling: int) -> np.ndarray:
-    """Every step at first, then every second, every fourth, …, and the last."""
+    """Every step at first, then every second, every fourth, …, and the last two.
+
+    Even steps alone would show a run that jumps to and fro as standing still.
+    """
     strides = 2 ** np.arange(32)[:, None]
     later = (strides * np.arange(per_doubling, 2 * per_doubling)).ravel()
-    return np.unique(np.minimum(np.r_[np.arange(per_doubling), later], steps))
+    return np.unique(np.clip(np.r_[np.arange(per_doubling), later, steps - 1], 0, steps))
 
 
 def schedule(steps: int, count: int, per_doubling: int = 512) -> np.ndarray:

@@ -17,7 +17,7 @@ import optax
 from jaxridge.descent import bridge, catalogue
 from jaxridge.descent.options import Options, read_decay
 from jaxridge.descent.step import step
-from jaxridge.numerics.arrays import STATIC, Array, Scalar
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, namespace
 from jaxridge.support import checks
 
 Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
@@ -99,12 +99,17 @@ class Optimizer:
         decay = f"decay:{self.rate!r}:{self.decay_steps:.0f}" if self.decays else None
         return self.schedule or decay or self.rate
 
+    @property
+    def varies(self) -> bool:
+        return self.schedule is not None or self.decays
+
     def rate_at(self, t: Array | int) -> Array:
-        peak = jnp.asarray(self.rate)
+        xp = namespace(self.rate, t)
+        peak = xp.asarray(self.rate)
         if self.schedule is not None:
             return jnp.asarray(self.schedule(t), peak.dtype)
-        late = jnp.maximum(jnp.asarray(t, peak.dtype) / self.decay_steps - FLAT, 0)
-        return peak * jnp.exp(math.log(FALL) / (1 - FLAT) * late)
+        late = xp.maximum(xp.asarray(t, peak.dtype) / self.decay_steps - FLAT, 0)
+        return peak * xp.exp(math.log(FALL) / (1 - FLAT) * late)
 
     def init(self, u: Array) -> bridge.Memory:
         return bridge.adapt(self._build(self.rate)).init(u)

@@ -80,8 +80,7 @@ class Options:
 def checked_seeds(seeds: Iterable[int] | None) -> list[int] | None:
     if seeds is None:
         return None
-    given = list(seeds) if isinstance(seeds, Iterable) else [seeds]
-    if not given:
+    if not (given := list(seeds) if isinstance(seeds, Iterable) else [seeds]):
         raise ValueError("seeds is empty: give at least one, as in range(5).")
     return [checks.integer("A seed", seed, minimum=0) % 2**32 for seed in given]
 
@@ -127,7 +126,7 @@ def _start(name: str, value: object) -> Params | None:
     """Coefficients alone, or with an intercept: as `Params` or a dict."""
     if value is None:
         return None
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and value.keys() == set(Params._fields):
         value = Params(**value)
     start = value if isinstance(value, Params) else Params(value, 0.0)
     if checks.traced(start):

@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 from jaxridge.data.rows import Rows, traceable, valid
 from jaxridge.data.summary import centre
 from jaxridge.descent import history, loop, tune
-from jaxridge.descent.advice import Advice, Case, diagnose
+from jaxridge.descent.advice import Advice, diagnose
+from jaxridge.descent.evidence import Case
 from jaxridge.descent.history import History, Record
 from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
@@ -95,7 +96,8 @@ class Trained(Brief):
         """Why the run missed, or None. It reads values, so call it outside jit and vmap."""
         run, past = jax.device_get((self._training, self.history))
         past = history.without_repeats(past)
-        return diagnose(Case(str(self.status), run._options, run._task, run._plan, past))
+        unique = run._task.lam > 0 or not run._problem.wide
+        return diagnose(Case(str(self.status), run._options, run._task, run._plan, past, unique))
 
 
 @full_precision
@@ -123,7 +125,7 @@ def init(
     resolved = Optimizer.of(optimizer, training)
     training = replace(
         training,
-        learning_rate="auto",  # the optimizer has it now, as a number that is traced
+        learning_rate="auto" if training.automatic else "traced",  # the optimizer holds the number
         steps=DEFAULT_STEPS if training.steps is None else training.steps,
         random_state=jnp.asarray(training.random_state, jnp.uint32),
     )

@@ -25,7 +25,7 @@ def momentum(optimizer: Optimizer) -> tuple[float, bool] | None:
 
 def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
     """The constant rate above which such a method diverges on all the rows; None for others."""
-    if (linear := momentum(optimizer)) is None or optimizer.schedule:
+    if (linear := momentum(optimizer)) is None:
         return None
     beta, nesterov = linear
     return 2 * (1 + beta) / M / (1 + 2 * beta * nesterov)
@@ -38,8 +38,7 @@ def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
         root = float(optimizer.traced["condition"]) ** 0.5
         linear = ((root - 1) / (root + 1)) ** 2, False
         optimizer = replace(optimizer, rate=optimizer.rate * (1 + linear[0]))
-    varies = optimizer.schedule or optimizer.decays
-    if linear is None or varies or plan.sampler or plan.average_from:
+    if linear is None or optimizer.varies or plan.sampler or plan.average_from:
         return None
     beta, nesterov = linear
     pull = optimizer.rate * np.array([hessian.smallest, hessian.largest])

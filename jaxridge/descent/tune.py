@@ -75,7 +75,9 @@ def plan(job: Job, steps: Array | int, choice: Array | int = 0) -> Plan:
     # A singular Hessian has no best momentum, so it gets the most that the steps can resolve.
     kappa = xp.where(m > 0, task.hessian.condition, xp.maximum(length / 10, 1) ** 2)
     if job.tuning == "search":
-        rate, decay_steps = _candidate(job, xp.asarray(choice, dtype)), xp.maximum(length, 1)
+        low, high = span(task, optimizer)
+        rate = high * (low / high) ** (xp.asarray(choice, dtype) / (len(OFFSETS) - 1))
+        decay_steps = xp.maximum(length, 1)
     elif job.tuning == "gradient":
         rate = 2 / (M + xp.maximum(m, MARGIN * M))
     elif job.tuning == "momentum":  # Polyak's values
@@ -105,12 +107,15 @@ def plan(job: Job, steps: Array | int, choice: Array | int = 0) -> Plan:
     )
 
 
-def _candidate(job: Job, choice: Array) -> Array:
-    """Rates that scale the gradient go as 1/M, and those that normalise it as the distance to go.
-    Preconditioning makes both about 1; without it the candidates span the two."""
-    xp, scales = namespace(choice), (job.task.distance, 1 / job.task.hessian.largest)
-    low, high = LOWEST * xp.minimum(*scales), HIGHEST * xp.maximum(*scales)
-    return job.optimizer.preset.scale * high * (low / high) ** (choice / (len(OFFSETS) - 1))
+def span(task: Task, optimizer: Optimizer) -> tuple[Array, Array]:
+    """The lowest and the highest rate worth searching.
+
+    Rates that scale the gradient go as 1/M, and those that normalise it as the distance to go.
+    Preconditioning makes both about 1; without it the span covers the two.
+    """
+    xp, scales = namespace(task.lam), (task.distance, 1 / task.hessian.largest)
+    scale = optimizer.preset.scale
+    return scale * LOWEST * xp.minimum(*scales), scale * HIGHEST * xp.maximum(*scales)
 
 
 class Trial(NamedTuple):

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxridge.descent import driver, history, theory
-from jaxridge.descent.advice import Advice, Case, diagnose
+from jaxridge.descent.advice import Advice, diagnose
+from jaxridge.descent.evidence import Case
 from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.driver import Trace
 from jaxridge.descent.history import History
@@ -129,6 +130,8 @@ def train(
         traces = [trainer.train(exact.lam, radius)] * len(each)
     seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
 
+    unique = np.all(exact.lam) or (exact.rank or 0) >= regression.problem.A.shape[1]
+
     def report(trace: Trace, options: Options) -> Run:
         step, loss, grad_norm, theta, lam = trace.records
         (coef, intercept), shape = trainer.problem.params(theta), regression.layout.shape
@@ -153,8 +156,9 @@ def train(
         if single:  # otherwise each round and each target was tuned for itself
             steps = int(trace.plan.goal.steps)
             again = replace(options, learning_rate=used.learning_rate, steps=steps)
+        distance = past.coef_error * np.linalg.norm(grader.size)
         with jax.enable_x64(True):
-            advice = diagnose(Case(status, options, trace.task, trace.plan, past))
+            advice = diagnose(Case(status, options, trace.task, trace.plan, past, unique, distance))
         return Run(
             status=status,
             steps=int(step[-1]),

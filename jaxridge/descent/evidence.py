@@ -1,0 +1,117 @@
+"""What can be measured of a finished run, for the advice to reason from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxridge.descent import bridge
+from jaxridge.descent.history import History
+from jaxridge.descent.loop import Plan
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.options import Options
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.step import step
+from jaxridge.numerics.arrays import Array, epsilon, nonzero
+
+FEW = 8  # records, below which a median says little
+PROBE_STEPS = 20  # enough for a momentum or a short warm-up to have started
+
+
+@dataclass(frozen=True)
+class Case:
+    """A finished run, in NumPy values."""
+
+    status: str
+    options: Options
+    task: Task
+    plan: Plan
+    history: History
+    unique: bool  # the minimiser is
+    known: Array | None = None  # ‖w − w*‖ at each record, if the run has been graded
+
+    @property
+    def steps(self) -> int:
+        return int(self.history.step[-1])
+
+    @cached_property
+    def distance(self) -> Array:
+        """‖w − w*‖ at each record, or what the gradient suggests at a middling curvature."""
+        if self.known is not None:
+            return self.known
+        m, M = self.task.hessian.smallest, self.task.hessian.largest
+        middling = np.sqrt(max(m, epsilon(self.task.z) * M) * M)
+        return self.history.grad_norm * abs(self.task.T).max() / middling
+
+    @cached_property
+    def rates(self) -> Array:
+        """The learning rate at each record."""
+        optimizer = self.plan.optimizer
+        if optimizer.schedule is None:
+            return optimizer.rate_at(self.history.step)
+        return np.asarray(jax.vmap(optimizer.rate_at)(self.history.step))
+
+    def during(self, first: float, last: float = 1.0) -> Array:
+        """The records between two shares of the run."""
+        return (self.history.step >= first * self.steps) & (self.history.step <= last * self.steps)
+
+    def moved(self, first: float, last: float = 1.0) -> float:
+        """How far w went between two shares of the run."""
+        ends = np.searchsorted(self.history.step, [first * self.steps, last * self.steps], "right")
+        return float(np.linalg.norm(np.subtract(*self.history.coef[ends - 1])))
+
+    def jitter(self, first: float, last: float = 1.0) -> float:
+        """How far w strays from a smooth course, as a share of its distance from the answer."""
+        part = self.during(first, last)
+        if part.sum() < FEW:
+            return 0.0
+        bends = np.diff(self.history.coef[part].reshape(part.sum(), -1), 2, axis=0)
+        # The second difference of independent noise is √6 times the noise.
+        return (
+            np.median(np.linalg.norm(bends, axis=1) / nonzero(self.distance[part][1:-1])) / 6**0.5
+        )
+
+    @property
+    def stride(self) -> float:
+        """The last move of w, as a share of its distance from the answer."""
+        move = np.linalg.norm(np.diff(self.history.coef[-2:], axis=0))
+        return float(move / nonzero(self.distance[-1]))
+
+    @cached_property
+    def fall(self) -> float:
+        """By what factor the distance fell from the third quarter of the run to the last."""
+        before, after = self.distance[self.during(0.5, 0.75)], self.distance[self.during(0.75)]
+        return float(np.median(before) / nonzero(np.median(after))) if len(before) else np.inf
+
+    @property
+    def level(self) -> bool:
+        """The second half of the run gained less than one step of gradient descent would."""
+        late = self.history.loss[self.during(0.5)]
+        one_step = self.history.grad_norm[-1] ** 2 / (2 * self.task.hessian.largest)
+        return len(late) >= FEW and late[0] - late[-1] < one_step / 2
+
+
+def first_rates(optimizer: Optimizer, like: Array) -> tuple[float, float]:
+    """−update/gradient in the first two steps. For plain gradient descent, both are its rate."""
+    u = jnp.zeros_like(like)
+    once, memory = step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
+    twice, _ = step(lambda u: 3 * u.sum(), optimizer.at(0), once, memory)
+    return -float(once.mean()), float((once - twice).mean()) / 3
+
+
+@jax.jit
+def pull(optimizer: Optimizer, u: Array) -> Array:
+    """By what share a step pulls the parameters towards 0 when the gradient is 0."""
+    if bridge.searches_lines(memory := optimizer.init(u)):
+        return jnp.zeros(())
+
+    def rest(_: int, carry: tuple[Array, bridge.Memory]) -> tuple[Array, bridge.Memory]:
+        return step(lambda v: 0 * v.sum() + 1, optimizer.at(0), *carry)
+
+    moved = (jax.lax.fori_loop(0, PROBE_STEPS, rest, (u, memory))[0] - u) / PROBE_STEPS
+    inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
+    return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards, 0)
