@@ -110,11 +110,11 @@ def test_float32_proves_an_easy_problem_by_default():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("apart", [1e-7, 1e-6, 1e-5, 1e-4, 1e-2, 1.0])
+@pytest.mark.parametrize("apart", [0, 1e-6, 1e-5, 1e-4, 1e-2, 1.0])
 def test_float32_claims_nothing_that_whitening_has_lost(apart):
     for seed in range(5):
         X, y = (a.astype(np.float32) for a in table(seed=seed))
         X[:, 1] = X[:, 0] * (1 + apart * np.random.default_rng(seed).normal(size=len(X)))
         fit = descent.train(X, y, 0.0, "sgd", precondition="whiten", steps=100)
         error = relative(fit.coef, exact(X.astype(float), y.astype(float), 0)[0])
-        assert error <= 1e-3 if fit.status == "converged" else apart < 1
+        assert error <= 1e-3 if fit.status == "converged" else 0 < apart < 1

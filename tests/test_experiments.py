@@ -41,8 +41,9 @@ def test_path(experiment):
 
 
 def test_leaderboard(experiment):
-    board = experiment("leaderboard", "sgd", "momentum")["board"]
-    assert list(board.index) == ["momentum", "sgd"] and np.isnan(board.loc["sgd", "κ = 1e6"])
+    found = experiment("leaderboard", "sgd", "momentum")
+    assert list(found["board"].index) == ["cg", "momentum", "sgd"]
+    assert (found["costs"] >= 1).all(axis=None) and found["costs"].loc["sgd", "κ = 1e4"] == np.inf
 
 
 def test_adam_vs_adamw(experiment):
@@ -52,8 +53,18 @@ def test_adam_vs_adamw(experiment):
 
 
 def test_early_stopping(experiment):
-    found = experiment("early_stopping")
-    assert 1 < np.max(found["risk"](found["descent"]) / found["risk"](found["ridge"])) < 1.6862
+    along = experiment("early_stopping")["along"]
+    early = (along.step > 0) & (along.step < 100)
+    assert along.distance.max() < 0.3 and np.allclose(
+        along.lam[early] * along.step[early], 100, 0.7
+    )
+
+
+@pytest.mark.slow
+def test_planted_faults(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["planted_faults", "--each", "1"])
+    trials = runpy.run_path(f"{FOLDER}/planted_faults.py")["trials"]
+    assert len(trials) >= 8 and trials["right"].all() and trials["cured"].all()
 
 
 def test_group_penalties(experiment):

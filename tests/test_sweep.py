@@ -91,7 +91,7 @@ def test_each_cell_over_b1_and_the_batch_size_equals_its_lone_run(compilations):
         cell = {"learning_rate": rate, "batch_size": size, "random_state": seed, **options}
         (alone,) = compare(X, y, lam, optimizers=f"adam:b1={b1}", **cell).runs.values()
         assert_allclose(grid.coefs[at], alone.coef, rtol=1e-10)
-        curve = alone.history.test_error[np.searchsorted(alone.history.step, grid.history.step)]
+        curve = np.interp(grid.history.step, alone.history.step, alone.history.test_error)
         assert_allclose(grid.history.test_error[at], curve, rtol=1e-10)
     compilations.clear()
     sweep(X, y, "adam", over=over | {"b1": [0.6, 0.7]}, **request)

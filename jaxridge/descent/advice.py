@@ -124,8 +124,7 @@ def _ran_out(case: Case) -> Advice | None:
     optimizer, (step, _, _, coef, *_) = case.plan.optimizer, case.history
     if optimizer.preset.tuning == "finished":  # its schedule is hidden, but w shows it
         gap = np.linalg.norm((coef - coef[-1]).reshape(len(coef), -1), axis=1)
-        alive = gap > epsilon(coef) * gap.max()
-        alive &= case.distance[-1] > epsilon(coef) ** 0.5 * case.distance[0]
+        alive = (gap > SPENT * gap.max()) & (case.level and case.stride < SPENT)
     else:
         alive = case.rates > SPENT * case.rates.max()
     last = step[alive].max(initial=-1)

@@ -1,5 +1,6 @@
 """The bridge to optax. All its quirks stay in this file."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -50,7 +51,9 @@ def adapt(
         state = inner.init(synced if paired else u)
         if _find(state, contrib.DifferentiallyPrivateAggregateState) is not None:
             raise ValueError(f"dpsgd does not apply here: {REFUSED['dpsgd']}.")
-        return Memory(jax.tree.map(lambda leaf: _widen(leaf, u), state), u if paired else None)
+        return Memory(
+            jax.tree.map_with_path(functools.partial(_widen, u), state), u if paired else None
+        )
 
     def update(
         gradient: Array, memory: Memory, u: Array, *, value: Array, loss: Callable[[Array], Array]
@@ -101,10 +104,13 @@ def _reinject(path: jax.tree_util.KeyPath, old: Array, new: Array) -> Array:
     return new if jax.tree_util.GetAttrKey("hyperparams") in path else old
 
 
-def _widen(leaf: Array, u: Array) -> Array:
+def _widen(u: Array, path: jax.tree_util.KeyPath, leaf: Array) -> Array:
     """Some states start in float32 or weakly typed, and a loop cannot change a type."""
     leaf = jnp.asarray(leaf)
     wide = jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize >= 4
+    wide &= (
+        jax.tree_util.GetAttrKey("acc_grads") not in path
+    )  # MultiSteps keeps the type it is given
     return _cast_like(leaf, u if wide else leaf)
 
 

@@ -26,6 +26,7 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
     on_host,
+    rank_tolerance,
 )
 from jaxridge.problem.dual import narrow
 from jaxridge.problem.factor import factorize, rounding_error
@@ -191,4 +192,12 @@ def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
     # Only the error's size relative to θ matters, and any θ of a typical shape shows that.
     typical = factor.back(xp.ones_like(factor.z) * small.y_norm / len(factor.z) ** 0.5)
     error = rounding_error(replace(small, z=small.A @ typical), factor, typical, epsilon(T))
-    return T * UNIT_LENGTH, xp.max(norms(error) / nonzero(norms(typical)))
+    rounding = xp.max(norms(error) / nonzero(norms(typical)))
+    if factor.null is not None and not on_host(T):
+        # Traced rows cannot be looked at again, so a direction that was dropped though it is
+        # longer than one column's rounding may be a real one. Then nothing can be proven.
+        length = norms(small.A @ factor.null) / nonzero(
+            norms(factor.lengths[:, None] * factor.null)
+        )
+        rounding = xp.where(length.max() > rank_tolerance(T[:, :1]) / 2, xp.inf, rounding)
+    return T * UNIT_LENGTH, rounding
