@@ -125,6 +125,12 @@ def test_reference_cases_that_are_refused(fit, shared, name, target, cause):
     assert cause in fit(shared.parent / "cases" / name, target=target, code=2).err
 
 
+def test_a_table_below_a_report_with_tables_of_its_own(fit, shared):
+    file = shared / "nist/Norris.dat"
+    assert "second table starts at line 60" in fit(file, target="1", code=2).err
+    assert_fits(fit(file, "--skip", 60, target="1").json, numbered(file, skiprows=60), "1")
+
+
 def csv(frame, **options):
     return frame.to_csv(index=False, **options)
 
@@ -251,12 +257,14 @@ def test_missing_values_stop_the_run_with_their_counts(fit, frame):
         ("t.csv", b"y\n1\n2\n", "feature"),
         ("t.csv", bytes(range(256)), "encoding"),
         ("t.csv.gz", gzip.compress(b"x,y\n1,2\n3,5\n", mtime=0)[:-9], "gzip"),
+        ("t.csv.bz2", b"x,y\n1,2\n", "bzip2"),
         ("t.xlsx", b"x,y\n1,2\n", "spreadsheet"),
         ("t.parquet", b"x,y\n1,2\n", "Cannot read"),
         ("t.csv", "x,y\n1,2\n3,5\n".encode("utf-16-le"), "--encoding"),
         ("t.csv", b"x,z,y\n1,2,3\n4,5,7\n6,7", "(line 4)"),
         ("t.csv", b"x,z,y\n-,-,-\n4,5,7\n6,7,9\n", "'-' in data row 1"),
         ("t.csv", b"k,y\na,1o\nb,2\na,3\nb,5\n", "'1o' in data row 1"),
+        ("t.csv", b"1,.,3\n4,5,7\n6,7,9\n", "no header"),
         ("t.csv", b"x,y\n1,2\n3,5\nx,y\n4,6\n", "second table starts at line 4"),
         ("t.csv", b"x,y\n1,2\n3,5\n\nu,v\n4,6\n", "second table starts at line 5"),
         (
@@ -466,6 +474,18 @@ def test_a_code_for_missing_in_single_precision(fit, frame):
     single.assign(a=single["a"].mask(frame.index == 4, -999.9)).to_parquet("t.parquet")
     found = fit("t.parquet", "--na", -999.9, "--drop-missing").json
     assert_fits(found, single.drop(4), "y")
+
+
+def test_single_precision_has_the_rank_that_it_has_in_python(cli, frame):
+    single = frame.assign(feet=frame["a"] / 0.3048).astype("float32")
+    single.to_parquet("t.parquet")
+    X, y = single.drop(columns="y"), single["y"]
+    found = cli("fit", "t.parquet", "--target", "y", "--lam", 0, "--save", "m.json", "--json").json
+    assert_allclose([*found["coef"].values()], jaxridge.Ridge(0).fit(X, y).coef_, rtol=1e-9)
+    right = X.to_numpy(float) @ [*found["coef"].values()] + found["intercept"]
+    assert_allclose(
+        cli("predict", "m.json", "t.parquet", "--json").json["predictions"], right, 1e-12
+    )
 
 
 @pytest.mark.parametrize("files", ["sales", "sales/*/*.parquet"])

@@ -72,6 +72,12 @@ class Shape:
         labels = {row[0] for row in self.rows if row[0].isdecimal() or not is_number(row[0])}
         return 1 < len(header) == self.reach - 1 and len(labels) == len(self.rows) >= FEWEST_ROWS
 
+    def may_be_header(self, cells: Cells) -> bool:
+        """Beside numbers, a placeholder or a typo does not make it one."""
+        words = self.words(cells)
+        letters = any(word[0].isalpha() for word in words)
+        return letters or (bool(words) and (not self.numbers(cells) or self.may_be_names(cells)))
+
     def may_be_names(self, cells: Cells) -> bool:
         """Whether its numbers are years, pandas's 0, 1, 2, or in order, as wavelengths are."""
         texts = self.numbers(cells)
@@ -178,8 +184,12 @@ def _start(lines: list[Cells], shape: Shape, form: Format) -> tuple[int, int]:
     clean = (i for i in rows if shape.numbers(lines[i]) and not shape.words(lines[i]))
     first = next(clean, (rows or filled)[0])
     if form.skip is not None:  # then the table starts at once
-        first, full = (first, filled[:1]) if shape.words(lines[filled[0]]) else (filled[0], [])
-    above = [i for i in reversed(full) if i <= first and shape.words(lines[i])]
+        first, full = (
+            (first, filled[:1]) if shape.may_be_header(lines[filled[0]]) else (filled[0], [])
+        )
+    # Words and figures at another width are a report of their own: the header is below them.
+    report = max((i for i in full if i < first and merit(i) == (False, True, False, True)), default=0)
+    above = [i for i in reversed(full) if report <= i <= first and shape.may_be_header(lines[i])]
     top = max(above, key=merit, default=first)
     if (
         form.skip is None

@@ -61,7 +61,9 @@ def opened(name: str, form: Format, copy: Path) -> Source:
                 return libsvm.opened(stream, label)
             _refuse_other_formats(label, suffix, start)
             return text.delimited(_lines(stream, label, form.encoding), label, form, copy)
-        except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):  # the system's, such as a full disk
+                raise
             raise ValueError(f"{label} is not a whole gzip, bzip2 or xz file: {error}.") from None
 
 

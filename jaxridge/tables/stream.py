@@ -94,7 +94,8 @@ def blocks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[B
     for source, before, piece in table.read(list(numbers), [*plan.categories, *plan.kept]):
         columns, found, empty = iter(piece.columns), dict[str, object](), piece.empty
         for (i, name), column in zip(numbers.items(), columns):
-            found[name] = values = parse(column).astype(float, copy=False)
+            values = parse(column)  # inputs stay float32, so that rank is judged as in Python
+            found[name] = values if i in plan.numeric else values.astype(float)
             wrong = np.isinf(values) | ((values < 0) & (i in weights))
             if i not in faults and wrong.any():
                 row, value = wrong.argmax(), str(column[wrong.argmax()]).strip()
