@@ -127,7 +127,7 @@ def test_reference_cases_that_are_refused(fit, shared, name, target, cause):
 
 def test_a_table_below_a_report_with_tables_of_its_own(fit, shared):
     file = shared / "nist/Norris.dat"
-    assert "second table starts at line 60" in fit(file, target="1", code=2).err
+    assert "(line 61)" in fit(file, target="1", code=2).err
     assert_fits(fit(file, "--skip", 60, target="1").json, numbered(file, skiprows=60), "1")
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from jaxridge.tables.table import Table, expand, open_table
 WIDE_SCALES = 100  # the ratio of standard deviations from which --standardize is suggested
 SAMPLE = 100_000  # the rows that it is judged on
 
-Inputs = pd.DataFrame | csr_array
+Inputs: TypeAlias = pd.DataFrame | csr_array
 
 
 class FileFrames(Frames):
@@ -66,7 +66,7 @@ class Loaded(NamedTuple):
 
 @contextlib.contextmanager
 def opened(files: options.Files, writes: list[Path], na: tuple[str, ...] = ()) -> Iterator[Table]:
-    settings = given(files) | {"na": (*(files.na or ()), *na)}
+    settings: dict = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
     names = expand(files.files)
     _refuse_overwriting(names, writes)
@@ -101,7 +101,7 @@ def loaded(
         if gaps := gaps + [name for name, levels in encoding.categories.items() if GAP in levels]:
             terminal.note(f"Gaps filled and marked: {listing(gaps)}")
         if not (model.standardize or table.is_sparse):
-            _suggest_standardize(next(data.blocks(SAMPLE)).X, encoding.numbers)
+            _suggest_standardize(np.asarray(next(data.blocks(SAMPLE)).X), encoding.numbers)
         yield Loaded(frames, plan, settings)
 
 

@@ -188,7 +188,9 @@ def _start(lines: list[Cells], shape: Shape, form: Format) -> tuple[int, int]:
             (first, filled[:1]) if shape.may_be_header(lines[filled[0]]) else (filled[0], [])
         )
     # Words and figures at another width are a report of their own: the header is below them.
-    report = max((i for i in full if i < first and merit(i) == (False, True, False, True)), default=0)
+    report = max(
+        (i for i in full if i < first and merit(i) == (False, True, False, True)), default=0
+    )
     above = [i for i in reversed(full) if report <= i <= first and shape.may_be_header(lines[i])]
     top = max(above, key=merit, default=first)
     if (

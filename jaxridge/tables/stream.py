@@ -82,7 +82,7 @@ class Passes:
 def _is_total(sums: np.ndarray, before: np.ndarray, last: np.ndarray) -> bool:
     """In a series that doubles, every row is about the total of those above it."""
     doubles = np.allclose(last, 2 * before, rtol=1e-2, atol=0)
-    return last.any() and np.allclose(sums - last, last, rtol=1e-3, atol=0) and not doubles
+    return bool(last.any()) and np.allclose(sums - last, last, rtol=1e-3, atol=0) and not doubles
 
 
 def blocks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[Block]:

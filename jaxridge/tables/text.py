@@ -29,7 +29,7 @@ LONGEST = 30_000_000  # characters in a cell
 
 def delimited(texts: Iterator[str], label: str, form: Format, copy: Path) -> Source:
     csv.field_size_limit(LONGEST)
-    texts, top, size = islice(texts, form.skip, None), [], 0
+    texts, top, size = islice(texts, form.skip, None), list[str](), 0
     while (
         len(top) < HEAD
         and (size < HEAD_SIZE or len(top) < FEWEST_LINES)
