@@ -55,9 +55,8 @@ def verdicts(design, pure=False):
         for test in tests:  # how many copies of each row are held out
             total += (s * test) @ design.solve(lam, design.repeats - test)[1] ** 2
         total /= s @ sum(tests)
-        return abs(
-            ridge_path(X, y, [lam], cv=cv, sample_weight=weight, **model).cv_error[0] / total - 1
-        )
+        found = ridge_path(X, y, [lam], cv=cv, sample_weight=weight, **model).cv_error[0]
+        return abs(found - total) / max(total, 1e-10 * (s @ y[:n] ** 2) / s.sum())  # or it is 0
 
     def solve():
         with jax.enable_x64(True):

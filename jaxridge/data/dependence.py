@@ -16,6 +16,7 @@ from jaxridge.data import shards
 from jaxridge.data.moments import Block, block_size
 from jaxridge.data.rows import Rows, block_rows
 from jaxridge.model.features import Features
+from jaxridge.numerics import double
 from jaxridge.numerics.arrays import EPSILON, Array, norms, rank_tolerance
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.numerics.rank import CLEAR, Revealed, reveal
@@ -68,7 +69,7 @@ class Scatter:
 
     def reveal(self) -> tuple[np.ndarray, np.ndarray, Null] | None:
         """R, z and the null vectors, in the features' own units."""
-        blur = self.features.degree * self.evenness * self.ulps.max(initial=0) * self._lengths
+        blur = self.features.degree * self.evenness * self._feature_ulps * self._lengths
         found = reveal(self.gram, self.cross, self.sizes, blur, self)
         return found and (found.R * self.scale, found.z, self._null(found))
 
@@ -83,11 +84,11 @@ class Scatter:
             noise += self.ulps[k] * np.sqrt(squares + (mean[used] @ move) ** 2)
         return self.evenness * noise
 
-    def rounding(self, W: np.ndarray) -> np.ndarray:
+    def rounding(self, W: np.ndarray, exactly: bool) -> np.ndarray:
+        if exactly:
+            return CLEAR * double.EPSILON * self._lengths @ abs(W)
         # Monomials are rounded before they are centred.
-        return (
-            EPSILON / CLEAR * (self.sizes if self.features.degree == 1 else self._lengths) @ abs(W)
-        )
+        return EPSILON * (self.sizes if self.features.degree == 1 else self._lengths) @ abs(W)
 
     def vanishing(self, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fraction, exponent = np.frexp(W)
@@ -101,19 +102,20 @@ class Scatter:
     def moments(self, W: Double, exactly: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise NotImplementedError
 
-    def level(self, V: np.ndarray, exact: np.ndarray) -> np.ndarray:
-        """The one value that each null vector takes on the uncentred rows."""
-        return (self.mean[:, None] * V).sum().high
+    def anchor(self) -> Double:
+        """A point that satisfies every dependence, free of the rounding of a long sum."""
+        return self.mean
 
     def _null(self, found: Revealed) -> Null:
         if not found.dependent.size:
             return Null.empty(len(self.scale))
         ratio = self.scale[found.dependent] / self.scale[:, None]
         V, doubt, mean = found.null * ratio, found.doubt * ratio, abs(self.mean.high)
-        level = self.level(V, ~doubt.any(axis=0))
-        slack = mean @ doubt + ULPS * EPSILON * (mean + self.sizes * self.scale) @ abs(V)
-        if doubt.any():
-            slack += self.noise(found.null) * self.scale[found.dependent] * doubt.any(axis=0)
+        level = (self.anchor()[:, None] * V).sum().high
+        noise = (
+            self.features.degree * self._feature_ulps * self._lengths + CLEAR * EPSILON * self.sizes
+        )
+        slack = mean @ doubt + noise * self.scale @ abs(V)
         level = np.where(abs(level) > slack, level, 0)
         return Null(
             np.vstack([V, -level]), found.dependent, np.vstack([doubt, slack * (level != 0)])
@@ -151,6 +153,9 @@ class OfFactor(Scatter):
     def noise(self, W: np.ndarray) -> np.ndarray:
         return super().noise(W) + self._tolerance(W)
 
+    def rounding(self, W: np.ndarray, exactly: bool) -> np.ndarray:
+        return EPSILON * self.sizes @ abs(W)
+
     def constant(self, W: np.ndarray) -> np.ndarray:
         return norms(self.R @ (W / self.scale[:, None])) <= self._tolerance(W)
 
@@ -182,22 +187,27 @@ class OfRows(Scatter):
 
     def constant(self, W: np.ndarray) -> np.ndarray:
         V = W / self.scale[:, None]
-        first = Block.of(self._sample.take(slice(1)), self.features).times(V)
+        origin = self._without_levels(self.anchor().high)
+        origin *= abs(origin) > OFFSET * self.sizes * self.scale  # spare the copy if it is idle
+        first = Block.of(self._sample.take(slice(1)), self.features, origin).times(V)
 
         def misses(block: Rows) -> list[np.ndarray]:
-            G = Block.of(block.counted(), self.features).times(V)
+            G = Block.of(block.counted(), self.features, origin).times(V)
             return [np.ones(len(G)) @ abs(G - first)]
 
         size = min(block_size(self._host, self.features), block_rows(W.shape[1]))
         return shards.total(misses, self._host, size)[0] == 0
 
-    def level(self, V: np.ndarray, exact: np.ndarray) -> np.ndarray:
-        first = Block.of(self._sample.take(slice(1)), self.features).times(V)[0]
-        return np.where(exact, first, super().level(V, exact))
+    def anchor(self) -> Double:
+        F = Block.of(self._sample, self.features).numbers
+        away = abs(F - self.mean.high[: F.shape[1]]) / self.scale[: F.shape[1]]
+        return self.features.expand_exactly(self._sample.X[[away.sum(axis=1).argmin()]])[0]
+
+    def _without_levels(self, point: np.ndarray) -> np.ndarray:
+        return point * (np.arange(len(point)) < len(point) - sum(self.features.levels))
 
     def moments(self, W: Double, exactly: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        origin = self.mean.high.copy()
-        origin[len(origin) - sum(self.features.levels) :] = 0
+        origin = self._without_levels(self.mean.high)
         V, used = W.scaled(1 / self.scale[:, None]), W.high.any(axis=1)
 
         def residuals(rows: Rows, block: Block) -> Double | np.ndarray:

@@ -166,7 +166,9 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     R, z, null = found
     origin, shift = np.r_[origin, y_origin], np.r_[x_mean, y_mean]
     summary = Summary(weight, rows.n_counted, origin, shift, R, z, spread, True, ulps=scatter.ulps)
-    return summary.with_factor(R, z, np.maximum(spread - (z**2).sum(axis=0), 0)).given(null)
+    return summary.with_factor(R, z, np.maximum(spread - (z**2).sum(axis=0), 0)).given(
+        null, scatter.anchor
+    )
 
 
 def check_entries(rows: Rows, layout: Layout, model: Model) -> None:

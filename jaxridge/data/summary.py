@@ -7,6 +7,7 @@ R has no more rows than features, and fewer than the data. Summaries of separate
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -125,8 +126,8 @@ class Summary:
         if self.squared:  # then a QR would keep no more digits than this factor has
             lost = (self.z**2).sum(axis=0) - (z**2).sum(axis=0)
             if (self.c + lost > CANCELLED * (z**2).sum(axis=0)).all():
-                return settled.with_factor(R, z, self.c + lost).given(null)
-        return settled.compress().given(null)
+                return settled.with_factor(R, z, self.c + lost).given(null, scatter.anchor)
+        return settled.compress().given(null, scatter.anchor)
 
     def with_factor(self, R: np.ndarray, z: np.ndarray, c: np.ndarray) -> Summary:
         """Rows of zeros keep R square, as it is for any tall data."""
@@ -135,16 +136,14 @@ class Summary:
             R, z = np.pad(R, missing), np.pad(z, missing)
         return replace(self, R=R, z=z, c=c, reflected=False)
 
-    def given(self, null: Null) -> Summary:
+    def given(self, null: Null, anchor: Callable[[], Double]) -> Summary:
         """With these dependencies made exact, so that later merges still find them."""
         if len(null.dependent) == 0:
             return replace(self, null=null)
         R, shift, V = np.array(self.R), np.array(self.shift), null.vectors[:-1]
         R[:, null.dependent] = 0
         R[:, null.dependent] = -R @ V
-        exact = ~null.doubt[:-1].any(axis=0)
-        off = (self.mean[: len(V), None] * V[:, exact]).sum() + null.vectors[-1, exact]
-        shift[null.dependent[exact]] -= off.high
+        shift[null.dependent] -= ((self.mean[: len(V)] - anchor())[:, None] * V).sum().high
         return replace(self, R=R, shift=shift, null=null)
 
     def compress(self) -> Summary:

@@ -84,7 +84,17 @@ class Family:
         """The coefficients, (lams, targets, features), and the intercepts."""
         size = 2 * len(lams) * len(self.problem.d) * len(self.problem.c)
         checks.fits_in_memory(size, "The coefficients of this path", "Use fewer lams.")
-        return self.problem.params(self.spectrum.theta(lams))
+        problem, spectrum, p = self.problem, self.spectrum, self.problem.n_features
+        params = problem.params(spectrum.theta(lams))
+        if self.inner is None or not problem.centred:
+            return params
+        # The mean's product with rounded coefficients would cancel the intercept's digits.
+        mean = Double.of(problem.origin) + problem.shift
+        G = -(mean[:p, None] * spectrum.basis.T).sum()[None]
+        if problem.prior is not None:
+            mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
+        G, z = self.inner.rows(G.high, -mean.high[None, p:])
+        return params._replace(intercept=(spectrum.kept(lams) * (G @ spectrum.M)) @ spectrum.uz - z)
 
     def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
         """At one lam for each target, with further digits if predictions would cancel the first."""

@@ -91,19 +91,19 @@ def from_indices(
 
 def score(splits: Iterable[Split], model: Model, lams: Array, *, reread: bool = True) -> Scores:
     """The mean squared error over all held-out rows, with each split as one observation of it."""
-    errors, slips, weights, y_norm = [], [], [], 0.0
+    errors, slips, weights, y_norm, doubt = [], [], [], 0.0, 0.0
     for split in splits:
         family = Family.of(split.train, model)
         spectrum, held_out = family.spectrum, family.problem.on(split.test)
         directions = held_out.A @ spectrum.basis.lift(spectrum.M)
         error = _errors(spectrum, directions, held_out, lams)
         slip = spectrum.prediction_error(lams, np.maximum(norms(directions), 1))
-        if reread and relative(slip, error, spectrum.y_norm).max() > ACCEPTABLE:
-            error, slip = _from_rows(split, model, lams)
+        if reread and relative(slip, error, spectrum.y_norm, spectrum.doubt).max() > ACCEPTABLE:
+            spectrum, error, slip = _from_rows(split, model, lams)
         errors.append(with_mean(error))
         slips.append(slip * np.sqrt(error))
         weights.append(split.test.weight)
-        y_norm = np.maximum(y_norm, spectrum.y_norm)
+        y_norm, doubt = np.maximum(y_norm, spectrum.y_norm), max(doubt, spectrum.doubt)
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     unit = power_of_two(np.max(errors, axis=0))
@@ -111,7 +111,7 @@ def score(splits: Iterable[Split], model: Model, lams: Array, *, reread: bool = 
     scores = pooled(next(moments), next(moments), len(errors), unit)
     error = scores.error[:, 1:]
     slip = np.average(slips, axis=0, weights=weights) / nonzero(np.sqrt(error))
-    return scores._replace(doubt=relative(slip, error, y_norm))
+    return scores._replace(doubt=relative(slip, error, y_norm, doubt))
 
 
 def residuals(splits: Iterable[Split], model: Model, lams: Array, n_rows: int) -> np.ndarray:
@@ -128,15 +128,15 @@ def residuals(splits: Iterable[Split], model: Model, lams: Array, n_rows: int) -
     return np.where(times > 0, total / nonzero(times), np.nan)
 
 
-def _from_rows(split: Split, model: Model, lams: Array) -> tuple[Array, Array]:
-    """The held-out MSE, and the error in its residuals."""
+def _from_rows(split: Split, model: Model, lams: Array) -> tuple[Spectrum, Array, Array]:
+    """The fits, their held-out MSE, and the error in its residuals."""
     train, test = split.rows()
     family = Family.of(summarize(train, model, scored=True), model).sharpened(train)
     blocks = test.blocks(block_rows(len(family.problem.d), 2**15))
     summary = by_qr(centre(*family.directions(block), block.weight) for block in blocks)
     held_out = pose(summary, Model(fit_intercept=False))
     slip = family.spectrum.prediction_error(lams, np.maximum(norms(held_out.A), 1))
-    return _errors(family.spectrum, held_out.A, held_out, lams), slip
+    return family.spectrum, _errors(family.spectrum, held_out.A, held_out, lams), slip
 
 
 def _errors(spectrum: Spectrum, directions: Array, held_out: Problem, lams: Array) -> Array:

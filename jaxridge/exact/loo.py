@@ -63,7 +63,9 @@ class LeaveOneOut:
             sums[:, :, 1] = sums[:, :, 0]
         scores = pooled(sums[0], sums[1], self.data.n_rows, unit)
         y_norm = self.family.problem.y_norm
-        return scores._replace(doubt=relative(doubt, scores.error[:, 1:], y_norm))
+        return scores._replace(
+            doubt=relative(doubt, scores.error[:, 1:], y_norm, self.family.spectrum.doubt)
+        )
 
     def residuals(self, lams: np.ndarray) -> np.ndarray:
         """(rows that count, lams, targets): each target less its held-out prediction."""

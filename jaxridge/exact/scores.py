@@ -8,7 +8,7 @@ from jaxridge.exact.spectrum import Spectrum
 from jaxridge.numerics.arrays import Array, nonzero
 from jaxridge.numerics.double import power_of_two
 
-PERFECT = 1e-6  # of y's spread: residuals below this are 0 for any choice of lam
+PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
 
 
 class Scores(NamedTuple):
@@ -26,10 +26,10 @@ def units(y_norm: Array) -> np.ndarray:
     return power_of_two(with_mean(y_norm**2))
 
 
-def relative(slip: Array, error: Array, y_norm: Array) -> np.ndarray:
+def relative(slip: Array, error: Array, y_norm: Array, least: float) -> np.ndarray:
     """For each lam, the worst relative error of mean squares whose residuals are `slip` off."""
     size = np.maximum(np.sqrt(error), PERFECT * y_norm)
-    return np.minimum(2 * slip / nonzero(size), 1).max(axis=1)
+    return np.clip(2 * slip / nonzero(size), least, 1).max(axis=1)
 
 
 def pooled(mean: np.ndarray, mean_square: np.ndarray, count: int, unit: Array = 1.0) -> Scores:
@@ -55,5 +55,5 @@ def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: Array) -> Scores:
         raise ValueError(f"GCV needs more than {n_rows} sample(s) for this model.")
     # A mean of squared normal errors with this many degrees of freedom has this spread.
     slip = spectrum.prediction_error(lams, np.ones(len(spectrum.uz)))
-    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, spectrum.y_norm)
+    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, spectrum.y_norm, 0.0)
     return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], doubt)

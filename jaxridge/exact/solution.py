@@ -81,7 +81,8 @@ def basis_digits(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Ar
     if basis.T is not None or basis.identity:
         return xp.asarray(MAX_DIGITS)
     if basis.Q is None and basis.deflation is not None:
-        return digits(norms(basis.deflation.drift(theta)[:p]), norms(theta[:p]))
+        drift, size = norms(basis.deflation.drift(theta)[:p]), norms(theta[:p])
+        return digits(drift + basis.deflation.magnified(float(factor.condition)) * size, size)
     if basis.deflation is not None:  # some null vectors were proven, and others could not be
         return xp.asarray(0.0)
     return digits(xp.max(basis.inverse) * _basis_error(problem, basis, factor, v), norms(theta[:p]))

@@ -75,8 +75,8 @@ class Spectrum:
 
     def prediction_error(self, lams: Array, sizes: Array) -> Array:
         """(lams, targets): the same for predictions, on rows of these sizes in each direction."""
-        missing = self.lost**2 / nonzero(self.lost**2 + lams) + self.doubt
-        return self._slip(lams, sizes) + missing[:, None] * self.y_norm
+        missing = (self.lost**2 / nonzero(self.lost**2 + lams))[:, None] * self.y_norm
+        return self._slip(lams, sizes) + missing
 
     def _slip(self, lams: Array, weights: Array) -> Array:
         """δθ = H⁻¹(δAᵀr − AᵀδA·θ) for columns rounded by δA, direction by direction."""
@@ -170,7 +170,7 @@ def decompose(problem: Problem) -> Spectrum:
         kappa=norms((lengths if basis.sizes is None else basis.sizes)[:, None] * M),
         squared=small.squared,
         skew=max(skew, first.skew),
-        doubt=0.0 if basis.deflation is None else float(np.linalg.norm(basis.deflation.doubt)),
+        doubt=0.0 if basis.deflation is None else basis.deflation.tilt(condition),
         lost=rank_tolerance(A) * largest if unproven else 0.0,
     )
 
@@ -197,7 +197,10 @@ def _svd(B: Array, lengths: Array) -> _Svd:
                 U /= sigma
                 condition = float(norms(lengths[:, None] * V / sigma).max())
                 skew = float(abs(U.T @ U - np.eye(p)).max())
-                if skew < MAX_SKEW and condition < CLEAR_RANK:
+                if (
+                    skew < (MAX_SKEW if p >= FEW_COLUMNS else rank_tolerance(B))
+                    and condition < CLEAR_RANK
+                ):
                     return _Svd(U, sigma, V, condition, skew)
     rank = 0
     if B.size:  # the rank is judged on unit columns, so that it does not depend on their units
@@ -216,7 +219,12 @@ def _svd(B: Array, lengths: Array) -> _Svd:
     sigma, V, U, work, _, info = dgejsv(rows.T, joba=2, jobr=0, jobp=1)
     if info or not sigma.all():
         raise ValueError("The columns' scales are too far apart for a path. Use standardize=True.")
-    return _Svd(Q[:, :rank] @ U, sigma * work[0] / work[1], V, condition, 0.0)
+    sigma = sigma * work[0] / work[1]
+    # It leaves each entry of V an absolute error, which a far longer column would magnify in B·V.
+    for _ in range(3):
+        stray = U.T @ (rows @ V) / sigma[:, None]
+        V -= V @ np.where((abs(stray) < rank_tolerance(R)) & (sigma[:, None] > sigma), stray, 0)
+    return _Svd(Q[:, :rank] @ U, sigma, V, condition, 0.0)
 
 
 def _by_eigh(B: Array) -> Array:

@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from jaxridge.numerics import double
 from jaxridge.numerics.arrays import EPSILON, nonzero, norms, solve_upper
 from jaxridge.numerics.double import Double
 
@@ -19,6 +18,8 @@ TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 dig
 RESOLVED = 1e-6  # and such a pivot enough digits to aim the next pass
 SHARP = 0.03  # a residual that keeps this much of its length needs no further pass
 CLEAR = 30  # times the noise: nearer than this, a direction may be noise itself
+SPARE = 8  # the noise within the columns' span may be this much more than that outside it
+FINE = 1e-12  # a doubt in a null vector that is not worth a pass in double-double
 MAX_PASSES = 6  # each gains 6 digits or more, and double-double has 32
 
 
@@ -28,8 +29,8 @@ class Evidence(Protocol):
     def noise(self, W: np.ndarray) -> np.ndarray:
         """The length that F·W could have from the rounding of the data alone."""
 
-    def rounding(self, W: np.ndarray) -> np.ndarray:
-        """The length of the error in F·W, computed in float64."""
+    def rounding(self, W: np.ndarray, exactly: bool) -> np.ndarray:
+        """The length of the error in F·W, computed in float64 or `exactly`, in double-double."""
 
     def vanishing(self, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """W rounded to short numbers, and which of those make F·W exactly 0."""
@@ -63,7 +64,10 @@ def reveal(
     W[weak, np.arange(len(weak))], W[strong] = 1, -solve_upper(T, R[:, weak])
     left = np.diag(gram)[weak] - (R[:, weak] ** 2).sum(axis=0)
     likely = np.flatnonzero(left <= (CLEAR * RESOLVED * sizes[weak]) ** 2)
+    flat = np.diag(gram)[weak] <= noise[weak] ** 2
+    W[np.ix_(strong, flat)], likely = 0, np.union1d(likely, np.flatnonzero(flat))
     short, proven = rows.vanishing(W[:, likely])
+    proven |= flat[likely]
     found = Revealed(R, z, short[:, proven], weak[likely[proven]], 0 * short[:, proven])
     rest = np.delete(weak, likely[proven])
     return _sharpen(found, strong, rest, gram, sizes, rows) if len(rest) else found
@@ -83,11 +87,11 @@ def _sharpen(
     back = np.eye(r + m, m, -r)  # F's weak columns, in terms of its strong ones and G
     exactly = False
     for _ in range(MAX_PASSES + 1):
-        noise, rounding = rows.noise(W.high), rows.rounding(W.high)
-        floor = CLEAR * rounding * (double.EPSILON / EPSILON if exactly else 1)
+        noise, floor = rows.noise(W.high), rows.rounding(W.high, exactly)
         above = solve_upper(T, FG[strong], transpose=True)
         least = np.maximum(noise, floor)
-        S, real, null = pivoted_cholesky(GG - above.T @ above, np.maximum(RESOLVED * size, least))
+        schur = GG - above.T @ above
+        S, real, null = pivoted_cholesky(schur, np.maximum(RESOLVED * size, least))
         pivots = S[np.arange(len(real)), real]
         # G = strong·C + (the residuals of G's columns, each on those before it)·U
         U = np.eye(m)
@@ -99,8 +103,9 @@ def _sharpen(
         correction[strong] = C
         W = (W - correction).times(step)
         settled = (pivots > SHARP * size[real]).all() and (RESOLVED * size <= least)[null].all()
-        # A direction below float64's rounding is null if the data's own is as coarse.
-        unsure = len(null) > 0 and not exactly and (noise < floor)[null].any()
+        # Float64 will do for a null vector if the data's rounding is as coarse, and not magnified.
+        smallest = min(pivots.min(initial=np.inf), np.diag(T).min(initial=np.inf))
+        unsure = not exactly and (floor > np.minimum(noise, FINE * smallest))[null].any()
         if GY is not None and settled and not unsure:
             break
         exactly |= GY is not None and unsure
@@ -121,11 +126,13 @@ def _sharpen(
     inverse[strong] = solve_upper(T, np.eye(r))
     reach = norms(np.hstack([inverse, W.high[:, real] / pivots]).T)
     mix = np.linalg.inv(W.high[np.ix_(weak[null], null)])
+    left = np.sqrt(abs(np.diag(schur) - (S**2).sum(axis=0)))  # the noise that the rows did show
+    seen = np.minimum(least, SPARE * left + floor + RESOLVED / CLEAR * size)[null] @ abs(mix)
     V, noise = W.high[:, null] @ mix, least[null] @ abs(mix)
     V[weak[null]], reach[weak[null]] = np.eye(len(null)), 0
-    doubt = np.outer(reach, noise)
-    if (pivots > CLEAR**2 * least[real]).all():
-        V, doubt = map(np.transpose, zip(*map(_simplest, [R] * len(null), V.T, doubt.T, noise)))
+    doubt = np.outer(reach, seen)
+    for j in range(len(null)) if (pivots > CLEAR**2 * least[real]).all() else ():
+        V[:, j], doubt[:, j] = _simplest(R, V[:, j], reach, noise[j], seen[j])
     return Revealed(
         R,
         z,
@@ -136,20 +143,20 @@ def _sharpen(
 
 
 def _simplest(
-    R: np.ndarray, v: np.ndarray, doubt: np.ndarray, noise: float
+    R: np.ndarray, v: np.ndarray, reach: np.ndarray, noise: float, seen: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """A null vector without the entries that noise explains, which units would magnify."""
-    idle = (abs(v) <= doubt) & (doubt > 0)
+    idle = (abs(v) <= reach * noise) & (reach > 0)
     if not idle.any():
-        return v, doubt
-    used = (doubt > 0) & ~idle
+        return v, reach * seen
+    used = (reach > 0) & ~idle
     Q, T = np.linalg.qr(R[:, used])
     lost = R[:, idle] @ v[idle]
-    if np.linalg.norm(lost - Q @ (Q.T @ lost)) > noise * idle.sum():
-        return v, doubt
-    v, doubt, inverse = np.where(idle, 0, v), 0 * doubt, solve_upper(T, np.eye(len(T)))
+    if (missed := np.linalg.norm(lost - Q @ (Q.T @ lost))) > noise * idle.sum():
+        return v, reach * seen
+    v, doubt, inverse = np.where(idle, 0, v), 0 * reach, solve_upper(T, np.eye(len(T)))
     v[used] += inverse @ (Q.T @ lost)
-    doubt[used] = norms(inverse.T) * noise
+    doubt[used] = norms(inverse.T) * (seen + missed)
     return v, doubt
 
 

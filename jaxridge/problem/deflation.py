@@ -15,7 +15,7 @@ from scipy import sparse
 
 from jaxridge.data.dependence import Null
 from jaxridge.model.penalty import Diagonal
-from jaxridge.numerics.arrays import nonzero, norms, solve_upper
+from jaxridge.numerics.arrays import EPSILON, nonzero, norms, solve_upper
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
@@ -54,6 +54,14 @@ class Deflation:
         return np.outer(
             sizes / self.d, error.max(axis=0, initial=0) / nonzero(error.max(initial=0))
         )
+
+    def tilt(self, condition: float) -> float:
+        """The relative error that C's doubt brings, to a problem of this condition number."""
+        return max(float(np.linalg.norm(self.doubt)), self.magnified(condition))
+
+    def magnified(self, condition: float) -> float:
+        """Rows that are dependent only up to rounding cannot give more digits than this leaves."""
+        return EPSILON * condition * self.doubt.any()
 
     def drift(self, theta: np.ndarray) -> np.ndarray:
         """How far each entry of θ could move if C were off by its doubt."""
