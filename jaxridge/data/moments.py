@@ -44,9 +44,11 @@ class Block:
 
     def times(self, W: Array) -> Array:
         """F·W."""
-        a = self.numbers.shape[1]
-        product = self.numbers @ W[:a]
-        return product + self.one_hot @ W[a:] if self.levels else product
+        start = self.numbers.shape[1]
+        product = self.numbers @ W[:start]
+        for codes, k in zip(self.codes, self.levels):
+            product += np.vstack([0 * W[:1], W[start : (start := start + k)]]).take(codes, axis=0)
+        return product
 
     def cross(self, Y: Array) -> Array:
         """FᵀSY."""
@@ -55,36 +57,32 @@ class Block:
         return np.vstack([product, self.one_hot.T @ Y]) if self.levels else product
 
     def gram(self) -> Array:
-        """FᵀSF."""
+        """FᵀSF. With categories it is mostly zeros, so it comes packed, for `unpack`."""
         X = self.numbers
         if self.weight is not None:
             X = X * namespace(X).sqrt(self.weight)[:, None]
         if not self.levels:
             return X.T @ X
-        edges = np.cumsum([0, X.shape[1], *self.levels])
-        numbers, *spans = itertools.starmap(slice, itertools.pairwise(edges))
-        gram = np.zeros((edges[-1], edges[-1]))
-        gram[numbers, numbers] = X.T @ X
-        gram[numbers.stop :, numbers] = self.one_hot.T @ self.weighted(self.numbers)
-        gram[numbers, numbers.stop :] = gram[numbers.stop :, numbers].T
+        parts = [X.T @ X, self.one_hot.T @ self.weighted(self.numbers)]
         for i, (codes, k) in enumerate(zip(self.codes, self.levels)):
-            np.fill_diagonal(gram[spans[i], spans[i]], np.bincount(codes, self.weight, k + 1)[1:])
-            for others, m, span in zip(self.codes[:i], self.levels, spans):
+            parts.append(np.bincount(codes, self.weight, k + 1)[1:])
+            for others, m in zip(self.codes[:i], self.levels):
                 table = np.bincount(codes * (m + 1) + others, self.weight, (k + 1) * (m + 1))
-                gram[spans[i], span] = table.reshape(k + 1, m + 1)[1:, 1:]
-                gram[span, spans[i]] = gram[spans[i], span].T
-        return gram
+                parts.append(table.reshape(k + 1, m + 1)[1:, 1:])
+        return np.concatenate([part.ravel() for part in parts])
 
     def weighted(self, Y: Array) -> Array:
         return Y if self.weight is None else Y * self.weight[:, None]
 
     @cached_property
     def one_hot(self) -> sparse.csr_array:
-        starts = np.cumsum([0, *self.levels[:-1]])[:, None]
-        columns = (np.maximum(self.codes - 1, 0) + starts).T.ravel()
-        ends = np.arange(0, columns.size + 1, len(self.levels))
-        values = (self.codes > 0).T.astype(float).ravel()
-        return sparse.csr_array((values, columns, ends), (len(ends) - 1, sum(self.levels)))
+        shape, start = self.codes.T.shape, 0
+        columns, values = np.empty(shape, np.int32), np.empty(shape)
+        for i, (codes, k) in enumerate(zip(self.codes, self.levels)):
+            columns[:, i], values[:, i] = np.maximum(codes, 1) + (start - 1), codes > 0
+            start += k
+        ends = np.arange(0, columns.size + 1, len(self.levels), dtype=np.int32)
+        return sparse.csr_array((values.ravel(), columns.ravel(), ends), (shape[0], start))
 
 
 @dataclass(frozen=True)
@@ -135,6 +133,24 @@ def _thin(rows: Rows, features: Features) -> bool:
     return sparse.issparse(X) and features.degree == 1 and X.nnz < THIN * X.shape[0] * X.shape[1]
 
 
+def unpack(packed: Array, p: int, levels: tuple[int, ...]) -> np.ndarray:
+    """The p×p matrix, from `Block.gram` or a sum of those."""
+    if packed.ndim == 2:
+        return np.asarray(packed)
+    gram, start = np.zeros((p, p)), 0
+    edges = np.cumsum([0, p - sum(levels), *levels])
+    numbers, *spans = itertools.starmap(slice, itertools.pairwise(edges))
+    places = [gram[numbers, numbers], gram[numbers.stop :, numbers]]
+    for i, span in enumerate(spans):
+        places.append(np.einsum("ii->i", gram[span, span]))
+        places += [gram[span, other] for other in spans[:i]]
+    for place in places:
+        place[...] = packed[start : (start := start + place.size)].reshape(place.shape)
+    for span in spans:
+        gram[: span.start, span] = gram[span, : span.start].T
+    return gram
+
+
 def block_size(rows: Rows, features: Features) -> int:
     """With categories, enough rows to outweigh the table of counts that each block makes."""
     p = features.count(rows.X.shape[1])
@@ -143,4 +159,5 @@ def block_size(rows: Rows, features: Features) -> int:
     if _thin(rows, features):
         return max(THIN_ENTRIES, p * p) // (rows.X.nnz // rows.n_rows + 2)
     stored = p - sum(features.levels) + 3 * len(features.levels)
-    return max(block_rows(stored), p * p // stored if features.levels else 0)
+    counts = sum(k * m for k, m in itertools.combinations(features.levels, 2))
+    return max(block_rows(stored), counts // stored)

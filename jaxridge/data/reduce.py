@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxridge.data import dependence, shards
-from jaxridge.data.moments import Block, block_size
+from jaxridge.data.moments import Block, block_size, unpack
 from jaxridge.data.rows import Data, Layout, Rows, block_rows
 from jaxridge.data.summary import CANCELLED, Summary, centre, stack
 from jaxridge.model.features import Features
@@ -134,6 +134,7 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     sums = shards.total(moments, rows, block_size(rows, features))
     weight = float(sums[2][-1])
     xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
+    xx = unpack(xx, p, features.levels)
     x_mean, xy, y_mean, yy = xy[:, -1], xy[:, :-1], y_mean[:-1], yy[:-1]
     sizes, spread, mean = np.sqrt(np.diag(xx)), yy - y_mean**2, Double.of(origin) + x_mean
     deviation = np.sqrt(abs(sizes**2 - x_mean**2))

@@ -1,8 +1,9 @@
 """The fast route: a Cholesky factor of MᵀM in place of a QR of M, when the conditioning allows."""
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
-from jaxridge.numerics.arrays import Array, nonzero, smallest_singular_value
+from jaxridge.numerics.arrays import nonzero, smallest_singular_value
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
@@ -12,16 +13,17 @@ def worthwhile(rows: int, columns: int) -> bool:
     return rows * columns**2 >= MIN_WORK
 
 
-def cholesky(gram: Array) -> Array | None:
-    """Upper triangular R with RᵀR = gram, or None if it is ill-conditioned."""
+def cholesky(gram: np.ndarray) -> np.ndarray | None:
+    """Upper triangular R with RᵀR = gram, or None if it is ill-conditioned. It takes its place."""
     diagonal = np.diag(gram)
     if not np.isfinite(gram).all() or (diagonal < 0).any():
         return None
     scale = np.sqrt(diagonal)
-    unit = gram / nonzero(scale) / nonzero(scale)[:, None]
-    np.fill_diagonal(unit, 1)  # a zero column stands apart from the rest
-    try:
-        R = np.linalg.cholesky(unit, upper=True)
-    except np.linalg.LinAlgError:
+    gram /= nonzero(scale)
+    gram /= nonzero(scale)[:, None]
+    np.fill_diagonal(gram, 1)  # a zero column stands apart from the rest
+    R, failed = dpotrf(gram.T, overwrite_a=True)
+    if failed or smallest_singular_value(R) ** 2 * MAX_CONDITION < 1:
         return None
-    return R * scale if smallest_singular_value(R) ** 2 * MAX_CONDITION >= 1 else None
+    R *= scale
+    return R

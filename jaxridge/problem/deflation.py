@@ -11,11 +11,11 @@ So v = R⁻ᵀu are the unknowns of a ridge problem of full rank.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from jaxridge.data.dependence import Null
 from jaxridge.model.penalty import Diagonal
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms, solve_upper
+from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.semiseparable import Semiseparable
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
@@ -30,13 +30,13 @@ class Deflation:
     dependent: np.ndarray
     C: np.ndarray
     doubt: np.ndarray  # of C's entries
-    R: np.ndarray
+    R: Semiseparable
     d: np.ndarray  # the penalty of each of θ's entries, with none quite 0
     unit: np.ndarray  # the same for v's
 
     def lift(self, v: np.ndarray) -> np.ndarray:
         theta = np.empty((len(self.d), v.shape[1]))
-        theta[self.basic] = basic = solve_upper(self.R, self.unit[:, None] * v)
+        theta[self.basic] = basic = self.R.solve(self.unit[:, None] * v)
         theta[self.dependent] = self.C.T @ basic
         return theta / self.d[:, None]
 
@@ -44,13 +44,13 @@ class Deflation:
         """The transpose of `lift`, which takes a gradient in θ to one in v."""
         g = g / self.d[:, None]
         basic = g[self.basic] + self.C @ g[self.dependent]
-        return self.unit[:, None] * solve_upper(self.R, basic, transpose=True)
+        return self.unit[:, None] * self.R.solve(basic, transpose=True)
 
     def bound(self, error: np.ndarray) -> np.ndarray:
         """For each entry of θ, from independent errors of these sizes in v."""
-        inverse = solve_upper(self.R, np.diag(self.unit * error.max(axis=1, initial=0)))
-        sizes = np.empty(len(self.d))
-        sizes[self.basic], sizes[self.dependent] = norms(inverse.T), norms(inverse.T @ self.C)
+        scale, sizes = self.unit * error.max(axis=1, initial=0), np.empty(len(self.d))
+        sizes[self.basic] = self.R.inverse_lengths(scale)
+        sizes[self.dependent] = norms(scale[:, None] * self.R.G)
         return np.outer(
             sizes / self.d, error.max(axis=0, initial=0) / nonzero(error.max(initial=0))
         )
@@ -88,10 +88,12 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     basic = order[~np.isin(order, null.dependent)]
     ratio = d[basic, None] / d[null.dependent]
     C, doubt = -null.vectors[basic] * ratio, null.doubt[basic] * ratio
-    R = np.linalg.cholesky(np.eye(len(C)) + C @ C.T, upper=True)
+    R = Semiseparable.of(C)
     unit, n_free = np.where(free[basic], d[basic], 1), int(free[basic].sum())
-    mixing = R.T * unit / d[basic, None]
-    A = problem.A[:, basic] @ (sparse.csc_array(mixing) if (R != 0).mean() < 0.02 else mixing)
+    columns = np.asarray(problem.A).T[basic]
+    columns /= d[basic, None]
+    A = R.multiply(columns).T
+    A *= unit
     penalty = Diagonal.standard(n_free, len(basic) - n_free, d)
     small = replace(problem, A=A, penalty=penalty, null=Null.empty(len(basic) - 1))
     return small, Deflation(basic, null.dependent, C, doubt, R, d, unit)

@@ -89,7 +89,9 @@ def factorize(problem: Problem, lam: Array) -> Factor:
     tie = xp.where(d > 0, d, epsilon(A) ** 0.5 * least)
 
     if on_host(A) and gram.worthwhile(len(A) + p, p):
-        R = gram.cholesky(A.T @ A + np.diag(ridge**2))
+        H = np.asarray(A.T @ A)
+        H[np.diag_indices(p)] += ridge**2
+        R = gram.cholesky(H)
         if R is not None:
             z = solve_upper(R, A.T @ problem.z, transpose=True)
             return Factor(R, z, np.arange(p), np.ones(p, bool), lengths, True, tie)

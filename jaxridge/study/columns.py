@@ -188,7 +188,9 @@ def _factorise(column: nw.Series) -> tuple[np.ndarray, list[str]]:
 def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
     """The place of each row's value among the distinct ones, or −1 for a gap, and those values."""
     if column.implementation.is_pandas():  # ten times as fast as the general way
-        places, found = column.to_native().factorize()
+        native = column.to_native()
+        coded = native.dtype == "category" and len(native.cat.categories) <= len(native)
+        places, found = (native.array.codes, native.cat.categories) if coded else native.factorize()
         return places, np.asarray(found) if found.dtype.kind == "f" else found.tolist()
     column = column.cast(nw.String) if column.dtype in (nw.Categorical, nw.Enum) else column
     found = column.drop_nulls().unique()

@@ -1,0 +1,47 @@
+"""Categories with hundreds of levels, against dense one-hot columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from oracles import refit, relative
+
+from jaxridge import Ridge
+from jaxridge.numerics.semiseparable import Semiseparable
+
+
+def sales(n=6000, seed=0):
+    """Shops within towns, and products of which some were sold once."""
+    rng = np.random.default_rng(seed)
+    shop, product = rng.integers(0, 40, n), np.minimum(rng.zipf(1.5, n), 220)
+    X = pd.DataFrame({"price": rng.lognormal(3, 1, n), "year": rng.integers(1990, 2020, n)})
+    X = X.assign(shop=shop, town=shop // 8, product=product)
+    y = X["price"] / 9 + rng.normal(size=40)[shop] + rng.normal(size=221)[product]
+    y = y.to_numpy() + rng.normal(size=n)
+    return X, pd.get_dummies(X.astype(dict.fromkeys(CODED, str)), dtype=float).to_numpy(float), y
+
+
+CODED = ["shop", "town", "product"]
+X, F, Y = sales()
+
+
+@settings(max_examples=20)
+@given(st.integers(1, 200), st.sampled_from([1, 4, 70]))
+def test_the_semiseparable_factor_is_the_dense_one(n, m):
+    rng = np.random.default_rng(n)
+    C, V, scale = rng.uniform(-2, 2, (n, m)), rng.normal(size=(n, 3)), rng.lognormal(0, 3, n)
+    found, R = Semiseparable.of(C), np.linalg.cholesky(np.eye(n) + C @ C.T).T
+    inverse = np.linalg.inv(R)
+    assert relative(found.multiply(V.copy()), R @ V) < 1e-12
+    assert relative(found.solve(V), inverse @ V) < 1e-12
+    assert relative(found.solve(V, transpose=True), inverse.T @ V) < 1e-12
+    assert_allclose(found.inverse_lengths(scale), np.linalg.norm(inverse * scale, axis=1), 1e-9)
+
+
+@pytest.mark.parametrize(("lam", "standardize"), [(0, False), (1e-4, False), (1e-2, True)])
+def test_a_fit_of_nested_and_crossed_factors(lam, standardize):
+    model = Ridge(lam, categorical=CODED, standardize=standardize).fit(X, Y)
+    coef, _ = refit(F, Y, lam, scale=F.std(axis=0) if standardize else 1.0)
+    assert relative(model.coef_, coef[:, 0]) < 1e-10 and model.rank_ == F.shape[1] - 7
