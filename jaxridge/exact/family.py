@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.data.moments import Block
+from jaxridge.data.moments import Block, SparseBlock
 from jaxridge.data.reduce import by_qr
 from jaxridge.data.rows import Data, Rows, block_rows
 from jaxridge.data.summary import Summary, centre
@@ -71,14 +71,19 @@ class Family:
         if self.inner is not None:
             G, z = self.inner.rows(*self._exactly(block, self.spectrum.basis.T))
             return G @ self.spectrum.M, z
+        F, z = self.centred(block)
+        U = F.times(self.lifted[: self.problem.n_features])
+        U += self.constant
+        return U, z
+
+    def centred(self, block: Rows) -> tuple[Block | SparseBlock, np.ndarray]:
+        """The features F and the targets, such that the directions are F·`lifted` + `constant`."""
         problem, p = self.problem, self.problem.n_features
         F = Block.of(block, self.features, self._origin)
-        U = F.times(self._lifted[:p])
-        U += self._constant
         z = block.Y - problem.origin[p:] - problem.shift[p:]
         if problem.prior is not None:
             z -= F.times(problem.prior) - self._rest @ problem.prior
-        return U, z
+        return F, z
 
     def path(self, lams: np.ndarray) -> Params:
         """The coefficients, (lams, targets, features), and the intercepts."""
@@ -131,11 +136,11 @@ class Family:
         if self.inner is None:  # monomials are rounded before they are centred
             mean = (self.problem.origin + self.problem.shift)[:p]
             offset = mean if self.features.degree > 1 else self._rest
-            blur = blur + EPSILON * norms(offset[:, None] * self._lifted[:p]) + spectrum.doubt
+            blur = blur + EPSILON * norms(offset[:, None] * self.lifted[:p]) + spectrum.doubt
         return blur
 
     @cached_property
-    def _lifted(self) -> np.ndarray:
+    def lifted(self) -> np.ndarray:
         return np.asarray(self.spectrum.basis.lift(self.spectrum.M))
 
     @cached_property
@@ -151,9 +156,9 @@ class Family:
         return (self.problem.origin[:p] - self._origin) + self.problem.shift[:p]
 
     @cached_property
-    def _constant(self) -> np.ndarray:
+    def constant(self) -> np.ndarray:
         p = self.problem.n_features
-        return self._lifted[p:].sum(axis=0) - self._rest @ self._lifted[:p]
+        return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
 
     def _exactly(self, block: Rows, T: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The problem's rows times T, and its targets, each rounded only once."""

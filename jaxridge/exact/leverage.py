@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -44,26 +45,30 @@ class Leverage:
                 found[rows] = self.take(rows)._held_out(lams)
         return found
 
+    def products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Σⱼ Uᵢⱼ(Uᵀz)ⱼ·wⱼ and Σⱼ Uᵢⱼ²·wⱼ, for each column w of the weights."""
+        uz = self.spectrum.uz[self.spectrum.n_free :]
+        shape = len(self.U), weights.shape[1], uz.shape[1]
+        spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
+        return (self.U @ spread).reshape(shape), self._squares @ weights
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return self.U * self.U
+
     def _held_out(self, lams: np.ndarray) -> np.ndarray:
         """Each row has its own λᵢ, so 1/(σ² + λᵢ) is expanded in a geometric series about the
         middle one, which keeps the work in matrix products."""
-        U, q, uz = self.U, self.share, self.spectrum.uz[self.spectrum.n_free :]
+        q = self.share
         middle = (q.min() + q.max()) / 2
         inverse = 1 / (self.spectrum.sigma[:, None] ** 2 + lams * (1 - middle))
         ratio = (q.max() - middle) / max(1 - middle, 1e-300)
-        squares, shape = U * U, (len(U), len(lams), uz.shape[1])
         # Where least squares fits the row exactly, λᵢ cancels, which also gives the limit at 0.
         fitted = self.outside == 0
         factor = 1.0 if fitted.any() else lams
-
-        def products(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            weights = weights * factor
-            spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
-            return (U @ spread).reshape(shape), squares @ weights
-
-        top, bottom = products(inverse)
+        top, bottom = self.products(inverse * factor)
         for power in range(1, math.ceil(math.log(EPSILON, ratio)) if ratio > EPSILON else 0):
-            more_top, more_bottom = products(inverse * (lams * inverse) ** power)
+            more_top, more_bottom = self.products(inverse * (lams * inverse) ** power * factor)
             step = ((q - middle) ** power)[:, None]
             top += step[:, :, None] * more_top
             bottom += step * more_bottom

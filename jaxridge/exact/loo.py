@@ -23,6 +23,7 @@ from jaxridge.data.rows import Data, Rows
 from jaxridge.data.summary import Summary
 from jaxridge.exact.family import Family
 from jaxridge.exact.leverage import Leverage, at_once, in_block
+from jaxridge.exact.lookups import Lookups
 from jaxridge.exact.scores import Scores, pooled, relative, units
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import EPSILON
@@ -33,6 +34,7 @@ TOLERANCE = 1e-9  # the relative error allowed to one row's residual
 NEAR = 1e-2  # the route by blocks must hold that tolerance for leverages up to 1 − this
 FEW = 8  # rows that may be refitted whatever it costs
 CHEAP = 1e8  # refits × rows × features², up to which more rows may be
+LOOKED_UP = 4096  # rows to a block, where they have no directions to hold
 BATCH = 2**21  # residuals held at once
 
 
@@ -109,18 +111,26 @@ class LeaveOneOut:
         """With U recomputed from the rows, a block at a time. None if too many rows are close."""
         if self.family.spectrum.U.shape[1] + 1 >= self.data.n_rows or self.family.problem.wide:
             return None
-        if self.family.blur.max(initial=0) > TOLERANCE * NEAR:
+        lookups = Lookups.of(self.family, self.data.n_rows)
+        if lookups is None and self.family.blur.max(initial=0) > TOLERANCE * NEAR:
             self._sharpen()
         family, weight = self.family, float(self.summary.weight)
         least = max(family.blur.max(initial=0), EPSILON) * 2 / TOLERANCE
         size = max(2**17 // (len(family.problem.d) + 100), 512)  # each is passed over many times
+        if lookups is not None:
+            least, size = 2 * NEAR, LOOKED_UP
 
         def terms(block: Rows, start: int) -> list:
+            index, total = start + np.arange(block.n_rows), np.float64(0)
+            if lookups is not None:  # which leave only the rows of a leverage near 1
+                found = lookups.leverage(block, weight)
+                far = found.outside >= least
+                total = add_up(found.take(slice(None) if far.all() else far), index[far])
+                block, index = block.take(~far), index[~far]
             rows = in_block(family, self.summary, block, weight, least)
             close = (rows.outside < least) & (rows.outside != 0)
-            index = start + np.arange(block.n_rows)
             clear = ~close if close.any() else slice(None)
-            return [add_up(rows.take(clear), index[clear]), index[close].tolist()]
+            return [total + add_up(rows.take(clear), index[clear]), index[close].tolist()]
 
         total, close = shards.numbered_total(self.data, terms, size)
         return None if len(close) > FEW else (total, 0.0, close)
