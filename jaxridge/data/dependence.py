@@ -49,7 +49,7 @@ class Null(NamedTuple):
         doubt = doubt + np.outer(abs(pivot), doubt[i]) + np.outer(unsure, abs(V[i]))
         V = V - change
         cancelled = abs(V) <= doubt + 4 * EPSILON * abs(change)
-        V[cancelled], doubt[cancelled] = 0, 0
+        V[cancelled] = 0
         V[:, j], doubt[:, j], dependent[j] = pivot, unsure, i
         return Null(V, dependent, doubt)
 
@@ -91,8 +91,7 @@ class Scatter:
         return EPSILON * (self.sizes if self.features.degree == 1 else self._lengths) @ abs(W)
 
     def vanishing(self, W: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fraction, exponent = np.frexp(W)
-        short = np.ldexp(np.round(fraction * 2**SHORT_BITS), exponent - SHORT_BITS)
+        short = _short(W)
         short[(abs(W) * self.sizes[:, None] <= NEGLIGIBLE * (self.sizes @ abs(W))) & (W != 1)] = 0
         return short, self.constant(short) if W.size else np.zeros(0, bool)
 
@@ -117,6 +116,9 @@ class Scatter:
         )
         slack = mean @ doubt + noise * self.scale @ abs(V)
         level = np.where(abs(level) > slack, level, 0)
+        plain = ~doubt.any(axis=0) & (abs(level - _short(level)) <= slack)
+        plain &= slack < NEGLIGIBLE * abs(level)
+        level, slack = np.where(plain, _short(level), level), np.where(plain, 0, slack)
         return Null(
             np.vstack([V, -level]), found.dependent, np.vstack([doubt, slack * (level != 0)])
         )
@@ -257,6 +259,11 @@ class OfRows(Scatter):
     @cached_property
     def _sample(self) -> Rows:
         return sample(self.rows)
+
+
+def _short(values: np.ndarray) -> np.ndarray:
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.round(fraction * 2**SHORT_BITS), exponent - SHORT_BITS)
 
 
 def sample(rows: Rows) -> Rows:

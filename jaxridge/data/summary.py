@@ -85,9 +85,20 @@ class Summary:
         settled = merged.settle(scatter)
         # More rows cannot undo what the rows of one part have shown.
         known = [len(part.null.dependent) for part in parts if part.null is not None]
-        if settled.null is not None and len(settled.null.dependent) > min(known, default=p):
+        most = 0 if merged._bends_unseen(ulps) else min(known, default=p)
+        if settled.null is not None and len(settled.null.dependent) > most:
             return replace(merged.compress(), null=Null.empty(p), ulps=ulps)
         return settled
+
+    def _bends_unseen(self, ulps: np.ndarray) -> bool:
+        """Whether an input lies so far from 0 that float64 takes its powers for dependent."""
+        degree, count = (
+            self.features.degree,
+            len(ulps) - self.features.passthrough - len(self.features.levels),
+        )
+        sizes, mean = self.deviation[:count], abs(self.mean.high[:count])
+        varies = sizes > ulps[:count] * mean
+        return degree > 1 and bool((sizes < PLAINLY ** (1 / (degree - 1)) * mean)[varies].any())
 
     @property
     def in_doubt(self) -> bool:

@@ -20,6 +20,7 @@ from jaxridge.numerics.arrays import (
     pivoted_qr,
     rank_tolerance,
     smallest_singular_value,
+    solve_upper,
 )
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.dual import Basis, narrow
@@ -68,8 +69,9 @@ class Spectrum:
             size = _lengths(self.kept(lams) * weights, uz) * self.y_norm
             error = self._slip(lams, weights)
             if weights is penalty and self.lost:
-                worst = np.minimum(self.lost, np.sqrt(lams) + EPSILON * self.lost)[:, None]
-                error += worst / (worst**2 + lams[:, None]) * np.sqrt(self.mse(lams))
+                worst = np.minimum(self.lost, np.sqrt(lams))[:, None]
+                error += worst / nonzero(worst**2 + lams[:, None]) * np.sqrt(self.mse(lams))
+                error[lams == 0] = np.inf
             errors.append((error / nonzero(size)).max(axis=1))
         return np.minimum(np.max(errors, axis=0), 1)
 
@@ -148,7 +150,7 @@ def decompose(problem: Problem) -> Spectrum:
     for _ in range(2 if len(first.sigma) else 0):  # twice, to be orthogonal to rounding level
         overlap = first.U.T @ B
         B, lift = B - first.U @ overlap, lift - M_free @ overlap
-    U, sigma, V, condition, skew = _svd(B, lengths[~free] / small.d[~free])
+    U, sigma, V, condition, skew, lost = _svd(B, lengths[~free] / small.d[~free])
     M = lift @ (V / sigma) if free.any() else V / sigma / small.d[:, None]
     U, M = np.hstack([first.U, U]), np.hstack([M_free, M]) * (lengths > 0)[:, None]
     uz, condition = U.T @ small.z, max(condition, first.condition)
@@ -171,7 +173,7 @@ def decompose(problem: Problem) -> Spectrum:
         squared=small.squared,
         skew=max(skew, first.skew),
         doubt=0.0 if basis.deflation is None else basis.deflation.tilt(condition),
-        lost=rank_tolerance(A) * largest if unproven else 0.0,
+        lost=(lost or rank_tolerance(A) * largest) if unproven else 0.0,
     )
 
 
@@ -181,6 +183,7 @@ class _Svd(NamedTuple):
     V: Array
     condition: float  # of the columns scaled by the lengths that were given
     skew: float
+    lost: float = 0.0
 
 
 def _svd(B: Array, lengths: Array) -> _Svd:
@@ -209,12 +212,13 @@ def _svd(B: Array, lengths: Array) -> _Svd:
     if rank == 0:
         return _Svd(np.zeros((k, 0)), np.zeros(0), np.zeros((p, 0)), 1.0, 0.0)
     condition = float(1 / smallest_singular_value(R[:rank, :rank]))
+    lost = _dropped(R, rank, lengths[order], condition)
     R = np.where(abs(R) > rank_tolerance(R) / 8, R, 0) if rank < p else R
     rows = R[:rank, np.argsort(order)] * lengths
     spread = lengths.max() / lengths[lengths > 0].min()
     if spread < MAX_SPREAD:
         V, sigma, Ut = np.linalg.svd(rows.T, full_matrices=False)
-        return _Svd(Q[:, :rank] @ Ut.T, sigma, V, condition, EPSILON * sigma[0] / sigma[-1])
+        return _Svd(Q[:, :rank] @ Ut.T, sigma, V, condition, EPSILON * sigma[0] / sigma[-1], lost)
     # Jacobi's method keeps the small singular values of columns on very different scales.
     sigma, V, U, work, _, info = dgejsv(rows.T, joba=2, jobr=0, jobp=1)
     if info or not sigma.all():
@@ -224,7 +228,18 @@ def _svd(B: Array, lengths: Array) -> _Svd:
     for _ in range(3):
         stray = U.T @ (rows @ V) / sigma[:, None]
         V -= V @ np.where((abs(stray) < rank_tolerance(R)) & (sigma[:, None] > sigma), stray, 0)
-    return _Svd(Q[:, :rank] @ U, sigma, V, condition, 0.0)
+    return _Svd(Q[:, :rank] @ U, sigma, V, condition, 0.0, lost)
+
+
+def _dropped(R: Array, rank: int, lengths: Array, condition: float) -> float:
+    """A bound on the singular values that a pivoted QR of unit columns has left out."""
+    null = np.vstack([-solve_upper(R[:rank, :rank], R[:rank, rank:]), np.eye(R.shape[1] - rank)])
+    null[:rank] *= abs(null[:rank]) > rank_tolerance(R) * condition
+    null = null[:, lengths[rank:] > 0] / nonzero(lengths)[:, None]
+    if null.size == 0:
+        return 0.0
+    least = max(np.linalg.svd(null, compute_uv=False)[-1], 1 / lengths.max())
+    return float(rank_tolerance(R) / least)
 
 
 def _by_eigh(B: Array) -> Array:

@@ -20,7 +20,7 @@ from jaxridge.data.dependence import Null
 from jaxridge.data.summary import Summary
 from jaxridge.model.options import Model
 from jaxridge.model.penalty import Penalty, penalty_of, prior_of
-from jaxridge.numerics.arrays import STATIC, Array, T, namespace, nonzero, norms, on_host
+from jaxridge.numerics.arrays import EPSILON, STATIC, Array, T, namespace, nonzero, norms, on_host
 from jaxridge.problem.objective import Params, objective
 
 CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double
@@ -177,7 +177,8 @@ def _for_unknowns(null: Null, centred: bool, ones: bool) -> Null:
     if ones:
         return null
     if not centred and null.vectors[-1].any():
-        level, slack = abs(null.vectors[-1]), nonzero(null.doubt[-1])
-        null = null.exchange(len(null.vectors) - 1, j := int((level / slack).argmax()))
+        level = abs(null.vectors[-1])
+        j = int(np.argmax(level / nonzero(null.doubt[-1] + EPSILON * level)))  # the surest
+        null = null.exchange(len(null.vectors) - 1, j)
         null = Null(*(np.delete(part, j, axis=-1) for part in null))
     return null._replace(vectors=null.vectors[:-1], doubt=null.doubt[:-1])

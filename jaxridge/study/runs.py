@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxridge.descent import driver, history, theory
 from jaxridge.descent.advice import Advice, diagnose
-from jaxridge.descent.evidence import Case
 from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.driver import Trace
+from jaxridge.descent.evidence import Case
 from jaxridge.descent.history import History
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options
