@@ -26,7 +26,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import jaxridge
-from jaxridge.tables import plan, source, stream
+from jaxridge.tables import plan, source, stream, text
 from jaxridge.tables.table import open_table
 
 
@@ -278,6 +278,7 @@ def test_missing_values_stop_the_run_with_their_counts(fit, frame):
             "second table starts at line 6",
         ),
         ("t.csv", b'x,y,k\n1,2,a\n3,5,"b\n4,6,c\n', "quote opens in line 3"),
+        ("t.csv", b'x,y\na,"b\nc,d\ne,f"\ng,h\n', "quote opens in line 2"),
         ("t.csv", b"x,y\n1,2\n3,5\n4,4\n2,3\n10,14\n", "total"),
         ("t.csv", b'[{"x": 1, "y": 2}]', "JSON"),
         ("t.txt", b'{"x": 1, "y": 2}\n{"x": 2, "y": 3}\n', "JSON"),
@@ -357,6 +358,12 @@ def test_rows_that_all_hold_years_have_no_header(fit):
     assert_fits(fit("t.csv", target="2").json, frame, "2")
 
 
+def test_two_columns_of_whole_numbers_are_not_decimals(fit):
+    frame = pd.DataFrame({"1": [-4, -3, 0, 2, 3], "2": [0, 1, 7, -5, 5]})
+    frame.to_csv("t.csv", index=False, header=False)
+    assert_fits(fit("t.csv", target="2").json, frame, "2")
+
+
 def test_the_header_that_numpy_writes(fit, frame):
     frame.columns = ["y", "a", "b", "c"]
     for sep in ", ":
@@ -381,6 +388,18 @@ def test_spaces_within_text_do_not_separate(fit, frame):
     assert_fits(fit("t.tsv", target="4").json, frame, "4")
 
 
+def test_comments_above_lines_that_are_very_long(fit, frame, monkeypatch):
+    monkeypatch.setattr(text, "HEAD_SIZE", 25)
+    Path("t.csv").write_text("#\n" * 9 + csv(frame), "utf-8")
+    assert_fits(fit("t.csv").json, frame, "y")
+
+
+def test_names_that_wrap(fit, frame):
+    frame.columns = ["a", "b\nin m", "c\nin s", "y"]
+    frame.to_csv("t.csv", index=False)
+    assert_fits(fit("t.csv").json, frame, "y")
+
+
 def test_a_quoted_cell_may_hold_line_breaks(fit, frame):
     frame.assign(remark=[f"Seen {i} times,\nor more" for i in range(30)]).to_csv("t.csv")
     assert_fits(fit("t.csv").json, frame, "y")
@@ -388,12 +407,12 @@ def test_a_quoted_cell_may_hold_line_breaks(fit, frame):
 
 def test_one_column_of_decimal_commas_and_files_of_text_alone(cli, frame):
     frame.assign(kind=["Grade 1", "Grade 2"] * 15).to_csv("t.csv", index=False)
-    for feature, text, X in [
+    for feature, content, X in [
         ("a", "a\n1,5\n-2,25\n", [1.5, -2.25]),
         ("kind", "id,kind\np,Grade 2\nq,Grade 1\n", ["Grade 2", "Grade 1"]),
     ]:
         cli("fit", "t.csv", "--target", "y", "--features", feature, "--lam", 1, "--save", "m.json")
-        Path("new.csv").write_text(text)
+        Path("new.csv").write_text(content)
         found = cli("predict", "m.json", "new.csv", "--json").json["predictions"]
         assert_allclose(found, jaxridge.load("m.json").predict(pd.DataFrame({feature: X})))
 

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise, takewhile
+from typing import NamedTuple
 
 from jaxridge.support.words import listing
 from jaxridge.tables.cells import gaps, is_number
@@ -20,6 +21,15 @@ Line = tuple[int, Cells]  # with its number in the file, from 1
 FEWEST_ROWS = 3  # fewer lines of numbers than this, apart from the table, are no table themselves
 FEWEST_STEPS = 8  # so many numbers are in order by chance once in 20,000 times
 COMMENT = re.compile(r"\s*(#|```|\x1a$|[-=+|: ]*(---|===)[-=+|: ]*$)")  # or a fence, Ctrl-Z, a rule
+
+
+class Merit(NamedTuple):
+    """What speaks for a line as the header, the weightiest first."""
+
+    fits: bool
+    live: bool  # it is no comment
+    no_numbers: bool
+    letters: bool
 
 
 class Shape:
@@ -44,6 +54,10 @@ class Shape:
         """The line's words in the columns of numbers."""
         found = (cells[i].strip() for i in self.numeric if i < len(cells))
         return {cell for cell in found if not is_number(cell) and self._says(cell)}
+
+    def letters(self, cells: Cells) -> bool:
+        """Whether some such word starts with a letter, as placeholders and typos seldom do."""
+        return any(word[0].isalpha() for word in self.words(cells))
 
     def fits(self, cells: Cells) -> bool:
         """Empty cells at the end of a line do not count."""
@@ -73,13 +87,11 @@ class Shape:
         return 1 < len(header) == self.reach - 1 and len(labels) == len(self.rows) >= FEWEST_ROWS
 
     def may_be_header(self, cells: Cells) -> bool:
-        """Beside numbers, a placeholder or a typo does not make it one."""
-        words = self.words(cells)
-        letters = any(word[0].isalpha() for word in words)
-        return letters or (bool(words) and (not self.numbers(cells) or self.may_be_names(cells)))
+        plain = not self.numbers(cells) or self.may_be_labels(cells)
+        return self.letters(cells) or (bool(self.words(cells)) and plain)
 
-    def may_be_names(self, cells: Cells) -> bool:
-        """Whether its numbers are years, pandas's 0, 1, 2, or in order, as wavelengths are."""
+    def may_be_labels(self, cells: Cells) -> bool:
+        """Whether its numbers are names: years, pandas's 0, 1, 2, or wavelengths in order."""
         texts = self.numbers(cells)
         values = [float(t.replace(",", ".")) for t in texts if re.fullmatch(r"-?\d+[.,]?\d*", t)]
         ordered = {(a < b) - (a > b) for a, b in pairwise(values)} in ({1}, {-1})
@@ -151,10 +163,8 @@ class Bounds:
         if not (text := {number: cells for number, cells in lines if _filled(cells)}):
             return
         rows = (c for c in text.values() if 2 * sum(map(is_number, c)) > _filled(c))
-        if (
-            max(Counter(len(c) for c in rows if not _is_comment(c)).values(), default=0)
-            >= FEWEST_ROWS
-        ):
+        widths = Counter(len(cells) for cells in rows if not _is_comment(cells))
+        if max(widths.values(), default=0) >= FEWEST_ROWS:
             raise self._second_table(second or min(text))
         runs = zip((n for n in text if n - 1 not in text), (n for n in text if n + 1 not in text))
         which = listing([f"{a}" + f"-{b}" * (b > a) for a, b in runs])
@@ -172,46 +182,43 @@ class Bounds:
 
 def _start(lines: list[Cells], shape: Shape, form: Format) -> tuple[int, int]:
     """The places of the header and of the table's body. With no header they are the same."""
-
-    def merit(i: int) -> tuple[bool, bool, bool, bool]:  # as a header
-        fits = shape.fits(lines[i]) or shape.omits_row_names(lines[i])
-        letters = any(word[0].isalpha() for word in shape.words(lines[i]))
-        return fits, not _is_comment(lines[i]), not shape.numbers(lines[i]), letters
-
     filled = [i for i, cells in enumerate(lines) if _filled(cells)]
-    full = [i for i in filled if shape.spans(lines[i])]
-    rows = [i for i in full if shape.fits(lines[i]) and not _is_comment(lines[i])]
+    rows = [
+        i for i in filled if shape.spans(c := lines[i]) and shape.fits(c) and not _is_comment(c)
+    ]
     clean = (i for i in rows if shape.numbers(lines[i]) and not shape.words(lines[i]))
     first = next(clean, (rows or filled)[0])
-    if form.skip is not None:  # then the table starts at once
-        first, full = (
-            (first, filled[:1]) if shape.may_be_header(lines[filled[0]]) else (filled[0], [])
-        )
-    # Words and figures at another width are a report of their own: the header is below them.
-    report = max(
-        (i for i in full if i < first and merit(i) == (False, True, False, True)), default=0
-    )
-    above = [i for i in reversed(full) if report <= i <= first and shape.may_be_header(lines[i])]
-    top = max(above, key=merit, default=first)
-    if (
-        form.skip is None
-        and top < first
-        and not (merit(top)[0] or (top == first - 1 and merit(top)[1]))
-    ):
-        top = first  # titles, and no header; directly above the rows, it is they that are ragged
-    elif shape.width > 2:  # in two columns, the lines above the names are mostly settings
-        block = takewhile(lambda i: i in above and merit(i) == merit(top), range(top, -1, -1))
-        top = max(block, key=lambda i: (len({*lines[i]} - {""}), -i), default=top)
-    later = (shape.may_be_names(lines[i]) for i in rows if i > first)
-    named = top in above or not shape.numeric or (shape.may_be_names(lines[top]) and not any(later))
+    top = _header(lines[: first + 1], shape) if form.skip is None else filled[0]
+    later = (shape.may_be_labels(lines[i]) for i in rows if i > top)
+    labels = shape.may_be_labels(lines[top]) and not any(later)
+    named = labels or shape.may_be_header(lines[top]) or not shape.numeric
     if named if form.header is None else form.header:
-        units = takewhile(shape.may_be_units, lines[top + 1 : first])
-        return top, top + 1 + len(list(units))
-    if form.skip is not None:
-        return filled[0], filled[0]
+        return top, top + 1 + len([*takewhile(shape.may_be_units, lines[top + 1 : first])])
+    first = first if form.skip is None else top
     while first and shape.numbers(lines[first - 1]) and not _is_comment(lines[first - 1]):
         first -= 1  # a row with gaps or a typo
     return first, first
+
+
+def _header(lines: list[Cells], shape: Shape) -> int:
+    """The place of the line most like a header, or else of the last one, the table's first row."""
+    first, merits = len(lines) - 1, dict[int, Merit]()
+    for i, cells in reversed(list(enumerate(lines))):
+        if shape.spans(cells) and shape.may_be_header(cells):
+            fits = shape.fits(cells) or shape.omits_row_names(cells)
+            live, numbers = not _is_comment(cells), shape.numbers(cells)
+            merits[i] = Merit(fits, live, not numbers, shape.letters(cells))
+            if live and numbers and not fits:
+                break  # figures at another width: what is above them is a report of its own
+    if not merits:
+        return first
+    top = max(merits, key=merits.__getitem__)
+    if not merits[top].fits:  # a title, unless the rows directly under it are ragged
+        return top if top == first - 1 and merits[top].live else first
+    # Of adjacent lines, such as groups, names and units, the names are the most varied. In two
+    # columns, though, the upper lines are mostly settings.
+    block = takewhile(lambda i: merits.get(i) == merits[top], range(top, -1, -1))
+    return max(block, key=lambda i: (len({*lines[i]} - {""}), -i)) if shape.width > 2 else top
 
 
 def _is_comment(cells: Cells) -> bool:

@@ -22,7 +22,7 @@ SEPARATORS = ",;\t| "  # those that are found without --sep
 ONE_NUMBER = r"[^,]*|[^,.]*,[^,.]*"  # 1,5 may be one; 1,5,2 and 1.5,2 are rows
 SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 HEAD = 1000  # lines that show the table's shape
-HEAD_SIZE, FEWEST_LINES = 2**18, 6  # past so many characters, so many lines are enough for that
+HEAD_SIZE, MORE_LINES = 2**18, 4  # past so many characters, a few more lines are enough for that
 FEWEST_ROWS = 100  # in a piece, since each of its columns has a fixed cost
 LONGEST = 30_000_000  # characters in a cell
 
@@ -30,13 +30,10 @@ LONGEST = 30_000_000  # characters in a cell
 def delimited(texts: Iterator[str], label: str, form: Format, copy: Path) -> Source:
     csv.field_size_limit(LONGEST)
     texts, top, size = islice(texts, form.skip, None), list[str](), 0
-    while (
-        len(top) < HEAD
-        and (size < HEAD_SIZE or len(top) < FEWEST_LINES)
-        and (text := next(texts, ""))
-    ):
+    while len(top) < HEAD and size < HEAD_SIZE and (text := next(texts, "")):
         top.append(text)
         size += len(text)
+    top += islice(texts, MORE_LINES)
     sep = SPELLED.get(form.sep or "", form.sep) or _separator(top, form)
     lines = _split(chain(top, texts), sep, form.skip or 0, label)
     return replace(among(lines, label, form, copy, len(top)), sep=sep)
@@ -74,7 +71,7 @@ def _split(texts: Iterable[str], sep: str, skipped: int = 0, label: str = "") ->
         texts = ("#\xa0" + t[2:].lstrip() if t[:2] == "# " else t for t in texts)  # NumPy's header
     elif sep != mark:
         texts = (text.replace(sep, mark) for text in texts)
-    reader, read, width = csv.reader(texts, delimiter=mark, skipinitialspace=True), 0, 2
+    reader, read, width = csv.reader(texts, delimiter=mark, skipinitialspace=True), 0, 0
     try:
         for cells in reader:
             if reader.line_num > read + 1 and label and _swallows_rows(cells, mark, width):
@@ -91,15 +88,17 @@ def _split(texts: Iterable[str], sep: str, skipped: int = 0, label: str = "") ->
 
 def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
     """A quoted cell may hold line breaks, but not lines that are rows themselves."""
-    lines = (text.split(sep.strip(" ") or None) for text in sep.join(cells).split("\n"))
-    return sum(len(line) >= max(width, 2) and any(map(is_number, line)) for line in lines) > 1
+    lines = [text.split(sep.strip(" ") or None) for text in sep.join(cells).split("\n")]
+    with_numbers = [line for line in lines if any(map(is_number, line))]
+    if not with_numbers:  # as in a header of wrapped names, or a table of words
+        return width > 1 and all(len(line) == width for line in lines)
+    return sum(len(line) >= max(width, 2) for line in with_numbers) > 1
 
 
 def _separator(top: list[str], form: Format) -> str:
     """The one that gives a header, and then that sets the most digits apart as numbers."""
-    splits = {
-        s: [c for _, c in _split(top, s)] for s in SEPARATORS if s in ",;" or s in "".join(top)
-    }
+    present = ",;" + "".join(top)  # one column of decimal commas has no separator at all
+    splits = {sep: [cells for _, cells in _split(top, sep)] for sep in SEPARATORS if sep in present}
     shapes = {sep: Shape(lines, form.na) for sep, lines in splits.items()}
 
     def merit(sep: str) -> tuple[bool, int, bool, int]:
@@ -107,7 +106,7 @@ def _separator(top: list[str], form: Format) -> str:
         found = (cell for row in shape.rows for cell in shape.numbers(row))
         numbers = [cell for cell in found if shape.width > 1 or re.fullmatch(ONE_NUMBER, cell)]
         if numbers:
-            named = any(shape.fits(c) and shape.spans(c) and shape.words(c) for c in splits[sep])
+            named = any(shape.fits(c) and shape.spans(c) and shape.letters(c) for c in splits[sep])
         else:
             named = shape.width > 1 and not re.search(r"\d", "".join(shape.rows[0]))
         return named, sum(map(str.isdigit, "".join(numbers))), shape.width > 1, len(shape.rows)
