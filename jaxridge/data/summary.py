@@ -153,7 +153,7 @@ class Summary:
             return replace(self, null=null)
         R, shift, V = np.array(self.R), np.array(self.shift), null.vectors[:-1]
         R[:, null.dependent] = 0
-        R[:, null.dependent] = -R @ V
+        R[:, null.dependent] = R @ -V
         shift[null.dependent] -= ((self.mean[: len(V)] - anchor())[:, None] * V).sum().high
         return replace(self, R=R, shift=shift, null=null)
 

@@ -27,6 +27,8 @@ from jaxridge.support import checks
 
 FINE = 1e-12  # a relative error that is not worth a pass over even a few rows
 ACCEPTABLE = 1e-8  # and one that is not worth a pass over many
+POOR = 1e-6  # and one beyond which a path would warn, and so is worth any pass
+DEAR = 1e10  # rows × features², from which that pass takes a minute or more
 CHEAP = 100_000  # rows × features, up to which that pass takes a few milliseconds
 
 
@@ -47,7 +49,8 @@ class Family:
         if data is None:
             return self
         cheap = data.n_rows * len(self.problem.d) <= CHEAP
-        poor = self.spectrum.error(lams).max() > (FINE if cheap else ACCEPTABLE)
+        dear = data.n_rows * len(self.problem.d) ** 2 > DEAR
+        poor = self.spectrum.error(lams).max() > (FINE if cheap else POOR if dear else ACCEPTABLE)
         return self.sharpened(data) if poor else self
 
     def sharpened(self, data: Data) -> Family:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from jaxridge.numerics.arrays import nonzero, smallest_singular_value
+from jaxridge.numerics.parallel import serial_if_brief
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
@@ -22,7 +23,8 @@ def cholesky(gram: np.ndarray) -> np.ndarray | None:
     gram /= nonzero(scale)
     gram /= nonzero(scale)[:, None]
     np.fill_diagonal(gram, 1)  # a zero column stands apart from the rest
-    R, failed = dpotrf(gram.T, overwrite_a=True)
+    with serial_if_brief(gram):
+        R, failed = dpotrf(gram.T, overwrite_a=True)
     if failed or smallest_singular_value(R) ** 2 * MAX_CONDITION < 1:
         return None
     R *= scale

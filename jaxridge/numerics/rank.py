@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dpstrf
 
 from jaxridge.numerics.arrays import EPSILON, nonzero, norms, solve_upper
 from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import serial_if_brief
 
 TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 digits
 RESOLVED = 1e-6  # and such a pivot enough digits to aim the next pass
@@ -169,7 +170,8 @@ def pivoted_cholesky(
     scaled /= scale[:, None]
     rank, order, factor = 0, np.arange(len(gram)), scaled
     if np.diag(scaled).max(initial=0) > 1:  # LAPACK takes a first pivot of any size
-        factor, order, rank, _ = dpstrf(scaled.T, tol=1.0, lower=1, overwrite_a=1)
+        with serial_if_brief(gram):
+            factor, order, rank, _ = dpstrf(scaled.T, tol=1.0, lower=1, overwrite_a=1)
         order = order - 1
     R = np.triu(factor.T[:rank]).take(np.argsort(order), axis=1)
     R *= scale
