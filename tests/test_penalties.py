@@ -79,11 +79,13 @@ def test_a_fit_and_its_radius_agree_with_exact_arithmetic(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "splines")) for name in CASES]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "more rows")) for name in CASES]
 )
 def test_training_reaches_exact_arithmetic(name):
     X, y, options = case(name)
-    model = Ridge(0.25, optimizer="lbfgs", **options).fit(X, y)
+    # Neither the rows nor the penalty see a constant here, and only whitening leaves it out.
+    kind = "whiten" if name in ("splines", "levels") else "diagonal"
+    model = Ridge(0.25, optimizer="momentum", precondition=kind, **options).fit(X, y)
     assert model.status_ == "converged"
     assert relative(model.coef_, exact(X, y, 0.25, **options)[0]) < 1e-6
 

@@ -84,6 +84,14 @@ def test_float32_inputs_are_uncertain_in_float32():
 
 
 @pytest.mark.slow
+def test_a_direction_too_short_for_float32_is_not_passed_off_as_a_dependence():
+    X, y = (np.float32(a) for a in table())
+    X[:, 1] = X[:, 0] * (1 + 1e-6 * np.random.default_rng(0).normal(size=40))
+    assert exact.solve(X, y, 0.0).status == "inaccurate"
+    assert exact.solve(X, y, 0.1).status == "converged"
+
+
+@pytest.mark.slow
 def test_a_direction_lost_in_rounded_monomials_is_not_passed_off_as_a_dependence():
     x, y = table(24, 1)
     assert exact.solve(1e9 + x, y, 0.0, degree=2).status == "inaccurate"

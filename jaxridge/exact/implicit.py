@@ -31,7 +31,7 @@ class Objective:
     fixed: Problem
     rows: Problem  # A and z are the data's rows, centred but not scaled
     share: Array  # of the weight
-    doubtful: Array  # rounding the monomials may have hidden a direction
+    lost: Array  # for each column, the size of a part that was dropped without proof
 
     @staticmethod
     def of(features: Rows, model: Model, eps: float) -> "Objective":
@@ -47,8 +47,10 @@ class Objective:
             penalty = penalty.with_intercept(model.penalize_intercept) if problem.ones else penalty
             problem = replace(problem, penalty=penalty)
         A, z = problem.rows(F, Y)
-        fixed, noisy = rounding.without_noise(constant(problem), constant(share), noise)
-        return Objective(fixed, replace(problem, A=A, z=z), share, noisy & (model.degree > 1))
+        fixed, lost = rounding.without_noise(
+            constant(problem), constant(share), noise, monomials=model.degree > 1
+        )
+        return Objective(fixed, replace(problem, A=A, z=z), share, lost)
 
     def with_penalty_of(self, other: "Objective") -> "Objective":
         fixed = replace(self.fixed, penalty=other.fixed.penalty)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxridge.data.rows import Rows, traceable, valid
 from jaxridge.exact.implicit import Objective, System, compact
-from jaxridge.exact.solution import Solution, few_digits, predicted_digits
+from jaxridge.exact.solution import Solution, digits, few_digits, predicted_digits
 from jaxridge.model.options import Model, ModelKeywords
 from jaxridge.model.penalty import prior_of
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision, nonzero
@@ -123,14 +123,14 @@ def _solve(
         objective = Objective.of(features._replace(Y=Y), replace(model, prior=prior), eps)
         lam = _multiplier(objective, given) if constrained else given
         system = System.of(objective, lam)
-        digits = predicted_digits(objective.fixed, system.small, system.basis, system.factor)
+        theta = system.minimiser()
         return Solution(
-            *objective.rows.params(system.minimiser()),
+            *objective.rows.params(theta),
             lam=lam,
             status=None,
             rank=factorize(system.small, jnp.zeros_like(constant(lam))).rank,
             condition=system.factor.condition,
-            digits=jnp.where(objective.doubtful, 0, digits),
+            digits=_digits(system, constant(theta)),
             method="qr",
         )
 
@@ -156,6 +156,15 @@ def _solve(
         intercept=intercept[0] if flat else intercept,
         status=Status(jnp.where(ok, code, Code.invalid_input)),
     )
+
+
+def _digits(system: System, theta: Array) -> Array:
+    """A direction of length σ that was dropped would have added up to σ/(σ² + lam)·‖y‖ to Lθ."""
+    problem, lost = system.objective.fixed, system.objective.lost
+    found = predicted_digits(problem, system.small, system.basis, system.factor)
+    sigma, lam = lost / nonzero(problem.d), constant(system.lam) * (problem.penalty.floor > 0)
+    missed = jnp.max(sigma / nonzero(sigma**2 + lam)) * problem.y_norm
+    return jnp.minimum(found, digits(missed, problem.radius(theta)))
 
 
 def _multiplier(objective: Objective, radius: Array) -> Array:

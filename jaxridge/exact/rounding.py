@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxridge.data.dependence import ULPS
 from jaxridge.data.summary import Summary, centre
@@ -24,36 +25,39 @@ from jaxridge.numerics.arrays import (
 )
 from jaxridge.problem.quadratic import Problem
 
+ARITHMETIC = 3  # eps: what the factorisations leave of a column that is exactly dependent
+FEW_ROWS = 32  # too few for their rounding to add up
 NEGLIGIBLE = 1e3  # a term of a dependence that exceeds its noise by more than this is always kept
 
 
 def uncertainty(F: Array, eps: float) -> Array:
     """How far each value may be from what was meant. Whole numbers that a float holds are exact."""
-    F = constant(F)
-    whole, ulp = jnp.round(F) == F, jnp.ldexp(jnp.asarray(eps / 2, F.dtype), jnp.frexp(F)[1])
-    return jnp.where(whole & (ulp <= 1), 0, ULPS * ulp)
+    F, bits = constant(F), f"int{8 * F.dtype.itemsize}"
+    exponent = np.array(np.inf, F.dtype).view(bits)  # as a mask, it is far quicker than frexp
+    ulp = eps * (F.view(bits) & exponent).view(F.dtype)
+    return jnp.where((jnp.round(F) == F) & (ulp <= 1), 0, ULPS * ulp)
 
 
 def with_constants(F: Array, share: Array, noise: Array) -> Array:
     """F, with each column that varies by no more than its noise made exactly constant."""
-    counted, values = share[:, None] > 0, constant(F)
-    gap = jnp.where(counted, values[jnp.argmax(share)][None] - values, 0)
-    level = abs(gap).max(axis=0) <= jnp.where(counted, noise, 0).max(axis=0)
-    return F + jnp.where(level[None], gap, 0)
+    values, heaviest = constant(F), jnp.argmax(share)
+    gap = jnp.where(share[:, None] > 0, values[heaviest][None] - values, 0)
+    beyond = abs(gap) > jnp.maximum(noise, noise[heaviest][None])
+    return F + jnp.where(beyond.any(axis=0)[None], 0, gap)
 
 
 def summarize(F: Array, Y: Array, share: Array) -> Summary:
     """The summary, with an error that does not grow with the rows. Only the mean has a slope."""
     rough, (n, p) = centre(F, Y, share), F.shape
-    if n <= p + 1:
-        return replace(rough, R=constant(rough.R), z=constant(rough.z))
-    both, origin = jnp.hstack([F, Y]), constant(rough.origin + rough.shift)
-    moved = both - origin[None]
+    if n <= max(p + 1, FEW_ROWS):
+        return replace(rough, R=constant(rough.R), z=constant(rough.z)).compress()
+    origin, root = constant(rough.origin + rough.shift), jnp.sqrt(constant(share))[:, None]
+    F, Y = F - origin[None, :p], Y - origin[None, p:]
     # The mean is rounded too, so a column of ones goes first and takes what is left of it.
-    M = constant(jnp.sqrt(share)[:, None] * jnp.hstack([jnp.ones_like(F[:, :1]), moved]))
-    rows = replace(rough, R=M[:, : p + 1], z=M[:, p + 1 :], reflected=False)
+    rows = replace(rough, R=jnp.hstack([root, root * F]), z=root * Y, reflected=False)
     R, z, c = _triangle(constant(rows))
-    return replace(rows, origin=origin, shift=share @ moved, R=R[1:, 1:], z=z[1:], c=c)
+    shift = jnp.concatenate([share @ F, share @ Y])
+    return replace(rows, origin=origin, shift=shift, R=R[1:, 1:], z=z[1:], c=c)
 
 
 def _triangle(rows: Summary) -> tuple[Array, Array, Array]:
@@ -76,17 +80,22 @@ def _triangle(rows: Summary) -> tuple[Array, Array, Array]:
     return jax.lax.cond(clear, lambda: (first.R, first.z, first.c), again)
 
 
-def without_noise(problem: Problem, share: Array, noise: Array) -> tuple[Problem, Array]:
+def without_noise(
+    problem: Problem, share: Array, noise: Array, *, monomials: bool
+) -> tuple[Problem, Array]:
     """The problem with every dependence that holds to within rounding made exact.
 
-    Also returns whether it took the inputs' noise, beyond that of the arithmetic, to explain one.
+    Also returns the size of what each column lost, where that may have been a real direction: one
+    that the inputs hold, but that this dtype's arithmetic, or its rounded monomials, do not.
     """
     A = problem.A
     if len(A) == 0:
-        return problem, jnp.asarray(False)
+        return problem, 0 * problem.d
     reach = share * (1 - share) if problem.centred else share
-    given = jnp.pad(norms(jnp.sqrt(reach)[:, None] * noise), (0, int(problem.ones)))
-    unit = nonzero(jnp.maximum(given, rank_tolerance(A) * norms(A)))  # so that noise has size 1
+    lengths, p = norms(A), problem.n_features
+    relative = jnp.where(lengths[None, :p] > 0, noise / lengths[None, :p], 0)
+    given = lengths * jnp.pad(jnp.sqrt(reach @ relative**2), (0, int(problem.ones)))
+    unit = nonzero(jnp.maximum(given, rank_tolerance(A) * lengths))  # so that noise has size 1
     Q, R, order = pivoted_qr(A / unit[None])
     k, sizes = len(R), norms(R)
     keep = abs(jnp.diag(R)) > 1
@@ -102,4 +111,8 @@ def without_noise(problem: Problem, share: Array, noise: Array) -> tuple[Problem
     z = jnp.where(keep[:, None], Q.T @ problem.z, 0)
     c = problem.c + ((problem.z - Q @ z) ** 2).sum(axis=0)
     left = norms(jnp.where(keep[:, None], 0, R))
-    return replace(problem, A=clean, z=z, c=c), (left > rank_tolerance(A) * sizes).any()
+    rounded = jnp.maximum((given / unit)[order], ARITHMETIC * epsilon(A) * sizes)
+    explained = jnp.hypot(rounded, norms(rounded[:k, None] * terms))
+    limit = rank_tolerance(A) * sizes if monomials else explained
+    lost = jnp.where(left > limit, left, 0)[jnp.argsort(order)] * unit
+    return replace(problem, A=clean, z=z, c=c), lost
