@@ -69,7 +69,7 @@ def test_planted_faults(monkeypatch):
 
 def test_group_penalties(experiment):
     found = experiment("group_penalties")
-    strong, weak, noise = np.asarray(found["lams"])[-1]
+    strong, weak, noise = found["grouped"].group_lams_.values()
     assert strong < weak < noise
 
 
@@ -107,3 +107,10 @@ def test_double_descent(experiment):
 def test_nist(experiment, shared):
     table = experiment("nist", shared / "nist")["table"]
     assert len(table) == 11 and table["jaxridge"].min() >= 13
+
+
+@pytest.mark.slow
+def test_uncertainty(experiment):
+    found = experiment("uncertainty")
+    assert ((found["lower"] < found["truth"]) & (found["truth"] < found["upper"])).mean() > 0.85
+    assert (abs(found["found"].coef.to_numpy()) < abs(found["own"].to_numpy())).all()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxridge.study.pictures import position
-from jaxridge.study.report import Report, frame
+from jaxridge.study.report import FLOATS, Report, frame
 from jaxridge.study.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -102,7 +102,9 @@ class CoefTable(Report):
         return effects.draw(np.array(self._terms)[shown], effect[shown], margin, self.level, ax=ax)
 
     def _brief(self) -> pd.DataFrame:
-        return self.to_frame().reset_index()
+        table = self.to_frame().reset_index()
+        effects = table["standardised"]
+        return table.assign(standardised=effects.map(FLOATS).where(effects.notna(), ""))
 
     def _notes(self) -> list[str]:
         return [
