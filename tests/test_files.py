@@ -24,6 +24,7 @@ from oracles import refit, table
 from python_calamine import CalamineWorkbook
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import Ridge
 
 import jaxridge
 from jaxridge.tables import plan, source, stream, text
@@ -303,10 +304,15 @@ def test_a_bad_file_gets_one_clear_error(fit, tmp_path, name, content, cause):
     assert cause in failed.err.partition("Error: ")[2] and not failed.out
 
 
-def test_a_file_with_many_columns(fit):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1200))).add_prefix("x")
+@pytest.mark.parametrize("count", [1200, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_a_file_with_many_columns(fit, count):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, count))).add_prefix("x")
     frame.to_csv("wide.csv", index=False)
-    assert_fits(fit("wide.csv", target="x0").json, frame, "x0")
+    found, X = fit("wide.csv", target="x0").json, frame.drop(columns="x0")
+    right = Ridge(0.1 * 30, solver="svd").fit(X.to_numpy(), frame["x0"])
+    assert found["n_rows"] == 30 and list(found["coef"]) == list(X)
+    assert_allclose([*found["coef"].values()], right.coef_, rtol=1e-8, atol=1e-11)
+    assert found["intercept"] == pytest.approx(right.intercept_, rel=1e-8)
 
 
 # Where a table starts and ends

@@ -13,6 +13,7 @@ from jaxridge.tables.source import Column
 from jaxridge.tables.table import Table
 
 MAX_LEVELS = 100  # text with more values than this is taken for an identifier
+SAMPLED = 12  # values kept of a column of numbers, in case words follow and outnumber them
 TWO_WAYS = r"[-+]?[1-9]\d?\d?[.,]\d{3}"  # as in 1,234: the mark may set off decimals or thousands
 TRAITS = {
     "numbers": re.compile(cells.NUMBER),
@@ -33,15 +34,13 @@ class Profile:
         """A column that the user calls categorical has any number of levels, and NA may be one."""
         self.counts, self._seen = Counter[str](), set[str]()
         self._na, self._gaps = set(na), cells.gaps(na, () if forced else cells.MISSING)
-        self._most = None if forced else 2 * MAX_LEVELS  # with room for the spellings of a gap
+        self._forced = forced
 
     def add(self, column: Column) -> None:
         if isinstance(column, np.ndarray):
             self.counts.update(dict.fromkeys(["filled", "numbers"], int(np.sum(column == column))))
             return
         texts = [text for text in column if text not in self._na] if self._na else column
-        if self._most is None or len(self._seen) < self._most:
-            self._seen.update(map(str.strip, islice(dict.fromkeys(texts), self._most)))
         # With its digits turned to 1, but for leading zeros, a long column has few distinct cells.
         shapes = "\0".join(texts).encode().translate(_ONES).replace(b"10", b"11").split(b"\0")
         found = dict[tuple[str, ...], int]()
@@ -50,6 +49,11 @@ class Profile:
             found[traits] = found.get(traits, 0) + count
         for traits, count in found.items():
             self.counts.update(dict.fromkeys(traits, count))
+        # The values of plain numbers do not matter, and those of an identifier only so far.
+        most = 2 * MAX_LEVELS if self.counts["numbers"] < self.counts["filled"] else SAMPLED
+        if self._forced or len(self._seen) < most:
+            distinct = islice(dict.fromkeys(texts), None if self._forced else most)
+            self._seen.update(map(str.strip, distinct))
 
     @functools.cached_property
     def levels(self) -> list[str]:
@@ -67,12 +71,9 @@ def _traits(shape: bytes, gaps: frozenset[str]) -> tuple[str, ...]:
 
 
 def profiles(table: Table, columns: list[int], forced: Collection[int] = ()) -> dict[int, Profile]:
-    found = {
-        i: Profile(table.form.na, i in forced) for i in sorted(columns, key=forced.__contains__)
-    }
-    for *_, piece in table.read(
-        [i for i in found if i not in forced], [i for i in found if i in forced]
-    ):
+    wanted, texts = [i for i in columns if i not in forced], [i for i in columns if i in forced]
+    found = {i: Profile(table.form.na, i in forced) for i in wanted + texts}
+    for *_, piece in table.read(wanted, texts):
         for profile, column in zip(found.values(), piece.columns):
             profile.add(column)
     return found
