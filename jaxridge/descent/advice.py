@@ -207,7 +207,8 @@ def _too_low(case: Case) -> Advice | None:
     optimizer, rate = case.plan.optimizer, case.rates.max()
     left = case.distance[-1] / nonzero(case.distance[0])
     if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
-        low = rate < limit / TIMID
+        # Batches have good reason to keep well below the limit, so long as they get somewhere.
+        low = rate < limit / TIMID ** (2 if case.plan.sampler and left < 0.5 else 1)
     elif optimizer.preset.tuning == "finished":
         low = left > 0.5 and case.steps >= MANY and _steady(case)
     else:
@@ -248,8 +249,9 @@ def _too_few_steps(case: Case) -> Advice | None:
     else:
         steps = max(10 * case.steps, tune.MIN_STEPS)
     steps = min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
-    if optimizer.varies and not case.options.automatic:
-        return _afresh(case, "too few steps", found, "Stretch the schedule too.", steps=steps)
+    if (optimizer.varies or case.plan.sampler) and not case.options.automatic:
+        remedy = "Raise steps, with a rate that decays over all of them."
+        return _afresh(case, "too few steps", found, remedy, steps=steps)
     if case.options.average and case.plan.sampler is None:
         remedy = f"Raise steps to {steps:,}, and set average=False: without noise, it only lags."
         return Advice("too few steps", found, remedy, steps=steps, average=False)
