@@ -38,6 +38,7 @@ class Operator:
 
     hidden: np.ndarray
     shape = property(lambda self: self.hidden.shape)
+    size = property(lambda self: self.hidden.size)
     lengths = property(lambda self: np.linalg.norm(self.hidden, axis=0))
     T = property(lambda self: Operator(self.hidden.T))
 

@@ -34,7 +34,7 @@ class Advice(str):
         vars(advice).update(cause=cause, evidence=evidence, remedy=remedy, options=options)
         return advice
 
-    def __getnewargs__(self) -> tuple[str, str, str]:
+    def __getnewargs__(self) -> tuple:
         return self.cause, self.evidence, self.remedy
 
 

@@ -60,7 +60,7 @@ def adapt(
     ) -> tuple[Array, Memory]:
         state, slow = memory
         params = u if slow is None else optax.LookaheadParams(u, slow)
-        extra = {
+        extra: dict[str, object] = {
             "value": value,
             "grad": gradient,
             "obj_fn": loss,

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxridge.data.design import SparseDesign
 from jaxridge.descent import history, loop, tune
+from jaxridge.descent.batches import Sampler
 from jaxridge.descent.history import Record
 from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.precondition import Task
@@ -37,7 +38,7 @@ class Trace(NamedTuple):
     plan: Plan
     code: int
     records: Record
-    evaluations: int
+    evaluations: int  # it and the rest are costs, which add up
     tuning_steps: int
     tuning_time: float
     compile_time: float
@@ -45,8 +46,8 @@ class Trace(NamedTuple):
 
 def combined(main: Trace, parts: list[Trace], records: Record) -> Trace:
     """`main`, with these records and the costs of all the parts."""
-    costs = ("evaluations", "tuning_steps", "tuning_time", "compile_time")
-    return main._replace(records=records, **{c: sum(getattr(p, c) for p in parts) for c in costs})
+    costs = map(sum, zip(*(part[4:] for part in parts)))
+    return Trace(main.task, main.plan, main.code, records, *costs)
 
 
 def train(jobs: Iterable[Job], count: int, report: Callable[[Trace], T], records: int) -> list[T]:
@@ -87,19 +88,21 @@ class _Runs:
         self.jobs, self.records, self.many = jobs, records, len(jobs) > 1
         self.steps_taken, self.compile_time = np.zeros(len(jobs), int), 0.0
         self.quota = min(FIRST_QUOTA, 1 + FIRST_WORK // (jobs[0].task.A.size + 1))
-        self.stops = STOPS if records > 1 or jobs[0].options.batch_size else 1
-        self.drawn: tuple[int, int, Array | None] = (0, 0, None)
+        self.n_stops = STOPS if records > 1 or jobs[0].options.batch_size else 1
+        self.drawn = range(0)  # the steps whose batches are in the window
+        self.window: Array | None = None
         # What all the tasks share, such as the rows, is not copied for each.
-        leaves, structure = jax.tree.flatten(jobs[0].task)
         columns = list(zip(*(jax.tree.leaves(job.task) for job in jobs)))
-        self.axes = tuple(None if all(a is c[0] for a in c) else 0 for c in columns)
-        leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, self.axes)]
-        self.task = jax.device_put(structure.unflatten(leaves))
+        axes = tuple(None if all(a is c[0] for a in c) else 0 for c in columns)
+        leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, axes)]
+        self.task = jax.device_put(jax.tree.unflatten(jax.tree.structure(jobs[0].task), leaves))
+        self.axes = axes if self.many else None
 
     def train(self) -> list[Trace]:
         jobs, started = self.jobs, time.perf_counter()
         steps = max(map(tune.budget, jobs))
-        horizons, choices = [steps] * len(jobs), [0] * len(jobs)
+        choices: Array = np.zeros(len(jobs), int)
+        horizons = choices + steps
 
         def attempt(choices: Array, horizon: Array, limit: Array) -> tuple[Array, Record]:
             plans = [tune.plan(job, horizon, choice) for job, choice in zip(jobs, choices)]
@@ -107,9 +110,8 @@ class _Runs:
             return code, history.take(records, np.s_[:, -1])
 
         if searched := jobs[0].tuning == "search":
-            *_, choices, horizons = tune.search(
-                attempt, steps, jobs[0].options.tol, np.zeros(len(jobs))
-            )
+            best = tune.search(attempt, steps, jobs[0].options.tol, np.zeros(len(jobs)))
+            choices, horizons = best.choice, best.horizon
         tuning_steps = self.steps_taken.tolist()
         tuning_time = searched * (time.perf_counter() - started - self.compile_time) / len(jobs)
         plans = list(map(tune.plan, jobs, horizons, choices))
@@ -130,36 +132,31 @@ class _Runs:
 
     def run(self, plans: list[Plan], steps: int, count: int) -> tuple[Array, Array, Record]:
         """The codes, the evaluations and `count` records, with the run on their first axis."""
-        plan = jax.device_put(
-            jax.tree.map(lambda *a: np.stack(a), *plans) if self.many else plans[0]
-        )
+        plan = jax.tree.map(lambda *a: np.stack(a), *plans) if self.many else plans[0]
         stops = wanted = history.schedule(steps, count)
-        if plans[0].sampler is not None:
+        if samplers := [each.sampler for each in plans if each.sampler]:
             ends = [min(int(each.goal.steps), steps) for each in plans]
             stops = np.union1d(history.thinning(steps, history.PER_DOUBLING), ends)
             wanted = history.schedule(steps, count, history.PER_DOUBLING)
-        axes = self.axes if self.many else None
-        started, state = time.perf_counter(), _init(axes, self.task, plan)
+        plan, last = jax.device_put(plan), self._draw(samplers, 0, steps)
+        started, state = time.perf_counter(), _init(self.axes, self.task, plan)
+
+        def advance(state: State, begin: int, end: int) -> tuple[State, Record]:
+            ahead = stops[np.minimum(np.arange(self.n_stops), len(stops) - 1)]
+            return _advance(
+                self.axes, self.task, plan, state, Slice(ahead, begin, end), self.window
+            )
+
+        if not self.compile_time:  # a call that takes no step times the compiler alone
+            jax.block_until_ready(advance(state, 0, 0))
+            self.compile_time = time.perf_counter() - started
         reached, pieces, label = 0, [], f"Training {plans[0].optimizer.name.partition(':')[0]}"
-        first = not self.compile_time
-        setup = time.perf_counter() - started
         while True:
-            window, last = self._window(plans, reached, steps)
-            ahead = np.pad(stops[: self.stops], (0, max(self.stops - len(stops), 0)), "edge")
-            end = int(min(reached + self.quota, last, ahead[-1]))
-            part, started = Slice(np.int32(reached), np.int32(end), window), time.perf_counter()
-            if first:  # a call that takes no step times the compiler alone
-                jax.block_until_ready(
-                    _advance(axes, self.task, plan, state, ahead, part._replace(end=part.begin))
-                )
-                self.compile_time, started, first = (
-                    setup + time.perf_counter() - started,
-                    time.perf_counter(),
-                    False,
-                )
-            state, records = _advance(axes, self.task, plan, state, ahead, part)
+            started = time.perf_counter()
+            end = int(min(reached + self.quota, last, stops[: self.n_stops][-1]))
+            state, records = advance(state, reached, end)
             code, records = self._fetch((state.code, records))
-            passed = stops[: np.searchsorted(stops, end, "right")][: self.stops]
+            passed = stops[stops <= end]
             pieces.append(history.take(records, np.s_[:, np.flatnonzero(np.isin(passed, wanted))]))
             if time.perf_counter() - started < SLICE / 4 and end == reached + self.quota:
                 self.quota = min(4 * self.quota, MAX_QUOTA)
@@ -167,28 +164,26 @@ class _Runs:
             if not len(stops) or (code != Code.running).all():
                 break
             progress.report(label, reached, steps)
+            last = self._draw(samplers, reached, steps)
         progress.report(label, steps, steps)
         self.steps_taken += records.step[:, -1]
         pieces.append(history.take(records, np.s_[:, -1:]))
         kept = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *pieces)
         return code, self._fetch(state.iterate.evaluations), kept
 
-    def _window(self, plans: list[Plan], step: int, steps: int) -> tuple[Array | None, int]:
-        """The batches around this step, and the step at which they run out."""
-        if (sampler := plans[0].sampler) is None:
-            return None, steps
-        first = step - step % sampler.window_steps
-        last = min(first + sampler.window_steps, steps)
-        if self.drawn[2] is None or self.drawn[0] != first or self.drawn[1] < last:
-            samplers = {int(plan.sampler.seed): plan.sampler for plan in plans}
-            windows = {seed: each.window(first, last) for seed, each in samplers.items()}
-            each = [windows[int(plan.sampler.seed)] for plan in plans]
-            self.drawn = (
-                first,
-                last,
-                jax.device_put(np.stack(each) if len(windows) > 1 else each[0]),
-            )
-        return self.drawn[2], last
+    def _draw(self, samplers: list[Sampler], step: int, steps: int) -> int:
+        """Have the batches around this step at hand, and return the step at which they run out."""
+        if not samplers:
+            return steps
+        first = step - step % samplers[0].window_steps
+        last = min(first + samplers[0].window_steps, steps)
+        if self.window is None or first != self.drawn.start or last > self.drawn.stop:
+            distinct = {int(sampler.seed): sampler for sampler in samplers}
+            windows = {seed: sampler.window(first, last) for seed, sampler in distinct.items()}
+            each = [windows[int(sampler.seed)] for sampler in samplers]
+            self.drawn = range(first, last)
+            self.window = jax.device_put(np.stack(each) if len(windows) > 1 else each[0])
+        return last
 
     def _fetch(self, tree: T) -> T:
         return jax.tree.map(lambda a: np.asarray(a) if self.many else np.asarray(a)[None], tree)
@@ -202,7 +197,7 @@ def _mapped(
 ) -> Callable[..., T]:
     if axes is None:
         return function
-    return jax.vmap(function, (jax.tree.structure(task).unflatten(axes), *others))
+    return jax.vmap(function, (jax.tree.unflatten(jax.tree.structure(task), axes), *others))
 
 
 @full_precision
@@ -214,7 +209,7 @@ def _init(axes: Axes, task: Task, plan: Plan) -> State:
 @full_precision
 @functools.partial(jax.jit, static_argnums=0)
 def _advance(
-    axes: Axes, task: Task, plan: Plan, state: State, stops: Array, part: Slice
+    axes: Axes, task: Task, plan: Plan, state: State, part: Slice, window: Array | None
 ) -> tuple[State, Record]:
-    own = Slice(None, None, 0 if part.window is not None and part.window.ndim == 3 else None)
-    return _mapped(loop.advance, axes, task, 0, 0, None, own)(task, plan, state, stops, part)
+    own = 0 if window is not None and window.ndim == 3 else None  # each run has its own batches
+    return _mapped(loop.advance, axes, task, 0, 0, None, own)(task, plan, state, part, window)

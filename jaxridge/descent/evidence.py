@@ -45,7 +45,7 @@ class Case:
             return self.known
         m, M = self.task.hessian.smallest, self.task.hessian.largest
         middling = np.sqrt(max(m, epsilon(self.task.z) * M) * M)
-        return self.history.grad_norm * abs(self.task.T).max() / middling
+        return self.history.grad_norm * np.abs(self.task.T).max() / middling
 
     @cached_property
     def rates(self) -> Array:
@@ -92,7 +92,7 @@ class Case:
         """The second half of the run gained less than one step of gradient descent would."""
         late = self.history.loss[self.during(0.5)]
         one_step = self.history.grad_norm[-1] ** 2 / (2 * self.task.hessian.largest)
-        return len(late) >= FEW and late[0] - late[-1] < one_step / 2
+        return bool(len(late) >= FEW and late[0] - late[-1] < one_step / 2)
 
 
 def first_rates(optimizer: Optimizer, like: Array) -> tuple[float, float]:

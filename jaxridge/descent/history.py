@@ -96,7 +96,7 @@ def evenly(steps: int, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, steps, count + 1).round()).astype(np.int32)
 
 
-def take(records: Records, index: Array | int) -> Records:
+def take(records: Records, index: Array | tuple | int) -> Records:
     return jax.tree.map(lambda field: field[index], records)
 
 

@@ -50,9 +50,9 @@ class State(NamedTuple):
 class Slice(NamedTuple):
     """The steps that one call may take."""
 
+    stops: Array  # where to take a record
     begin: Array | int
     end: Array | int
-    window: Array | None = None  # their batches, if the caller has drawn them
 
 
 def init(task: Task, plan: Plan, *, draws: bool = True) -> State:
@@ -84,7 +84,7 @@ def update(
     elif iterate.answer is u:  # the judge has just been here
         known = point.losses.sum(), point.gradient
     u, memory = step(loss, plan.optimizer.at(t), u, memory, known)
-    if mean is not None:
+    if mean is not None and plan.average_from is not None:
         count = jnp.maximum(t + 2 - plan.average_from, 1).astype(u.dtype)
         mean += (bridge.answer(u, memory) - mean) / count
     return Iterate(u, memory, mean, evaluations + bridge.evaluations(memory), batches)
@@ -104,12 +104,18 @@ def once(task: Task, plan: Plan, state: State) -> State:
 
 
 def advance(
-    task: Task, plan: Plan, state: State, stops: Array, part: Slice, gap: int | None = None
+    task: Task,
+    plan: Plan,
+    state: State,
+    part: Slice,
+    window: Array | None = None,
+    gap: int | None = None,
 ) -> tuple[State, Record]:
-    """Step until the run or the slice ends, and take a record at each of `stops`.
+    """Step until the run or the slice ends, and take a record at each of its stops.
 
     A full-batch run is judged at every step, since that needs only the step's own gradient.
     Minibatches are judged at the stops alone, so that a step costs no more than its batch.
+    The loop draws their rows, unless the caller has done so in a `window`.
     Given the longest `gap` between stops, the loops have a fixed length, which reverse mode needs.
     """
 
@@ -121,7 +127,7 @@ def advance(
 
         def minibatches(state: State) -> State:
             def one(at: tuple[Array, Iterate]) -> tuple[Array, Iterate]:
-                return at[0] + 1, update(task, plan, *at, state.point, part.window)
+                return at[0] + 1, update(task, plan, *at, state.point, window)
 
             # Runs under vmap share this counter, so none of them needs a mask at each step.
             _, iterate = _repeat(lambda at: at[0] < end, one, (begin, state.iterate), gap)
@@ -136,8 +142,8 @@ def advance(
             state = _choose(going(state), minibatches(state), state)
         return state, record(task, state)
 
-    ends = jnp.minimum(stops, part.end).astype(jnp.int32)
-    bounds = (jnp.roll(ends, 1).at[0].set(part.begin), ends, stops <= part.end)
+    ends = jnp.minimum(part.stops, part.end).astype(jnp.int32)
+    bounds = (jnp.roll(ends, 1).at[0].set(part.begin), ends, part.stops <= part.end)
     return jax.lax.scan(segment if gap is None else jax.checkpoint(segment), state, bounds)
 
 

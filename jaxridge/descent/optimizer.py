@@ -76,7 +76,7 @@ class Optimizer:
         return catalogue.Preset(lambda _: self.source, tuning="finished")
 
     @property
-    def hyperparameters(self) -> dict[str, object]:
+    def hyperparameters(self) -> dict:
         """Those that were given or tuned."""
         return {**dict(self.fixed), **self.traced}
 
@@ -117,7 +117,7 @@ class Optimizer:
     def at(self, t: Array | int) -> optax.GradientTransformationExtraArgs:
         """Transformations are stateless closures, so traced numbers can build one at each step."""
         rate, finished = self.rate_at(t), self.preset.tuning == "finished"
-        return bridge.adapt(self._build(rate), None if finished else rate / self.rate)
+        return bridge.adapt(self._build(rate), None if finished else rate / jnp.asarray(self.rate))
 
     def _build(self, rate: Scalar | None) -> optax.GradientTransformation:
         built = self.preset.build(
@@ -128,7 +128,7 @@ class Optimizer:
         return built
 
 
-def _divide(source: OptimizerLike, values: dict[str, object], rate: float | None) -> Optimizer:
+def _divide(source: OptimizerLike, values: dict, rate: float | None) -> Optimizer:
     """Trace every number that can be traced. Only trying shows which those are."""
     plain = Optimizer(source)
     if not values and not callable(source):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict, Unpack
 
@@ -60,11 +60,11 @@ class Options:
     @staticmethod
     def of(**given: Unpack[TrainingKeywords]) -> Options:
         checks.known("option", given, TRAINING_OPTIONS, TypeError)
-        checked = {
+        checked: dict = {
             k: _CHECKS[k](k, v) if k == "coef_init" or not checks.traced(v) else v
             for k, v in given.items()
         }
-        return Options(**{"random_state": 0} | checked)
+        return Options(random_state=checked.pop("random_state", 0), **checked)
 
     @property
     def automatic(self) -> bool:
@@ -85,7 +85,7 @@ def checked_seeds(seeds: Iterable[int] | None) -> list[int] | None:
     return [checks.integer("A seed", seed, minimum=0) % 2**32 for seed in given]
 
 
-def split(given: Mapping[str, object]) -> tuple[Model, Options]:
+def split(given: Mapping) -> tuple[Model, Options]:
     """A user's keyword arguments, sorted into model options and training options."""
     checks.known("option", given, ALL_OPTIONS + TRAINING_OPTIONS, TypeError)
     model = Model.of(**{k: v for k, v in given.items() if k in ALL_OPTIONS})
@@ -108,6 +108,11 @@ def _rate(name: str, value: object) -> object:
     return value if given else checks.number(name, value, positive=True)
 
 
+def _preconditioner(_: str, value: object) -> object:
+    checks.known("preconditioner", [value], ["none", "diagonal", "whiten"])
+    return value
+
+
 def _count(name: str, value: object) -> int | None:
     if value is None:
         return None
@@ -128,20 +133,18 @@ def _start(name: str, value: object) -> Params | None:
         return None
     if isinstance(value, Mapping) and value.keys() == set(Params._fields):
         value = Params(**value)
-    start = value if isinstance(value, Params) else Params(value, 0.0)
+    start: tuple = value if isinstance(value, Params) else (value, 0.0)
     if checks.traced(start):
-        return start
+        return Params(*start)
     parts = [np.asarray(part) for part in start]
     if not all(part.dtype.kind in "iuf" and np.isfinite(part).all() for part in parts):
         raise ValueError(f"{name} must hold finite numbers, shaped as the coefficients are.")
     return Params(*(part.astype(float) for part in parts))
 
 
-_CHECKS = {
+_CHECKS: dict[str, Callable[[str, object], object]] = {
     "learning_rate": _rate,
-    "precondition": lambda _, value: (
-        checks.known("preconditioner", [value], ["none", "diagonal", "whiten"]) or value
-    ),
+    "precondition": _preconditioner,
     "steps": _count,
     "tol": checks.number,
     "batch_size": _count,

@@ -151,22 +151,22 @@ def _init(
         precondition(problem, lam, options.precondition, sample, start), optimizer, options
     )
 
-    def planned(job: tune.Job, horizon: Array | int, choice: Array | int) -> Plan:
+    def planned(horizon: Array | int, choice: Array | int) -> Plan:
         plan = tune.plan(job, horizon, choice)
         if lenient and rows.X.dtype == jnp.float32:
             return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
         return plan
 
     def attempt(choice: Array, horizon: Array, limit: Array) -> tuple[Array, Record]:
-        task, plan = constant((job.task, planned(job, horizon, choice)))
+        task, plan = constant((job.task, planned(horizon, choice)))
         stops = jnp.minimum(history.thinning(steps, history.PER_DOUBLING).astype("int32"), limit)
-        state, _ = loop.advance(task, plan, loop.init(task, plan), stops, Slice(0, limit))
+        state, _ = loop.advance(task, plan, loop.init(task, plan), Slice(stops, 0, limit))
         return state.code, loop.record(task, state)
 
-    task, horizon, choice = job.task, steps, 0
+    task, plan = job.task, planned(steps, 0)
     if job.tuning == "search":
-        *_, choice, horizon = tune.search(attempt, steps, options.tol, constant(task.lam))
-    plan = planned(job, horizon, choice)
+        best = tune.search(attempt, steps, options.tol, constant(task.lam))
+        plan = planned(best.horizon, best.choice)
     state, sound = loop.init(task, plan), valid(rows, task.lam)
     point = state.point._replace(u=jnp.where(sound, state.point.u, jnp.nan))
     code = jnp.where(sound, state.code, jnp.int32(Code.invalid_input))
@@ -213,9 +213,9 @@ def _finish(run: Training) -> Trained:
     task, plan, steps = run._task, run._plan, run._options.steps or 0
     stops = history.evenly(steps, history.capacity(task.start.size))
     gap = int(max(stops[1:] - stops[:-1], default=1))
-    stops = jnp.minimum(stops, plan.goal.steps)
-    state, records = loop.advance(task, plan, run._state, stops, Slice(0, steps), gap)
+    part = Slice(jnp.minimum(stops, plan.goal.steps), 0, steps)
+    state, records = loop.advance(task, plan, run._state, part, gap=gap)
     run = replace(run, _state=state)
     past = History(*records[:3], *run._params(records.theta), records.lam)
-    rate = plan.optimizer.rate
+    rate = jnp.asarray(plan.optimizer.rate)
     return Trained(run.coef, run.intercept, run.loss, run.status, run.steps, rate, past, run)

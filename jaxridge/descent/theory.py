@@ -19,7 +19,7 @@ def momentum(optimizer: Optimizer) -> tuple[float, bool] | None:
     """The momentum, and whether it is Nesterov's, for sgd and its kin."""
     if optimizer.source not in ("sgd", "momentum", "nesterov"):
         return None
-    given = {**optimizer.preset.defaults, **optimizer.hyperparameters}
+    given: dict = {**optimizer.preset.defaults, **optimizer.hyperparameters}
     return float(given.get("momentum") or 0), bool(given.get("nesterov"))
 
 
@@ -37,7 +37,7 @@ def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
     if optimizer.source == "chebyshev":  # in the limit, it is momentum
         root = float(optimizer.traced["condition"]) ** 0.5
         linear = ((root - 1) / (root + 1)) ** 2, False
-        optimizer = replace(optimizer, rate=optimizer.rate * (1 + linear[0]))
+        optimizer = replace(optimizer, rate=optimizer.rate_at(0) * (1 + linear[0]))
     if linear is None or optimizer.varies or plan.sampler or plan.average_from:
         return None
     beta, nesterov = linear
@@ -49,7 +49,7 @@ def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
 
 
 def along_directions(
-    problem: Problem, lam: float, kind: str, errors: Array
+    problem: Problem, lam: Array, kind: str, errors: Array
 ) -> tuple[Array, Array] | None:
     """The Hessian's eigenvalues, and the size of each error in θ along each eigenvector."""
     if len(errors[0]) > MAX_DIRECTIONS or not problem.dense:

@@ -37,31 +37,38 @@ class Trainer:
             task = precondition(problem, lam, options.precondition, self.sample, start)
         return Job(task, self.optimizer, options)
 
-    def train(
-        self, lam: Scalar | None, radius: Scalar | None = None, start: Array | None = None
-    ) -> Trace:
-        """At one lam, or at a lam or a radius for each target."""
-        start = first_theta(self.problem, self.options.coef_init) if start is None else start
+    def train(self, lam: Scalar, radius: Scalar | None = None) -> Trace:
+        """At one lam, or at a lam for each target. With a radius, lam is not read."""
+        start = first_theta(self.problem, self.options.coef_init)
         if radius is None and not np.ndim(lam):
             return self._descend(lam, start)
-        traces = []
-        for i, value in enumerate(
-            np.broadcast_to(lam if radius is None else radius, len(self.problem.c))
-        ):
-            sample = self.sample and self.sample.targets([i])
-            alone = replace(self, problem=self.problem.targets([i]), sample=sample)
-            own = None if start is None else start[:, [i]]
+        values, traces = np.broadcast_to(lam if radius is None else radius, len(self.problem.c)), []
+        for one in np.arange(len(values))[:, None]:
+            sample = self.sample and self.sample.targets(one)
+            alone = replace(self, problem=self.problem.targets(one), sample=sample)
+            value, own = values[one[0]], None if start is None else start[:, one]
             if radius is None:
-                traces.append(alone._descend(value, own))
+                trace = alone._descend(value, own)
             else:
-                traces.append(
-                    lagrangian.ascend(alone.problem, value, self.options, alone._descend, own)
-                )
+                trace = lagrangian.ascend(alone.problem, value, self.options, alone._descend, own)
+            traces.append(trace)
         return _side_by_side(traces)
 
+    def replicas(self, lam: Scalar, radius: Scalar | None, each: list[Options]) -> list[Trace]:
+        """`train` with each of these options, which differ only in their seeds."""
+        if self.sample is None:  # a seed changes nothing
+            return [self.train(lam, radius)] * len(each)
+        if radius is not None or np.ndim(lam):
+            return [replace(self, options=options).train(lam, radius) for options in each]
+        return _together(self.job(lam), each)
+
     def _descend(self, lam: Scalar, start: Array | None, options: Options | None = None) -> Trace:
-        job = self.job(lam, start)._replace(options=options or self.options)
-        return driver.train([job], 1, lambda trace: trace, history.capacity(job.task.start.size))[0]
+        return _together(self.job(lam, start), [options or self.options])[0]
+
+
+def _together(job: Job, each: list[Options]) -> list[Trace]:
+    jobs = (job._replace(options=options) for options in each)
+    return driver.train(jobs, len(each), lambda trace: trace, history.capacity(job.task.start.size))
 
 
 def _side_by_side(traces: list[Trace]) -> Trace:
@@ -70,5 +77,5 @@ def _side_by_side(traces: list[Trace]) -> Trace:
     steps = max((trace.records.step for trace in traces), key=lambda step: step[-1])
     _, losses, slopes, thetas, lams = zip(*(history.at(trace.records, steps) for trace in traces))
     lam = np.stack(lams, axis=1) if len(lams) > 1 else lams[0]
-    records = Record(steps, sum(losses), np.hypot.reduce(slopes), np.concatenate(thetas, -1), lam)
+    records = Record(steps, np.sum(losses, 0), np.hypot.reduce(slopes), np.dstack(thetas), lam)
     return driver.combined(worst, traces, records)

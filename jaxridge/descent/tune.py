@@ -32,7 +32,8 @@ CENTRE = 3  # the likeliest of the candidates, which are counted from the highes
 OFFSETS = np.array([0, -1, 1, 2, -2, 3, -3, 4, 5], np.int32)  # from the centre, in the order tried
 NEIGHBOURS = 4  # how many of the offsets are tried after the first round
 FIRST_HORIZON, GROWTH = 500, 4
-FINISHED = 1  # the worst rank of a run that has ended well
+PROVEN, FINISHED, UNFINISHED, DIVERGED, UNTRIED = range(5)  # ranks; the second ended at rounding
+TIED = 0.7  # the share of their digits in which two losses agree if only rounding parts them
 
 
 class Job(NamedTuple):
@@ -103,7 +104,7 @@ def plan(job: Job, steps: Array | int, choice: Array | int = 0) -> Plan:
         jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
         Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(job.tuning == "momentum")),
         sampler,
-        np.int32(options.average) if options.average else None,
+        np.asarray(options.average, np.int32) if options.average else None,
     )
 
 
@@ -121,7 +122,7 @@ def span(task: Task, optimizer: Optimizer) -> tuple[Array, Array]:
 class Trial(NamedTuple):
     """One candidate's run. A lower rank wins, then a lower score, then a lower gradient."""
 
-    rank: Array  # converged, down to rounding, unfinished, diverged, not tried
+    rank: Array
     score: Array  # the steps of a finished run, and otherwise its loss
     grad_norm: Array
     choice: Array
@@ -141,7 +142,7 @@ def search(
     a float for each search that runs side by side. If it is traced, so is the search.
     """
     xp = namespace(like)
-    loop = _while if xp is np else jax.lax.while_loop
+    loop: Callable = _while if xp is np else jax.lax.while_loop
 
     def round_(horizon: Array, count: Array, best: Trial) -> tuple[Array, Array, Trial]:
         centre, settled = best.choice, best.rank <= FINISHED
@@ -157,27 +158,26 @@ def search(
         best = best._replace(rank=xp.where(settled, best.rank, blank.rank))
         _, best = loop(lambda at: at[0] < count, lambda at: trial(*at), (np.int32(0), best))
         count = xp.where((horizon < steps) & (best.rank > FINISHED).any(), np.int32(NEIGHBOURS), 0)
-        return xp.minimum(GROWTH * xp.minimum(horizon, 2**29 - 1), steps), count, best
+        return xp.minimum(GROWTH * xp.minimum(horizon, (2**31 - 1) // GROWTH), steps), count, best
 
     whole = xp.zeros_like(like, np.int32)
-    blank = Trial(whole + 4, xp.zeros_like(like), xp.zeros_like(like), whole + CENTRE, whole)
-    first = xp.where(tol > 0, np.int32(min(FIRST_HORIZON, steps)), np.int32(steps))
-    return loop(
-        lambda at: at[1] > 0, lambda at: round_(*at), (first, np.int32(len(OFFSETS)), blank)
-    )[2]
+    blank = Trial(whole + UNTRIED, xp.zeros_like(like), xp.zeros_like(like), whole + CENTRE, whole)
+    horizon = xp.where(tol > 0, np.int32(min(FIRST_HORIZON, steps)), np.int32(steps))
+    first = horizon, np.int32(len(OFFSETS)), blank
+    return loop(lambda at: at[1] > 0, lambda at: round_(*at), first)[2]
 
 
 def _graded(code: Array, last: Record, choice: Array, horizon: Array) -> Trial:
     xp = namespace(code)
     ends = [code == int(end) for end in (Code.converged, Code.precision_limit, Code.diverged)]
-    rank = xp.select(ends, np.int32([0, 1, 3]), np.int32(2))
+    rank = xp.select(ends, np.array([PROVEN, FINISHED, DIVERGED], np.int32), np.int32(UNFINISHED))
     score = xp.where(rank <= FINISHED, last.step.astype(last.loss.dtype), last.loss)
     return Trial(rank, score, last.grad_norm, choice, horizon)
 
 
 def _beats(new: Trial, old: Trial) -> Array:
     # Near the minimum, losses differ only by rounding, and the gradient says more.
-    level = abs(new.score - old.score) <= epsilon(old.score) ** 0.7 * old.score
+    level = abs(new.score - old.score) <= epsilon(old.score) ** TIED * old.score
     better = namespace(level).where(level, new.grad_norm < old.grad_norm, new.score < old.score)
     return (new.rank < old.rank) | ((new.rank == old.rank) & better)
 

@@ -13,9 +13,9 @@ MAX_VALUES = 2**22  # of the directions that "cg" keeps: 32 MB
 
 
 class ConjugateState(NamedTuple):
-    count: Array
-    directions: Array  # D, with DᵀHD = I; the first axis is the direction
-    products: Array  # HD
+    steps: Array
+    directions: jax.Array  # D, with DᵀHD = I; the first axis is the direction
+    products: jax.Array  # HD
 
 
 def cg(rate: Scalar, memory_size: int = 100) -> optax.GradientTransformationExtraArgs:
@@ -38,7 +38,7 @@ def cg(rate: Scalar, memory_size: int = 100) -> optax.GradientTransformationExtr
         value_fn: Callable[[Array], Array],
         **_: object,
     ) -> tuple[Array, ConjugateState]:
-        slot, new = state.count % len(state.directions), gradient
+        slot, new = state.steps % len(state.directions), gradient
         D, HD = state.directions.at[slot].set(0), state.products.at[slot].set(0)
         for _pass in range(2):  # the second removes what rounding left of the first
             new -= _combine(D, HD, new)
@@ -49,7 +49,7 @@ def cg(rate: Scalar, memory_size: int = 100) -> optax.GradientTransformationExtr
         )
         inverse = jnp.where(left & (curvature > 0), nonzero(abs(curvature)) ** -0.5, 0)
         D, HD = D.at[slot].set(new * inverse), HD.at[slot].set(product * inverse)
-        return -rate * _combine(D, D, gradient), ConjugateState(state.count + 1, D, HD)
+        return -rate * _combine(D, D, gradient), ConjugateState(state.steps + 1, D, HD)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 

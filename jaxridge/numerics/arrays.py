@@ -25,7 +25,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def namespace(*arrays: Scalar) -> ModuleType:
+def namespace(*arrays: object) -> ModuleType:
     return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
 
 
@@ -53,7 +53,7 @@ def epsilon(array: Array) -> float:
     return float(np.finfo(array.dtype).eps)
 
 
-def nonzero(array: Array) -> Array:
+def nonzero(array: Scalar | np.floating) -> Array:
     """Zeros replaced by ones, for use as a divisor."""
     return namespace(array).where(array == 0, 1, array)
 

@@ -22,7 +22,7 @@ from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.sample import Sample
+from jaxridge.problem.sample import AnySample
 from jaxridge.study import grading, pictures
 from jaxridge.study.forecast import Forecast, check_request, forecast_of
 from jaxridge.study.inputs import Table, as_data
@@ -63,7 +63,7 @@ class Comparison(Report):
     features: list[str]
     _tol: float
     _problem: Problem  # as the optimizers had it
-    _sample: Sample | None
+    _sample: AnySample | None
     _constrained: bool
 
     @property
@@ -178,8 +178,8 @@ class Comparison(Report):
         account = f"method krylov, {exact.digits:.0f} proven digits."
         if exact.rank is not None:
             account = (
-                f"method {exact.method}, rank {exact.rank}, about {exact.digits:.0f} correct digits "
-                f"(its factor, scaled to unit columns, has condition {exact.condition:.3g})."
+                f"method {exact.method}, rank {exact.rank}, about {exact.digits:.0f} correct "
+                f"digits (its factor, scaled to unit columns, has condition {exact.condition:.3g})."
             )
         notes = [f"The table has medians over {seeds} seeds. The lines below tell of the first."]
         notes = notes * (seeds > 1) + [
@@ -248,28 +248,24 @@ def compare(
         if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
             warnings.warn(f"{name} diverged. {lost.advice}", ConvergenceWarning, stacklevel=2)
     predictor = Predictor(regression.model, regression.layout)
-    predict = functools.partial(
-        predictor, coef=exact.coef, intercept=exact.intercept, low=exact.low
-    )
+    coef, intercept = np.asarray(exact.coef), np.asarray(exact.intercept)
+    predict = functools.partial(predictor, coef=coef, intercept=intercept, low=exact.low)
     solution = Exact(**vars(shaped(exact, regression.layout)), predict=predict)
     constrained = radius is not None
     posed = trainer.problem, trainer.sample
-    return Comparison(solution, runs, regression.names, training.tol, *posed, constrained)
+    return Comparison(solution, runs, regression.names, float(training.tol), *posed, constrained)
 
 
-def _labelled(
-    optimizers: Optimizers, batch_size: int | None
-) -> list[tuple[str | None, OptimizerLike]]:
-    if isinstance(optimizers, str) and optimizers == "all":
-        optimizers = [n for n in OPTIMIZERS if not (batch_size and PRESETS[n].full_batch)]
-    elif (
-        isinstance(optimizers, str) or callable(optimizers) or bridge.is_transformation(optimizers)
-    ):
-        optimizers = [optimizers]
-    if isinstance(optimizers, Mapping):
-        pairs = [(str(label), each) for label, each in optimizers.items()]
-    else:
-        pairs = [(each if isinstance(each, str) else None, each) for each in optimizers or ()]
+def _labelled(given: Optimizers, batch_size: int | None) -> list[tuple[str | None, OptimizerLike]]:
+    """A name is its own label. A function or a transformation gets one later."""
+    listed: Iterable = given if isinstance(given, Iterable) else [given] * (given is not None)
+    if isinstance(given, str) and given == "all":
+        listed = [name for name in OPTIMIZERS if not (batch_size and PRESETS[name].full_batch)]
+    elif isinstance(given, str) or bridge.is_transformation(given):  # which is a tuple
+        listed = [given]
+    pairs = [(each if isinstance(each, str) else None, each) for each in listed]
+    if isinstance(given, Mapping):
+        pairs = [(str(label), each) for label, each in given.items()]
     if not pairs:
         raise ValueError("optimizers is empty: name at least one.")
     return pairs

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from jaxridge.descent import driver, history, theory
+from jaxridge.descent import theory
 from jaxridge.descent.advice import Advice, diagnose
 from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.driver import Trace
@@ -33,7 +33,13 @@ from jaxridge.support.display import Brief
 
 @dataclass(frozen=True, repr=False)
 class Run(Brief):
-    """One optimizer's result. Its `optimizer` and `options`, passed back, give the same run."""
+    """One optimizer's result. Its `optimizer` and `options`, passed back, give the same run.
+
+    >>> from jaxridge import compare
+    >>> run = compare([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0], 0, optimizers="sgd").runs["sgd"]
+    >>> run.predict([[3.0]]).round(3).tolist(), run.steps_to(1e-3), len(run.replicas)
+    ([7.0], 1, 1)
+    """
 
     status: str
     steps: int
@@ -56,21 +62,14 @@ class Run(Brief):
     tuning_time: float
     time: float  # seconds, with tuning and without compilation
     compile_time: float
-    options: dict[str, object]
+    options: dict
     history: History
     _problem: Problem
     _predictor: Predictor
     _others: tuple[Run, ...] = ()
     _shown = (
-        "status",
-        "steps",
-        "coef_error",
-        "loss_gap",
-        "test_error",
-        "learning_rate",
-        "momentum",
-        "schedule",
-        "tuning_steps",
+        *("status", "steps", "coef_error", "loss_gap", "test_error"),
+        *("learning_rate", "momentum", "schedule", "tuning_steps"),
     )
 
     @property
@@ -109,28 +108,13 @@ def train(
     seeds: Sequence[int] | None = None,
 ) -> Run:
     """Train once for each seed. `exact` gives lam, unless there is a radius, and then grades."""
-    grader = grading.Grader.of(
-        regression, trainer.problem, Params(exact.coef, exact.intercept), exact.lam
-    )
-    each = [
-        replace(trainer.options, random_state=seed)
-        for seed in seeds or [trainer.options.random_state]
-    ]
-    started, single = time.perf_counter(), radius is None and not np.ndim(exact.lam)
-    if single and trainer.sample is not None:
-        job = trainer.job(exact.lam)
-        jobs, records = (
-            (job._replace(options=one) for one in each),
-            history.capacity(job.task.start.size),
-        )
-        traces = driver.train(jobs, len(each), lambda trace: trace, records)
-    elif trainer.sample is not None:
-        traces = [replace(trainer, options=one).train(exact.lam, radius) for one in each]
-    else:  # without minibatches, a seed changes nothing
-        traces = [trainer.train(exact.lam, radius)] * len(each)
+    answer, given = Params(exact.coef, exact.intercept), trainer.options
+    grader = grading.Grader.of(regression, trainer.problem, answer, exact.lam)
+    each = [replace(given, random_state=seed) for seed in seeds] if seeds else [given]
+    started, traces = time.perf_counter(), trainer.replicas(exact.lam, radius, each)
     seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
-
-    unique = np.all(exact.lam) or (exact.rank or 0) >= regression.problem.A.shape[1]
+    single = radius is None and not np.ndim(exact.lam)
+    unique = bool(np.all(exact.lam)) or (exact.rank or 0) >= regression.problem.A.shape[1]
 
     def report(trace: Trace, options: Options) -> Run:
         step, loss, grad_norm, theta, lam = trace.records
@@ -146,10 +130,8 @@ def train(
             loss_gap=grader.loss_gap(theta),
             test_error=grading.mse(test, theta),
         )
-        status, used = (
-            grader.status(trace.code, theta, options.tol),
-            jax.tree.map(float, trace.plan.optimizer),
-        )
+        status = grader.status(trace.code, theta, options.tol)
+        used = jax.tree.map(float, trace.plan.optimizer)
         rate = None if used.preset.tuning == "finished" or used.schedule else used.rate
         schedule = used.learning_rate if used.decays else used.schedule
         again, source = options, used.source if isinstance(used.source, str) else None

@@ -33,7 +33,8 @@ from jaxridge.support import checks, progress
 from jaxridge.support.status import GridEdgeWarning
 
 CURVE = 64  # records kept of each cell
-SWEPT_OPTIONS = ("batch_size", "average")  # any other key of `over` goes to the optimizer
+# Any other axis of a sweep belongs to the optimizer.
+SWEPT_OPTIONS = ("learning_rate", "random_state", "batch_size", "average")
 
 
 class Keywords(ModelKeywords, SweepKeywords, total=False):
@@ -109,7 +110,8 @@ def sweep(
     coefs, intercepts = trainer.problem.params(all_.theta)
     limit = all_.stability_limit[:, 0][(..., 0) if chosen else ...]
     at_one_rate = variants[: len(variants) // len(rates) : len(chosen or [0])]
-    labels = {"lam": lams, "learning_rate": rates} | {k: np.array(v) for k, v in more.items()}
+    labels: dict[str, Array] = {"lam": lams, "learning_rate": rates}
+    labels |= {name: np.array(values) for name, values in more.items()}
     labels |= {"seed": np.array(chosen)} if chosen else {}
     result = Sweep(
         optimizer=optimizer if isinstance(optimizer, str) else trainer.optimizer.name,
@@ -125,7 +127,7 @@ def sweep(
         steps=all_.steps,
         precondition=training.precondition,
         history=Curves(marks, all_.loss, all_.coef_error, all_.test_error, labels),
-        _tol=training.tol,
+        _tol=float(training.tol),
         _limits=functools.partial(limits.with_minibatches, limit, trainer, lams, at_one_rate),
     )
     if edge := result._edge():
@@ -142,25 +144,16 @@ def _axes(over: Mapping[str, Iterable[float | None]]) -> dict[str, list]:
             raise ValueError(
                 f"over cannot vary {name}. Use lams, learning_rates, seeds or history."
             )
-        axes[name] = [
-            v.item() if hasattr(v, "item") else v for v in np.ravel(np.array(given, object))
-        ]
-        numbers = [v for v in axes[name] if v is not None]
-        if not axes[name] or not all(
-            isinstance(v, int | float) and math.isfinite(v) for v in numbers
-        ):
+        values = np.ravel(np.array(given, object))
+        axes[name] = [value.item() if hasattr(value, "item") else value for value in values]
+        good = (v is None or (isinstance(v, int | float) and math.isfinite(v)) for v in axes[name])
+        if not (axes[name] and all(good)):
             raise ValueError(f"over[{name!r}] must be a list of finite numbers, not {given!r}.")
     return axes
 
 
-def _variant(
-    optimizer: OptimizerLike, options: Options, cell: dict[str, object]
-) -> tuple[Optimizer, Options]:
-    own = {
-        name: cell.pop(name)
-        for name in ("learning_rate", "random_state", *SWEPT_OPTIONS)
-        if name in cell
-    }
+def _variant(optimizer: OptimizerLike, options: Options, cell: dict) -> tuple[Optimizer, Options]:
+    own = {name: cell.pop(name) for name in SWEPT_OPTIONS if name in cell}
     checked = Options.of(**own)
     options = replace(options, **{name: getattr(checked, name) for name in own})
     return Optimizer.of(optimizer, options, cell), options
@@ -173,7 +166,7 @@ def _train(
     report: Callable[[driver.Trace], Cell],
 ) -> list[Cell]:
     """A cell for each lam and variant. Variants that differ only in numbers share a compilation."""
-    groups, cells = defaultdict(list), {}
+    groups, cells = defaultdict(list), dict[tuple[int, int], Cell]()
     for i, (optimizer, options) in enumerate(variants):
         groups[jax.tree.structure(optimizer), options.batch_size, bool(options.average)].append(i)
 
@@ -194,19 +187,14 @@ def _train(
 def _cell(
     trace: driver.Trace, marks: Array, graders: dict[float, grading.Grader], test: Problem | None
 ) -> Cell:
-    grader, curve, plan = (
-        graders[float(trace.task.lam)],
-        history.at(trace.records, marks),
-        trace.plan,
-    )
-    limit = (
-        None if plan.sampler else theory.stability_limit(plan.optimizer, trace.task.hessian.largest)
-    )
+    grader, plan, M = graders[float(trace.task.lam)], trace.plan, trace.task.hessian.largest
+    curve = history.at(trace.records, marks)
+    limit = None if plan.sampler else theory.stability_limit(plan.optimizer, M)
     return Cell(
         theta=curve.theta[-1].copy(),
         status=grader.status(trace.code, curve.theta, plan.goal.tol),
         steps=int(curve.step[-1]),
-        stability_limit=limit or np.nan,
+        stability_limit=float(limit or np.nan),
         loss=curve.loss,
         coef_error=grader.coef_error(curve.theta),
         test_error=grading.mse(test, curve.theta),

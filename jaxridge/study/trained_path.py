@@ -10,6 +10,7 @@ from jaxridge.descent import driver
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
 from jaxridge.descent.trainer import Trainer
+from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.study.grading import Grader
 from jaxridge.study.path_result import Path
@@ -46,7 +47,7 @@ def train_along(
     return replace(path, status=status, coef_error=error, _trained=trained)
 
 
-def _one_after_another(trainer: Trainer, lams: np.ndarray) -> list[tuple[int, np.ndarray]]:
+def _one_after_another(trainer: Trainer, lams: Array) -> list[tuple[int, Array]]:
     """From the largest lam down, each from its neighbour's answer."""
     ends, start = {}, None
     for lam in np.unique(lams)[::-1]:
@@ -55,5 +56,5 @@ def _one_after_another(trainer: Trainer, lams: np.ndarray) -> list[tuple[int, np
     return [ends[lam] for lam in lams]
 
 
-def _end(trace: driver.Trace) -> tuple[int, np.ndarray]:
+def _end(trace: driver.Trace) -> tuple[int, Array]:
     return trace.code, trace.records.theta[-1:]
