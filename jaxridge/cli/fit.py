@@ -11,6 +11,7 @@ from jaxridge.cli import options, terminal, values
 from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
+    from jaxridge.numerics.arrays import Array
     from jaxridge.study.path_result import Path as RidgePath
 
 
@@ -42,9 +43,8 @@ def fit(
     several_degrees = isinstance(model.degree, list)
     if radius is not None and several_degrees:
         raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
-    writes = output.tables("coefficients", "path", "held-out", *["intervals"] * intervals) + (
-        [save] if save else []
-    )
+    writes = output.tables("coefficients", "path", "held-out", *["intervals"] * intervals)
+    writes += [save] if save else []
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
         scheme, path = folds.arguments(choice, data, training.random_state), None
         search = None
@@ -54,12 +54,14 @@ def fit(
             how["penalty_groups"] = penalty_groups and values.groups(penalty_groups)
             fitted = jaxridge.RidgeCV(lams if lam is None else [lam], **how, **settings)
             fitted.fit(data, groups=scheme.get("groups"))
-            path, lam, settings["degree"] = fitted.path_, fitted.lam_, fitted.degree_
+            path, settings["degree"] = fitted.path_, fitted.degree_
             if search := fitted.search_:
                 settings["penalty_factor"] = search.penalty_factor
         if path is None or optimizer is not None:
             how = {"radius": radius, "optimizer": optimizer, **given(training)}
-            fitted = jaxridge.Ridge(lam, **how, **settings).fit(data)
+            fitted = jaxridge.Ridge(lam if path is None else path.best_lam, **how, **settings).fit(
+                data
+            )
         if fitted.status_ == "diverged":
             terminal.note("Error: training diverged, so there is no model.")
             raise typer.Exit(1)
@@ -78,7 +80,7 @@ def fit(
 
 
 def _held_out(
-    data: "jaxridge.Frames", lam: float, scheme: dict, settings: dict
+    data: "jaxridge.Frames", lam: "Array", scheme: dict, settings: dict
 ) -> "RidgePath | None":
     """The path at the fit's own lams. The default scheme must not stop a fit that needs none."""
     try:

@@ -35,7 +35,7 @@ def present(model: Regressor, found: Findings, data: FileFrames, output: Output)
     table.insert(0, "feature", ["intercept", *model.features_])
     table.columns = ["feature", *(["coef"] if layout.flat else layout.targets)]
     path, held_out, search, intervals = found
-    error = held_out and HeldOutError.along(held_out, model.lam_)
+    error = None if held_out is None else HeldOutError.along(held_out, np.asarray(model.lam_))
     if output.json:
         terminal.print_json(
             results.named(layout, model.features_, model.coef_, model.intercept_)
@@ -88,7 +88,7 @@ def _intervals(model: Regressor, table: CoefTable) -> dict:
 
 def _figures(model: Regressor, data: FileFrames) -> Iterator["Figure"]:
     layout, stride = data.layout, -(-data.n_rows // DRAWN)
-    counted = (part[part[data.weights] > 0] if data.weights else part for part in data.read())
+    counted = (part[part[data.weights] > 0] if data.weights else part for part in data.parts())
     # Copied, or each sample would keep its whole block in memory.
     sample = pd.concat(part.iloc[::stride].copy() for part in counted)
     X = inputs(data.table, layout.encoding.columns)(sample)

@@ -29,7 +29,7 @@ def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
     if forward:
         if shuffle or column:
             raise ValueError("--cv time keeps the rows in order: give no --shuffle or --groups.")
-        if not (found := re.fullmatch(r"time(?::([2-9]|[1-9]\d+))?", cv)):
+        if not (found := re.fullmatch(r"time(?::([2-9]|[1-9]\d+))?", str(cv))):
             raise ValueError(f"--cv {cv} is not like time:5, with 2 or more splits.")
         if (splits := int(found[1] or FOLDS)) >= data.n_rows:
             raise ValueError(f"--cv {cv} needs over {splits} rows, and there are {data.n_rows}.")

@@ -50,11 +50,11 @@ def path(
     options.needs_optimizer(optimizer, training, choice)
     writes = output.tables("path", "held-out")
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, _, settings):
-        settings |= {"df": df, "radius": radius, "fraction": fraction}
+        settings |= {"lams": lams, "df": df, "radius": radius, "fraction": fraction}
         settings |= folds.arguments(choice, data, training.random_state)
         if optimizer is not None:
             settings |= {"optimizer": optimizer, **given(training)}
-        result = jaxridge.ridge_path(data, None, lams, **settings)
+        result = jaxridge.ridge_path(data, None, **settings)
         results.present("path", result, lambda: document(result, data), output)
         if output.out is not None:
             folds.write_held_out(output.out, result, result.best_lam, data)

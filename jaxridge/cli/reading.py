@@ -37,15 +37,15 @@ class FileFrames(Frames):
         self._passes = stream.Passes(table, plan, drop_missing, describe_rows)
         targets = list(plan.targets.values())
         weights = None if plan.weights is None else table.names[plan.weights]
-        super().__init__(self._frames, targets if len(targets) > 1 else targets[0], weights)
+        super().__init__(self.parts, targets if len(targets) > 1 else targets[0], weights)
 
-    def _frames(self) -> Iterator[pd.DataFrame]:
+    def parts(self) -> Iterator[pd.DataFrame]:
         return (block.frame for block in self._passes())
 
     def pieces(self) -> Iterator[tuple[object, object, object]]:
         if not self.table.is_sparse:
             return super().pieces()
-        X, y = libsvm.inputs(self.table.sources), pd.concat(self._frames())[self.target]
+        X, y = libsvm.inputs(self.table.sources), pd.concat(self.parts())[self.target]
         rows = X[y.index.to_numpy()]
         rows.columns = X.columns
         return iter([(rows, y, None)])

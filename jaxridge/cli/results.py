@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from jaxridge.cli import terminal
 from jaxridge.cli.options import Output
 from jaxridge.data.rows import Layout
+from jaxridge.numerics.arrays import Array
 from jaxridge.study.report import Report
 from jaxridge.tables.write import write_csv
 
@@ -56,7 +56,7 @@ def write(
     terminal.note(f"Wrote {' and '.join(map(str, written))}")
 
 
-def named(layout: Layout, features: list[str], coef: np.ndarray, intercept: np.ndarray) -> dict:
+def named(layout: Layout, features: list[str], coef: Array, intercept: Array) -> dict:
     """Coefficients by feature. With several targets, everything is first keyed by target."""
     if len(set(features)) < len(features):
         twice = next(name for name in features if features.count(name) > 1)

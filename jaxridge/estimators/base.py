@@ -92,7 +92,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         fitted = self._fitted
         predictor = fitted.predictor(self.unseen)
         data = as_data(X, y, None, predictor.model, like=fitted.layout)
-        uncertainty = fitted.summary and fitted.uncertainty
+        uncertainty = None if fitted.summary is None else fitted.uncertainty
         return pictures.fit(predictor, fitted.solution, uncertainty, data, target, ax)
 
     def save(

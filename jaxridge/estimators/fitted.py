@@ -27,7 +27,7 @@ class Fitted:
     model: Model
     layout: Layout
     solution: Solution  # with an axis for the targets
-    settings: dict[str, object]  # with the model options, the arguments of a `Ridge` for this fit
+    settings: dict  # with the model options, the arguments of a `Ridge` for this fit
     # For intervals, and saved only on request:
     summary: Summary | None = None
     held_out: HeldOutError | None = None

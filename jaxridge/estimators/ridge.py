@@ -20,6 +20,7 @@ from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
 from jaxridge.model.options import ALL_OPTIONS, Model
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.study import doubts
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.regression import FactorRegression, Regression, penalty
@@ -75,9 +76,9 @@ class Ridge(Regressor):
     learning_rate: float | str | optax.Schedule = Options.learning_rate
     precondition: str = Options.precondition
     steps: int | None = Options.steps
-    tol: float = Options.tol
+    tol: Scalar = Options.tol
     batch_size: int | None = Options.batch_size
-    random_state: int | np.random.RandomState | None = Options.random_state
+    random_state: int | np.random.RandomState | None = None
     coef_init: ArrayLike | None = None
     sampling: str = Options.sampling
     average: bool | int = Options.average
@@ -155,7 +156,7 @@ class Ridge(Regressor):
         return Model.of(**self._changed(ALL_OPTIONS))
 
     def _solve(
-        self, regression: Regression, model: Model, lam: ArrayLike | None, radius: ArrayLike | None
+        self, regression: Regression, model: Model, lam: Array | None, radius: Array | None
     ) -> Self:
         """`model` is as the user gave it, with any names."""
         training, settings = self._changed(TRAINING_OPTIONS), dict[str, object]()

@@ -80,7 +80,7 @@ class RidgeCV(Regressor):
         self.path_, self.degree_ = path, path.degree
         self.search_, self.group_lams_ = search, search and search.lams
         settings, summary = {"lam": path.best_lam}, chosen.regression.summary
-        held_out = HeldOutError.along(path, path.best_lam)
+        held_out = HeldOutError.along(path, np.asarray(path.best_lam))
         return self._keep(Fitted(model, data.layout, solution, settings, summary, held_out))
 
     def get_metadata_routing(self) -> MetadataRequest:

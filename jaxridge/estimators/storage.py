@@ -152,7 +152,7 @@ def _with_intervals(fitted: Fitted, saved: dict) -> Fitted:
     shapes = {"weight": (), "count": (), "mean": (2, p + t), "R": (k, p), "z": (k, t), "c": (t,)}
     weight, count, mean, R, z, c = (_numbers(saved, name, shape) for name, shape in shapes.items())
     _require(weight > 0 and count > k - 1 and (c >= 0).all(), "its intervals are not valid")
-    summary = Summary(weight, count, *mean, R, z, c, squared=bool(saved["squared"]))
+    summary = Summary(weight, count, mean[0], mean[1], R, z, c, squared=bool(saved["squared"]))
     held_out = held_out and HeldOutError(str(held_out["cv"]), _numbers(held_out, "error", (t,)))
     return replace(fitted, summary=summary, held_out=held_out)
 
@@ -187,12 +187,13 @@ def _solution(document: dict, shape: tuple[int, int]) -> Solution:
     def params(source: dict) -> Params:
         return Params(_numbers(source, "coef", shape), _numbers(source, "intercept", shape[:1]))
 
-    report = {name: document["report"][name] for name in REPORT}
+    given = {name: document["report"][name] for name in REPORT}
+    report: dict = {name: v if v is None else REPORT[name](v) for name, v in given.items()}
     return Solution(
         *params(document),
         _numbers(document, "lam", shape[:1] if isinstance(document["lam"], list) else ()),
         low=None if document["low"] is None else params(document["low"]),
-        **{name: value if value is None else REPORT[name](value) for name, value in report.items()},
+        **report,
     )
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
+from jaxridge.data.moments import Block
 from jaxridge.data.rows import Rows
 from jaxridge.exact.family import Family
 from jaxridge.exact.leverage import Leverage
@@ -65,7 +66,7 @@ class Lookups:
             and family.blur.max() <= MAX_BLUR
         ):
             return None
-        basis, L = _basis(spectrum.sigma**2), family.lifted[: family.problem.n_features]
+        basis, L = _basis(np.square(spectrum.sigma)), family.lifted[: family.problem.n_features]
         W = np.c_[np.pad(basis, [(spectrum.n_free, 0), (0, 0)]), np.ones(count)]
         weighted = (spectrum.uz[:, :, None] * W[:, None]).reshape(count, -1)
         linear = np.vstack([L, family.constant]) @ weighted
@@ -76,11 +77,12 @@ class Lookups:
 
     def leverage(self, block: Rows, weight: float) -> Projected:
         family, (F, z), n = self.family, self.family.centred(block), block.n_rows
+        assert isinstance(F, Block)
         x = np.c_[F.numbers, np.ones(n)]
         i, j = np.triu_indices(x.shape[1])
         squares = (x[:, i] * x[:, j]) @ self.numbers + self._pairs(x, F.codes - 1) @ self.levels
         linear = (F.times(self.linear[:-1]) + self.linear[-1]).reshape(n, z.shape[1], -1)
-        share = (np.ones(n) if block.weight is None else block.weight) / weight
+        share = (np.ones(n) if block.weight is None else np.asarray(block.weight)) / weight
         outside = 1 - share * (squares[:, -1] + family.problem.centred)
         U = np.concatenate([squares[:, None, :-1], linear[:, :, :-1]], axis=1)
         return Projected(family.spectrum, share, U, outside, z - linear[:, :, -1], basis=self.basis)

@@ -124,8 +124,9 @@ class Encoded:
         return self.cells.n_rows
 
     def __getitem__(self, rows: slice | Array) -> Encoded:
-        slabs, places = (tuple(part[rows] for part in parts) for parts in self.cells[:2])
-        return replace(self, cells=Cells(slabs, places, self.cells.texts))
+        slabs, places, texts = self.cells
+        cells = Cells(tuple(s[rows] for s in slabs), tuple(p[rows] for p in places), texts)
+        return replace(self, cells=cells)
 
     def __array__(self, dtype: None = None, copy: bool | None = None) -> np.ndarray:
         X, p, marked = np.empty(self.shape, order="F"), 0, self.encoding.marked

@@ -95,7 +95,7 @@ class Features:
 
     def _numeric(self, X: Columns, n_inputs: int) -> list[Columns]:
         count = self._n_raised(n_inputs)
-        by_degree = [X[:, :count]]
+        by_degree: list[Columns] = [X[:, :count]]
         for inputs, parents in _recipe(count, self.degree):
             by_degree.append(X[:, inputs] * by_degree[-1][:, parents])
         return [*by_degree, X[:, count : count + self.passthrough]]

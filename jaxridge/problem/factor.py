@@ -91,10 +91,9 @@ def factorize(problem: Problem, lam: Array) -> Factor:
     if on_host(A) and gram.worthwhile(len(A) + p, p):
         H = np.asarray(A.T @ A)
         H[np.diag_indices(p)] += ridge**2
-        R = gram.cholesky(H)
-        if R is not None:
-            z = solve_upper(R, A.T @ problem.z, transpose=True)
-            return Factor(R, z, np.arange(p), np.ones(p, bool), lengths, True, tie)
+        if (T := gram.cholesky(H)) is not None:
+            z = solve_upper(T, A.T @ problem.z, transpose=True)
+            return Factor(T, z, np.arange(p), np.ones(p, bool), lengths, True, tie)
 
     Q, R, order = pivoted_qr(xp.vstack([A, xp.diag(ridge)]))
     keep = ~(abs(xp.diag(R)) <= rank_tolerance(R))

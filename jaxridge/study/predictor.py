@@ -24,7 +24,7 @@ class Predictor:
     layout: Layout
 
     def __call__(
-        self, X: Table, coef: np.ndarray, intercept: np.ndarray, low: Params | None = None
+        self, X: Table, coef: Array, intercept: Array, low: Params | None = None
     ) -> np.ndarray:
         """One prediction for each row, and for each target if y was 2-D.
 
@@ -40,21 +40,21 @@ class Predictor:
         rows = Rows(inputs, np.zeros((inputs.shape[0], 0)), None).fetch()
         features = self.layout.features(self.model)
         # BLAS sums in an order that depends on the layout, so the layout is always the same.
-        w = np.ascontiguousarray(coef.T)
+        w, b = np.ascontiguousarray(coef.T), np.asarray(intercept)
 
         def predict(block: np.ndarray) -> np.ndarray:
             if low is None:
-                return features.times(block, w) + intercept
+                return features.times(block, w) + b
             exact = Double(w, np.ascontiguousarray(low.coef.T))
-            return features.predict_exactly(block, exact, Double(intercept, low.intercept))
+            return features.predict_exactly(block, exact, Double(b, np.asarray(low.intercept)))
 
         width = len(w) - (sum(features.levels) - len(features.levels) if low is None else 0)
         with np.errstate(over="ignore", invalid="ignore"):
             if sparse.issparse(inputs) and low is None:
-                predictions = expand(inputs, features) @ w + intercept
+                predictions = expand(inputs, features) @ w + b
             else:
                 blocks = rows.blocks(block_rows(width))
-                predictions = np.concatenate([predict(np.ascontiguousarray(b.X)) for b in blocks])
+                predictions = np.concatenate([predict(np.ascontiguousarray(r.X)) for r in blocks])
         if not np.isfinite(predictions).all():
             reduce.check_values(rows, self.layout, self.model)
             raise ValueError("The predictions overflow float64.")
