@@ -20,8 +20,9 @@ def fewest_steps(batch_size):
         options = {"steps": STEPS, "batch_size": batch_size, "learning_rate": rate}
         return forecast(problem.X, problem.y, LAM, "sgd", **options)
 
-    # The highest rate whose noise leaves room below the target is about the best.
-    gaps = [at(rate).loss_gap for rate in at(1e-3).stability_limit * np.geomspace(0.02, 0.97, 12)]
+    # Small batches need a small share of the limit, and large ones nearly all of it.
+    rates = at(1e-3).stability_limit / (1 + np.geomspace(0.04, 20, 14))
+    gaps = [at(rate).loss_gap for rate in rates]
     return min(np.argmax(gap <= TARGET) for gap in gaps if gap.min() <= TARGET)
 
 
