@@ -297,10 +297,10 @@ def test_a_minibatch_sweep_has_the_limit_in_the_mean_square(sampling):
     grid = {"lams": [0.1, LAM], "learning_rates": [0.01, 0.1, 2], "seeds": [0, 1], "steps": STEPS}
     options = {"over": {"batch_size": [1, 3, None]}, "precondition": "none", "sampling": sampling}
     result = sweep(X, Y, lambda rate: optax.sgd(rate), **grid, **options)
-    one, three, _ = pickle.loads(pickle.dumps(result)).stability_limit[1]
+    one, three, full = pickle.loads(pickle.dumps(result)).stability_limit[1]
     assert result.stability_limit.shape == (2, 3)
     # A shuffled batch of all three rows has no noise.
-    for limit, batch in [(one, 1), (three, 3 if sampling == "iid" else np.inf)]:
+    for limit, batch in [(one, 1), (three, 3 if sampling == "iid" else np.inf), (full, np.inf)]:
         assert growth(np.c_[X, np.ones(3)], limit, 0, batch) == pytest.approx(1, abs=1e-6)
     assert "stability limit" in [line.get_label() for line in result.plot().axes[0].lines]
 
@@ -308,18 +308,17 @@ def test_a_minibatch_sweep_has_the_limit_in_the_mean_square(sampling):
 def test_the_command(cli):
     pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y}).to_csv("rows.csv", index=False)
     flags = ["--lam", LAM, "--steps", STEPS, "--batch-size", BATCH, "--precondition", "none"]
-    command = ["forecast", "rows.csv", "--target", "y", "--learning-rate", 0.2, *flags]
+    command = ["forecast", "rows.csv", "--target", "y", "--learning-rate", 0.02, *flags]
     found = cli(*command, "--json", "--out", "results").json
-    expected = forecast(X, Y, LAM, learning_rate=0.2, **TEXTBOOK)
+    expected = forecast(X, Y, LAM, learning_rate=0.02, **TEXTBOOK)
     assert found["loss_gap"] == pytest.approx(expected.loss_gap) and found["stable"] is True
     assert found["coef"] == pytest.approx(dict(zip("ab", expected.coef)))
     assert list(pd.read_csv("results/forecast.csv")["bias"]) == pytest.approx(expected.bias)
     assert Path("results/forecast.png").is_file() and "is stable" in cli(*command).out
-    command[0] = "compare"
-    assert "needs --out" in cli(*command, "--forecast", code=2).err
-    cli(*command, "--optimizers", "sgd", "--sampling", "iid", "--forecast", "--out", "results")
+    overlay = ["compare", *command[1:], "--optimizers", "sgd", "--sampling", "iid", "--forecast"]
+    assert "needs --out" in cli(*overlay, code=2).err
+    cli(*overlay, "--steps", 100, "--out", "results")
     assert Path("results/contours.png").is_file()
-    command[0] = "forecast"
     assert "not linear" in cli(*command, "--optimizer", "adam", code=2).err
 
 

@@ -68,22 +68,21 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
     def answer(scalars: dict[int, Array]) -> Array:
         return jax.vmap(lambda x: bridge.answer(*whole(x, scalars)).ravel()[0])(inputs[:k])
 
-    def matrix(
-        scalars: dict[int, Array], t: Array
-    ) -> tuple[dict[int, Array], tuple[Array, Array, Array]]:
+    def matrix(scalars: dict[int, Array], t: jax.Array) -> tuple[dict[int, Array], list[Array]]:
         found, after = jax.vmap(lambda xg: update(t, scalars, xg))(inputs)
         found, given = (a.reshape(*a.shape[:2], -1) for a in (found, inputs))
         M = found[: k + 1, :, 0].T
         # An update may add and subtract its state, but a tiny rate must not hide behind that.
-        sizes = (jnp.abs(M) + (np.arange(k + 1) < k)) @ abs(given)
-        linear = (abs(found - M @ given) <= ULPS * epsilon(u) * sizes).all()
+        sizes = (jnp.abs(M) + (np.arange(k + 1) < k)) @ jnp.abs(given)
+        linear = jnp.all(jnp.abs(found - M @ given) <= ULPS * epsilon(u) * sizes)
         for each in after.values():  # a scalar that has seen the gradients is no constant
-            linear &= (each == each[0]).all()
-        return {i: each[0] for i, each in after.items()}, (M, answer(scalars), linear)
+            linear &= jnp.all(each == each[0])
+        return {i: each[0] for i, each in after.items()}, [M, answer(scalars), linear]
 
-    last, (Ms, answers, linear) = jax.lax.scan(matrix, scalars, jnp.arange(steps, dtype=jnp.int32))
+    last, found = jax.lax.scan(matrix, scalars, jnp.arange(steps, dtype=jnp.int32))
+    Ms, answers, linear = found
     answers = jnp.vstack([answers, answer(last)])
-    return System(vectors.reshape(k, len(u), -1), Ms, answers, linear.all())
+    return System(vectors.reshape(k, len(u), -1), Ms, answers, jnp.all(linear))
 
 
 def _inputs(count: int, u: Array) -> Array:

@@ -1,5 +1,6 @@
 """The optimizers' paths over the contours of the MSE, and the ball that touches one of them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Plane(NamedTuple):
 
 
 @styled
-def draw(plane: Plane, paths: dict[str, Array], *, ax: Where = None) -> Figure:
+def draw(plane: Plane, paths: Mapping[str, Array], *, ax: Where = None) -> Figure:
     """Each path is (steps, 2)."""
     figure, (axis,) = panels(1, width=7.6, height=5, ax=ax)
     low, high = _view(plane, list(paths.values()))

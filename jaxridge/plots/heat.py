@@ -41,7 +41,7 @@ def draw(
     shown = np.ma.masked_invalid(np.maximum(error[cells], np.finfo(float).eps))
     least, most = (shown.min(), shown.max()) if shown.count() else (1, 1)
     if measure == "coef_error":
-        scale, bottom, top = "log", min(least, 1e-6), 1
+        scale, bottom, top = "log", min(least, 1e-6), 1.0
     else:  # test errors differ by little near the best, and that is where to look
         scale, bottom, top = "linear", least, min(most, 2 * np.ma.median(shown) - least) * 1.001
     palette = mpl.colormaps["viridis_r"].with_extremes(bad=DIVERGED)

@@ -18,7 +18,7 @@ from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, split
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.trainer import Trainer
-from jaxridge.numerics.arrays import Array, full_precision
+from jaxridge.numerics.arrays import full_precision
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.predictor import Predictor
 from jaxridge.study.regression import Regression
@@ -43,8 +43,8 @@ class Forecast(Report):
     loss_gap: np.ndarray  # E[J(wₜ)] − J*
     bias: np.ndarray  # J(E[wₜ]) − J*: the error that is left from the start
     variance: np.ndarray  # the rest, which the batches' noise adds
-    coef: Array  # the expected last ones
-    intercept: Array
+    coef: np.ndarray  # the expected last ones
+    intercept: np.ndarray
     features: list[str]
     stable: bool  # in the mean square
     hessian: Hessian
@@ -139,7 +139,7 @@ def forecast(
     data = as_data(X, y, sample_weight, model)
     check_request(data.n_rows, Predictor(model, data.layout), training)
     regression = Regression.of(data, model, lam, "forecast")
-    regression.solve(lam)  # warns if J* is in doubt
+    regression.solve(np.asarray(lam))  # warns if J* is in doubt
     trainer = trainer_for(regression, resolved, training)
     result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout))
     if not result.stable:
@@ -179,8 +179,8 @@ def forecast_of(trainer: Trainer, lam: float, predictor: Predictor) -> Forecast:
         loss_gap=gap,
         bias=bias,
         variance=variance,
-        coef=layout.shape(coef, -2),
-        intercept=layout.shape(intercept),
+        coef=np.asarray(layout.shape(coef, -2)),
+        intercept=np.asarray(layout.shape(intercept))[()],
         features=predictor.layout.names(predictor.model),
         stable=_stable(task, np.asarray(system.steps), landscape, options.batch_size or 1, gap),
         hessian=jax.tree.map(float, task.hessian),

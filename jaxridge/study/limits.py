@@ -16,19 +16,15 @@ MAX_WORK = 4e11  # floating-point operations for all of a sweep's limits: some t
 def with_minibatches(
     known: Array, trainer: Trainer, lams: Array, variants: list[tuple[Optimizer, Options]]
 ) -> Array | None:
-    """`known` has the full-batch limits by lam and variant, and NaN for the rest."""
-    limits, n = known.reshape(len(lams), -1).copy(), len(trainer.sample or ())
+    """`known` has the limits that have a formula, by lam and variant, and NaN for the rest."""
+    limits, n = np.reshape(known, (len(lams), -1)).copy(), len(trainer.sample or ())
     wanted = {
         j: (optimizer, _independent(options, n))
-        for j, (optimizer, options) in enumerate(variants)
-        if options.batch_size
-        and trainer.problem.dense
-        and stability.repeats(optimizer, options.steps or 0)
+        for j, (optimizer, options) in enumerate(variants if n and trainer.problem.dense else [])
+        if np.isnan(limits[0, j]) and stability.repeats(optimizer, options.steps or 0)
     }
-    if (
-        wanted
-        and len(wanted) * len(lams) * stability.cost(n, trainer.problem.A.shape[1]) <= MAX_WORK
-    ):
+    each = stability.cost(n, trainer.problem.A.shape[1])
+    if 0 < len(wanted) * len(lams) * each <= MAX_WORK:
         for i, lam in enumerate(lams):
             with jax.enable_x64(True):
                 judge = stability.Stability(Landscape.of(trainer.problem, trainer.job(lam).task))
@@ -38,7 +34,7 @@ def with_minibatches(
 
 def _independent(options: Options, n: int) -> float:
     """The size of an iid batch that is as noisy as one of these."""
-    size = options.batch_size or n
+    size = options.batch_size or np.inf
     if options.sampling == "iid":
         return size
     return size * (n - 1) / (n - size) if size < n else np.inf
