@@ -14,12 +14,13 @@ import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import psutil
-from workloads import WORKLOADS, floor, make_data
+from workloads import WORKLOADS, floor
 
-PATIENCE = 4.0  # seconds of warm calls, from 2 to 15 of them
+PATIENCE = 4.0  # seconds of warm calls, from 2 to 500 of them
 
 
 def timed(call):
@@ -43,10 +44,10 @@ def watched(call):
     return seconds, answer, max(sizes) - sizes[0]
 
 
-def measure(prepare, shape, on_device):
+def measure(prepare, make, on_device):
     """The first time, the median warm time, the extra memory and the answer."""
     warnings.simplefilter("ignore")  # a fixed number of steps is a ConvergenceWarning
-    X, y = make_data(*shape)
+    X, y = make()
     if on_device:
         import jax
 
@@ -55,14 +56,14 @@ def measure(prepare, shape, on_device):
     call = prepare(X, y)
     first, answer, extra = watched(call)
     warm = []
-    while len(warm) < 2 or (sum(warm) < PATIENCE and len(warm) < 15):
+    while len(warm) < 2 or (sum(warm) < PATIENCE and len(warm) < 500):
         warm.append(timed(call)[0])
     return first, np.median(warm), extra, answer
 
 
-def alone(prepare, shape, on_device=False):
+def alone(prepare, make, on_device=False):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, prepare, shape, on_device).result()
+        return pool.submit(measure, prepare, make, on_device).result()
 
 
 def installed(package):
@@ -77,21 +78,24 @@ def report(workload, scale, on_device):
     rows, columns, targets = workload.shape
     shape, agree = (int(rows * scale), columns, targets), True
     title = f"{workload.title}, {shape[0]:,}×{columns:,}"
-    first, ours, extra, answer = alone(workload.ours, shape, on_device)
-    print(f"| {title} | jaxridge | {first:.2f} | {ours:.3f} | | {extra / 1e6:.0f} | |")
+    make = partial(workload.data, *shape)
+    first, ours, extra, answer = alone(workload.ours, make, on_device)
+    print(f"| {title} | jaxridge | {first:.2f} | {ours:.3g} | | {extra / 1e6:.0f} | |")
     for peer in workload.peers:
         if not installed(peer.package):
             print(f"| | {peer.name} | absent | | | | |")
             continue
-        first, warm, extra, theirs = alone(peer.prepare, shape)
+        first, warm, extra, theirs = alone(peer.prepare, make)
         apart = np.linalg.norm(answer - theirs) / np.linalg.norm(answer)
         agree &= bool(apart <= peer.tolerance)
         print(
-            f"| | {peer.name} | {first:.2f} | {warm:.3f} | {warm / ours:.1f} | {extra / 1e6:.0f} "
+            f"| | {peer.name} | {first:.2f} | {warm:.3g} | {warm / ours:.3g} | {extra / 1e6:.0f} "
             f"| {apart:.0e}{'' if apart <= peer.tolerance else ' DISAGREES'} |"
         )
-    least = alone(floor, shape)[1]
-    print(f"| | bare XᵀX | | {least:.3f} | {least / ours:.1f} | | |", flush=True)
+    if shape[0] * columns < 10**7:  # a smaller product is no measure of a fit
+        return agree
+    least = alone(floor, make)[1]
+    print(f"| | bare XᵀX | | {least:.3g} | {least / ours:.2f} | | |", flush=True)
     return agree
 
 

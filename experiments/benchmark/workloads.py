@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 LAM, RATE, STEPS = 0.1, 0.01, 1000
 LAMS = np.geomspace(1e-4, 1e2, 100)
+LOW_LAMS = np.geomspace(1e-8, 1e2, 100)
 FEW_LAMS = np.geomspace(1e-3, 1e2, 20)
 
 
@@ -21,6 +23,28 @@ def make_data(rows, columns, targets):
     Y = X @ rng.standard_normal((columns, targets)) / columns**0.5
     Y += 3 + rng.standard_normal(Y.shape)
     return X, Y[:, 0].copy() if targets == 1 else Y
+
+
+def one_hot_data(rows, columns, _):
+    """Five numbers on their own scales, and six categories with levels of unequal frequency."""
+    rng = np.random.default_rng(0)
+    counts = np.diff(np.round((columns - 5) * np.array([0, 2, 7, 17, 32, 62, 112]) / 112))
+    blocks = [np.eye(k)[rng.choice(k, rows, p=rng.dirichlet([2] * k))] for k in counts.astype(int)]
+    numbers = rng.normal(2, 1, (rows, 5)) * [1, 10, 0.1, 1000, 5]
+    X = np.hstack([numbers, *blocks])
+    return X, X @ (rng.normal(size=columns) / X.std(axis=0).clip(1)) + rng.normal(size=rows)
+
+
+def curved_data(rows, columns, _):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 2, (rows, columns))
+    return X, np.sin(2 * X).prod(axis=1) + rng.normal(0, 0.1, rows)
+
+
+def diabetes_data(*_):
+    from sklearn.datasets import load_diabetes
+
+    return load_diabetes(return_X_y=True, scaled=False)
 
 
 def floor(X, y):
@@ -66,16 +90,16 @@ def plain_loop(X, y):
     return lambda: np.asarray(train(X, y))
 
 
-def our_loo(X, y):
+def our_loo(X, y, lams=LAMS):
     from jaxridge import RidgeCV
 
-    return lambda: RidgeCV(LAMS).fit(X, y).path_.cv_error.min()
+    return lambda: RidgeCV(lams).fit(X, y).path_.cv_error.min()
 
 
-def sklearn_loo(X, y):
+def sklearn_loo(X, y, lams=LAMS):
     from sklearn.linear_model import RidgeCV
 
-    return lambda: -RidgeCV((len(X) - 1) * LAMS).fit(X, y).best_score_
+    return lambda: -RidgeCV((len(X) - 1) * lams).fit(X, y).best_score_
 
 
 def fastridge_loo(X, y):
@@ -134,6 +158,33 @@ def sklearn_fit(X, y):
     return lambda: Ridge(len(X) * LAM).fit(X, y).coef_
 
 
+def our_alpha_one(X, y):
+    from jaxridge import Ridge
+
+    return lambda: Ridge(1 / len(X)).fit(X, y).coef_
+
+
+def sklearn_default(X, y):
+    from sklearn.linear_model import Ridge
+
+    return lambda: Ridge().fit(X, y).coef_
+
+
+def our_polynomial(X, y):
+    from jaxridge import Ridge
+
+    return lambda: Ridge(1e-6, degree=7, standardize=True).fit(X, y).predict(X[:100])
+
+
+def sklearn_polynomial(X, y):
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+    steps = PolynomialFeatures(7, include_bias=False), StandardScaler(), Ridge(len(X) * 1e-6)
+    return lambda: make_pipeline(*steps).fit(X, y).predict(X[:100])
+
+
 class Peer(NamedTuple):
     name: str
     package: str
@@ -146,6 +197,7 @@ class Workload(NamedTuple):
     shape: tuple[int, int, int]  # rows, columns, targets
     ours: Callable
     peers: list[Peer]
+    data: Callable = make_data
 
 
 LOOP = Peer("one plain optax loop", "optax", plain_loop, 1e-6)
@@ -166,4 +218,33 @@ WORKLOADS = {
     "tall": Workload("one fit", (1_000_000, 100, 1), our_fit, [RIDGE]),
     "broad": Workload("one fit", (100_000, 500, 1), our_fit, [RIDGE]),
     "wide": Workload("leave-one-out, 100 lams", (1000, 20_000, 1), our_loo, [RIDGE_CV]),
+    **{
+        f"small-{n}": Workload("one fit", (n, p, 1), our_fit, [RIDGE])
+        for n, p in [(100, 5), (442, 10), (2000, 20), (5000, 50)]
+    },
+    "diabetes": Workload(
+        "one fit, raw diabetes data", (442, 10, 1), our_fit, [RIDGE], diabetes_data
+    ),
+    "small-loo": Workload("leave-one-out, 100 lams", (442, 10, 1), our_loo, [RIDGE_CV]),
+    "one-hot": Workload(
+        "one fit, one-hot, alpha 1",
+        (200_000, 117, 1),
+        our_alpha_one,
+        [RIDGE._replace(prepare=sklearn_default, tolerance=1e-6)],
+        one_hot_data,
+    ),
+    "one-hot-loo": Workload(
+        "leave-one-out, one-hot, 100 lams from 1e-8",
+        (200_000, 117, 1),
+        partial(our_loo, lams=LOW_LAMS),
+        [RIDGE_CV._replace(prepare=partial(sklearn_loo, lams=LOW_LAMS))],
+        one_hot_data,
+    ),
+    "polynomial": Workload(
+        "degree 7, standardised, lam 1e-6",
+        (200_000, 3, 1),
+        our_polynomial,
+        [Peer("scikit-learn pipeline", "sklearn", sklearn_polynomial)],
+        curved_data,
+    ),
 }

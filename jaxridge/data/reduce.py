@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+from scipy.linalg.lapack import dpocon, dpotrf
 
 from jaxridge.data import dependence, shards
 from jaxridge.data.moments import Block, block_size, unpack
@@ -13,12 +14,15 @@ from jaxridge.data.summary import CANCELLED, Summary, centre, stack
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import Array, namespace, on_host
+from jaxridge.numerics.arrays import Array, namespace, on_host, solve_upper
 from jaxridge.numerics.double import Double
 from jaxridge.support import checks
 
 LARGEST = 1e150  # beyond it, a square overflows
 NEAR = 2  # deviations from 0, up to which an offset cancels less than a digit
+FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
+PLAIN_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
+PLAIN = 1e-5  # of a column's deviation: rounding this small cannot make such columns dependent
 SMALLEST = 1e-140  # below it, a square underflows
 MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
 
@@ -67,15 +71,51 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
     """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
     features = layout.features(model)
     p = features.count(len(layout.inputs))
-    with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
+    with jax.enable_x64(True), np.errstate(all="ignore"):
         if (count := rows.n_counted) == 0:
             return None
-        summary = (
-            _by_gram(rows, layout, features) if gram.worthwhile(count, p) and count > p else None
-        )
+        summary = _plainly(rows, layout, features, scored)
+        if summary is None and count > p and gram.worthwhile(count, p):
+            summary = _by_gram(rows, layout, features)
         if summary is None or (scored and (summary.c < CANCELLED * (summary.z**2).sum(0)).any()):
             return _by_reflections(rows, layout, model)
         return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+
+
+def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:
+    """A few columns of plain numbers, far from dependent, whose time would be all overhead."""
+    (n, p), t = rows.X.shape, rows.Y.shape[1]
+    plain = isinstance(rows.X, np.ndarray) and features.degree == 1 and not features.levels
+    if not (plain and p < n and p + t <= gram.FEW_COLUMNS and n * p <= FEW_CELLS):
+        return None
+    weight = n if rows.weight is None else rows.weight.sum(dtype=float)
+    share = np.full(n, 1 / n) if rows.weight is None else rows.weight.astype(float) / weight
+    M = np.concatenate([rows.X, rows.Y], axis=1, dtype=float)
+    origin = share @ M
+    M -= origin
+    shift = share @ M
+    M = M if rows.weight is None else M * np.sqrt(n * share)[:, None]
+    scatter = M.T @ M / n - shift * shift[:, None]
+    sizes = np.sqrt(scatter.diagonal())
+    ulps = dependence.input_ulps(rows, features, layout.single)
+    offset = (abs(origin) / sizes).max()
+    if not (
+        sizes.min() > SMALLEST
+        and sizes.max() * (1 + offset) < LARGEST
+        and offset * ulps.max() < PLAIN
+    ):
+        return None
+    T, failed = dpotrf(scatter[:p, :p] / (sizes[:p] * sizes[:p, None]))
+    if failed or dpocon(T, 1.0)[0] < PLAIN_CONDITION**-1:
+        return None
+    z = solve_upper(T, scatter[:p, p:] / sizes[:p, None], transpose=True)
+    c = sizes[p:] ** 2 - (z * z).sum(axis=0)
+    if scored and (c * PLAIN_CONDITION < sizes[p:] ** 2).any():
+        return None
+    if offset > dependence.OFFSET:
+        ulps = _ulps(rows, layout, features, sizes[:p], origin[:p])
+    R, c, null = T * sizes[:p], np.maximum(c, 0), dependence.Null.empty(p)
+    return Summary(weight, rows.n_counted, origin, shift, R, z, c, True, null=null, ulps=ulps)
 
 
 def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:

@@ -25,7 +25,7 @@ from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
 
-FINE = 1e-12  # a relative error that is not worth a pass over even a few rows
+FINE = 1e-11  # a relative error that is not worth a pass over even a few rows
 ACCEPTABLE = 1e-8  # and one that is not worth a pass over many
 POOR = 1e-6  # and one beyond which a path would warn, and so is worth any pass
 DEAR = 1e10  # rows × features², from which that pass takes a minute or more

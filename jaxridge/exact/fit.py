@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.data.rows import Data
+from jaxridge.data.rows import Data, Rows
 from jaxridge.data.summary import MAX_WIDE
+from jaxridge.exact import easy
 from jaxridge.exact.refine import misfit, refine
 from jaxridge.exact.solution import MAX_DIGITS, Solution, basis_digits, few_digits, predicted_digits
 from jaxridge.exact.spectrum import decompose
@@ -63,12 +64,16 @@ def fit_radius(problem: Problem, model: Model, radius: Array, data: Data | None)
 
 
 def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solution:
+    def enough(solution: Solution, theta: Array) -> bool:
+        return data is None or not _worth_refining(problem, solution, theta, data.n_rows)
+
+    if found := easy.solve(problem, lam, _plain_rows(data, model), enough):
+        return _judged(found)
     with serial_if_small(problem.A):
         small, basis = narrow(problem)
         factor = factorize(small, lam)
         solution, theta = _unrefined(problem, small, basis, factor, lam)
-    cancels = data is not None and problem.cancels(theta)
-    if data is None or not (cancels or _worth_refining(problem, solution, data.n_rows)):
+    if data is None or enough(solution, theta):
         return _judged(solution)
     if (problem.wide and len(theta) > MAX_WIDE) or (solution.digits > 0 and not factor.keep.all()):
         return _judged(solution)
@@ -88,15 +93,22 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
             plain = misfit(data, model, Double.of(solution.coef.T), Double.of(solution.intercept))
             if not misfit(data, model, refined.coef, b) <= 2 * plain:
                 return _judged(replace(solution, digits=0.0))
-    low = Params(w.low, b.low) if cancels or digits < 1 else None
+    low = Params(w.low, b.low) if problem.cancels(theta) or digits < 1 else None
     return _judged(
         replace(solution, coef=w.high, intercept=b.high, digits=digits, method="refined", low=low)
     )
 
 
-def _worth_refining(problem: Problem, solution: Solution, n_rows: int) -> bool:
+def _plain_rows(data: Data | None, model: Model) -> Rows | None:
+    """The rows, if they are one array whose columns are the features."""
+    if data is None or model.degree > 1 or data.layout.levels or not isinstance(data.source, Rows):
+        return None
+    return data.source if isinstance(data.source.X, np.ndarray) else None
+
+
+def _worth_refining(problem: Problem, solution: Solution, theta: Array, n_rows: int) -> bool:
     if n_rows * solution.coef.size > CHEAP:
-        return solution.digits < ENOUGH_DIGITS
+        return solution.digits < ENOUGH_DIGITS or problem.cancels(theta)
     # An intercept far smaller than the terms that make it has fewer digits than the coefficients.
     terms = abs(solution.coef) @ abs(problem.origin + problem.shift)[: problem.n_features]
     lost = np.log10(max((terms / nonzero(abs(solution.intercept))).max(), 1))

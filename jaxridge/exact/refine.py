@@ -11,6 +11,7 @@ import numpy as np
 from jaxridge.data import shards
 from jaxridge.data.rows import Data, Rows, block_rows
 from jaxridge.exact.solution import digits
+from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.model.penalty import Diagonal, Penalty
 from jaxridge.numerics import double
@@ -23,7 +24,7 @@ from jaxridge.support import progress
 
 MAX_STEPS = 30
 SETTLED = 1e-19  # a relative error that leaves even small coefficients their digits
-BLOCK_ROWS = 2047  # sums of this many products of 21-bit slices are exact
+QUICK = 3e-15  # gradients of 22 digits will do if they leave no more than this
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,15 @@ def refine(
 
     best, change, kappa = np.inf, 0.0, float(factor.condition)
     shrink = min(16 * EPSILON * kappa**2, 1)  # at worst, the share of its error that a step leaves
+    weighted = not isinstance(data.source, Rows) or data.source.weight is not None
+    reach = np.max(np.hypot(1, mean[:p] / nonzero(lengths[:p, 0])))  # nothing is centred there
+    coarse = double.SPLIT_EPSILON * reach**2
+    scaled = np.maximum(norms(lengths * start), floor)
+    rough = _left(coarse, kappa, scaled, problem) / nonzero(scaled)
+    quick = rough.max() < QUICK and p < double.SPLIT_TERMS and not weighted
     for count in range(MAX_STEPS):
         progress.report("Refining", count, MAX_STEPS)
-        g, offset = _descent(data, model, problem, theta, level, lam)
+        g, offset = _descent(data, model, problem, theta, level, lam, quick)
         g = g - missed[:, None] * offset if problem.centred else g
         step = basis.lift(factor.solve(basis.lower(g)))
         level += offset - missed @ step if problem.centred else 0.0
@@ -63,16 +70,18 @@ def refine(
         # Right after a large step, rounding can hide this much of what is left to do.
         hidden = (EPSILON * kappa) ** 2 * change
         change = max(np.max(norms(lengths * step) / nonzero(size)), hidden)
-        if shrink * change < SETTLED or (count > 2 and not change < 0.7 * best):
+        if shrink * change < (max(rough.max(), SETTLED) if quick else SETTLED) or (
+            count > 2 and not change < 0.7 * best
+        ):
             break
         best = min(best, change) if count else np.inf
     progress.report("Refining", MAX_STEPS, MAX_STEPS)
 
-    left = double.EPSILON * (kappa * (size + problem.y_norm) + kappa**2 * problem.y_norm)
-    error = np.maximum(shrink * abs(step), 2 * left * (lengths > 0) / nonzero(lengths))
+    precision = coarse if quick else double.EPSILON
+    error = _left(precision, kappa, size, problem) * (lengths > 0) / nonzero(lengths)
     if basis.identity:  # then the penalty's share of each column is known, and the bound tighter
-        rounding = rounding_error(problem, factor, theta.high, double.EPSILON)
-        error = np.maximum(shrink * abs(step), rounding)
+        error = rounding_error(problem, factor, theta.high, precision)
+    error = np.maximum(shrink * abs(step), error)
     w = _with_prior(problem, theta)
     found = min(
         digits(norms(lengths * error), size),
@@ -85,6 +94,11 @@ def refine(
     return Refined(w[:p], intercept, float(found))
 
 
+def _left(precision: float, kappa: float, size: np.ndarray, problem: Problem) -> np.ndarray:
+    """The error that gradients of this precision leave, on unit columns."""
+    return 2 * precision * kappa * (size + (1 + kappa) * problem.y_norm)
+
+
 def misfit(data: Data, model: Model, w: Double, intercept: Double) -> float:
     """The weighted sum of squared errors of the predictions themselves."""
     total, features = 0.0, data.layout.features(model)
@@ -95,30 +109,62 @@ def misfit(data: Data, model: Model, w: Double, intercept: Double) -> float:
 
 
 def _descent(
-    data: Data, model: Model, problem: Problem, theta: Double, level: Double, lam: float
+    data: Data,
+    model: Model,
+    problem: Problem,
+    theta: Double,
+    level: Double,
+    lam: float,
+    quick: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """−∇J/2 for θ, and for the level."""
     p, n, features = problem.n_features, len(problem.d), data.layout.features(model)
-    mean, sizes = problem.origin + problem.shift, norms(problem.A)
-    scale = power_of_two(np.r_[sizes, 1.0] if problem.centred else sizes)
     w = _with_prior(problem, theta)
+    size = min(block_rows(p, 2**16 if quick else 2**15), double.SPLIT_TERMS)
+    if quick:
+        g, weight = _quickly(data, features, problem, w, level, size), Double.of(data.n_rows)
+    else:
+        g, weight = _fully(data, features, problem, w, level, size)
+    descent = g[:n] - _penalty_gradient(problem.penalty, theta) * lam * weight
+    return descent.high / weight.high, g.high[n:] / weight.high
+
+
+def _quickly(
+    data: Data, features: Features, problem: Problem, w: Double, level: Double, size: int
+) -> Double:
+    """[F | 1]ᵀr to 22 digits. The rows are used as they lie, and the sums are centred."""
+    p, mean = problem.n_features, (problem.origin + problem.shift)[:, None]
+    if not problem.ones:
+        w = Double.join([w, level + mean[p:].T - (w * mean[:p]).sum()], 0)
+
+    def terms(block: Rows) -> list[Double]:
+        F = features.expand_split(block.X)
+        return [F.cross(-(F @ w) + block.Y)]
+
+    (g,) = shards.total_of(data, terms, size)
+    return Double.join([g[:p] - g[p:] * mean[:p], g[p:]], 0)
+
+
+def _fully(
+    data: Data, features: Features, problem: Problem, w: Double, level: Double, size: int
+) -> list[Double]:
+    """[F | 1]ᵀSr to 32 digits, and the sum of the weights."""
+    p, mean, sizes = problem.n_features, problem.origin + problem.shift, norms(problem.A)
+    scale = power_of_two(np.r_[sizes, 1.0] if problem.centred else sizes)
     unknowns = (Double.join([w, level], 0) if problem.centred else w).scaled(scale[:, None])
 
     def terms(block: Rows) -> list[Double]:
         X, Y, s = block.counted()
         F = features.expand_exactly(X)
         F = F - mean[:p] if problem.centred else F
-        F = Double.join([F, np.ones((len(Y), len(scale) - p))], 1).scaled(1 / scale)
+        F = Double.join([F, np.ones((len(X), len(scale) - p))], 1).scaled(1 / scale)
         r = Double.of(Y) - mean[p:] - F @ unknowns
         if s is None:
-            return [F.T @ r, Double.of(len(Y))]
+            return [F.T @ r, Double.of(len(X))]
         return [F.T @ (r * s[:, None]), Double.of(np.append(s, 0)).sum()]
 
-    size = min(block_rows(p, 2**15), BLOCK_ROWS)
     g, weight = shards.total_of(data, terms, size)
-    g = g.scaled(scale[:, None])
-    descent = g[:n] - _penalty_gradient(problem.penalty, theta) * lam * weight
-    return descent.high / weight.high, g.high[n:] / weight.high
+    return [g.scaled(scale[:, None]), weight]
 
 
 def _penalty_gradient(penalty: Penalty, theta: Double) -> Double:

@@ -19,10 +19,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxridge.numerics.arrays import Array, namespace
-from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.numerics.double import Double, Split, power_of_two
 from jaxridge.support import checks
 
-Columns = TypeVar("Columns", Array, Double)
+Columns = TypeVar("Columns", Array, Double, Split)
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,13 @@ class Features:
         """`expand` to 32 digits. Rounded monomials alone would cap NIST's Filip at 7.6 digits."""
         X = _dense(X)
         return Double.join([*self._numeric(Double.of(X), X.shape[1]), *self._one_hot(X)], axis=1)
+
+    def expand_split(self, X: Array) -> Split:
+        """`expand` to 22 digits, with a last column of ones."""
+        X = np.asfortranarray(_dense(X))
+        exact = np.asfortranarray(np.hstack([*self._one_hot(X), np.ones((len(X), 1))]))
+        rest = Split(exact, 0 * exact, np.ones(exact.shape[1]))
+        return Split.join([*self._numeric(Split.of(X), X.shape[1]), rest])
 
     def times(self, X: np.ndarray, w: np.ndarray) -> np.ndarray:
         """expand(X) @ w, with a look-up for each category in place of its columns."""

@@ -19,6 +19,7 @@ from scipy.linalg.lapack import dtrtrs
 Array: TypeAlias = np.ndarray | jax.Array
 Scalar: TypeAlias = float | Array  # one number, which may be traced
 EPSILON = 2.0**-52  # of float64
+FEW_ENTRIES = 512  # up to which one slow, safe call beats several quick ones
 STATIC = {"static": True}  # marks a dataclass field that jit treats as a constant
 
 P = ParamSpec("P")
@@ -27,10 +28,15 @@ T = TypeVar("T")
 
 def namespace(*arrays: object) -> ModuleType:
     return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
+def namespace(*arrays: Scalar) -> ModuleType:
+    for array in arrays:
+        if not on_host(array):
+            return jnp
+    return np
 
 
 def on_host(array: object) -> bool:
-    return not isinstance(array, jax.Array)
+    return type(array) is np.ndarray or not isinstance(array, jax.Array)  # the second is slow
 
 
 def constant(tree: T) -> T:
@@ -50,7 +56,7 @@ def full_precision(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def epsilon(array: Array) -> float:
-    return float(np.finfo(array.dtype).eps)
+    return EPSILON if array.dtype == np.float64 else float(np.finfo(array.dtype).eps)
 
 
 def nonzero(array: Scalar | np.floating) -> Array:
@@ -61,7 +67,9 @@ def nonzero(array: Scalar | np.floating) -> Array:
 def norms(matrix: Array) -> Array:
     """The length of each column, safe from overflow and differentiable at 0."""
     xp = namespace(matrix)
-    if on_host(matrix) and matrix.dtype == np.float64:
+    if xp is np and matrix.dtype == np.float64:
+        if matrix.size <= FEW_ENTRIES:
+            return np.hypot.reduce(matrix, axis=0, initial=0.0)
         with np.errstate(over="ignore", invalid="ignore"):
             squares = np.einsum("ij,ij->j", matrix, matrix)
         if ((squares > 1e-280) & (squares < np.inf)).all():

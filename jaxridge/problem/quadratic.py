@@ -72,7 +72,7 @@ class Problem:
     def y_norm(self) -> Array:
         """For each target, the root of J at θ = 0."""
         xp = namespace(self.z)
-        return norms(xp.vstack([self.z, xp.sqrt(self.c)]))
+        return norms(xp.concatenate([self.z, xp.sqrt(self.c)[None]]))
 
     def loss(self, theta: Array, lam: Array) -> Array:
         return objective(self.A @ theta - self.z, self.penalty @ theta, lam) + self.c
@@ -111,8 +111,9 @@ class Problem:
             coef = coef + namespace(coef, self.prior).broadcast_to(self.prior.T, coef.shape)
         if self.ones:
             return Params(coef, theta[..., p, :])
-        mean, slope = self.origin + self.shift, coef @ (self.origin + self.shift)[:p]
-        return Params(coef, namespace(slope).broadcast_to(mean[p:], slope.shape) - slope)
+        mean = self.origin + self.shift
+        slope = coef @ mean[:p]
+        return Params(coef, mean[p:].reshape((1,) * (slope.ndim - 1) + (-1,)) - slope)
 
     def rows(self, F: Array, Y: Array) -> tuple[Array, Array]:
         """Features and targets as rows of this problem: the residuals are rows·θ − targets."""
