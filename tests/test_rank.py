@@ -264,5 +264,5 @@ def test_insurance_repeated(shared, cli, rows):
             for f in (file, "many.csv")
         )
         assert one["rank"] == many["rank"] == 8
-        assert_allclose(many["coef"], one["coef"], rtol=1e-9)
+        assert many["coef"] == pytest.approx(one["coef"], rel=1e-9)
     assert "converged" in cli("compare", "many.csv", "--target", "charges", "--lam", 0.1).out

@@ -23,7 +23,6 @@ NEAR = 2  # deviations from 0, up to which an offset cancels less than a digit
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
 PLAIN_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
 PLAIN = 1e-5  # of a column's deviation: rounding this small cannot make such columns dependent
-SMALLEST = 1e-140  # below it, a square underflows
 MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
 
 
@@ -100,7 +99,7 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     ulps = dependence.input_ulps(rows, features, layout.single)
     offset = (abs(origin) / sizes).max()
     if not (
-        sizes.min() > SMALLEST
+        sizes.min() > gram.SMALLEST
         and sizes.max() * (1 + offset) < LARGEST
         and offset * ulps.max() < PLAIN
     ):
@@ -181,7 +180,7 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     lengths = np.r_[sizes, abs(origin), np.sqrt(yy), abs(y_origin)]
     if (
         not (lengths < LARGEST).all()
-        or ((sizes[:a] < SMALLEST) & (guess.deviation > 0)).any()
+        or ((sizes[:a] < gram.SMALLEST) & (guess.deviation > 0)).any()
         or (yy > 16 * spread).any()  # the guess was bad
         or (features.degree > 1 and (abs(origin) > MAX_OFFSET * sizes)[sizes > 0].any())
     ):

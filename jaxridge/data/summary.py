@@ -222,7 +222,9 @@ def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -
 
 def unreflect(rows: Array, mean_row: Array, share: Array) -> Array:
     """Undo `centre`'s reflection on any columns: back to one row for each row of the data."""
-    xp = namespace(rows)
-    stacked = xp.vstack([-mean_row, rows])
-    normal = xp.sqrt(share) + (xp.arange(len(share)) == 0).astype(share.dtype)
-    return stacked - xp.outer(normal, normal @ stacked) / normal[0]
+    stacked = np.vstack([-mean_row, rows])
+    normal = np.sqrt(share) + (np.arange(len(share)) == 0)
+    along = normal @ stacked / normal[0]
+    for row, part in zip(stacked, normal):  # an outer product would double the memory
+        row -= part * along
+    return stacked

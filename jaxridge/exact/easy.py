@@ -20,7 +20,6 @@ from jaxridge.problem.quadratic import Problem
 
 NEARLY = 9  # digits from which one step of refinement gives all the rest
 POLISHED = 14.0  # digits after that step, in which the penalty's term is rounded
-TINY = 1e-140  # below it, a square underflows
 
 
 def solve(
@@ -34,7 +33,7 @@ def solve(
     full_rank = problem.null is not None and len(problem.null.dependent) == 0
     if not (problem.squared and full_rank and isinstance(problem.penalty, Diagonal)):
         return None
-    if not p <= min(len(A), gram.FEW_COLUMNS) or lam > 1 / TINY:
+    if not p <= min(len(A), gram.FEW_COLUMNS) or lam > 1 / gram.SMALLEST:
         return None
     H = A.T @ A
     squares = H.diagonal() + lam * problem.d**2
@@ -55,7 +54,7 @@ def solve(
     slip = np.hypot.reduce(mean / lengths[:p, 0])
     sizes = [size, np.hypot.reduce(theta[:p]) * lengths[:p].min()]
     sizes += [np.maximum(abs(params.intercept), y_norm) / slip] if slip else []
-    worst = (error / np.maximum(np.min(sizes, axis=0), error + TINY**2)).max()
+    worst = (error / np.maximum(np.min(sizes, axis=0), error + gram.SMALLEST**2)).max()
     digits = abs(math.log10(max(worst, 10**-MAX_DIGITS)))
     solution = Solution(*params, lam, "", len(H), least**-0.5, digits, "gram")
     if enough(solution, theta):

@@ -32,7 +32,8 @@ class Leverage:
 
     def take(self, index: np.ndarray | slice) -> Leverage:
         parts = ("share", "U", "outside", "residual")
-        return replace(self, unsure=None, **{name: getattr(self, name)[index] for name in parts})
+        unsure = None if self.unsure is None else self.unsure[index]
+        return replace(self, unsure=unsure, **{name: getattr(self, name)[index] for name in parts})
 
     def held_out(self, lams: np.ndarray) -> np.ndarray:
         """(rows, lams, targets): the held-out residuals."""
@@ -88,10 +89,10 @@ class Leverage:
         """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
         spectrum, blur, q = self.spectrum, self.blur, self.share[:, None]
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
-        squares, o = q * self.U**2, self.outside[:, None]
+        o = self.outside[:, None]
         lam = np.where(o == 0, 1, (1 - q) * lams)
-        below = o + lam * (squares @ inverse)
-        slip = 2 * blur * (np.sqrt(o) + lam * np.sqrt(squares @ inverse**2)) / below
+        below = o + lam * q * (self._squares @ inverse)
+        slip = 2 * blur * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
         uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
         above = blur * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
         doubt = np.where(o >= CLOSE, 0, slip / np.sqrt(q) + above)
@@ -134,9 +135,9 @@ def at_once(family: Family, summary: Summary, rows: Rows) -> Leverage:
     blur = 4 * float(
         EPSILON + (spectrum.skew if spectrum.basis.Q is not None else family.blur.max(initial=0))
     )
-    span = np.hstack([U, root]) if centred else U
     outside, residual, unsure = np.zeros(n), np.zeros_like(z), np.zeros(n, bool)
-    if span.shape[1] < n:
+    if U.shape[1] + centred < n:
+        span = np.hstack([U, root]) if centred else U
         outside, residual = 1 - (span**2).sum(axis=1), z - U @ spectrum.uz
         # Near leverage 1, take the row's part outside the span as a vector: nothing cancels then.
         close = np.flatnonzero(outside < CLOSE)
@@ -151,7 +152,8 @@ def at_once(family: Family, summary: Summary, rows: Rows) -> Leverage:
         unsure[fitted] = _dominant(family, summary, rows, share, fitted)
     U = U[:, spectrum.n_free :]
     unsure |= (outside == 0) & (norms(U.T) < UNSHRUNK)
-    return Leverage(spectrum, share, U / root, outside, residual / root, blur, unsure)
+    U /= root
+    return Leverage(spectrum, share, U, outside, residual / root, blur, unsure)
 
 
 def _dominant(

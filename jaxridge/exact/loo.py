@@ -35,6 +35,7 @@ NEAR = 1e-2  # the route by blocks must hold that tolerance for leverages up to 
 FEW = 8  # rows that may be refitted whatever it costs
 CHEAP = 1e8  # refits × rows × features², up to which more rows may be
 LOOKED_UP = 4096  # rows to a block, where they have no directions to hold
+BLOCK = 2**17  # entries of U that are worked on together
 BATCH = 2**21  # residuals held at once
 
 
@@ -150,13 +151,16 @@ class LeaveOneOut:
             self.summary = summarize(replace(self.data, source=everything), self.model)
             self.family = Family.of(self.summary, self.model).accurate(self.data, lams)
         rows = at_once(self.family, self.summary, everything)
-        doubts = np.sqrt(rows.share)[:, None] * rows.doubt(lams)
+        blocks = np.array_split(np.arange(n), n * rows.U.shape[1] // BLOCK + 1)
+        doubts = np.concatenate([rows.take(block).doubt(lams) for block in blocks])
+        doubts *= np.sqrt(rows.share)[:, None]
         worst = doubts.max(axis=1)
         allowed = max(FEW, int(CHEAP / (n * p * min(n, p))))
         refits = np.argsort(-worst)[: min((worst > TOLERANCE).sum(), allowed)]
         rest = np.delete(np.arange(n), refits)
         doubt = np.linalg.norm(doubts[rest], axis=0)[:, None] * self.family.problem.y_norm
-        return add_up(rows.take(rest if len(refits) else slice(None)), rest), doubt, refits
+        blocks = [np.setdiff1d(block, refits) for block in blocks]
+        return sum(add_up(rows.take(block), block) for block in blocks), doubt, refits
 
     def _sharpen(self) -> None:
         self.family = self.family.sharpened(self.data) if not self.data.sharded else self.family

@@ -24,7 +24,7 @@ from jaxridge.support import progress
 
 MAX_STEPS = 30
 SETTLED = 1e-19  # a relative error that leaves even small coefficients their digits
-QUICK = 3e-15  # gradients of 22 digits will do if they leave no more than this
+QUICK_DIGITS = 14  # gradients of 22 digits will do if they leave this many
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,27 @@ def refine(
 
     best, change, kappa = np.inf, 0.0, float(factor.condition)
     shrink = min(16 * EPSILON * kappa**2, 1)  # at worst, the share of its error that a step leaves
-    weighted = not isinstance(data.source, Rows) or data.source.weight is not None
-    reach = np.max(np.hypot(1, mean[:p] / nonzero(lengths[:p, 0])))  # nothing is centred there
-    coarse = double.SPLIT_EPSILON * reach**2
-    scaled = np.maximum(norms(lengths * start), floor)
-    rough = _left(coarse, kappa, scaled, problem) / nonzero(scaled)
-    quick = rough.max() < QUICK and p < double.SPLIT_TERMS and not weighted
+
+    def digits_of(theta: Double, pending: np.ndarray | float, precision: float) -> float:
+        """With this much of a step still to take, and gradients of this precision."""
+        size = np.maximum(norms(lengths * theta.high), floor)
+        if basis.identity:
+            error = rounding_error(problem, factor, theta.high, precision)
+        else:  # the same bound, on the original columns
+            error = 2 * precision * kappa * (size + (1 + kappa) * problem.y_norm)
+            error = error * (lengths > 0) / nonzero(lengths)
+        error, w = np.maximum(pending, error), _with_prior(problem, theta).high[:p]
+        return min(
+            float(digits(norms(lengths * error), size)),
+            float(digits(norms(error[:p]), np.maximum(norms(w), floor / nonzero(lengths.max())))),
+            14.0 if model.standardize and lam > 0 else np.inf,  # the deviations are float64
+        )
+
+    # The quick gradient centres nothing, so an offset costs it digits.
+    coarse = double.SPLIT_EPSILON * np.max(1 + (mean[:p] / nonzero(lengths[:p, 0])) ** 2)
+    quick = isinstance(data.source, Rows) and data.source.weight is None
+    quick = quick and p < double.SPLIT_TERMS and digits_of(theta, 0.0, coarse) >= QUICK_DIGITS
+    settled = max(coarse * kappa**2, SETTLED) if quick else SETTLED
     for count in range(MAX_STEPS):
         progress.report("Refining", count, MAX_STEPS)
         g, offset = _descent(data, model, problem, theta, level, lam, quick)
@@ -70,33 +85,17 @@ def refine(
         # Right after a large step, rounding can hide this much of what is left to do.
         hidden = (EPSILON * kappa) ** 2 * change
         change = max(np.max(norms(lengths * step) / nonzero(size)), hidden)
-        if shrink * change < (max(rough.max(), SETTLED) if quick else SETTLED) or (
-            count > 2 and not change < 0.7 * best
-        ):
+        if shrink * change < settled or (count > 2 and not change < 0.7 * best):
             break
         best = min(best, change) if count else np.inf
     progress.report("Refining", MAX_STEPS, MAX_STEPS)
 
-    precision = coarse if quick else double.EPSILON
-    error = _left(precision, kappa, size, problem) * (lengths > 0) / nonzero(lengths)
-    if basis.identity:  # then the penalty's share of each column is known, and the bound tighter
-        error = rounding_error(problem, factor, theta.high, precision)
-    error = np.maximum(shrink * abs(step), error)
+    found = digits_of(theta, shrink * abs(step), coarse if quick else double.EPSILON)
     w = _with_prior(problem, theta)
-    found = min(
-        digits(norms(lengths * error), size),
-        digits(norms(error[:p]), np.maximum(norms(w.high[:p]), floor / nonzero(lengths.max()))),
-        14.0 if model.standardize and lam > 0 else np.inf,  # the deviations are float64
-    )
     intercept = w[p] if problem.ones else Double.of(np.zeros(t))
     if problem.centred:
         intercept = level[0] + mean[p:] - (w * mean[:p, None]).sum()
     return Refined(w[:p], intercept, float(found))
-
-
-def _left(precision: float, kappa: float, size: np.ndarray, problem: Problem) -> np.ndarray:
-    """The error that gradients of this precision leave, on unit columns."""
-    return 2 * precision * kappa * (size + (1 + kappa) * problem.y_norm)
 
 
 def misfit(data: Data, model: Model, w: Double, intercept: Double) -> float:

@@ -7,30 +7,23 @@ With the free columns projected out and the rest divided by d, A = U·diag(σ)·
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgejsv
 
 from jaxridge.numerics.arrays import (
     EPSILON,
     Array,
     nonzero,
     norms,
-    pivoted_qr,
     rank_tolerance,
-    smallest_singular_value,
-    solve_upper,
 )
 from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.numerics.svd import svd
 from jaxridge.problem.dual import Basis, narrow
 from jaxridge.problem.factor import CLEAR_RANK, amplification
 from jaxridge.problem.quadratic import Problem
 
 NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it were this large
-FEW_COLUMNS = 48  # below it, squaring saves no time worth its digits
-MAX_SPREAD = 1e3  # of the columns' lengths, up to which the usual method loses little
-MAX_SKEW = 1e-10  # a quick decomposition is kept if its directions are this near to orthonormal
 
 
 @dataclass(frozen=True)
@@ -143,23 +136,27 @@ def _lengths(rows: Array, columns: Array) -> Array:
 def decompose(problem: Problem) -> Spectrum:
     small, basis = narrow(problem)
     A, free = small.A, small.d == 0
-    identity, lengths = np.eye(len(free)), norms(A)
-    first = _svd(A[:, free], lengths[free])
-    M_free = identity[:, free] @ (first.V / first.sigma)
-    B, lift = A[:, ~free] / small.d[~free], identity[:, ~free] / small.d[~free]
+    d, lengths = small.d[~free], norms(A)
+    first = svd(A[:, free], lengths[free])
+    B, overlap = A if not free.any() and (d == 1).all() else A[:, ~free] / d, 0.0
     for _ in range(2 if len(first.sigma) else 0):  # twice, to be orthogonal to rounding level
-        overlap = first.U.T @ B
-        B, lift = B - first.U @ overlap, lift - M_free @ overlap
-    U, sigma, V, condition, skew, lost = _svd(B, lengths[~free] / small.d[~free])
-    M = lift @ (V / sigma) if free.any() else V / sigma / small.d[:, None]
-    U, M = np.hstack([first.U, U]), np.hstack([M_free, M]) * (lengths > 0)[:, None]
+        part = first.U.T @ B
+        B, overlap = B - first.U @ part, overlap + part
+    U, sigma, M, condition, skew, lost = svd(B, lengths[~free] / d)
+    M /= sigma
+    if free.any():
+        M_free, M_rest, k = first.V / first.sigma, M, len(first.sigma)
+        U, M = np.hstack([first.U, U]), np.zeros((len(free), k + len(sigma)))
+        M[free, :k], M[~free, k:] = M_free, M_rest
+        M[free, k:] = -M_free @ (overlap @ M_rest) if k else 0
+    M *= ((lengths > 0) / nonzero(small.d))[:, None]
     uz, condition = U.T @ small.z, max(condition, first.condition)
     rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
     dropped = np.count_nonzero(lengths) > U.shape[1] or (basis.Q is not None and not lengths.all())
     unproven = dropped and (
         (problem.null is not None and basis.T is None) or condition > CLEAR_RANK
     )
-    largest = (lengths[~free] / small.d[~free]).max(initial=0)
+    largest = (lengths[~free] / d).max(initial=0)
     return Spectrum(
         U=U,
         M=M,
@@ -175,77 +172,3 @@ def decompose(problem: Problem) -> Spectrum:
         doubt=0.0 if basis.deflation is None else basis.deflation.tilt(condition),
         lost=(lost or rank_tolerance(A) * largest) if unproven else 0.0,
     )
-
-
-class _Svd(NamedTuple):
-    U: Array
-    sigma: Array
-    V: Array
-    condition: float  # of the columns scaled by the lengths that were given
-    skew: float
-    lost: float = 0.0
-
-
-def _svd(B: Array, lengths: Array) -> _Svd:
-    """Without the null directions, and by the quickest method that keeps the small σ."""
-    k, p = B.shape
-    if 0 < p <= k and lengths.all():
-        order = np.argsort(-lengths)
-        quick = [_by_eigh] * (p >= FEW_COLUMNS) + [_by_bidiagonal]
-        for method in quick:
-            V = method(B[:, order])[np.argsort(order)]
-            U = B @ V
-            sigma = norms(U)
-            if sigma.all():
-                U /= sigma
-                condition = float(norms(lengths[:, None] * V / sigma).max())
-                skew = float(abs(U.T @ U - np.eye(p)).max())
-                if (
-                    skew < (MAX_SKEW if p >= FEW_COLUMNS else rank_tolerance(B))
-                    and condition < CLEAR_RANK
-                ):
-                    return _Svd(U, sigma, V, condition, skew)
-    rank = 0
-    if B.size:  # the rank is judged on unit columns, so that it does not depend on their units
-        Q, R, order = pivoted_qr(B / nonzero(lengths))
-        rank = int((abs(np.diag(R)) > rank_tolerance(R)).sum())
-    if rank == 0:
-        return _Svd(np.zeros((k, 0)), np.zeros(0), np.zeros((p, 0)), 1.0, 0.0)
-    condition = float(1 / smallest_singular_value(R[:rank, :rank]))
-    lost = _dropped(R, rank, lengths[order], condition)
-    R = np.where(abs(R) > rank_tolerance(R) / 8, R, 0) if rank < p else R
-    rows = R[:rank, np.argsort(order)] * lengths
-    spread = lengths.max() / lengths[lengths > 0].min()
-    if spread < MAX_SPREAD:
-        V, sigma, Ut = np.linalg.svd(rows.T, full_matrices=False)
-        return _Svd(Q[:, :rank] @ Ut.T, sigma, V, condition, EPSILON * sigma[0] / sigma[-1], lost)
-    # Jacobi's method keeps the small singular values of columns on very different scales.
-    sigma, V, U, work, _, info = dgejsv(rows.T, joba=2, jobr=0, jobp=1)
-    if info or not sigma.all():
-        raise ValueError("The columns' scales are too far apart for a path. Use standardize=True.")
-    sigma = sigma * work[0] / work[1]
-    # It leaves each entry of V an absolute error, which a far longer column would magnify in B·V.
-    for _ in range(3):
-        stray = U.T @ (rows @ V) / sigma[:, None]
-        V -= V @ np.where((abs(stray) < rank_tolerance(R)) & (sigma[:, None] > sigma), stray, 0)
-    return _Svd(Q[:, :rank] @ U, sigma, V, condition, 0.0, lost)
-
-
-def _dropped(R: Array, rank: int, lengths: Array, condition: float) -> float:
-    """A bound on the singular values that a pivoted QR of unit columns has left out."""
-    null = np.vstack([-solve_upper(R[:rank, :rank], R[:rank, rank:]), np.eye(R.shape[1] - rank)])
-    null[:rank] *= abs(null[:rank]) > rank_tolerance(R) * condition
-    null = null[:, lengths[rank:] > 0] / nonzero(lengths)[:, None]
-    if null.size == 0:
-        return 0.0
-    least = max(np.linalg.svd(null, compute_uv=False)[-1], 1 / lengths.max())
-    return float(rank_tolerance(R) / least)
-
-
-def _by_eigh(B: Array) -> Array:
-    scaled = B / abs(B).max()
-    return np.linalg.eigh(scaled.T @ scaled)[1][:, ::-1]
-
-
-def _by_bidiagonal(B: Array) -> Array:
-    return np.linalg.svd(B, full_matrices=False)[2].T

@@ -27,8 +27,6 @@ T = TypeVar("T")
 
 
 def namespace(*arrays: object) -> ModuleType:
-    return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
-def namespace(*arrays: Scalar) -> ModuleType:
     for array in arrays:
         if not on_host(array):
             return jnp

@@ -8,6 +8,7 @@ from jaxridge.numerics.parallel import serial_if_brief
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 FEW_COLUMNS = 64  # up to which a factorisation takes less time than the calls around it
+SMALLEST = 1e-140  # below it, a square underflows
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
 
 

@@ -33,6 +33,7 @@ class Deflation:
     R: Semiseparable
     d: np.ndarray  # the penalty of each of θ's entries, with none quite 0
     unit: np.ndarray  # the same for v's
+    noisy: bool  # the rows obey C only up to their own rounding
 
     def lift(self, v: np.ndarray) -> np.ndarray:
         theta = np.empty((len(self.d), v.shape[1]))
@@ -61,7 +62,7 @@ class Deflation:
 
     def magnified(self, condition: float) -> float:
         """Rows that are dependent only up to rounding cannot give more digits than this leaves."""
-        return EPSILON * condition * self.doubt.any()
+        return EPSILON * condition * self.noisy
 
     def drift(self, theta: np.ndarray) -> np.ndarray:
         """How far each entry of θ could move if C were off by its doubt."""
@@ -75,7 +76,8 @@ class Deflation:
 def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     assert problem.null is not None
     null, d = problem.null, np.asarray(problem.d)
-    free = d == 0
+    p = problem.n_features
+    free, noisy = d == 0, bool((null.doubt[:p] > 4 * EPSILON * abs(null.vectors[:p])).any())
     d = np.where(free, FREE * d[~free].min(initial=1), d)
     for _ in range(4 * len(d)):
         scaled = abs(null.vectors) * d[:, None] / d[null.dependent]
@@ -96,4 +98,4 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     A *= unit
     penalty = Diagonal.standard(n_free, len(basic) - n_free, d)
     small = replace(problem, A=A, penalty=penalty, null=Null.empty(len(basic) - 1))
-    return small, Deflation(basic, null.dependent, C, doubt, R, d, unit)
+    return small, Deflation(basic, null.dependent, C, doubt, R, d, unit, noisy)

@@ -102,7 +102,7 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
         basis = replace(basis, sizes=xp.concatenate([norms(A[:, free]), basis.sizes]))
     return replace(
         problem,
-        A=xp.hstack([A[:, free], square]),
+        A=xp.hstack([A[:, free], square]) if len(free) else square,
         penalty=Diagonal.standard(len(free), square.shape[1], d),
         squared=problem.squared or squared,
         null=None,

@@ -83,19 +83,21 @@ def factorize(problem: Problem, lam: Array) -> Factor:
     lengths = xp.hypot(norms(A), ridge) * stagger
     if on_host(A):  # a column of zeros gets exactly 0; only a derivative would need its penalty
         lengths = lengths * A.any(axis=0)
-    A, ridge = A / nonzero(lengths)[None], xp.where(lengths == 0, 1, ridge / nonzero(lengths))
+    scale, ridge = nonzero(lengths), xp.where(lengths == 0, 1, ridge / nonzero(lengths))
     # Next to a penalised column, a free one counts for nothing when a tie is broken.
     least = xp.min(xp.where(d > 0, d, nonzero(d.max())))
     tie = xp.where(d > 0, d, epsilon(A) ** 0.5 * least)
 
-    if on_host(A) and gram.worthwhile(len(A) + p, p):
+    if on_host(A) and gram.worthwhile(len(A) + p, p) and scale.min() > gram.SMALLEST:
         H = np.asarray(A.T @ A)
+        H /= scale
+        H /= scale[:, None]
         H[np.diag_indices(p)] += ridge**2
         if (T := gram.cholesky(H)) is not None:
-            z = solve_upper(T, A.T @ problem.z, transpose=True)
+            z = solve_upper(T, A.T @ problem.z / scale[:, None], transpose=True)
             return Factor(T, z, np.arange(p), np.ones(p, bool), lengths, True, tie)
 
-    Q, R, order = pivoted_qr(xp.vstack([A, xp.diag(ridge)]))
+    Q, R, order = pivoted_qr(xp.vstack([A / scale[None], xp.diag(ridge)]))
     keep = ~(abs(xp.diag(R)) <= rank_tolerance(R))
     basic = xp.where(keep[:, None] & keep[None], R, xp.eye(p, dtype=R.dtype))
     factor = Factor(basic, Q[: len(A)].T @ problem.z, order, keep, lengths, problem.squared, tie)
