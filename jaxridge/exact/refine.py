@@ -24,6 +24,7 @@ from jaxridge.support import progress
 
 MAX_STEPS = 30
 SETTLED = 1e-19  # a relative error that leaves even small coefficients their digits
+FEW = 2**15  # entries whose gradient is quick at any precision
 QUICK_DIGITS = 14  # gradients of 22 digits will do if they leave this many
 
 
@@ -71,7 +72,7 @@ def refine(
 
     # The quick gradient centres nothing, so an offset costs it digits.
     coarse = double.SPLIT_EPSILON * np.max(1 + (mean[:p] / nonzero(lengths[:p, 0])) ** 2)
-    quick = isinstance(data.source, Rows) and data.source.weight is None
+    quick = isinstance(data.source, Rows) and data.source.weight is None and data.n_rows * p > FEW
     quick = quick and p < double.SPLIT_TERMS and digits_of(theta, 0.0, coarse) >= QUICK_DIGITS
     settled = max(coarse * kappa**2, SETTLED) if quick else SETTLED
     for count in range(MAX_STEPS):
