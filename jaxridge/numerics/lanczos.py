@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
+from scipy.linalg.blas import daxpy, dnrm2
 from scipy.linalg.lapack import dgtsv
 
 from jaxridge.numerics.arrays import nonzero, norms
@@ -49,7 +50,7 @@ class Tridiagonal(NamedTuple):
         """Whether ‖residual‖/shift bounds the relative error so, or only rounding is left."""
         y = self.solve(shift)
         allowed = max(tolerance * shift, ROUNDING * self.alpha.max())
-        return bool(self.beta[-1] * abs(y[-1]) <= allowed * norms(y[:, None])[0])
+        return bool(self.beta[-1] * abs(y[-1]) <= allowed * dnrm2(y))
 
     def eigenvalues(self) -> np.ndarray:
         scale = float(nonzero(abs(self.alpha).max()))
@@ -59,15 +60,14 @@ class Tridiagonal(NamedTuple):
 def lanczos(product: Product, b: np.ndarray) -> Iterator[tuple[np.ndarray, Tridiagonal]]:
     """After each step, V's newest column and T."""
     alpha, beta = np.zeros((2, MAX_STEPS))
-    length = norms(b[:, None])[0]
+    length = dnrm2(b)
     before, v = np.zeros_like(b), b / (length or 1)
     for k in range(MAX_STEPS):
         progress.report("Krylov steps", k + 1, 0)
-        w = product(v[:, None])[:, 0]
-        w -= beta[k - 1] * before
+        w = daxpy(before, product(v[:, None])[:, 0], a=-beta[k - 1])
         alpha[k] = v @ w
-        w -= alpha[k] * v
-        beta[k] = norms(w[:, None])[0]
+        w = daxpy(v, w, a=-alpha[k])
+        beta[k] = dnrm2(w)
         yield v, Tridiagonal(length, alpha[: k + 1], beta[: k + 1])
         w /= beta[k] or 1
         before, v = v, w
