@@ -1,6 +1,7 @@
 """Sparse rows on either road, against exact arithmetic and refits of the dense array."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import oracles
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import relative
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
 from sklearn.model_selection import GroupKFold, KFold
 
 from jaxridge import AccuracyWarning, Ridge, RidgeCV, load, ridge_path
@@ -228,6 +230,58 @@ def test_held_out_predictions_and_lams_off_the_grid(solver):
         path.held_out(0.3)
 
 
+@pytest.mark.parametrize(
+    "x_unit, y_unit, options",
+    [
+        (1e-100, 1, {}),
+        (1, 1e-170, {}),
+        (1, 1e140, {"radius": 0.5}),
+        (1e-170, 1, {"standardize": True}),
+        (1, 0, {}),
+        (0, 1, {"radius": 1}),
+        (1, 1, {"penalty_factor": [0] * 8}),
+    ],
+)
+def test_extreme_units_and_empty_problems(x_unit, y_unit, options):
+    X, y = scattered()
+    ours = Ridge(solver="krylov", **options).fit(sparse.csr_array(X * x_unit), y * y_unit)
+    dense = Ridge(**options).fit(X * x_unit, y * y_unit)
+    assert ours.coef_ == pytest.approx(dense.coef_, rel=0, abs=1e-9 * abs(dense.coef_).max())
+    assert ours.status_ == "converged"
+
+
+@pytest.mark.slow
+def test_free_levels_that_sum_to_the_intercept_in_many_rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.integers(0, 7, 300_000), "b": rng.integers(0, 90, 300_000)})
+    y, options = table.a + table.b % 3 + rng.normal(size=300_000), {"categorical": ["a", "b"]}
+    ours, factor = (
+        Ridge(1e-3, solver=solver, penalty_factor={"a": 0}, **options).fit(table, y)
+        for solver in ("krylov", "factor")
+    )
+    assert relative(ours.coef_, factor.coef_) < 1e-9
+
+
+@pytest.mark.parametrize("dwarfing", [False, True])
+def test_a_fine_grid_on_uneven_columns(dwarfing):
+    X, y = words(6000, 500, per_row=12)
+    scale = np.r_[1e6 if dwarfing else 30, np.ones(499)]
+    X, lams = X @ sparse.diags_array(scale), np.geomspace(1e-5, 1, 50)
+    ours, factor = (ridge_path(X, y, lams, cv=None, solver=s) for s in ("krylov", "factor"))
+    assert max(map(relative, ours.coefs, factor.coefs)) < 1e-9
+
+
+@pytest.mark.slow
+def test_memory_grows_with_the_entries():
+    X, y = words(20_000, 40_000)
+    tracemalloc.start()
+    path = ridge_path(X, y, np.geomspace(1e-2, 1, 20))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert path.digits.min() > 9
+    assert peak < 8 * (10 * X.nnz + (2 * lanczos.MAX_BASIS + 400) * X.shape[1])  # X dense: 6.4 GB
+
+
 def test_a_long_run_reuses_its_basis():
     values, b = np.geomspace(1e-4, 1, 3000), np.ones(3000)
     shifts, steps = np.array([1e-5, 1e-3, 1.0]), []
@@ -276,6 +330,7 @@ def test_bad_values_are_named(solver):
             Ridge(solver=solver).fit(form, y)
 
 
+@pytest.mark.slow
 def test_categories_with_many_levels(cli):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"user": rng.integers(0, 300, 4000), "film": rng.integers(0, 1500, 4000)})
@@ -288,6 +343,16 @@ def test_categories_with_many_levels(cli):
     X, model = table.iloc[:, :3], load("model.json")
     dense = Ridge(fit["lam"], categorical=["user", "film"], solver="factor").fit(X, table.rating)
     assert relative(model.predict(X), dense.predict(X)) < 1e-9 and model.rank_ is None
+
+
+def test_a_wide_libsvm_file(cli):
+    X, y = words(1500, 2500)
+    X = sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
+    dump_svmlight_file(X, y, "words.svm")
+    out = cli("fit", "words.svm", "--lam", 0.01, "--save", "model.json").out
+    assert "method krylov" in out and "20 largest of" in out and len(out.splitlines()) < 40
+    coef = load("model.json").coef_
+    assert relative(coef, Ridge(0.01).fit(X, y).coef_[: len(coef)]) < 1e-9
 
 
 def test_a_run_reports_its_steps_and_an_interrupt_loses_nothing():

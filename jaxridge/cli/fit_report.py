@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
 
 
+LISTED, LARGEST = 2000, 20  # of more coefficients than anyone reads, only the largest are printed
+
+
 class Findings(NamedTuple):
     """What there is to say besides the model."""
 
@@ -27,6 +30,14 @@ class Findings(NamedTuple):
     held_out: Path | None  # with the held-out error at that lam
     search: Search | None
     intervals: CoefTable | None
+
+
+def _show(table: pd.DataFrame) -> None:
+    if len(table) <= LISTED:
+        return terminal.table(table, digits=8)
+    sizes = table.iloc[1:, 1:].abs().max(axis=1)
+    terminal.table(table.iloc[[0, *sizes.nlargest(LARGEST).index]], digits=8)
+    terminal.say(f"The {LARGEST} largest of {len(sizes):,}. For all, use --out or --json.")
 
 
 def present(model: Regressor, found: Findings, data: FileFrames, output: Output) -> None:
@@ -48,7 +59,7 @@ def present(model: Regressor, found: Findings, data: FileFrames, output: Output)
         )
     else:
         if intervals is None:
-            terminal.table(table, digits=8)
+            _show(table)
         else:
             results.show(intervals)
         terminal.say(

@@ -20,10 +20,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxridge.numerics import parallel
-from jaxridge.numerics.arrays import STATIC, Array, on_host
+from jaxridge.numerics.arrays import STATIC, Array, norms, on_host
 from jaxridge.support import checks
 
-OFFSET = 16  # mean² / variance. Beyond it a column is 94% full, and its products would cancel
+OFFSET = 4  # deviations from 0. Beyond it a column is 94% full, and its products would cancel
 ULPS = 4  # values this close, unless they are whole numbers, differ only by their rounding
 AT_ONCE = 16  # columns to a product: enough to share the reading of F, few enough to stay in cache
 SHORT_ROW = 4  # entries, as in ratings with a user and an item
@@ -37,17 +37,18 @@ class Moments(NamedTuple):
     moved: sparse.csr_array  # F − origin
     origin: np.ndarray  # 0, but for the columns that lie far from 0
     shift: np.ndarray
-    variance: np.ndarray
+    deviation: np.ndarray
 
 
 def moments(F: sparse.csr_array, share: np.ndarray, epsilon: np.ndarray) -> Moments:
     """`epsilon` is that of each column's dtype, as the user gave it."""
-    squares = sparse.csr_array((F.data**2, F.indices, F.indptr), F.shape)
     shift, origin = share @ F, np.zeros(F.shape[1])
-    variance = share @ squares - shift**2
-    if ((variance < SMALLEST**2) & (shift != 0) & (abs(shift) < SMALLEST)).any():
-        raise ValueError("A column of X is so small that its square underflows. Rescale it.")
-    if len(far := np.flatnonzero(shift**2 > OFFSET * variance)):
+    deviation = _deviation(F, share, shift)
+    if len(tiny := np.flatnonzero((deviation < SMALLEST) & (abs(shift) < SMALLEST))):
+        deviation[tiny] = SMALLEST * _deviation(
+            F[:, tiny] / SMALLEST, share, shift[tiny] / SMALLEST
+        )
+    if len(far := np.flatnonzero(abs(shift) > OFFSET * deviation)):
         checks.fits_in_memory(4 * len(share) * len(far), "Centring X", "Use more even weights.")
         values = F[:, far].toarray()
         origin[far] = values[share.argmax()]  # a real row, so that a constant becomes exactly 0
@@ -56,9 +57,14 @@ def moments(F: sparse.csr_array, share: np.ndarray, epsilon: np.ndarray) -> Mome
         whole = (values % 1 == 0).all(axis=0) & (abs(origin[far]) * epsilon[far] <= 2)
         moved[:, rounding & ~whole] = 0
         shift[far] = share @ moved
-        variance[far] = share @ (moved - shift[far]) ** 2
+        deviation[far] = norms(np.sqrt(share)[:, None] * (moved - shift[far]))
         F = with_columns(F, far, moved)
-    return Moments(F, origin, shift, variance)
+    return Moments(F, origin, shift, deviation)
+
+
+def _deviation(F: sparse.csr_array, share: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    squares = sparse.csr_array((F.data**2, F.indices, F.indptr), F.shape)
+    return np.sqrt(abs(share @ squares - mean**2))
 
 
 def with_columns(F: sparse.csr_array, index: np.ndarray, values: np.ndarray) -> sparse.csr_array:
@@ -207,7 +213,8 @@ class SparseDesign:
     def _gram(self) -> sparse.csr_array | None:
         """FᵀQF, if the rows are so short that it is about as sparse as F, and quicker to read."""
         counts = np.diff(self.F.indptr).astype(float)
-        if counts @ counts > SHORT_ROW * self.size:
+        underflows = ((self.lengths > 0) & (self.lengths < SMALLEST)).any()
+        if counts @ counts > SHORT_ROW * self.size or underflows:
             return None
         weighted = self.F.data * np.repeat(self._share, np.diff(self.F.indptr))
         return self.F.T.tocsr() @ sparse.csr_array(

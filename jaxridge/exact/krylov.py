@@ -22,13 +22,10 @@ from scipy.optimize import brentq
 from jaxridge.data.design import AT_ONCE
 from jaxridge.exact.solution import Solution, as_digits, few_digits
 from jaxridge.exact.spectrum import Spectrum, decompose
-from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics import lanczos, parallel
 from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.numerics.roots import multiplier_bound
-from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sparse import SparseProblem
-from jaxridge.support import checks
 
 TOLERANCE = 2e-10  # the bound that a run aims for
 SLACK = 4  # a bound that misses its aim by no more than this is left as it is
@@ -68,16 +65,7 @@ class Krylov:
         inverse[dense] = 0
         if len(dense) == 0:
             return Krylov(problem, dense, None, inverse)
-        what = f"Solving for {len(dense):,} unpenalised columns"
-        checks.fits_in_memory(
-            6 * A.shape[0] * len(dense), what, "Give them a small penalty_factor."
-        )
-        penalty = Diagonal(d[dense], tuple(np.flatnonzero(d[dense] == 0).tolist()))
-        origin = np.zeros(len(dense) + len(problem.c))
-        block = Problem(
-            A.columns(dense), problem.z, problem.c, penalty, origin, origin, False, False, False
-        )
-        return Krylov(problem, dense, decompose(block), inverse)
+        return Krylov(problem, dense, decompose(problem.of_columns(dense)), inverse)
 
     def product(self, v: np.ndarray, lams: np.ndarray | None = None) -> np.ndarray:
         """The Schur complement, less lam, times v. Without lams the whole block counts as free."""
@@ -110,6 +98,8 @@ class Krylov:
         least, sizes = lams.min(), self.preconditioner[self.preconditioner > 0]
         if least <= self.floor or len(sizes) == 0:
             return least <= self.floor or len(lams) > 1
+        if self.block is not None and len(self.block.sigma):  # each lam has its own complement
+            return False
         spread = sizes.max() / (np.median(sizes) + least)
         return len(lams) > 1 and spread < UNEVEN * min(len(lams), OWN_RUNS) ** 2
 
@@ -161,33 +151,44 @@ class Krylov:
         self, v: np.ndarray, lams: np.ndarray, target: int
     ) -> tuple[Fits, np.ndarray, np.ndarray]:
         """The fits that v gives, their residuals, and θ's relative error over v's."""
-        problem, theta = self.problem, self.inverse[:, None] * v
-        z, p = problem.z[:, [target]], problem.n_features
-        rows = z - problem.A @ theta if v.any() else np.repeat(z, len(lams), axis=1)
-        # How far the coefficients, and the intercept, can move when v moves by 1.
-        reach = np.full(len(lams), self.inverse[:p].max(initial=0))
-        mean = (problem.origin + problem.shift)[: len(v)] * problem.centred
-        lever, slip = np.linalg.norm(mean[:p] * self.inverse[:p]) + 0 * reach, 0.0
+        A, z, theta = self.problem.A, self.problem.z[:, [target]], self.inverse[:, None] * v
+        rows, slip = z - A @ theta if v.any() else np.repeat(z, len(lams), axis=1), 0.0
         if (block := self.block) is not None:
-            M, kept = block.basis.lift(block.M), block.kept(lams).T
-            theta[self.dense] = M @ (kept * (block.U.T @ rows))
-            rows = self._left(rows, lams)
-            passed_on = norms(self._overlap) + EPSILON * np.sqrt(self.diagonal.sum())
-            reach += norms(M) * passed_on @ kept
-            lever += abs(mean[self.dense] @ M) * passed_on @ kept
-            slip = (
-                EPSILON * block.condition * (1 + block.condition * norms(rows) / nonzero(norms(z)))
-            )
+            theta[self.dense] = self._lifted @ (block.kept(lams).T * (block.U.T @ rows))
+            rows, kappa = self._left(rows, lams), block.condition
+            slip = EPSILON * kappa * (1 + kappa * norms(rows) / nonzero(norms(z)))
         residual = self._adjoint(rows) - lams * v
-        # Rounding the rows' residuals is like changing z, which moves v by at most 1/(2√lam) of it.
-        noise = EPSILON * (norms(z) + norms(problem.A.lengths[:, None] * theta))
+        # Rounding the rows' residuals is like changing z, which moves v by σ/(σ² + lam) of it.
+        noise = EPSILON * (norms(z) + norms(A.lengths[:, None] * theta))
+        noise *= np.sqrt(np.minimum(lams, self.diagonal.sum()))
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            level = np.hypot(norms(z), mean @ theta - problem.origin[p + target])
-            stretch = np.maximum(reach / nonzero(norms(theta[:p])), lever / nonzero(level))
-            moved = norms(residual) / lams + noise / np.sqrt(lams)
-            error = np.where(residual.any(axis=0) | theta.any(axis=0), moved * stretch + slip, 0)
-        error = np.where(theta.any(axis=0) | (error == 0), np.nan_to_num(error, nan=np.inf), np.inf)
-        return Fits(theta, norms(rows) ** 2, error), residual, np.maximum(stretch * norms(v), 1)
+            stretch = self._stretch(theta, lams, target)
+            moved = np.where(
+                v.any(axis=0) | residual.any(axis=0), (norms(residual) + noise) / lams, 0
+            )
+            error = np.nan_to_num(np.where(moved == 0, 0, moved * stretch) + slip, nan=np.inf)
+            stretch = np.where(v.any(axis=0), np.fmax(stretch * norms(v), 1), 1)
+        return Fits(theta, norms(rows) ** 2, error), residual, stretch
+
+    def _stretch(self, theta: np.ndarray, lams: np.ndarray, target: int) -> np.ndarray:
+        """The most that the coefficients or the intercept move, relatively, when v moves by 1."""
+        problem, p = self.problem, self.problem.n_features
+        mean = (problem.origin + problem.shift)[: len(theta)] * problem.centred
+        reach, lever = self.inverse[:p].max(), norms((mean * self.inverse)[:, None])
+        if self.block is not None:  # it passes the move on to its own unknowns
+            kept = self.block.kept(lams).T
+            passed_on = norms(self._overlap) + EPSILON * np.sqrt(self.diagonal.sum())
+            reach = reach + norms(self._lifted) * passed_on @ kept
+            lever = lever + abs(mean[self.dense] @ self._lifted) * passed_on @ kept
+        intercept = (problem.origin + problem.shift)[p + target] - mean @ theta
+        level = np.hypot(problem.y_norm[target], intercept)
+        return np.maximum(reach / norms(theta[:p]), lever / nonzero(level))
+
+    @cached_property
+    def _lifted(self) -> np.ndarray:
+        """The block's unknowns that produce each of its directions."""
+        assert self.block is not None
+        return np.asarray(self.block.basis.lift(self.block.M))
 
     @cached_property
     def _overlap(self) -> np.ndarray:
@@ -226,9 +227,9 @@ def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:
     params = krylov.problem.params(np.hstack([each.theta for each in fits]))
     digits = float(as_digits(np.max([each.error for each in fits])))
     status = "converged" if digits >= few_digits(params.coef) else "inaccurate"
-    # As in a factor, columns count at unit length. Their sum of squares bounds the top eigenvalue.
-    with np.errstate(divide="ignore", over="ignore"):
-        condition = float(np.sqrt(1 + (krylov.diagonal.sum() or lams.min()) / lams.min()))
+    # The root of the Hessian's condition number, as for a factor, and from above.
+    trace, least = float(krylov.diagonal.sum()), float(lams.min())
+    condition = math.sqrt(1 + trace / least) if least else math.inf
     return Solution(*params, lam, status, None, condition, digits, "krylov")
 
 

@@ -1,5 +1,6 @@
 """What a few short runs can tell of a spectrum that is never computed."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxridge.numerics.arrays import nonzero, norms
 PROBE_ENTRIES, MAX_PROBES = 2**17, 32  # a small problem gets probes to make a product this large
 BIAS = 0.2  # of √df, which is about the standard error: what a run's early end may add
 NODES, ORDER = 2, 5  # lams to a decade, and the spline through them: df is smooth in log(lam)
+PER_DECADE = 5  # lams of the default grid: here each has a price
 GRID_STEPS = 200  # what one more decade may cost, when nobody has named the lams
 GRID_ERROR = 1e-7  # the bound that it must reach in them
 BELOW = 1e-2  # of the smallest column's square: under it, lam hardly shrinks any column
@@ -45,8 +47,8 @@ def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
 
 
 @parallel.serial_blas()
-def lam_range(krylov: Krylov) -> tuple[float, float]:
-    """The least lam whose error is bounded at a modest cost, and the largest eigenvalue."""
+def default_lams(krylov: Krylov) -> np.ndarray:
+    """Down from the largest eigenvalue, for as long as a modest run can bound the error."""
     largest = lanczos.largest_eigenvalue(krylov.product, len(krylov.inverse))
     if largest <= krylov.floor:  # the columns outside the block add nothing to it
         largest = krylov.diagonal.max() or 1.0
@@ -57,9 +59,12 @@ def lam_range(krylov: Krylov) -> tuple[float, float]:
         if fits.error[0] > GRID_ERROR:
             break
         least /= 10
-    if krylov.block is not None:
-        largest = max(largest, krylov.block.sigma.max(initial=0) ** 2)
-    return least, largest
+    lams = np.geomspace(least, largest, round(PER_DECADE * np.log10(largest / least)) + 1)
+    top = 0 if krylov.block is None else krylov.block.sigma.max(initial=0) ** 2
+    if top <= largest:
+        return lams
+    # Up there only the few dwarfing columns are left, and a lam to a decade shows them.
+    return np.r_[lams, np.geomspace(largest, top, math.ceil(np.log10(top / largest)) + 1)[1:]]
 
 
 def _n_probes(krylov: Krylov) -> int:

@@ -18,6 +18,7 @@ from scipy.linalg.blas import daxpy, dnrm2
 from scipy.linalg.lapack import dgtsv
 
 from jaxridge.numerics.arrays import nonzero, norms
+from jaxridge.numerics.double import power_of_two
 from jaxridge.support import progress
 
 Product: TypeAlias = Callable[[np.ndarray], np.ndarray]  # H times each column
@@ -124,8 +125,9 @@ def conjugate_gradients(
     Dividing by the `diagonal` of H saves most of the steps where columns differ in size, as those
     of words and identifiers do. But the space then depends on the shift.
     """
-    solution, active = start[0].copy(), np.arange(len(shifts))
-    x, r = (array.copy() for array in start)
+    unit = power_of_two(norms(start[1]))  # so that no square overflows or underflows
+    x, r = (array / unit for array in start)
+    solution, active = x.copy(), np.arange(len(shifts))
     inverse, direction = 1 / (diagonal[:, None] + shifts), np.zeros_like(x)
     before = np.ones(len(shifts))
     for k in range(steps):
@@ -147,7 +149,7 @@ def conjugate_gradients(
         r -= np.multiply(step, image, out=z)
         before = now
     solution[:, active] = x
-    return solution
+    return solution * unit
 
 
 def interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -11,13 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from jaxridge.data.design import SparseDesign, moments, with_columns
-from jaxridge.data.rows import Layout, Rows
+from jaxridge.data.reduce import summarize
+from jaxridge.data.rows import Data, Layout, Rows
 from jaxridge.data.sparse import expand
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.model.penalty import penalty_of, prior_of
+from jaxridge.model.penalty import Diagonal, penalty_of, prior_of
 from jaxridge.numerics.arrays import Array
-from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support import checks
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +34,23 @@ class SparseProblem(Problem):
         if len(far := np.flatnonzero(self.origin[:p])):
             F = with_columns(F, far, F[:, far].toarray() - self.origin[far])
         return self._reading(F, rows)
+
+    def of_columns(self, index: np.ndarray) -> Problem:
+        """The dense problem in a few of the unknowns, under the one rule for rank."""
+        A, d, what = self.A, self.d[index], f"Solving for {len(index):,} unpenalised columns"
+        checks.fits_in_memory(6 * A.shape[0] * len(d), what, "Give them a small penalty_factor.")
+        rows = Rows(A.F[:, index], np.zeros((len(A.root), 1)), A.root**2)
+        layout = Layout(tuple(map(str, index)), ("y",), named=False, flat=True)
+        model = Model(fit_intercept=self.centred)
+        null = pose(summarize(Data(rows, rows.n_counted, layout), model), model).null
+        penalty, origin = (
+            Diagonal(d, tuple(np.flatnonzero(d == 0).tolist())),
+            np.zeros(len(d) + len(self.c)),
+        )
+        flags = {"centred": False, "ones": False, "squared": False}
+        return Problem(
+            A.columns(index), self.z, self.c, penalty, origin, origin, **flags, null=null
+        )
 
     def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":
         """Given the rows' features, less the origin."""
@@ -73,7 +92,7 @@ def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True
     epsilon[list(layout.single) if model.degree == 1 else []] = np.finfo(np.float32).eps
     x = moments(F, share, epsilon)
     origin, shift = np.r_[x.origin, y_origin], np.r_[x.shift, share @ (rows.Y - y_origin)]
-    deviation = np.sqrt(x.variance)
+    deviation = x.deviation
     penalty, prior = penalty_of(model, deviation), prior_of(model, p, y_origin)
     centred = model.fit_intercept and centring and not model.penalize_intercept
     ones = model.fit_intercept and not centred

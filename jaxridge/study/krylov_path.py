@@ -30,7 +30,6 @@ from jaxridge.study.regression import KrylovRegression
 from jaxridge.study.selection import Scheme
 from jaxridge.support import checks, progress
 
-PER_DECADE, MAX_POINTS = 5, 100  # of the default grid: here each lam has a price
 SPLIT_TOLERANCE = 1e-8  # for a split's coefficients; its error on the held-out rows is far closer
 
 
@@ -137,9 +136,7 @@ def _fingerprint(regression: KrylovRegression) -> np.ndarray:
 
 def _lams(solver: Krylov, grid: Grid) -> np.ndarray:
     if grid.kind is None:
-        least, largest = probes.lam_range(solver)
-        points = round(PER_DECADE * np.log10(largest / least)) + 1
-        return np.geomspace(least, largest, min(points, MAX_POINTS))
+        return probes.default_lams(solver)
     if grid.kind == "lams":
         return np.asarray(grid.values)
     if len(solver.problem.c) > 1:
