@@ -182,9 +182,11 @@ def test_a_lam_too_small_to_prove_says_so(lam):
     assert path.digits[0] == 0 and path.digits[1] > 9
 
 
-@pytest.mark.parametrize("n, p", [(2000, 300), (200, 900)])
-def test_df_is_an_estimate_with_an_honest_error(n, p):
+@pytest.mark.parametrize("n, p, even", [(2000, 300, False), (200, 900, False), (15_000, 300, True)])
+def test_df_is_an_estimate_with_an_honest_error(n, p, even):
     X, y = words(n, p)
+    if even:  # one probe, and a df that comes close to p
+        X = sparse.csr_array(np.random.default_rng(0).random((n, p)) < 0.03)
     path = ridge_path(X, y, solver="krylov")
     squares = np.linalg.eigvalsh(np.cov(X.toarray().T, bias=True))
     df = (squares / (squares + path.lams[:, None])).sum(axis=1)

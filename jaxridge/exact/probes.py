@@ -12,7 +12,7 @@ from jaxridge.numerics import lanczos, parallel
 from jaxridge.numerics.arrays import nonzero, norms
 
 PROBE_ENTRIES, MAX_PROBES = 2**17, 32  # a small problem gets probes to make a product this large
-BIAS = 0.2  # of √df, which is about the standard error: what a run's early end may add
+BIAS = 0.1  # of √df, which is about the standard error: what a run's early end may add
 NODES, ORDER = 2, 5  # lams to a decade, and the spline through them: df is smooth in log(lam)
 PER_DECADE = 5  # lams of the default grid: here each has a price
 GRID_STEPS = 200  # what one more decade may cost, when nobody has named the lams
@@ -32,21 +32,19 @@ def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
     the same runs estimate that. Below the provable lams, df is that of the least of them.
     """
     exact = 0 * lams if krylov.block is None else krylov.block.df(lams)
-    if (p := np.count_nonzero(krylov.inverse)) == 0 or krylov.floor == 0:
+    if krylov.floor == 0:
         return Estimate(exact, 0 * lams)
     logs = np.log10(np.maximum(lams, krylov.floor))
     nodes = np.linspace(logs.min(), logs.max(), max(int(NODES * np.ptp(logs)), ORDER) + 1)
     if len(np.unique(logs)) <= len(nodes):
         nodes, back = np.unique(logs, return_inverse=True)
-        df, square = _traces(krylov, 10**nodes)[:, back]
+        df, se = _estimates(krylov, 10**nodes)[:, back]
     else:
-        traces = np.log(np.maximum(_traces(krylov, 10**nodes), np.finfo(float).tiny))
-        df, square = np.exp(make_interp_spline(nodes, traces, ORDER, axis=1)(logs))
-    variance = 2 * p / (p + 2) * np.maximum(square - df**2 / p, 0)
-    return Estimate(exact + df, np.sqrt(variance / _n_probes(krylov)))
+        df, se = np.log(np.maximum(_estimates(krylov, 10**nodes), np.finfo(float).tiny))
+        df, se = np.exp([make_interp_spline(nodes, df, ORDER)(logs), np.interp(logs, nodes, se)])
+    return Estimate(exact + df, se)
 
 
-@parallel.serial_blas()
 def default_lams(krylov: Krylov) -> np.ndarray:
     """Down from the largest eigenvalue, for as long as a modest run can bound the error."""
     largest = lanczos.largest_eigenvalue(krylov.product, len(krylov.inverse))
@@ -67,15 +65,12 @@ def default_lams(krylov: Krylov) -> np.ndarray:
     return np.r_[lams, np.geomspace(largest, top, math.ceil(np.log10(top / largest)) + 1)[1:]]
 
 
-def _n_probes(krylov: Krylov) -> int:
-    return int(np.clip(PROBE_ENTRIES // krylov.problem.A.size, 1, MAX_PROBES))
-
-
-def _traces(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
-    """Estimates of tr P and tr P² at each lam."""
-    used, count = krylov.inverse > 0, _n_probes(krylov)
+def _estimates(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
+    """tr P at each lam, and its standard error, with the most that the runs' early end adds."""
+    used, p = krylov.inverse > 0, np.count_nonzero(krylov.inverse)
+    count = int(np.clip(PROBE_ENTRIES // krylov.problem.A.size, 1, MAX_PROBES))
     probes = np.random.default_rng(0).standard_normal((len(used), count)) * used[:, None]
-    probes *= np.sqrt(used.sum()) / nonzero(norms(probes))
+    probes *= np.sqrt(p) / nonzero(norms(probes))
     images, size = krylov.product(probes), max(AT_ONCE // count, 1)
 
     def solve(some: np.ndarray) -> np.ndarray:
@@ -99,7 +94,9 @@ def _traces(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
             start, diagonal = (np.zeros_like(b), Hb), krylov.preconditioner
             x = lanczos.conjugate_gradients(product, diagonal, shifts, start, tolerances)
         r = Hb - krylov.product(x) - shifts * x
-        traces = np.array([(b * x + (b - x) * r / shifts).sum(axis=0), norms(x) ** 2])
-        return traces.reshape(2, len(some), count).mean(axis=2)
+        df = (b * x + (b - x) * r / shifts).sum(axis=0)
+        spread, bias = norms(x - b * (b * x).sum(axis=0) / p) ** 2, norms(r / shifts) ** 2
+        df, spread, bias = np.reshape([df, spread, bias], (3, len(some), count)).mean(axis=2)
+        return np.array([df, np.hypot(np.sqrt(2 * p / (p + 2) * spread / count), bias)])
 
     return np.hstack([solve(lams[start : start + size]) for start in range(0, len(lams), size)])
