@@ -104,6 +104,15 @@ def test_double_descent(experiment):
     assert found["risk"].min(axis=1).argmax() == 0
 
 
+@pytest.mark.slow
+def test_the_benchmark_of_categories_gives_each_contender_the_same_problem(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER / "benchmark")
+    found = runpy.run_path(f"{FOLDER}/benchmark/categories.py")
+    X, y = found["make_frame"](20_000, "str")
+    ours, theirs = (found[name](len(X)).fit(X, y).predict(X) for name in ("our_fit", "sklearn_fit"))
+    assert np.linalg.norm(ours - theirs) < found["TOLERANCE"] * np.linalg.norm(ours)
+
+
 def test_nist(experiment, shared):
     table = experiment("nist", shared / "nist")["table"]
     assert len(table) == 11 and table["jaxridge"].min() >= 13

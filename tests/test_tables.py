@@ -93,6 +93,15 @@ def test_every_kind_of_frame_gives_the_same_model(form):
     assert_allclose(model.predict(GAPPY), right.predict(other), rtol=1e-12)
 
 
+def test_a_wide_frame_keeps_each_columns_type():
+    genes = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 700))).add_prefix("gene ")
+    wide = pd.concat([X.astype(CATEGORIES), genes], axis=1).assign(smoker=X["area"] > 50)
+    model = Ridge().fit(wide, Y)
+    F = pd.get_dummies(wide, prefix_sep="=")[model.features_].to_numpy(float)
+    assert len(model.features_) == 708
+    assert_allclose(model.coef_, refit(F, Y.to_numpy(), 0.1)[0][:, 0], rtol=1e-6, atol=1e-9)
+
+
 def test_a_pyarrow_table_of_numbers_keeps_its_names():
     model = Ridge().fit(arrow(X[["area", "built"]]), arrow(Y.to_frame()))
     assert model.features_ == list(model.feature_names_in_) == ["area", "built"]
@@ -158,6 +167,16 @@ def test_partial_fit_adds_rows_of_known_levels_only():
     assert_allclose(model.coef_, refit(by_hand(X).to_numpy(), Y.to_numpy(), 0.1)[0][:, 0])
     with pytest.raises(ValueError, match="'west' in 'zone'.*every level"):
         model.partial_fit(X.assign(zone="west"), Y)
+
+
+def test_partial_fit_learns_means_for_later_gaps_but_fills_none_itself():
+    model = Ridge(missing="impute", degree=2, passthrough=1)
+    model.partial_fit(X[:30], Y[:30]).partial_fit(X[30:], Y[30:])
+    filled = X.assign(area=X["area"].mean(), built=X["built"].mean())
+    assert_allclose(model.predict(X.assign(area=np.nan, built=None)), model.predict(filled))
+    for other in (model, Ridge(missing="impute")):
+        with pytest.raises(ValueError, match="cannot impute"):
+            other.partial_fit(X.assign(area=GAPPY["area"]), Y)
 
 
 def test_a_new_level_is_an_error_or_has_no_effect():

@@ -59,9 +59,8 @@ def fit(
                 settings["penalty_factor"] = search.penalty_factor
         if path is None or optimizer is not None:
             how = {"radius": radius, "optimizer": optimizer, **given(training)}
-            fitted = jaxridge.Ridge(lam if path is None else path.best_lam, **how, **settings).fit(
-                data
-            )
+            chosen = lam if path is None else path.best_lam
+            fitted = jaxridge.Ridge(chosen, **how, **settings).fit(data)
         if fitted.status_ == "diverged":
             terminal.note("Error: training diverged, so there is no model.")
             raise typer.Exit(1)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.data import reduce
 from jaxridge.data.names import bound
+from jaxridge.data.rows import Layout
 from jaxridge.data.summary import Summary
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import TRAINING_OPTIONS, Options
@@ -19,6 +20,7 @@ from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
+from jaxridge.model.encoding import NO_MEAN_YET
 from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.study import doubts
@@ -110,19 +112,20 @@ class Ridge(Regressor):
     ) -> Self:
         """Add rows to those seen so far. Any split of the rows gives the batch fit.
 
-        The arguments are those of `fit`. The first rows must have every level of each category.
+        The arguments are those of `fit`. The first rows must have every level of each category,
+        and no number may be missing.
 
         >>> Ridge(1.0).partial_fit([[-1.0]], [0.0]).partial_fit([[1.0]], [4.0]).coef_.tolist()
         [1.0]
         """
         model, seen = self._model(), getattr(self, "_summary", None)
-        if model.missing == "impute":
-            raise ValueError("partial_fit cannot impute: a mean needs all the rows. Fit Frames.")
         if hasattr(self, "coef_"):
             if seen is None:
                 raise ValueError("This model keeps nothing of its rows, so none can be added.")
             self._check_columns(X, self._fitted)
         data = as_data(X, y, sample_weight, model, like=seen and seen.layout, adding=True)
+        if data.layout.markers:
+            raise ValueError(NO_MEAN_YET)
         if data.n_rows == 0:
             return self
         is_krylov(data, model, "partial_fit")  # refuses, if a summary is too dear
@@ -149,7 +152,8 @@ class Ridge(Regressor):
                 f"The summary was made with (degree, passthrough) = {summary.expansion}, "
                 f"and the model has {(model.degree, model.passthrough)}."
             )
-        regression = FactorRegression(bound(model, summary.layout), summary, None)
+        layout = _with_means(summary.layout, summary.mean.high, model)
+        regression = FactorRegression(bound(model, layout), replace(summary, layout=layout), None)
         return self._solve(regression, model, *penalty(self.lam, self.radius, summary))
 
     def _model(self) -> Model:
@@ -180,6 +184,15 @@ class Ridge(Regressor):
         self._summary, self.run_ = regression.summary, run
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
         return self._keep(Fitted(model, regression.layout, solution, settings, regression.summary))
+
+
+def _with_means(layout: Layout, mean: Array, model: Model) -> Layout:
+    """Rows that had no gaps give the values that fill later ones: their features' means."""
+    p = len(layout.encoding.numbers)
+    end, raised = model.features.count(p), p - model.passthrough
+    means = tuple(np.r_[mean[:raised], mean[end - model.passthrough : end]].tolist())
+    encoding = replace(layout.encoding, means=means if model.missing == "impute" else None)
+    return replace(layout, encoding=encoding)
 
 
 def _trained(exact: Solution, run: Run, name: str) -> Solution:

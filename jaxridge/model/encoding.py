@@ -21,6 +21,7 @@ from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 GAP = ""  # the level of a missing category
+NO_MEAN_YET = "partial_fit cannot impute a number's gaps: a mean needs all the rows. Fit Frames."
 
 
 class Cells(NamedTuple):
@@ -72,7 +73,8 @@ class Encoding:
         return (*self.numbers, *markers, *(self.columns[i] for i in self.coded))
 
     def encode(self, cells: Cells, unseen: str = "error") -> Array | Encoded:
-        """The inputs. Besides the user's choices, `unseen` may be "quiet", or "refuse"."""
+        """The inputs. Besides the user's choices, `unseen` may be "quiet", or "refuse" for rows
+        that are added to a summary."""
         if not self.coded and self.means is None and len(cells.slabs) == 1:
             return cells.slabs[0]
         codes = [self._codes(k, texts) for k, texts in enumerate(cells.texts)]
@@ -92,7 +94,10 @@ class Encoding:
     def _check(self, cells: Cells, codes: list[np.ndarray], unseen: str) -> None:
         """Report the gaps that are not to be filled, or else the levels that have no column."""
         gaps, new = dict[str, int](), dict[str, dict[str, int]]()
-        if self.means is None and any(np.isnan(slab).any() for slab in cells.slabs):
+        fills = self.means is not None and unseen != "refuse"
+        if not fills and any(np.isnan(slab).any() for slab in cells.slabs):
+            if self.means is not None:
+                raise ValueError(NO_MEAN_YET)
             gaps = {name: np.isnan(x).sum() for name, x in zip(self.numbers, cells.numbers())}
         for k, name in enumerate(self.categories):
             if (codes[k] < 0).any():

@@ -5,6 +5,7 @@ narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from jaxridge.support.words import listing
 # A frame's numbers are taken this many at a time. In a tall frame that is one column, which needs
 # no copy, and a wide frame is spared a call for each.
 SLAB_CELLS = 2**15
+FEW_COLUMNS = 32  # whose types are translated faster than they are grouped
 
 
 class Kinds(NamedTuple):
@@ -57,7 +59,7 @@ class Columns:
         asked = {self._place(column) for column in categorical or ()}
         if self._frame is None:
             return Kinds((), tuple(range(self.shape[1] * (self._array.dtype == np.float32))))
-        types = list(self._frame.schema.values())
+        types = self._types
         coded = asked | {i for i, t in enumerate(types) if i not in asked and self._is_text(i, t)}
         if coded and len(set(self.names)) < len(self.names):
             twice = next(name for name in self.names if self.names.count(name) > 1)
@@ -72,7 +74,7 @@ class Columns:
             return Cells((self._array,))
         order, skipped = order or range(self.shape[1]), set(coded)
         numbers = [column for i, column in enumerate(order) if i not in skipped]
-        types = list(self._frame.schema.values())
+        types = self._types
         if faults := [fault for i in numbers for fault in self._faults(i, types[i])]:
             raise ValueError(
                 f"X must be numeric, but has {listing(faults, between='; ')}. Convert or drop such "
@@ -84,6 +86,17 @@ class Columns:
         slabs = (self._slabs(numbers[i : i + step]) for i in range(0, len(numbers), step))
         found = [_factorise(self._frame[:, order[i]]) for i in coded]
         return Cells(tuple(itertools.chain(*slabs)), *map(tuple, zip(*found)))
+
+    @functools.cached_property
+    def _types(self) -> list[nw.dtypes.DType]:
+        """narwhals translates pandas's types slowly, so a wide frame's are asked for once each."""
+        assert self._frame is not None
+        if self.shape[1] <= FEW_COLUMNS or not self._frame.implementation.is_pandas():
+            return list(self._frame.schema.values())
+        native = self._frame.to_native().dtypes.tolist()
+        places = {kind: place for place, kind in enumerate(native)}
+        found = {kind: self._frame[:, place].dtype for kind, place in places.items()}
+        return [found[kind] for kind in native]
 
     def _slabs(self, places: list[int]) -> list[Array]:
         """These columns as one array, or if they have no type in common, as one each."""
@@ -141,7 +154,8 @@ def column_names(table: object) -> tuple[str, ...] | None:
     if isinstance(table, np.ndarray):
         return None
     arrow = hasattr(type(table), "column_names")  # its `columns` are the data
-    columns = tuple(getattr(table, "column_names" if arrow else "columns", ()))
+    columns = getattr(table, "column_names" if arrow else "columns", ())
+    columns = tuple(columns.tolist() if hasattr(columns, "tolist") else columns)
     return columns if columns and all(isinstance(c, str) for c in columns) else None
 
 
@@ -169,6 +183,8 @@ def as_frame(table: object) -> nw.DataFrame | None:
         raise TypeError(f"A {type(table).__name__} is not yet a data frame. Use {remedy} on it.")
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(table, arrow.RecordBatch):
         table = arrow.table(table)
+    if getattr(table, "ndim", None) == 1:  # spares narwhals a slow look at a series
+        return None
     if nw.dependencies.is_pandas_dataframe(table):
         names = column_names(table)
         if names is None or not table.columns.is_unique:  # narwhals wants distinct names
