@@ -364,7 +364,7 @@ def test_a_run_reports_its_steps_and_an_interrupt_loses_nothing():
 
     def listen(task, done, total):
         tasks.append(task)
-        if task.startswith("Split 2"):
+        if task.startswith("Split 3"):
             raise KeyboardInterrupt
 
     token = progress.listener.set(listen)

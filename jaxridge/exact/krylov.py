@@ -27,8 +27,8 @@ from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.numerics.roots import multiplier_bound
 from jaxridge.problem.sparse import SparseProblem
 
-TOLERANCE = 2e-10  # the bound that a run aims for
-SLACK = 4  # a bound that misses its aim by no more than this is left as it is
+TOLERANCE = 5e-10  # the bound that a run aims for
+SLACK = 2  # a bound that misses its aim by no more than this is left as it is
 OWN_RUNS = 20  # a whole grid by preconditioned runs costs about this many single ones
 UNEVEN = 3  # the spread of the diagonal at which dividing by it starts to pay
 SPACINGS = (1.0, 0.5)  # in log(lam). Between the first, lams start with 4 digits; the second, 8
@@ -244,7 +244,7 @@ def lam_at_radius(krylov: Krylov, radius: float, target: int) -> float:
         return float(norms(d * theta)[0] / radius - 1)
 
     floor = 2 * krylov.floor
-    high = max(multiplier_bound(problem.y_norm[target], radius), floor)
+    high = max(float(multiplier_bound(problem.y_norm[target], np.asarray(radius))), floor)
     for low in itertools.takewhile(lambda lam: lam >= floor > 0, high / 10.0 ** np.arange(1, 300)):
         if excess(np.log(low)) > 0:
             return float(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class KrylovCandidate(Candidate):
 
     @property
     def digits(self) -> np.ndarray:
-        return as_digits(np.max([each.error for each in self.fits], axis=0))
+        return np.asarray(as_digits(np.max([each.error for each in self.fits], axis=0)))
 
     def path(self) -> Path:
         regression, problem, lams = self.regression, self.regression.problem, self.lams
@@ -114,9 +115,8 @@ class Solved:
             raise ValueError("On the Krylov road, held_out needs a path with folds, such as cv=5.")
         rows = regression.collected
         total, count = np.zeros((rows.n_rows, len(lams), rows.Y.shape[1])), np.zeros(rows.n_rows)
-        for index, test, fits in _each_split(regression, scheme, lams):
-            found = [test.z[:, [i]] - test.A @ each.theta for i, each in enumerate(fits)]
-            np.add.at(total, index, np.stack(found, axis=-1) / test.A.root[:, None, None])
+        for index, found, _ in _over_splits(regression, scheme, lams, _residuals):
+            np.add.at(total, index, found)
             np.add.at(count, index, 1)
         return (total / np.where(count > 0, count, np.nan)[:, None, None])[_counted(rows)]
 
@@ -131,7 +131,7 @@ class Solved:
 def _fingerprint(regression: KrylovRegression) -> np.ndarray:
     X, Y, _ = regression.collected
     columns = np.c_[X @ np.cos(np.arange(X.shape[1])), Y]
-    return norms(columns * np.linspace(1, 2, len(Y))[:, None])
+    return np.asarray(norms(columns * np.linspace(1, 2, len(Y))[:, None]))
 
 
 def _lams(solver: Krylov, grid: Grid) -> np.ndarray:
@@ -148,37 +148,63 @@ def _counted(rows: Rows) -> np.ndarray:
     return np.ones(rows.n_rows, bool) if rows.weight is None else np.asarray(rows.weight) > 0
 
 
-def _each_split(
-    regression: KrylovRegression, scheme: Scheme, lams: np.ndarray
-) -> Iterator[tuple[np.ndarray, SparseProblem, list[Fits]]]:
-    """The held-out rows that count, the problem on them, and each target's fits without them."""
+class HeldOutRows(NamedTuple):
+    index: np.ndarray  # of those that count
+    found: np.ndarray  # its last axes are lam and target
+    error: np.ndarray  # for each lam, the bound on the fit without them
+
+
+def _over_splits(
+    regression: KrylovRegression,
+    scheme: Scheme,
+    lams: np.ndarray,
+    measure: Callable[[SparseProblem, np.ndarray, np.ndarray], np.ndarray],
+) -> list[HeldOutRows]:
+    """`measure(test, z, θ)` for each target and split, where θ was fitted without the test rows."""
     rows, counts = regression.collected, _counted(regression.collected)
-    for done, split in enumerate(scheme.indices(rows), 1):
-        train, test = (np.arange(rows.n_rows)[np.asarray(part)] for part in split)
-        train, test = train[counts[train]], test[counts[test]]
-        if len(test) == 0:
-            continue
+
+    def fit(numbered: tuple[int, tuple[np.ndarray, np.ndarray]]) -> HeldOutRows | None:
+        number, split = numbered
+        train, index = (np.arange(rows.n_rows)[np.asarray(part)] for part in split)
+        train, index = train[counts[train]], index[counts[index]]
+        if len(index) == 0:
+            return None
         if len(train) == 0:
             raise ValueError("A training split has no rows with a weight above zero.")
         solver = Krylov.of(pose_rows(rows.take(train), regression.layout, regression.model))
-        with progress.within(f"Split {done}"):
-            fits = [solver.solve(lams, i, SPLIT_TOLERANCE) for i in range(rows.Y.shape[1])]
-        yield test, solver.problem.on_rows(rows.take(test), regression.features), fits
+        test, found, error = (
+            solver.problem.on_rows(rows.take(index), regression.features),
+            [],
+            0 * lams,
+        )
+        for target, z in enumerate(test.z.T):
+            with progress.within(f"Split {number}"):
+                fits = solver.solve(lams, target, SPLIT_TOLERANCE)
+            found.append(measure(test, z[:, None], fits.theta))
+            error = np.maximum(error, fits.error)
+        return HeldOutRows(index, np.stack(found, axis=-1), error)
+
+    with parallel.serial_blas():
+        return list(filter(None, parallel.in_pairs(fit, enumerate(scheme.indices(rows), 1))))
+
+
+def _residuals(test: SparseProblem, z: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    return np.asarray(z - test.A @ theta) / test.A.root[:, None]
+
+
+def _mse(test: SparseProblem, z: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    parts = np.split(theta, range(AT_ONCE, theta.shape[1], AT_ONCE), axis=1)
+    return np.concatenate([norms(test.A @ part - z) ** 2 for part in parts])
 
 
 def _scores(regression: KrylovRegression, scheme: Scheme, lams: np.ndarray) -> Scores:
-    def mse(test: SparseProblem, target: int, theta: np.ndarray) -> np.ndarray:
-        parts = np.split(theta, range(AT_ONCE, len(lams), AT_ONCE), axis=1)
-        return np.concatenate([norms(test.A @ part - test.z[:, [target]]) ** 2 for part in parts])
-
-    errors, weights, doubt = [], [], 0 * lams
-    weight, unit = regression.collected.weight, units(regression.problem.y_norm)
-    for index, test, fits in _each_split(regression, scheme, lams):
-        by_target = [mse(test, target, each.theta) for target, each in enumerate(fits)]
-        errors.append(with_mean(np.stack(by_target, axis=-1)) / unit)
-        weights.append(len(index) if weight is None else weight[index].sum())
-        doubt = np.max([doubt, *(each.error for each in fits)], axis=0)
+    splits, unit = _over_splits(regression, scheme, lams, _mse), units(regression.problem.y_norm)
+    weight = regression.collected.weight
+    weights = [len(s.index) if weight is None else float(weight[s.index].sum()) for s in splits]
+    errors = [with_mean(split.found) / unit for split in splits]
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     mean, square = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))
-    return pooled(mean, square, len(errors), unit)._replace(doubt=doubt)
+    return pooled(mean, square, len(errors), unit)._replace(
+        doubt=np.max([s.error for s in splits], axis=0)
+    )
