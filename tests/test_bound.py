@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import exact, quintic, relative, table
 
-from jaxridge import descent, summarize
+from jaxridge import Params, descent, summarize
 from jaxridge.descent import curvature, stop
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
@@ -17,6 +17,7 @@ from jaxridge.descent.precondition import precondition
 from jaxridge.descent.trainer import Trainer
 from jaxridge.model.options import Model
 from jaxridge.problem.quadratic import pose
+from jaxridge.study.grading import Grader
 from jaxridge.support.status import Code
 
 
@@ -51,7 +52,7 @@ class Operator:
     seed=st.integers(0, 999),
     shape=st.sampled_from([(30, 4), (5, 9)]),
     kind=st.sampled_from(["none", "diagonal", "whiten", "operator"]),
-    lam=st.sampled_from([1e-3, 1.0, 100.0]),
+    lam=st.sampled_from([1e-3, 1.0, 1e9]),
     factor=st.sampled_from([1.0, 0.01]),
 )
 def test_the_bound_holds_along_every_eigenvector(seed, shape, kind, lam, factor):
@@ -89,6 +90,33 @@ def test_converged_implies_accurate(name, kind):
     assert "converged" in statuses and len(statuses) > 1
 
 
+def test_the_bound_also_covers_the_predictions():
+    """Along the intercept, w stays exact."""
+    X, y = table()
+    X = 1e3 * (X - X.mean(axis=0))
+    task, (coef, intercept) = precondition(posed(X, y, "none"), 0.1, "none"), exact(X, y, 0.1)
+    bound = stop.error_bound(task, np.r_[coef, intercept + 0.5], 2 * 0.5)
+    assert bound == pytest.approx(0.5 / np.mean(y**2) ** 0.5)
+
+
+def test_a_gradient_that_rounds_to_zero_proves_only_what_rounding_allows(x64):
+    task = precondition(posed(*table()), 0.1, "diagonal")
+    point = stop.Point(np.ones(5), np.ones(1), np.zeros(5))
+    for tol, right in [(1e-10, Code.converged), (1e-17, Code.precision_limit)]:
+        goal = stop.Goal(10, tol, tol, np.False_)
+        assert stop.judge(task, goal, 1, point, point, lines=False)[0] == right
+
+
+def test_the_grader_overrules_a_run_in_both_directions():
+    problem, (coef, intercept) = posed(*table()), exact(*table(), 0.1)
+    grader = Grader(
+        problem, Params(coef[None], np.r_[intercept]), 0.1, np.linalg.norm([coef], axis=1)
+    )
+    theta = coef[None, :, None]
+    assert grader.status(Code.converged, theta * (1 + 2e-6), 1e-6) == "precision_limit"
+    assert grader.status(Code.max_steps, theta * (1 + 5e-7), 1e-6) == "converged"
+
+
 def test_training_needs_only_products():
     dense = posed(*table())
     problem = replace(dense, A=Operator(dense.A))
@@ -100,7 +128,7 @@ def test_training_needs_only_products():
 
 def test_a_wreck_keeps_its_last_sound_point():
     status, coef = trained(posed(*table()), 0.1, "sgd", learning_rate=1e200)
-    assert status == "diverged" and np.isfinite(coef).all()
+    assert status == "diverged" and not coef.any()
 
 
 def test_float32_proves_an_easy_problem_by_default():

@@ -115,6 +115,13 @@ def test_an_epoch_of_weighted_minibatches_adds_up_to_the_full_gradient():
     assert_allclose(epoch.coef, 1e-10 * 23 / 5 * 2 * (weight * y) @ X / weight.sum(), rtol=1e-6)
 
 
+def test_an_epoch_shares_out_the_penalty_as_it_does_the_rows():
+    options = {"learning_rate": 1e-10, "precondition": "none", "coef_init": np.ones(5)}
+    epoch = run(*table(23), 50.0, "sgd", batch_size=5, steps=5, **options)
+    whole = run(*table(23), 50.0, "sgd", steps=1, **options)
+    assert_allclose(epoch.coef - 1, 23 / 5 * (whole.coef - 1), rtol=1e-5)
+
+
 def test_one_batch_of_all_the_rows_is_training_on_the_summary():
     (X, Y), weight = table(targets=2), np.arange(40) % 3
     options = {"learning_rate": 0.05, "steps": 40, "sample_weight": weight, "degree": 2}

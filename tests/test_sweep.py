@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import optax
@@ -110,6 +111,22 @@ def test_an_argument_that_sets_a_branch_can_be_swept():
     for coef, warmup in zip(grid.coefs[0, 0], [2, 9]):
         (alone,) = compare(*table(), 1, optimizers=warmed(0.1, warmup), steps=12).runs.values()
         assert_allclose(coef, alone.coef, rtol=1e-6)
+
+
+@slow
+@pytest.mark.parametrize(("name", "limit"), [("momentum", 3.8 / 10), ("nesterov", 3.8 / 28)])
+def test_the_stability_limit_with_momentum(name, limit):
+    options = {"precondition": "none", "fit_intercept": False, "lams": [0]}
+    rates = [0.98 * limit, 1.02 * limit]
+    grid = sweep(*with_spectrum([1, 4, 10]), name, learning_rates=rates, **options)
+    assert_allclose(grid.stability_limit, limit)
+    assert (grid.status == "diverged").tolist() == [[False, True]]
+
+
+def test_one_unlucky_seed_does_not_decide_the_best_cell():
+    grid = sweep(*table(), "sgd", lams=[1], learning_rates=[0.1, 0.2, 0.3], seeds=range(3), steps=9)
+    errors = np.array([[[0.3, 0.3, 0.3], [0.1, 0.2, 9.0], [0.01, 0.4, 0.4]]])
+    assert replace(grid, coef_error=errors).best["learning_rate"] == 0.2
 
 
 def test_the_best_cell_and_the_edge_of_the_grid():
