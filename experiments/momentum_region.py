@@ -4,11 +4,13 @@ On all the rows, momentum widens the range of rates to 2(1 + β)/M. On small bat
 since each step's noise is applied 1/(1 − β) times over.
 """
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 from output import save
 
-from jaxridge import forecast, make_problem, sweep
+from jaxridge import GridEdgeWarning, forecast, make_problem, sweep
 
 LAM, TRIED = 1e-2, 16
 problem = make_problem(1000, 20, random_state=0)
@@ -23,6 +25,7 @@ def plan(beta, batch_size):
 M = plan(0, None).hessian.largest
 limits = {size: [plan(b, size).stability_limit for b in betas] for size in (None, 64, TRIED, 4, 1)}
 
+warnings.simplefilter("ignore", GridEdgeWarning)  # the best cell is of no interest here
 rates, tried = np.geomspace(0.01, 5, 18) / M, betas[::2]
 real = sweep(
     *(problem.X, problem.y, "momentum"),
