@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         GridEdgeWarning,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AccuracyWarning",
     "ConvergenceWarning",

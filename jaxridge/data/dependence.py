@@ -1,6 +1,6 @@
 """The one rule for rank: features that are dependent up to the rounding of the inputs, are.
 
-A whole number that its dtype holds is exact. Any other value is uncertain by a few ulps.
+numerics/rank.py asks the questions, and the rows or a factor of them answer here.
 """
 
 from __future__ import annotations
@@ -8,50 +8,23 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxridge.data import shards
 from jaxridge.data.moments import Block, block_size
+from jaxridge.data.null import Null
 from jaxridge.data.rows import Rows, block_rows
+from jaxridge.data.ulps import OFFSET, feature_ulps, with_whole
 from jaxridge.model.features import Features
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, Array, norms, rank_tolerance
+from jaxridge.numerics.arrays import EPSILON, norms, rank_tolerance
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.numerics.rank import CLEAR, Revealed, reveal
 
-ULPS = 3  # a value may have been through a few operations, such as a change of unit
-OFFSET = 16  # a mean this many deviations from 0 makes it worth asking if the values are whole
 SHORT_BITS = 16  # a coefficient that people wrote has few bits, and a Gram matrix gives it more
 NEGLIGIBLE = 1e-8  # of a combination's length: less than a Gram matrix can see
 SAMPLE = 256  # rows that stand for all, for a guess or a spot check
-
-
-class Null(NamedTuple):
-    """Combinations of the features and a last column of ones that are 0 in every row."""
-
-    vectors: np.ndarray  # (features + 1, nullity)
-    dependent: np.ndarray  # vectors[dependent] is the identity
-    doubt: np.ndarray  # how far each entry may be off
-
-    @staticmethod
-    def empty(n_features: int) -> Null:
-        nothing = np.zeros((n_features + 1, 0))
-        return Null(nothing, np.zeros(0, int), nothing)
-
-    def exchange(self, i: int, j: int) -> Null:
-        """The same span, with row i as the dependent one of vector j."""
-        V, doubt, dependent = self.vectors, self.doubt, self.dependent.copy()
-        pivot = V[:, j] / V[i, j]
-        unsure = (doubt[:, j] + abs(pivot) * doubt[i, j]) / abs(V[i, j])
-        unsure[i], change = 0, np.outer(pivot, V[i])
-        doubt = doubt + np.outer(abs(pivot), doubt[i]) + np.outer(unsure, abs(V[i]))
-        V = V - change
-        cancelled = abs(V) <= doubt + 4 * EPSILON * abs(change)
-        V[cancelled] = 0
-        V[:, j], doubt[:, j], dependent[j] = pivot, unsure, i
-        return Null(V, dependent, doubt)
 
 
 @dataclass
@@ -274,46 +247,5 @@ def sample(rows: Rows) -> Rows:
     return rows.take(index).floats().fetch().counted()
 
 
-def input_ulps(rows: Rows, features: Features, single: tuple[int, ...]) -> np.ndarray:
-    """Before any input is known to be whole."""
-    ulps = np.full(rows.X.shape[1], ULPS * EPSILON / 2)
-    ulps[list(single)] = ULPS * np.finfo(np.float32).eps / 2
-    ulps[len(ulps) - len(features.levels) :] = 0
-    return ulps
-
-
-def feature_ulps(features: Features, ulps: np.ndarray) -> np.ndarray:
-    if features.degree == 1:
-        return np.pad(ulps, (0, features.count(len(ulps)) - len(ulps))) if features.levels else ulps
-    return np.array([ulps[list(inputs)].max() for inputs in features.made_of(len(ulps))])
-
-
-def with_whole(ulps: np.ndarray, rows: Rows, asked: np.ndarray) -> np.ndarray:
-    """With 0 for each of the `asked` inputs that holds only whole numbers, exactly."""
-    largest = np.where(ulps > NEGLIGIBLE, 2.0**24, 2.0**53)
-    for block in rows.fetch().blocks(block_rows(len(ulps))):
-        if len(asked) == 0:
-            break
-        X = block.counted().X[:, asked]
-        asked = asked[((np.rint(X) == X) & (abs(X) <= largest[asked])).all(axis=0)]
-    return np.where(np.isin(np.arange(len(ulps)), asked), 0, ulps)
-
-
-def far_inputs(features: Features, n_inputs: int, sizes: Array, mean: Array) -> np.ndarray:
-    """The inputs whose offsets make their rounding large beside their variation."""
-    far = np.flatnonzero(abs(mean) > OFFSET * sizes)
-    if features.degree > 1:
-        return np.arange(n_inputs if len(far) else 0)
-    return far[far < n_inputs - len(features.levels)]
-
-
 def unit_scale(sizes: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return power_of_two(np.where(sizes > 0, sizes, abs(mean)))
-
-
-def evenness(weight: Array | None) -> float:
-    """A row with nearly all the weight is the mean, so its rounding adds little to the scatter."""
-    if weight is None:
-        return 1.0
-    share = np.asarray(weight / weight.sum())
-    return min(np.sqrt(2 * np.delete(share, share.argmax()).sum()), 1.0)

@@ -9,8 +9,10 @@ from scipy.linalg.lapack import dpocon, dpotrf
 
 from jaxridge.data import dependence, shards
 from jaxridge.data.moments import Block, block_size, unpack
+from jaxridge.data.null import Null
 from jaxridge.data.rows import Data, Layout, Rows, block_rows
 from jaxridge.data.summary import CANCELLED, Summary, centre, stack
+from jaxridge.data.ulps import OFFSET, evenness, far_inputs, input_ulps, with_whole
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics import gram
@@ -96,7 +98,7 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     M = M if rows.weight is None else M * np.sqrt(n * share)[:, None]
     scatter = M.T @ M / n - shift * shift[:, None]
     sizes = np.sqrt(scatter.diagonal())
-    ulps = dependence.input_ulps(rows, features, layout.single)
+    ulps = input_ulps(rows, features, layout.single)
     offset = (abs(origin) / sizes).max()
     if not (
         sizes.min() > gram.SMALLEST
@@ -111,9 +113,9 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     c = sizes[p:] ** 2 - (z * z).sum(axis=0)
     if scored and (c * PLAIN_CONDITION < sizes[p:] ** 2).any():
         return None
-    if offset > dependence.OFFSET:
+    if offset > OFFSET:
         ulps = _ulps(rows, layout, features, sizes[:p], origin[:p])
-    R, c, null = T * sizes[:p], np.maximum(c, 0), dependence.Null.empty(p)
+    R, c, null = T * sizes[:p], np.maximum(c, 0), Null.empty(p)
     return Summary(weight, rows.n_counted, origin, shift, R, z, c, True, null=null, ulps=ulps)
 
 
@@ -134,16 +136,16 @@ def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
     )
     if not summary.in_doubt:
         return summary.without_noise()
-    even = dependence.evenness(rows.weight)
+    even = evenness(rows.weight)
     return summary.settle(
         dependence.OfRows(features, ulps, *summary.scatter(), rows, mean[p:], evenness=even)
     )
 
 
 def _ulps(rows: Rows, layout: Layout, features: Features, sizes: Array, mean: Array) -> np.ndarray:
-    ulps = dependence.input_ulps(rows, features, layout.single)
-    far = dependence.far_inputs(features, len(ulps), sizes, mean)
-    return dependence.with_whole(ulps, rows, far) if len(far) else ulps
+    ulps = input_ulps(rows, features, layout.single)
+    far = far_inputs(features, len(ulps), sizes, mean)
+    return with_whole(ulps, rows, far) if len(far) else ulps
 
 
 def uncompressed(rows: Rows, features: Features) -> Summary:
@@ -199,7 +201,7 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
         sizes / scale,
         rows,
         y_origin + y_mean,
-        evenness=dependence.evenness(rows.weight),
+        evenness=evenness(rows.weight),
     )
     if (found := scatter.reveal()) is None:
         return None

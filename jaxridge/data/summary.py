@@ -13,8 +13,10 @@ from dataclasses import dataclass, field, replace
 import jax
 import numpy as np
 
-from jaxridge.data.dependence import Null, OfFactor, Scatter, feature_ulps, unit_scale
+from jaxridge.data.dependence import OfFactor, Scatter, unit_scale
+from jaxridge.data.null import Null
 from jaxridge.data.rows import Layout
+from jaxridge.data.ulps import feature_ulps
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import STATIC, Array, namespace, nonzero, norms

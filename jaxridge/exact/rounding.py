@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.data.dependence import ULPS
 from jaxridge.data.summary import Summary, centre
+from jaxridge.data.ulps import ULPS
 from jaxridge.numerics.arrays import (
     Array,
     constant,

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.data.dependence import Null
+from jaxridge.data.null import Null
 from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics.arrays import EPSILON, nonzero, norms
 from jaxridge.numerics.semiseparable import Semiseparable

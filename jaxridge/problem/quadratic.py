@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxridge.data.dependence import Null
+from jaxridge.data.null import Null
 from jaxridge.data.summary import Summary
 from jaxridge.model.options import Model
 from jaxridge.model.penalty import Penalty, penalty_of, prior_of
