@@ -47,6 +47,7 @@ class Summary:
     layout: Layout | None = field(default=None, metadata=STATIC)
     expansion: tuple[int, int] | None = field(default=None, metadata=STATIC)  # degree, passthrough
     null: Null | None = None  # the dependencies that were proven; None if none were looked for
+    unsure: bool = field(default=False, metadata=STATIC)  # a merge could not decide the rank
     ulps: np.ndarray | None = None  # the relative uncertainty of each input
 
     @property
@@ -89,7 +90,7 @@ class Summary:
         known = [len(part.null.dependent) for part in parts if part.null is not None]
         most = 0 if merged._bends_unseen(ulps) else min(known, default=p)
         if settled.null is not None and len(settled.null.dependent) > most:
-            return replace(merged.compress(), null=Null.empty(p), ulps=ulps)
+            return replace(merged.compress(), null=Null.empty(p), ulps=ulps, unsure=True)
         return settled
 
     def _bends_unseen(self, ulps: np.ndarray) -> bool:
@@ -192,6 +193,7 @@ def stack(parts: list[Summary]) -> Summary:
         squared=any(part.squared for part in parts),
         reflected=False,
         null=None,
+        unsure=False,
     )
 
 

@@ -83,7 +83,7 @@ def basis_digits(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Ar
     if basis.Q is None and basis.deflation is not None:
         drift, size = norms(basis.deflation.drift(theta)[:p]), norms(theta[:p])
         return digits(drift + basis.deflation.magnified(float(factor.condition)) * size, size)
-    if basis.deflation is not None:  # some null vectors were proven, and others could not be
+    if problem.null is not None:  # null vectors were looked for, and these could not be proven
         return xp.asarray(0.0)
     return digits(xp.max(basis.inverse) * _basis_error(problem, basis, factor, v), norms(theta[:p]))
 

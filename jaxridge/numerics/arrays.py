@@ -84,7 +84,7 @@ def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array:
     if b.size == 0:
         return np.zeros(b.shape)
     if b.size <= max(R.size, 2**16):  # LAPACK's own wrapper: SciPy's checks outlast a small solve
-        lower = not R.flags.f_contiguous
+        lower = not np.asarray(R).flags.f_contiguous
         x, zero = dtrtrs(R.T if lower else R, b, lower=lower, trans=transpose != lower)
         if zero:
             raise np.linalg.LinAlgError("Singular matrix")
@@ -119,7 +119,7 @@ def smallest_singular_value(R: Array) -> Array:
     if not on_host(R) or len(R) <= 64:
         return namespace(R).linalg.svd(R, compute_uv=False)[-1]
     R = np.asfortranarray(R)
-    v = np.random.default_rng(0).standard_normal(len(R))
+    v: Array = np.random.default_rng(0).standard_normal(len(R))
     for _ in range(8):
         v = solve_upper(R, solve_upper(R, v / np.linalg.norm(v), transpose=True))
     return np.linalg.norm(v) ** -0.5

@@ -91,7 +91,7 @@ class Double:
             total = Double.join([total[:half] + total[half : 2 * half], total[2 * half :]], 0)
         return total[0]
 
-    def scaled(self, powers_of_two: Array) -> Double:
+    def scaled(self, powers_of_two: np.ndarray) -> Double:
         return Double(self.high * powers_of_two, self.low * powers_of_two)
 
 
@@ -150,7 +150,7 @@ def power_of_two(values: Array) -> np.ndarray:
     return np.ldexp(1.0, np.maximum(np.frexp(values)[1], -900))
 
 
-def _two_sum(a: Array, b: Array) -> Double:
+def _two_sum(a: np.ndarray, b: np.ndarray) -> Double:
     total = a + b
     part = total - a
     return Double(total, (a - (total - part)) + (b - part))

@@ -61,7 +61,7 @@ class Tridiagonal(NamedTuple):
 def lanczos(product: Product, b: np.ndarray) -> Iterator[tuple[np.ndarray, Tridiagonal]]:
     """After each step, V's newest column and T."""
     alpha, beta = np.zeros((2, MAX_STEPS))
-    length = dnrm2(b)
+    length = float(dnrm2(b))
     before, v = np.zeros_like(b), b / (length or 1)
     for k in range(MAX_STEPS):
         progress.report("Krylov steps", k + 1, 0)

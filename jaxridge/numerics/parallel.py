@@ -6,23 +6,24 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, T
 from jaxridge.support import progress
 
 SMALL = 256**2  # entries of a matrix that one thread factorises as fast as several
 BRIEF = 2000**2  # and of one that it factorises in less time than idle threads go on spinning
+Item = TypeVar("Item")
 _lock = threading.Lock()
 
 
-def in_pairs(work: Callable[[Any], Any], items: Iterator[Any]) -> list[Any]:
+def in_pairs(work: Callable[[Item], T], items: Iterator[Item]) -> list[T]:
     """`map`, with a helper thread. After an error or Ctrl-C, it stops at its next report."""
-    stop, results = threading.Event(), []
+    stop, results = threading.Event(), list[T]()
 
-    def check(*_: Any) -> None:
+    def check(*_: object) -> None:
         if stop.is_set():
             raise CancelledError
 

@@ -25,7 +25,7 @@ MAX_PASSES = 6  # each gains 6 digits or more, and double-double has 32
 
 
 class Evidence(Protocol):
-    """What can be asked of the centred rows F. W has a combination of F's columns in each column."""
+    """What can be asked of the centred rows F. Each column of W combines those of F."""
 
     def noise(self, W: np.ndarray) -> np.ndarray:
         """The length that F·W could have from the rounding of the data alone."""
@@ -128,7 +128,8 @@ def _sharpen(
     reach = norms(np.hstack([inverse, W.high[:, real] / pivots]).T)
     mix = np.linalg.inv(W.high[np.ix_(weak[null], null)])
     left = np.sqrt(abs(np.diag(schur) - (S**2).sum(axis=0)))  # the noise that the rows did show
-    seen = np.minimum(least, SPARE * left + floor + RESOLVED / CLEAR * size)[null] @ abs(mix)
+    seen = np.minimum(least, SPARE * left + floor + (RESOLVED * size + noise) / CLEAR)
+    seen = seen[null] @ abs(mix)
     V, noise = W.high[:, null] @ mix, least[null] @ abs(mix)
     V[weak[null]], reach[weak[null]] = np.eye(len(null)), 0
     doubt = np.outer(reach, seen)

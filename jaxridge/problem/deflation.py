@@ -33,7 +33,7 @@ class Deflation:
     R: Semiseparable
     d: np.ndarray  # the penalty of each of θ's entries, with none quite 0
     unit: np.ndarray  # the same for v's
-    noisy: bool  # the rows obey C only up to their own rounding
+    misfit: float  # how far the rows may be from obeying C, relative to a dependent column
 
     def lift(self, v: np.ndarray) -> np.ndarray:
         theta = np.empty((len(self.d), v.shape[1]))
@@ -62,7 +62,7 @@ class Deflation:
 
     def magnified(self, condition: float) -> float:
         """Rows that are dependent only up to rounding cannot give more digits than this leaves."""
-        return EPSILON * condition * self.noisy
+        return condition * self.misfit
 
     def drift(self, theta: np.ndarray) -> np.ndarray:
         """How far each entry of θ could move if C were off by its doubt."""
@@ -76,8 +76,7 @@ class Deflation:
 def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     assert problem.null is not None
     null, d = problem.null, np.asarray(problem.d)
-    p = problem.n_features
-    free, noisy = d == 0, bool((null.doubt[:p] > 4 * EPSILON * abs(null.vectors[:p])).any())
+    free = d == 0
     d = np.where(free, FREE * d[~free].min(initial=1), d)
     for _ in range(4 * len(d)):
         scaled = abs(null.vectors) * d[:, None] / d[null.dependent]
@@ -98,4 +97,12 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     A *= unit
     penalty = Diagonal.standard(n_free, len(basic) - n_free, d)
     small = replace(problem, A=A, penalty=penalty, null=Null.empty(len(basic) - 1))
-    return small, Deflation(basic, null.dependent, C, doubt, R, d, unit, noisy)
+    return small, Deflation(basic, null.dependent, C, doubt, R, d, unit, _misfit(problem, null))
+
+
+def _misfit(problem: Problem, null: Null) -> float:
+    """An entry that was cleared as noise may have mattered, if its column is far the longest."""
+    if not null.doubt.any():
+        return 0.0
+    terms = nonzero(norms(problem.A) @ abs(null.vectors))
+    return max(float((norms(problem.A @ null.vectors) / terms).max()), EPSILON)

@@ -113,7 +113,8 @@ class Path(Report):
             lam: Any lam, or one for each target. None is `best_lam`.
 
         >>> import jaxridge
-        >>> jaxridge.ridge_path([[0.0], [1.0], [2.0]], [0.0, 1.0, 4.0]).held_out(0).round(9).tolist()
+        >>> path = jaxridge.ridge_path([[0.0], [1.0], [2.0]], [0.0, 1.0, 4.0])
+        >>> path.held_out(0).round(9).tolist()
         [-2.0, 2.0, 2.0]
         """
         return self._layout.shape(self._held_out(self._each_target(lam)))

@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -143,9 +143,12 @@ class FactorRegression(Regression):
 
     def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
         if radius is None:
-            return fit(self.problem, self.model, lam, self.rows)
-        radii = np.broadcast_to(radius, self.problem.c.shape)
-        return fit_radius(self.problem, self.model, radii, self.rows)
+            solution = fit(self.problem, self.model, lam, self.rows)
+        else:
+            radii = np.broadcast_to(radius, self.problem.c.shape)
+            solution = fit_radius(self.problem, self.model, radii, self.rows)
+        in_doubt = self.summary.unsure and self.rows is None
+        return replace(solution, status="inaccurate", digits=0.0) if in_doubt else solution
 
     def _doubt(self, solution: Solution) -> str:
         cause = f"condition number {solution.condition:.1e}"
@@ -155,8 +158,8 @@ class FactorRegression(Regression):
             f"The coefficients have only about {solution.digits:.0f} correct digits: the "
             f"problem is ill-conditioned ({cause}). "
         )
-        if self.rows is None and solution.digits >= 1:
-            text += "A fit on all the rows at once could refine them. "
+        if self.rows is None:
+            text += "A fit on all the rows at once could do better. "
         return text + REMEDY
 
 
@@ -224,7 +227,9 @@ def shaped(solution: Solution, layout: Layout) -> Solution:
     )
 
 
-def penalty(lam: Any, radius: Any, data: Data | Summary) -> tuple[Array | None, Array | None]:
+def penalty(
+    lam: ArrayLike | None, radius: ArrayLike | None, data: Data | Summary
+) -> tuple[Array | None, Array | None]:
     """lam and radius, checked. A radius takes the place of lam."""
     if lam is None and radius is None:
         raise ValueError("Give lam, or a radius.")

@@ -95,7 +95,10 @@ class Scheme:
             return FactorRegression(model, summary, self.data)
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
-        return FactorRegression(model, self._folds[0].merge(*self._folds[1:]), self.data)
+        whole = self._folds[0].merge(*self._folds[1:])
+        if whole.null is not None and (whole.null.doubt[:-1].any() or not whole.squared):
+            whole = reduce.summarize(self.data, model, scored=True)  # only the rows can settle it
+        return FactorRegression(model, whole, self.data)
 
     def refined(self, family: Family, lams: np.ndarray, *, open_ended: bool) -> np.ndarray:
         """REML costs so little at any lam that the grid can gain its very best."""
@@ -154,7 +157,7 @@ def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
 
 
 def _warn_if_sorted(means: list[Array], spreads: list[Array], least: float) -> None:
-    """If each fold's targets lie beyond those of the one before. The least fold has `least` rows."""
+    """If each fold's targets lie beyond the last one's. The smallest fold has `least` rows."""
     gaps, narrower = np.diff(means, axis=0), np.minimum(spreads[1:], spreads[:-1])
     ordered = ((gaps >= narrower).all(axis=0) | (-gaps >= narrower).all(axis=0)) & gaps.any(axis=0)
     if least * len(means) >= 2 * FEW_ROWS and least >= FEW_ROWS / 2 and ordered.any():
