@@ -27,7 +27,9 @@ def test_fit_prints_writes_and_saves_intervals(cli, data):
     assert "std_error" in out and "R²" in out and "Held-out error" in out
     written = pd.read_csv("out/intervals.csv", index_col="feature")
     pd.testing.assert_frame_equal(written, right.coef_table().to_frame())
-    found = pd.read_csv(io.StringIO(cli("predict", "model.json", "towns.csv", "--interval", 0.9).out))
+    found = pd.read_csv(
+        io.StringIO(cli("predict", "model.json", "towns.csv", "--interval", 0.9).out)
+    )
     assert list(found) == ["y", "y (lower)", "y (upper)"]
     assert_allclose(found.T, [right.predict(data[0]), *right.predict_interval(data[0], 0.9)])
 
@@ -38,7 +40,9 @@ def test_several_targets_as_json(cli, data):
     flags = ("--target", "y,z", "--lam", 0.1, "--intervals", "--json", "--save", "model.json")
     found = cli("fit", "both.csv", *flags).json
     assert_allclose(found["sigma2"], right.sigma2_)
-    assert_allclose([row["upper"] for row in found["intervals"]], right.coef_table().to_frame().upper)
+    assert_allclose(
+        [row["upper"] for row in found["intervals"]], right.coef_table().to_frame().upper
+    )
     found = cli("predict", "model.json", "both.csv", "--interval", 0.95, "--json").json
     assert_allclose([found["lower"], found["upper"]], right.predict_interval(X))
 

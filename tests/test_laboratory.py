@@ -204,7 +204,9 @@ def test_what_a_run_reports_reproduces_it(name, options):
 def test_the_studies_and_the_pure_function_find_one_rate(name, x64):
     found, pure = run(name, steps=10_000), descent.train(X, Y, LAM, name)
     assert found.learning_rate == pytest.approx(float(pure.learning_rate))
-    assert found.steps == pytest.approx(int(pure.steps), rel=0.05)  # the summaries round differently
+    assert found.steps == pytest.approx(
+        int(pure.steps), rel=0.05
+    )  # the summaries round differently
 
 
 def injected(rate):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxridge.data.null import Null
+from jaxridge.data.ulps import ULPS
 from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics.arrays import EPSILON, nonzero, norms
 from jaxridge.numerics.semiseparable import Semiseparable
@@ -105,4 +106,4 @@ def _misfit(problem: Problem, null: Null) -> float:
     if not null.doubt.any():
         return 0.0
     terms = nonzero(norms(problem.A) @ abs(null.vectors))
-    return max(float((norms(problem.A @ null.vectors) / terms).max()), EPSILON)
+    return max(float((norms(problem.A @ null.vectors) / terms).max()), ULPS * EPSILON)
