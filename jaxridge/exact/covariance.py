@@ -39,7 +39,7 @@ class Covariance:
         small, basis = _square(problem)
         k = len(small.d)
         checks.fits_in_memory(6 * k * len(problem.d), "The covariance", "Use fewer features.")
-        factor, prior = factorize(small, lam), np.sqrt(lam) * small.d
+        factor, prior = factorize(small, np.asarray(lam)), np.sqrt(lam) * small.d
         K = factor.back(np.eye(k))
         _, sigma, rotation = np.linalg.svd(small.A @ K, full_matrices=len(small.A) < k)
         K, kept = K @ rotation.T, np.pad(sigma**2, (0, k - len(sigma)))

@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
     group: Array  # of each row
 
     @staticmethod
-    def of(B: np.ndarray, member: np.ndarray) -> Kernel:
+    def of(B: Array, member: np.ndarray) -> Kernel:
         parts = [np.linalg.qr(B[:, own].T, mode="r") for own in member]
         return Kernel(np.vstack(parts), np.repeat(range(len(parts)), list(map(len, parts))))
 

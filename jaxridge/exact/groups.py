@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.data.rows import Data
@@ -34,7 +35,7 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
     d = np.asarray(problem.d)
     variances = member * (norms(problem.A) / nonzero(d)) ** 2
     # On one scale, the groups' lams are of one order, so they can all start from one.
-    totals = nonzero(variances.sum(axis=1))
+    totals = np.asarray(nonzero(variances.sum(axis=1)))
     d = d * np.sqrt(totals @ member)
     problem = replace(problem, penalty=Diagonal(d, problem.free))
     spectrum = decompose(problem)
@@ -87,7 +88,7 @@ def _minimise(
 
 @jax.jit
 def _value(log_lams: jax.Array, criterion: Reml | LeaveOneOut) -> jax.Array:
-    return criterion(log_lams)
+    return jnp.asarray(criterion(log_lams))
 
 
 _value_and_slope = jax.jit(jax.value_and_grad(_value))

@@ -129,9 +129,10 @@ def compact(problem: Problem) -> tuple[Problem, Basis]:
     """An equivalent problem that is neither tall nor wide."""
     small, basis = narrow(problem)
     if basis.free:  # with a traced penalty_factor, these columns only might be free
-        lengths = small.d.at[: len(basis.free)].set(problem.d[jnp.array(basis.free)])
+        lengths = jnp.asarray(small.d).at[: len(basis.free)].set(problem.d[jnp.array(basis.free)])
         small = replace(small, penalty=Diagonal(lengths, small.free))
-    summary = Summary(1.0, 1, small.origin, small.shift, small.A, small.z, small.c).compress()
+    one = jnp.ones(())
+    summary = Summary(one, one, small.origin, small.shift, small.A, small.z, small.c).compress()
     return replace(small, A=summary.R, z=summary.z, c=summary.c), basis
 
 
@@ -142,5 +143,7 @@ def _with_value(value: Array, carrier: Array) -> Array:
 
 
 @_with_value.defjvp
-def _with_value_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Array:
+def _with_value_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     return _with_value(*primals), tangents[1]

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, Unpack
+from typing import Literal, Unpack, cast
 
 import jax
 import jax.numpy as jnp
@@ -77,7 +77,9 @@ def _gathered(rows: Rows) -> Rows:
         sharding = jax.typeof(array).sharding
         if not any(sharding.spec):
             return array
-        mesh = sharding.mesh if checks.traced(array) else array.sharding.mesh
+        mesh = (
+            sharding.mesh if checks.traced(array) else cast(jax.NamedSharding, array.sharding).mesh
+        )
         return jax.sharding.reshard(array, jax.NamedSharding(mesh, jax.P()))
 
     return jax.tree.map(whole, rows)
@@ -100,7 +102,7 @@ def _features(rows: Rows, model: Model) -> tuple[Rows, Model, Array | slice]:
     F = model.features.expand(rows.X)
     prior = prior_of(model, F.shape[1], rows.Y[0])
     model = replace(model, prior=None if prior is None else prior.T)
-    if len(model.free) < len(F) or jnp.shape(model.penalty_factor) != F.shape[1:]:
+    if len(model.free) < len(F) or getattr(model.penalty_factor, "shape", ()) != F.shape[1:]:
         return rows._replace(X=F), model, slice(None)
     factor = jnp.asarray(model.penalty_factor)
     order = jnp.argsort(factor)

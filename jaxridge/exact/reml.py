@@ -51,7 +51,7 @@ class Likelihood:
         error = np.column_stack([(V[:, self.varying] ** (1 / count)).prod(axis=1), V])
         return Scores(error, error * np.expm1(1 / (self.m * np.r_[count, np.ones(V.shape[1])])))
 
-    def slope(self, log_lam: float, targets: np.ndarray | list[int]) -> float:
+    def slope(self, log_lam: float, targets: np.ndarray) -> float:
         """Of m·log V in log lam: m times the penalty's share of J, less the degrees of freedom."""
         lam, signal = np.exp(log_lam), self.signal[:, targets]
         kept, lost = self.squares / (self.squares + lam), lam / (self.squares + lam)
@@ -68,7 +68,7 @@ class Likelihood:
         floor = EPSILON**2 * self.squares.min(initial=1)
         knots = np.log(np.maximum(np.r_[0 if open_ended else grid[0], grid, grid[-1]], floor))
         error, found = self.scores(grid).error, []
-        each = [[j] for j in range(len(self.rest))] if per_target else []
+        each = np.arange(len(self.rest) if per_target else 0)[:, None]
         for column, targets in enumerate([self.varying, *each]):
             low, best, high = knots[error[:, column].argmin() + np.arange(3)]
             low, high = (best, high) if self.slope(best, targets) < 0 else (low, best)

@@ -113,6 +113,6 @@ def without_noise(
     left = norms(jnp.where(keep[:, None], 0, R))
     rounded = jnp.maximum((given / unit)[order], ARITHMETIC * epsilon(A) * sizes)
     explained = jnp.hypot(rounded, norms(rounded[:k, None] * terms))
-    limit = rank_tolerance(A) * sizes if monomials else explained
+    limit: Array = rank_tolerance(A) * sizes if monomials else explained
     lost = jnp.where(left > limit, left, 0)[jnp.argsort(order)] * unit
     return replace(problem, A=clean, z=z, c=c), lost

@@ -1,7 +1,7 @@
 """L-BFGS in a box, for a function that levels off towards the box's ends.
 
 Such a function has no slope on a plateau, whether or not the minimum lies there. So each
-coordinate is tried at both ends, and one that has reached a plateau is tried all along its range.
+coordinate is tried at both ends, and one that has reached a plateau is tried further in.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,10 @@ from scipy import optimize
 
 # The function is taken to be scaled like −2·log-likelihood, and its arguments to be logarithms.
 TIE = 1e-6  # a difference in its value that is none
-SLOPES = (1e-2, 1e-6)  # at which the first descent stops, and the later ones
+SLOPES = (1e-2, 1e-5)  # at which the first descent stops, and the later ones
 LEVEL = 1e-3  # a slope that no statistician would follow
-STRIDE = 2.0  # between the points that are tried along a range
+STRIDE = 2.5  # between the points that are tried on the way in from a plateau
+RIDGE = 10  # a rise that ends that way: no valley is likely to lie behind it
 ROUNDS = 5  # each but the last has found a better valley or plateau, so few are ever needed
 MAX_STEPS = 200  # of one descent
 
@@ -52,10 +53,11 @@ def _descend(
     slope: float,
 ) -> tuple[np.ndarray, float, int]:
     # In a box the first step is the slope itself, which unscaled would leap onto a plateau.
-    unit = max(abs(value_and_slope(start)[1]).max(), 1)
+    first = value_and_slope(start)
+    unit = max(abs(first[1]).max(), 1)
 
     def scaled(x: np.ndarray) -> tuple[float, np.ndarray]:
-        found = value_and_slope(x)
+        found = first if np.array_equal(x, start) else value_and_slope(x)
         return found[0] / unit, found[1] / unit
 
     options = {"gtol": slope / unit, "ftol": 0, "maxiter": MAX_STEPS}
@@ -74,8 +76,11 @@ def _along(
         return np.where(np.arange(len(x)) == i, to, x)
 
     tried = {x[i]: now} | {end: value(moved(end)) for end in (low, high) if end != x[i]}
-    if min(tried[low], tried[high]) < now + SLOPES[0]:
-        tried |= {to: value(moved(to)) for to in np.arange(low, high, STRIDE)[1:]}
+    for end, other, stride in [(low, high, STRIDE), (high, low, -STRIDE)]:
+        for to in np.arange(end, other, stride)[1:] if tried[end] < now + SLOPES[0] else []:
+            tried[to] = value(moved(to))
+            if tried[to] > now + RIDGE:
+                break
     least = min(tried.values())
     best = next(to for to in [high, low, *tried] if tried[to] <= least + TIE)
     return moved(best), tried[best]

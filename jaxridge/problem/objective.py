@@ -1,7 +1,7 @@
 """The one objective:  J(w, b) = Σ sᵢ (xᵢ·w + b − yᵢ)² / Σ sᵢ  +  lam · ‖L(w − w₀)‖²."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol, Unpack
+from typing import NamedTuple, Protocol, Unpack, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ class Params(NamedTuple):
     intercept: Array
 
 
+@runtime_checkable
 class HasParams(Protocol):
     @property
     def coef(self) -> ArrayLike: ...
@@ -58,7 +59,7 @@ def loss(
     model, (rows, flat) = Model.of(**options), traceable(X, y, sample_weight, lam)
     if isinstance(params, Mapping):
         params = (params["coef"], params["intercept"])
-    coef, intercept = (params.coef, params.intercept) if hasattr(params, "coef") else params
+    coef, intercept = (params.coef, params.intercept) if isinstance(params, HasParams) else params
     F, Y = model.features.expand(rows.X), rows.Y
     wanted = F.shape[1:] if flat else (Y.shape[1], F.shape[1])
     if jnp.shape(coef) != wanted:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxridge.numerics.arrays import Scalar
 from jaxridge.study.pictures import position
 from jaxridge.study.report import FLOATS, Report, frame
 from jaxridge.study.uncertainty import Uncertainty
@@ -31,7 +32,7 @@ class HeldOutError(NamedTuple):
         """At one of the path's lams, or at one for each target. A likelihood holds nothing out."""
         if path.cv is None or path.cv == "REML":
             return None
-        errors = path.cv_error_per_target
+        errors = np.asarray(path.cv_error_per_target)
         places = [np.argmax(path.lams == each) for each in np.broadcast_to(lam, errors.shape[1])]
         return HeldOutError(path.cv, errors[places, np.arange(len(places))])
 
@@ -41,8 +42,8 @@ class CoefTable(Report):
     """What `coef_table` returns. It prints, and has `to_frame` and `plot`."""
 
     level: float
-    r2: float | np.ndarray  # on the fitted rows; one for each target if y was 2-D
-    cv_error: float | np.ndarray | None  # the held-out MSE, if cross-validation chose lam
+    r2: Scalar  # on the fitted rows; one for each target if y was 2-D
+    cv_error: Scalar | None  # the held-out MSE, if cross-validation chose lam
     _values: np.ndarray  # (targets, terms, COLUMNS)
     _terms: list[str]
     _targets: tuple[str, ...] | None  # None if y was 1-D

@@ -110,7 +110,7 @@ class Uncertainty:
             # Far from 0, a monomial's last digits are all that its distance from the mean has.
             G = (features.expand_exactly(block.X) - problem.origin[:p]).high - problem.shift[:p]
             G = np.hstack([G, np.ones((len(G), int(problem.ones)))])
-            parts.append(self._variances(G) + self._of_new_levels(block.X))
+            parts.append(self._variances(G) + self._of_new_levels(np.asarray(block.X)))
         variances = np.concatenate(parts)
         if noise:
             weight = np.ones(1) if rows.weight is None else rows.weight
