@@ -32,9 +32,9 @@ def assigned(values: Mapping[str, T], layout: Layout, model: Model, option: str)
     sources += encoding.categories
     choices = dict.fromkeys([*encoding.columns, *features])
     checks.known(f"name in {option}:", [name for name in values if name not in choices], choices)
-    claims = defaultdict(list)
+    claims, plain = defaultdict(list), set(sources)
     for j, inputs in enumerate(layout.features(model).made_of(len(sources))):
-        own = features[j] in values and features[j] not in sources
+        own = features[j] in values and features[j] not in plain
         for name in [features[j]] if own else {sources[i] for i in inputs} & values.keys():
             claims[j].append(name)
     for j, names in claims.items():

@@ -31,25 +31,36 @@ from jaxridge.support import checks
 
 SERIES = 1e-8  # the relative error allowed to the series in the rows' weights
 MAX_TERMS = 8  # of that series; only a row with a tenth of all the weight would need more
+MAX_SQUARES = 2**25  # values; many groups of few features would gain nothing from them
 PERFECT = 1e-20  # of y's variance: a smaller held-out error is mostly rounding
 ROUNDING = 100  # times eps·κ: a leverage this near 1 is 1
 
 
 class Kernel(NamedTuple):
-    """K, kept as its root: forming it would lose the identity beside a group whose lam is tiny."""
+    """K's parts. Their squares are quicker, but lose the identity beside a group of tiny lam."""
 
     rows: Array  # the groups' Bₖᵀ, stacked
     group: Array  # of each row
+    squares: Array | None  # BₖBₖᵀ
 
     @staticmethod
     def of(B: Array, member: np.ndarray) -> Kernel:
-        parts = [np.linalg.qr(B[:, own].T, mode="r") for own in member]
-        return Kernel(np.vstack(parts), np.repeat(range(len(parts)), list(map(len, parts))))
+        parts = [B[:, own].T for own in member]
+        parts = [np.linalg.qr(part, "r") if len(part) > len(B) else part for part in parts]
+        few = len(parts) * len(B) ** 2 <= MAX_SQUARES
+        squares = np.stack([part.T @ part for part in parts]) if few else None
+        return Kernel(
+            np.vstack(parts), np.repeat(range(len(parts)), list(map(len, parts))), squares
+        )
 
     def factor(self, log_lams: Array, diagonal: Scalar = 1.0) -> Array:
         """The lower triangle C with CCᵀ = diagonal·I + Σₖ BₖBₖᵀ/lamₖ."""
+        identity = jnp.eye(self.rows.shape[1])
+        if self.squares is not None:
+            K = diagonal * identity + jnp.tensordot(jnp.exp(-log_lams), self.squares, 1)
+            return jnp.linalg.cholesky(K, symmetrize_input=False)
         rows = jnp.exp(-log_lams / 2)[self.group, None] * self.rows
-        return jnp.linalg.qr(jnp.vstack([rows, diagonal**0.5 * jnp.eye(rows.shape[1])]), "r").T
+        return jnp.linalg.qr(jnp.vstack([rows, diagonal**0.5 * identity]), "r").T
 
 
 @jax.tree_util.register_dataclass

@@ -20,6 +20,7 @@ from jaxridge.support import checks
 
 FAR = 1e10  # a lam this far beyond a group's variances is as good as 0, or as infinity
 MARGIN = 1e4  # the search may always go this far below the best common lam
+SQUARABLE = 1e-7  # down to this share of a group's variance, forming K leaves 9 digits
 STARTS = 50  # common lams, among which REML chooses where to start
 
 
@@ -66,11 +67,16 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
 def _minimise(
     criterion: Reml | LeaveOneOut, start: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> Found:
+    careful = replace(criterion, kernel=criterion.kernel._replace(squares=None))
+
+    def at(x: np.ndarray) -> Reml | LeaveOneOut:
+        return criterion if x.min() > np.log(SQUARABLE) else careful
+
     def value(x: np.ndarray) -> float:
-        return float(_value(x, criterion))
+        return float(_value(x, at(x)))
 
     def value_and_slope(x: np.ndarray) -> tuple[float, np.ndarray]:
-        found, slope = jax.device_get(_value_and_slope(x, criterion))
+        found, slope = jax.device_get(_value_and_slope(x, at(x)))
         return float(found), slope
 
     if not np.isfinite(value(start)):

@@ -1,7 +1,7 @@
 """L-BFGS in a box, for a function that levels off towards the box's ends.
 
-Such a function has no slope on a plateau, whether or not the minimum lies there. So each
-coordinate is tried at both ends, and one that has reached a plateau is tried further in.
+Such a function has no slope on a plateau, whether or not the minimum lies there. So after each
+descent, every coordinate walks both ways, until the function rises steeply or the box ends.
 """
 
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from scipy import optimize
 TIE = 1e-6  # a difference in its value that is none
 SLOPES = (1e-2, 1e-5)  # at which the first descent stops, and the later ones
 LEVEL = 1e-3  # a slope that no statistician would follow
-STRIDE = 2.5  # between the points that are tried on the way in from a plateau
-RIDGE = 10  # a rise that ends that way: no valley is likely to lie behind it
+STRIDE = 2.5  # between the points of a walk
+RIDGE = 10  # a rise that ends a walk: no valley is likely to lie behind it
 ROUNDS = 5  # each but the last has found a better valley or plateau, so few are ever needed
 MAX_STEPS = 200  # of one descent
 
@@ -75,12 +75,12 @@ def _along(
     def moved(to: float) -> np.ndarray:
         return np.where(np.arange(len(x)) == i, to, x)
 
-    tried = {x[i]: now} | {end: value(moved(end)) for end in (low, high) if end != x[i]}
-    for end, other, stride in [(low, high, STRIDE), (high, low, -STRIDE)]:
-        for to in np.arange(end, other, stride)[1:] if tried[end] < now + SLOPES[0] else []:
+    tried = {x[i]: now}
+    for end, stride in [(low, -STRIDE), (high, STRIDE)]:
+        for to in np.r_[np.arange(x[i], end, stride), end][1:]:
             tried[to] = value(moved(to))
-            if tried[to] > now + RIDGE:
+            if not tried[to] < now + RIDGE:
                 break
     least = min(tried.values())
-    best = next(to for to in [high, low, *tried] if tried[to] <= least + TIE)
+    best = next(to for to in [high, low, *tried] if tried.get(to, np.inf) <= least + TIE)
     return moved(best), tried[best]
