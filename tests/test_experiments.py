@@ -40,6 +40,7 @@ def test_path(experiment):
     assert experiment("path")["path"].coef_error.max() <= 1e-6
 
 
+@pytest.mark.slow
 def test_leaderboard(experiment):
     found = experiment("leaderboard", "sgd", "momentum")
     assert list(found["board"].index) == ["cg", "momentum", "sgd"]
