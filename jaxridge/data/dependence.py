@@ -5,6 +5,7 @@ numerics/rank.py asks the questions, and the rows or a factor of them answer her
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -44,7 +45,7 @@ class Scatter:
         """R, z and the null vectors, in the features' own units."""
         blur = self.features.degree * self.evenness * self._feature_ulps * self._lengths
         found = reveal(self.gram, self.cross, self.sizes, blur, self)
-        return found and (found.R * self.scale, found.z, self._null(found))
+        return found and (np.multiply(found.R, self.scale, out=found.R), found.z, self._null(found))
 
     def noise(self, W: np.ndarray) -> np.ndarray:
         """Rounding x moves a monomial by its power of x. The moves cancel as the monomials do."""
@@ -162,6 +163,8 @@ class OfRows(Scatter):
 
     def constant(self, W: np.ndarray) -> np.ndarray:
         V = W / self.scale[:, None]
+        if self._sums_of_levels(V):
+            return np.ones(V.shape[1], bool)
         origin = self._without_levels(self.anchor().high)
         origin *= abs(origin) > OFFSET * self.sizes * self.scale  # spare the copy if it is idle
         first = Block.of(self._sample.take(slice(1)), self.features, origin).times(V)
@@ -172,6 +175,14 @@ class OfRows(Scatter):
 
         size = min(block_size(self._host, self.features), block_rows(W.shape[1]))
         return shards.total(misses, self._host, size)[0] == 0
+
+    def _sums_of_levels(self, V: np.ndarray) -> bool:
+        """Whether V only adds up whole categories, in which every row has a level."""
+        edges = len(V) - np.cumsum([0, *self.features.levels[::-1]])[::-1]
+        spans = [slice(*pair) for pair in itertools.pairwise(edges) if V[slice(*pair)].any()]
+        whole = (self.mean.high[span].sum() > 1 - 0.5 / self.rows.n_rows for span in spans)
+        level = all((V[span] == V[span.start]).all() for span in spans)
+        return self.rows.weight is None and not V[: edges[0]].any() and level and all(whole)
 
     def anchor(self) -> Double:
         F = Block.of(self._sample, self.features).numbers

@@ -151,10 +151,10 @@ class Summary:
         return replace(self, R=R, z=z, c=c, reflected=False)
 
     def given(self, null: Null, anchor: Callable[[], Double]) -> Summary:
-        """With these dependencies made exact, so that later merges still find them."""
+        """With these dependencies made exact, so that later merges still find them. R is reused."""
         if len(null.dependent) == 0:
             return replace(self, null=null)
-        R, shift, V = np.array(self.R), np.array(self.shift), null.vectors[:-1]
+        R, shift, V = np.require(self.R, requirements="W"), np.array(self.shift), null.vectors[:-1]
         R[:, null.dependent] = 0
         R[:, null.dependent] = R @ -V
         shift[null.dependent] -= ((self.mean[: len(V)] - anchor())[:, None] * V).sum().high

@@ -174,6 +174,8 @@ def pivoted_cholesky(
         with serial_if_brief(gram):
             factor, order, rank, _ = dpstrf(scaled.T, tol=1.0, lower=1, overwrite_a=1)
         order = order - 1
-    R = np.triu(factor.T[:rank]).take(np.argsort(order), axis=1)
+    for i in range(1, rank):  # in place, since this matrix can be the largest that a fit holds
+        factor[:i, i] = 0
+    R = factor.T[:rank].take(np.argsort(order), axis=1)
     R *= scale
     return R, order[:rank], np.sort(order[rank:])
