@@ -157,10 +157,10 @@ def _fully(
         X, Y, s = block.counted()
         F = features.expand_exactly(X)
         F = F - mean[:p] if problem.centred else F
-        F = Double.join([F, np.ones((len(X), len(scale) - p))], 1).scaled(1 / scale)
+        F = Double.join([F, np.ones((len(Y), len(scale) - p))], 1).scaled(1 / scale)
         r = Double.of(Y) - mean[p:] - F @ unknowns
         if s is None:
-            return [F.T @ r, Double.of(len(X))]
+            return [F.T @ r, Double.of(len(Y))]
         return [F.T @ (r * s[:, None]), Double.of(np.append(s, 0)).sum()]
 
     g, weight = shards.total_of(data, terms, size)
