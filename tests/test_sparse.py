@@ -264,7 +264,7 @@ def test_free_levels_that_sum_to_the_intercept_in_many_rows():
     assert relative(ours.coef_, factor.coef_) < 1e-9
 
 
-@pytest.mark.parametrize("dwarfing", [False, True])
+@pytest.mark.parametrize("dwarfing", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_fine_grid_on_uneven_columns(dwarfing):
     X, y = words(6000, 500, per_row=12)
     scale = np.r_[1e6 if dwarfing else 30, np.ones(499)]

@@ -22,7 +22,7 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     "solver, options",
     [
-        ("krylov", {"batch_size": 7, "standardize": True}),
+        pytest.param("krylov", {"batch_size": 7, "standardize": True}, marks=slow),
         pytest.param("krylov", {"precondition": "none", "prior": 0.5}, marks=slow),
         pytest.param("krylov", {"batch_size": 4, "sampling": "iid", "average": True}, marks=slow),
         pytest.param("factor", {"batch_size": 7, "precondition": "none"}, marks=slow),
