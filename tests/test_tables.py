@@ -249,3 +249,13 @@ def test_only_a_polynomial_far_outside_its_range_warns():
     cubic.predict([[-2.0], [13.0]])
     with pytest.warns(DataWarning, match="1 row.* fitted from 0 to 10"):
         cubic.predict([[5.0], [30.0]])
+
+
+def test_partial_fit_skips_a_new_level_in_a_row_of_weight_zero():
+    X = pd.DataFrame({"x": [0.5, 1.5, 4.0, 2.5, 7.0], "kind": ["a", "b", "a", "c", "b"]})
+    y, weight = np.array([1.0, 3.0, 2.0, 9.0, 5.0]), np.array([1, 2, 1, 0, 3])
+    model = Ridge().partial_fit(X[:2], y[:2], weight[:2]).partial_fit(X[2:], y[2:], weight[2:])
+    dropped = Ridge().fit(X[weight > 0], y[weight > 0], weight[weight > 0])
+    np.testing.assert_allclose(model.coef_, dropped.coef_, rtol=1e-12)
+    with pytest.raises(ValueError, match="1 cell.*'c' in 'kind'"):
+        model.partial_fit(X, y, weight + 1)

@@ -72,13 +72,15 @@ class Encoding:
         markers = (f"{self.numbers[j]} is missing" for j in self.marked)
         return (*self.numbers, *markers, *(self.columns[i] for i in self.coded))
 
-    def encode(self, cells: Cells, unseen: str = "error") -> Array | Encoded:
+    def encode(
+        self, cells: Cells, unseen: str = "error", weight: Array | None = None
+    ) -> Array | Encoded:
         """The inputs. Besides the user's choices, `unseen` may be "quiet", or "refuse" for rows
-        that are added to a summary."""
+        that are added to a summary. A row of `weight` 0 may have any level."""
         if not self.coded and self.means is None and len(cells.slabs) == 1:
             return cells.slabs[0]
         codes = [self._codes(k, texts) for k, texts in enumerate(cells.texts)]
-        self._check(cells, codes, unseen)
+        self._check(cells, codes, unseen, None if weight is None else np.asarray(weight) > 0)
         return Encoded(self, cells, codes)
 
     def _codes(self, category: int, texts: list[str]) -> np.ndarray:
@@ -91,7 +93,9 @@ class Encoding:
         exact = ({level: i for i, level in enumerate(levels)} for levels in self.levels)
         return [{meaning(level): i for level, i in each.items()} | each for each in exact]
 
-    def _check(self, cells: Cells, codes: list[np.ndarray], unseen: str) -> None:
+    def _check(
+        self, cells: Cells, codes: list[np.ndarray], unseen: str, counted: np.ndarray | None
+    ) -> None:
         """Report the gaps that are not to be filled, or else the levels that have no column."""
         gaps, new = dict[str, int](), dict[str, dict[str, int]]()
         fills = self.means is not None and unseen != "refuse"
@@ -101,7 +105,7 @@ class Encoding:
             gaps = {name: np.isnan(x).sum() for name, x in zip(self.numbers, cells.numbers())}
         for k, name in enumerate(self.categories):
             if (codes[k] < 0).any():
-                counts = cells.counts(k) * (codes[k] < 0)
+                counts = cells.counts(k, counted) * (codes[k] < 0)
                 new[name] = {cells.texts[k][i]: int(counts[i]) for i in np.flatnonzero(counts)}
                 gaps[name] = new[name].get(GAP, 0) if self.means is None else 0
         if found := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:

@@ -157,7 +157,7 @@ def _further(pieces: Iterable[_Piece], layout: Layout, unseen: str) -> Data:
             raise ValueError(f"y must have {len(layout.targets)} target(s), as before.")
         if piece.targets != layout.targets and set(piece.targets) & set(layout.targets):
             raise ValueError(f"y must have the targets {layout.targets}, in that order, as before.")
-        X = layout.encoding.encode(_cells(piece.columns, layout), unseen)
+        X = layout.encoding.encode(_cells(piece.columns, layout), unseen, piece.weight)
         parts.append(_rows(X, piece, layout))
         count += piece.n_counted
     return Data(_joined(parts), count, layout)
