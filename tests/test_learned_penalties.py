@@ -129,7 +129,7 @@ def test_no_nearby_lams_do_better(cv, criterion, n, size, weighted):
         assert n * np.log(model.path_.cv_error[0]) == pytest.approx(least)
 
 
-@pytest.mark.parametrize("cv", ["reml", "loo"])
+@pytest.mark.parametrize("cv", ["reml", pytest.param("loo", marks=pytest.mark.slow)])
 def test_lams_that_run_away_are_reported_so_and_give_a_finite_fit(cv, tmp_path):
     X, _, groups = banded(40, 4)
     model = RidgeCV(cv=cv, penalty_groups=groups).fit(X, y := X[:, 4:8] @ [1.0, 2, 3, 4])

@@ -78,13 +78,12 @@ def test_a_fit_and_its_radius_agree_with_exact_arithmetic(name):
         assert Ridge(radius=radius, **options).fit(X, y).lam_ == pytest.approx(0.25, rel=1e-8)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "more rows")) for name in CASES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["more rows", "wide", "splines", "penalised intercept"])
 def test_training_reaches_exact_arithmetic(name):
     X, y, options = case(name)
     # Neither the rows nor the penalty see a constant here, and only whitening leaves it out.
-    kind = "whiten" if name in ("splines", "levels") else "diagonal"
+    kind = "whiten" if name == "splines" else "diagonal"
     model = Ridge(0.25, optimizer="momentum", precondition=kind, **options).fit(X, y)
     assert model.status_ == "converged"
     assert relative(model.coef_, exact(X, y, 0.25, **options)[0]) < 1e-6

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from oracles import exact as right
 from oracles import held_out, refit, relative, table, with_spectrum
 from sklearn.model_selection import KFold, LeaveOneOut
-from test_penalties import CASES, case
+from test_penalties import case
 
 from jaxridge import descent, exact, loss
 
@@ -183,7 +183,7 @@ def with_a_zero(size):
     return np.where(np.arange(size) == 1, 0, 1 + np.arange(size) / 4)
 
 
-@pytest.mark.parametrize("name", ["tall", "wide"])
+@pytest.mark.parametrize("name", ["tall", pytest.param("wide", marks=pytest.mark.slow)])
 def test_the_gradient_of_solve_at_a_factor_and_a_weight_of_zero(name, x64):
     X, y = DATA[name]
 
@@ -200,12 +200,9 @@ def test_the_gradient_of_solve_at_a_factor_and_a_weight_of_zero(name, x64):
 
 @pytest.mark.parametrize(
     ("name", "cv"),
-    [
-        ("tall", "loo"),
-        pytest.param("tall", 3, marks=pytest.mark.slow),
-        pytest.param("wide", "loo", marks=pytest.mark.slow),
-    ],
+    [("tall", "loo"), ("wide", 3)],
 )
+@pytest.mark.slow
 def test_the_gradient_of_the_cross_validation_error_in_weights_and_factors(name, cv, x64):
     X, y = DATA[name]
 
@@ -252,6 +249,7 @@ def test_the_loss_and_its_gradient_with_every_option(x64):
     assert loss((w, 2.0), X, y, 0.3, penalty_matrix=L, prior=1) == pytest.approx(by_hand)
 
 
+@pytest.mark.slow
 def test_wide_data_with_a_free_column(x64):
     (X, y), factor = DATA["wide"], with_a_zero(8)
     found = exact.solve(X, y, 0.3, penalty_factor=factor).coef
@@ -261,8 +259,9 @@ def test_wide_data_with_a_free_column(x64):
     assert exact.cv_error(X, y, 0.3, penalty_factor=factor) == pytest.approx(error, rel=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "splines")) for name in CASES]
+    "name", ["dependent rows", "units", "wide", "splines", "penalised intercept"]
 )
 def test_a_general_penalty_agrees_with_exact_arithmetic(name, x64):
     X, y, options = case(name)

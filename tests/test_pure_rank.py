@@ -51,12 +51,13 @@ NAMES = ["one-hot", "total", "feet", "constant", "whole numbers"]
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("repeats", [1, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("repeats", [200, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_columns_dependent_up_to_their_rounding_are_dependent(name, repeats):
     check(name, repeats, 0.0)
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_constant_is_not_standardised_into_a_column(name):
     check(name, 200, 0.01, standardize=True)
 
@@ -103,9 +104,14 @@ def test_a_direction_lost_in_rounded_monomials_is_not_passed_off_as_a_dependence
     [
         ((24, 4), {"standardize": True, "prior": 0.5}),
         pytest.param((6, 9), {"penalty_factor": np.arange(9.0)}, marks=pytest.mark.slow),
-        pytest.param((24, 4), {"penalty_matrix": np.diff(np.eye(4)).T}, marks=pytest.mark.slow),
         pytest.param(
-            (24, 2), {"degree": 2, "sample_weight": np.arange(24.0) % 4}, marks=pytest.mark.slow
+            (24, 2),
+            {
+                "degree": 2,
+                "penalty_matrix": np.diff(np.eye(5)).T,
+                "sample_weight": np.arange(24.0) % 4,
+            },
+            marks=pytest.mark.slow,
         ),
     ],
 )
