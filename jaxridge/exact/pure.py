@@ -164,7 +164,10 @@ def _digits(system: System, theta: Array) -> Array:
     """A direction of length σ that was dropped would have added up to σ/(σ² + lam)·‖y‖ to Lθ."""
     problem, lost = system.objective.fixed, system.objective.lost
     found = predicted_digits(problem, system.small, system.basis, system.factor)
-    sigma, lam = lost / nonzero(problem.d), constant(system.lam) * (problem.penalty.floor > 0)
+    sigma, lam = (
+        lost / nonzero(problem.d),
+        jnp.where(problem.penalty.floor > 0, constant(system.lam), 0),
+    )
     missed = jnp.max(sigma / nonzero(sigma**2 + lam)) * problem.y_norm
     return jnp.minimum(found, digits(missed, problem.radius(theta)))
 
