@@ -15,6 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxridge import Ridge, RidgeCV
+from jaxridge.cli import options
+from jaxridge.model.options import ALL_OPTIONS, Model, ModelKeywords
 
 X, Y = table()
 NAMES = ["age", "体重", "größe", "a b", "$x$"]
@@ -82,3 +84,11 @@ def test_groups_are_routed_to_a_splitter_that_reads_them():
     for fitted, rows in zip(found["estimator"], found["indices"]["train"]):
         right = held_out(X[rows], Y[rows], lams, GroupKFold(3).split(X[rows], groups=groups[rows]))
         assert_allclose(fitted[-1].path_.cv_error, right, rtol=1e-10)
+
+
+def test_every_list_of_the_model_options_is_the_same():
+    flags = {*vars(options.Model()), "categorical", "passthrough"}  # a file's columns set those
+    assert set(ALL_OPTIONS) == set(ModelKeywords.__annotations__) == flags
+    for estimator in (Ridge(), RidgeCV()):
+        defaults = {name: estimator.get_params()[name] for name in ALL_OPTIONS}
+        assert defaults == {name: getattr(Model, name) for name in ALL_OPTIONS}
