@@ -13,13 +13,13 @@ from functools import cached_property
 import numpy as np
 
 from jaxridge.data import shards
-from jaxridge.data.moments import Block, block_size
+from jaxridge.data.moments import Block, SparseBlock, block_size
 from jaxridge.data.null import Null
 from jaxridge.data.rows import Rows, block_rows
 from jaxridge.data.ulps import OFFSET, feature_ulps, with_whole
 from jaxridge.model.features import Features
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, norms, rank_tolerance
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, norms, rank_tolerance
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.numerics.rank import CLEAR, Revealed, reveal
 
@@ -186,7 +186,7 @@ class OfRows(Scatter):
 
     def anchor(self) -> Double:
         F = Block.of(self._sample, self.features).numbers
-        away = abs(F - self.mean.high[: F.shape[1]]) / self.scale[: F.shape[1]]
+        away = np.abs(F - self.mean.high[: F.shape[1]]) / self.scale[: F.shape[1]]
         return self.features.expand_exactly(self._sample.X[[away.sum(axis=1).argmin()]])[0]
 
     def _without_levels(self, point: np.ndarray) -> np.ndarray:
@@ -194,20 +194,20 @@ class OfRows(Scatter):
 
     def moments(self, W: Double, exactly: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         origin = self._without_levels(self.mean.high)
-        V, used = W.scaled(1 / self.scale[:, None]), W.high.any(axis=1)
+        V, used = W.scaled(1 / self.scale[:, None]), np.asarray(W.high.any(axis=1))
 
-        def residuals(rows: Rows, block: Block) -> Double | np.ndarray:
+        def residuals(rows: Rows, block: Block | SparseBlock) -> Double | np.ndarray:
             if not exactly:
-                return block.times(V.high)
+                return hosted(block.times(V.high))
             F = self.features.expand_exactly(rows.X)[:, used] - origin[used]
             return F.scaled(1 / self.scale[used]) @ W[used]
 
         # G is taken about a guess at its mean, which would otherwise cancel its digits.
         some = self._sample
         guess = Double.of(residuals(some, Block.of(some, self.features, origin)))
-        guess = guess[[0 if some.weight is None else some.weight.argmax()]]
+        guess = guess[[0 if some.weight is None else int(some.weight.argmax())]]
 
-        def terms(rows: Rows) -> list[np.ndarray]:
+        def terms(rows: Rows) -> list[Array]:
             block = Block.of(rows, self.features, origin)
             G = residuals(rows, block)
             G = (G - guess).high if isinstance(G, Double) else G - guess.high

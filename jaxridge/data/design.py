@@ -131,7 +131,7 @@ class SparseDesign:
     """SciPy multiplies NumPy arrays, several times as fast as XLA. Under JAX, F is Entries."""
 
     F: sparse.csr_array
-    root: np.ndarray  # √q
+    root: Array  # √q
     mean: np.ndarray
     lengths: np.ndarray  # of A's columns
 

@@ -91,7 +91,7 @@ class SparseBlock:
 
     X: sparse.csr_array
     rest: np.ndarray
-    weight: np.ndarray | None
+    weight: Array | None
 
     @staticmethod
     def of(rows: Rows, origin: np.ndarray | None) -> SparseBlock:
@@ -108,11 +108,11 @@ class SparseBlock:
     def numbers(self) -> np.ndarray:
         return self.X.toarray() - self.rest
 
-    def times(self, W: np.ndarray) -> np.ndarray:
+    def times(self, W: Array) -> np.ndarray:
         product = self.X @ W
         return product - self.rest @ W if self.rest.any() else product
 
-    def cross(self, Y: np.ndarray) -> np.ndarray:
+    def cross(self, Y: Array) -> np.ndarray:
         Y = self.weighted(Y)
         return self.X.T @ Y - np.outer(self.rest, Y.sum(axis=0))
 
@@ -125,12 +125,13 @@ class SparseBlock:
             gram -= half + half.T
         return gram
 
-    weighted = Block.weighted
+    def weighted(self, Y: Array) -> Array:
+        return Y if self.weight is None else Y * self.weight[:, None]
 
 
 def _thin(rows: Rows, features: Features) -> bool:
     X = rows.X
-    return sparse.issparse(X) and features.degree == 1 and X.nnz < THIN * X.shape[0] * X.shape[1]
+    return sparse.issparse(X) and features.degree == 1 and X.size < THIN * X.shape[0] * X.shape[1]
 
 
 def unpack(packed: Array, p: int, levels: tuple[int, ...]) -> np.ndarray:
@@ -157,7 +158,7 @@ def block_size(rows: Rows, features: Features) -> int:
     if not on_host(rows.X):
         return block_rows(p, DEVICE_CELLS)
     if _thin(rows, features):
-        return max(THIN_ENTRIES, p * p) // (rows.X.nnz // rows.n_rows + 2)
+        return max(THIN_ENTRIES, p * p) // (rows.X.size // rows.n_rows + 2)
     stored = p - sum(features.levels) + 3 * len(features.levels)
     counts = sum(k * m for k, m in itertools.combinations(features.levels, 2))
     return max(block_rows(stored), counts // stored)

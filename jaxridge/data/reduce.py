@@ -163,7 +163,7 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
     a, guessed = guess.R.shape[1], guess.origin + guess.shift
     origin, y_origin = np.zeros(p), guessed[a:]
-    if (abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
+    if (xp.abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
         origin[:a] = guessed[:a]
 
     def moments(part: Rows) -> list[Array]:
@@ -238,7 +238,7 @@ def check_values(rows: Rows, layout: Layout, model: Model) -> None:
             ("y", layout.targets, block.Y),
             ("monomial", names, F),
         ]:
-            for i, j in np.argwhere(~(abs(values) < LARGEST / 4))[:1]:
+            for i, j in np.argwhere(~(np.abs(values) < LARGEST / 4))[:1]:
                 where = f"row {index * size + i}"
                 if kind == "monomial":
                     raise ValueError(

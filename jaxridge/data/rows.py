@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -116,6 +116,10 @@ class Layout:
         """Of the features."""
         return self.features(model).names(self.inputs, self.levels)
 
+    @overload
+    def shape(self, per_target: np.ndarray, axis: int = -1) -> np.ndarray: ...
+    @overload
+    def shape(self, per_target: Array, axis: int = -1) -> Array: ...
     def shape(self, per_target: Array, axis: int = -1) -> Array:
         """Drop the axis of targets if y has none."""
         return per_target.squeeze(axis)[()] if self.flat else per_target

@@ -19,7 +19,7 @@ from jaxridge.data.rows import Layout
 from jaxridge.data.ulps import feature_ulps
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import STATIC, Array, namespace, nonzero, norms
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, hosted, namespace, nonzero, norms
 from jaxridge.numerics.double import Double
 
 CANCELLED = 1e-7  # a Gram product finds the residual by subtraction: less than this share is lost
@@ -34,8 +34,8 @@ MAX_WIDE = 512  # features, up to which wide rows are worth a features × featur
 class Summary:
     """What `summarize` returns. It merges with others, pickles, and fits with `fit_summary`."""
 
-    weight: Array  # Σs
-    count: Array  # rows with a weight above 0
+    weight: Scalar  # Σs
+    count: int | Array  # rows with a weight above 0
     # The mean of [X | y] is origin + shift. In two parts it keeps its digits under a large offset.
     origin: Array
     shift: Array
@@ -81,10 +81,12 @@ class Summary:
                 raise ValueError("Only summaries of the same columns and degree can be merged.")
         parts, p = [self, *others], self.R.shape[1]
         merged = stack(parts)
-        ulps = np.max([part.ulps for part in parts], axis=0)
+        ulps = np.max([part.ulps for part in parts if part.ulps is not None], axis=0)
         if not merged.in_doubt:
             return replace(merged, ulps=ulps).without_noise()
-        scatter = OfFactor(merged.features, ulps, *merged.scatter(), merged.R, merged.z)
+        scatter = OfFactor(
+            merged.features, ulps, *merged.scatter(), hosted(merged.R), hosted(merged.z)
+        )
         settled = merged.settle(scatter)
         # More rows cannot undo what the rows of one part have shown.
         known = [len(part.null.dependent) for part in parts if part.null is not None]
@@ -189,7 +191,7 @@ def stack(parts: list[Summary]) -> Summary:
         shift=between.origin + between.shift,
         R=np.vstack([*(q**0.5 * part.R for q, part in zip(shares, parts)), between.R]),
         z=np.vstack([*(q**0.5 * part.z for q, part in zip(shares, parts)), between.z]),
-        c=sum(q * part.c for q, part in zip(shares, parts)),
+        c=sum((q * part.c for q, part in zip(shares, parts)), np.zeros(())),
         squared=any(part.squared for part in parts),
         reflected=False,
         null=None,
@@ -224,7 +226,7 @@ def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -
     return Summary(s.sum(), (s > 0).sum(), origin, shift, R, z, xp.zeros_like(y0), reflected=True)
 
 
-def unreflect(rows: Array, mean_row: Array, share: Array) -> Array:
+def unreflect(rows: Array, mean_row: Array, share: Array) -> np.ndarray:
     """Undo `centre`'s reflection on any columns: back to one row for each row of the data."""
     stacked = np.vstack([-mean_row, rows])
     normal = np.sqrt(share) + (np.arange(len(share)) == 0)

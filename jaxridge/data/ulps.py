@@ -38,7 +38,7 @@ def with_whole(ulps: np.ndarray, rows: Rows, asked: np.ndarray) -> np.ndarray:
 
 def far_inputs(features: Features, n_inputs: int, sizes: Array, mean: Array) -> np.ndarray:
     """The inputs whose offsets make their rounding large beside their variation."""
-    far = np.flatnonzero(abs(mean) > OFFSET * sizes)
+    far = np.flatnonzero(np.abs(mean) > OFFSET * sizes)
     if features.degree > 1:
         return np.arange(n_inputs if len(far) else 0)
     return far[far < n_inputs - len(features.levels)]

@@ -14,7 +14,7 @@ from jaxridge.data.rows import Rows
 from jaxridge.exact.solution import MAX_DIGITS, Solution
 from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import EPSILON
+from jaxridge.numerics.arrays import EPSILON, hosted
 from jaxridge.numerics.double import SPLIT_EPSILON, SPLIT_TERMS, Double, Split
 from jaxridge.problem.quadratic import Problem
 
@@ -35,7 +35,7 @@ def solve(
         return None
     if not p <= min(len(A), gram.FEW_COLUMNS) or lam > 1 / gram.SMALLEST:
         return None
-    H = A.T @ A
+    H = hosted(A.T @ A)
     squares = H.diagonal() + lam * problem.d**2
     lengths = np.sqrt(squares)[:, None]
     share = math.sqrt((H.diagonal() / squares).max())
@@ -53,7 +53,7 @@ def solve(
     mean = (problem.origin + problem.shift)[:p]
     slip = np.hypot.reduce(mean / lengths[:p, 0])
     sizes = [size, np.hypot.reduce(theta[:p]) * lengths[:p].min()]
-    sizes += [np.maximum(abs(params.intercept), y_norm) / slip] if slip else []
+    sizes += [np.maximum(np.abs(params.intercept), y_norm) / slip] if slip else []
     worst = (error / np.maximum(np.min(sizes, axis=0), error + gram.SMALLEST**2)).max()
     digits = abs(math.log10(max(worst, 10**-MAX_DIGITS)))
     solution = Solution(*params, lam, "", len(H), least**-0.5, digits, "gram")

@@ -18,7 +18,7 @@ from jaxridge.data.summary import Summary, centre
 from jaxridge.exact.spectrum import Spectrum, decompose
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem.dual import Basis
 from jaxridge.problem.objective import Params
@@ -66,18 +66,18 @@ class Family:
         new = decompose(inner := pose(summary, model))
         if new.U.shape[1] != len(old.uz):
             return self
-        kept = {"doubt": old.doubt, "lost": old.lost, "condition": old.condition}
-        return Family(self.problem, replace(new, basis=Basis(T=T), **kept), self.features, inner)
+        new = replace(new, doubt=old.doubt, lost=old.lost, condition=old.condition)
+        return Family(self.problem, replace(new, basis=Basis(T=T)), self.features, inner)
 
     def directions(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
         """These rows' values along the spectrum's directions, and their centred targets."""
         if self.inner is not None:
-            G, z = self.inner.rows(*self._exactly(block, self.spectrum.basis.T))
-            return G @ self.spectrum.M, z
+            G, z = self.inner.rows(*self._exactly(block, self._T))
+            return hosted(G @ self.spectrum.M), hosted(z)
         F, z = self.centred(block)
         U = F.times(self.lifted[: self.problem.n_features])
         U += self.constant
-        return U, z
+        return hosted(U), z
 
     def centred(self, block: Rows) -> tuple[Block | SparseBlock, np.ndarray]:
         """The features F and the targets, such that the directions are F·`lifted` + `constant`."""
@@ -86,7 +86,7 @@ class Family:
         z = block.Y - problem.origin[p:] - problem.shift[p:]
         if problem.prior is not None:
             z -= F.times(problem.prior) - self._rest @ problem.prior
-        return F, z
+        return F, hosted(z)
 
     def path(self, lams: np.ndarray) -> Params:
         """The coefficients, (lams, targets, features), and the intercepts."""
@@ -98,10 +98,10 @@ class Family:
             return params
         # The mean's product with rounded coefficients would cancel the intercept's digits.
         mean = Double.of(problem.origin) + problem.shift
-        G = -(mean[:p, None] * spectrum.basis.T).sum()[None]
+        centre_row = -(mean[:p, None] * self._T).sum()[None]
         if problem.prior is not None:
             mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
-        G, z = self.inner.rows(G.high, -mean.high[None, p:])
+        G, z = self.inner.rows(centre_row.high, -mean.high[None, p:])
         return params._replace(intercept=(spectrum.kept(lams) * (G @ spectrum.M)) @ spectrum.uz - z)
 
     def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
@@ -113,7 +113,7 @@ class Family:
             return problem.params(theta.high), None
         mean, intercept = Double.of(problem.origin) + problem.shift, Double.of(0.0)
         if self.inner is not None:
-            theta = Double.of(spectrum.basis.T).times(v)
+            theta = Double.of(self._T).times(v)
             intercept += self.inner.params(v).intercept
         w = theta[:p] + (0.0 if problem.prior is None else problem.prior)
         intercept += theta[p] if problem.ones else mean[p:] - (w * mean[:p, None]).sum()
@@ -140,7 +140,7 @@ class Family:
             mean = (self.problem.origin + self.problem.shift)[:p]
             offset = mean if self.features.degree > 1 else self._rest
             blur = blur + EPSILON * norms(offset[:, None] * self.lifted[:p]) + spectrum.doubt
-        return blur
+        return hosted(blur)
 
     @cached_property
     def lifted(self) -> np.ndarray:
@@ -150,20 +150,26 @@ class Family:
     def _origin(self) -> np.ndarray:
         """What is taken from the numbers before any product. Levels stay 0 or 1."""
         p = self.problem.n_features
-        return self.problem.origin[:p] * (np.arange(p) < p - sum(self.features.levels))
+        return hosted(self.problem.origin)[:p] * (np.arange(p) < p - sum(self.features.levels))
 
     @cached_property
     def _rest(self) -> np.ndarray:
         """What is left of the mean after that."""
         p = self.problem.n_features
-        return (self.problem.origin[:p] - self._origin) + self.problem.shift[:p]
+        return hosted((self.problem.origin[:p] - self._origin) + self.problem.shift[:p])
 
     @cached_property
     def constant(self) -> np.ndarray:
         p = self.problem.n_features
         return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
 
-    def _exactly(self, block: Rows, T: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def _T(self) -> Array:
+        """From the unknowns of the sharpened problem to θ."""
+        assert self.spectrum.basis.T is not None
+        return self.spectrum.basis.T
+
+    def _exactly(self, block: Rows, T: Array) -> tuple[np.ndarray, np.ndarray]:
         """The problem's rows times T, and its targets, each rounded only once."""
         problem, p = self.problem, self.problem.n_features
         mean = Double.of(problem.origin) + problem.shift
@@ -171,5 +177,5 @@ class Family:
         if problem.prior is not None:
             z -= F.times(problem.prior)
         F = Double.join([F, np.ones((block.n_rows, len(T) - p))], 1)
-        scale = 1 / power_of_two(nonzero(abs(T).max(axis=1) / abs(T).max()))
+        scale = 1 / power_of_two(nonzero(np.abs(T).max(axis=1) / np.abs(T).max()))
         return (F.scaled(1 / scale) @ (scale[:, None] * T)).high, z.high

@@ -11,7 +11,7 @@ from jaxridge.exact.refine import misfit, refine
 from jaxridge.exact.solution import MAX_DIGITS, Solution, basis_digits, few_digits, predicted_digits
 from jaxridge.exact.spectrum import decompose
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.arrays import Array, hosted, nonzero
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem.dual import Basis, narrow
@@ -25,9 +25,9 @@ CHEAP = 50_000  # rows × features × targets, up to which refining takes a few 
 MAX_PRIMAL = 1e12  # the condition number up to which refinement is sure to converge
 
 
-def fit(problem: Problem, model: Model, lam: Array, data: Data | None) -> Solution:
+def fit(problem: Problem, model: Model, lam: float | np.ndarray, data: Data | None) -> Solution:
     """Solve at one lam, or at one for each target. Without `data`, nothing can be refined."""
-    if np.ndim(lam) == 0:
+    if isinstance(lam, float) or np.ndim(lam) == 0:
         return _fit(problem, model, float(lam), data)
     groups = [np.flatnonzero(lam == value) for value in np.unique(lam)]
     fits = [
@@ -48,7 +48,7 @@ def fit(problem: Problem, model: Model, lam: Array, data: Data | None) -> Soluti
     )
 
 
-def fit_radius(problem: Problem, model: Model, radius: Array, data: Data | None) -> Solution:
+def fit_radius(problem: Problem, model: Model, radius: np.ndarray, data: Data | None) -> Solution:
     """Minimise the MSE within the radius. Each target gets its own multiplier."""
     spectrum = decompose(problem)
     lam = spectrum.lam_at_radius(radius)
@@ -84,7 +84,7 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
         if primal.keep.all() and primal.condition < MAX_PRIMAL:
             basis, factor, most = Basis(), primal, MAX_DIGITS
     with np.errstate(over="ignore", invalid="ignore"):
-        refined = refine(data, model, problem, basis, factor, lam, theta)
+        refined = refine(data, model, problem, basis, factor, lam, hosted(theta))
         w, b = refined.coef.T, refined.intercept
         digits = min(refined.digits, most) if factor.keep.all() else 0.0
         if not np.isfinite(w.high).all() or digits < solution.digits - 1:
@@ -108,11 +108,11 @@ def _plain_rows(data: Data | None, model: Model) -> Rows | None:
 
 def _worth_refining(problem: Problem, solution: Solution, theta: Array, n_rows: int) -> bool:
     if n_rows * solution.coef.size > CHEAP:
-        return solution.digits < ENOUGH_DIGITS or problem.cancels(theta)
+        return float(solution.digits) < ENOUGH_DIGITS or problem.cancels(theta)
     # An intercept far smaller than the terms that make it has fewer digits than the coefficients.
-    terms = abs(solution.coef) @ abs(problem.origin + problem.shift)[: problem.n_features]
-    lost = np.log10(max((terms / nonzero(abs(solution.intercept))).max(), 1))
-    return solution.digits - lost < PLENTY_OF_DIGITS
+    terms = np.abs(solution.coef) @ np.abs(problem.origin + problem.shift)[: problem.n_features]
+    lost = np.log10(max((terms / nonzero(np.abs(solution.intercept))).max(), 1))
+    return float(solution.digits) - lost < PLENTY_OF_DIGITS
 
 
 def _unrefined(

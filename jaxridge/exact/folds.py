@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxridge.exact.family import ACCEPTABLE, Family
 from jaxridge.exact.scores import Scores, pooled, relative, with_mean
 from jaxridge.exact.spectrum import Spectrum
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
+from jaxridge.numerics.arrays import epsilon, hosted, nonzero, norms
 from jaxridge.numerics.double import power_of_two
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import progress
@@ -69,13 +70,16 @@ def each_held_out(data: Data, folds: list[Summary]) -> Iterator[Split]:
 
 
 def from_indices(
-    data: Data, model: Model, splits: Iterable[tuple[Array, Array]]
+    data: Data, model: Model, splits: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> Iterator[Split]:
     rows = data.collect("a splitter")
     counts = np.ones(rows.n_rows, bool) if rows.weight is None else rows.weight > 0
 
-    def subset(index: np.ndarray) -> Data:
+    def subset(index: slice | np.ndarray) -> Data:
         return Data(part := rows.take(index), part.n_counted, data.layout)
+
+    def subsets(a: slice | np.ndarray, b: slice | np.ndarray) -> tuple[Data, Data]:
+        return subset(a), subset(b)
 
     for indices in splits:
         a, b = (
@@ -86,16 +90,19 @@ def from_indices(
             raise ValueError("A training split has no rows with a weight above zero.")
         if test is not None and train is not None:
             places = (np.cumsum(counts) - 1)[b][counts[b]]
-            yield Split(train, test, lambda a=a, b=b: (subset(a), subset(b)), places)
+            yield Split(train, test, partial(subsets, a, b), places)
 
 
-def score(splits: Iterable[Split], model: Model, lams: Array, *, reread: bool = True) -> Scores:
+def score(
+    splits: Iterable[Split], model: Model, lams: np.ndarray, *, reread: bool = True
+) -> Scores:
     """The mean squared error over all held-out rows, with each split as one observation of it."""
-    errors, slips, weights, y_norm, doubt = [], [], [], 0.0, 0.0
+    y_norm: float | np.ndarray = 0.0
+    errors, slips, weights, doubt = [], [], [], 0.0
     for split in splits:
         family = Family.of(split.train, model)
         spectrum, held_out = family.spectrum, family.problem.on(split.test)
-        directions = held_out.A @ spectrum.basis.lift(spectrum.M)
+        directions = hosted(held_out.A @ spectrum.basis.lift(spectrum.M))
         error = _errors(spectrum, directions, held_out, lams)
         slip = spectrum.prediction_error(lams, np.maximum(norms(directions), 1))
         if reread and relative(slip, error, spectrum.y_norm, spectrum.doubt).max() > ACCEPTABLE:
@@ -114,7 +121,7 @@ def score(splits: Iterable[Split], model: Model, lams: Array, *, reread: bool = 
     return scores._replace(doubt=relative(slip, error, y_norm, doubt))
 
 
-def residuals(splits: Iterable[Split], model: Model, lams: Array, n_rows: int) -> np.ndarray:
+def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: int) -> np.ndarray:
     """(rows, lams, targets), by the mean over the splits that hold a row out: NaN if none does."""
     total, times = np.zeros((n_rows, 1, 1)), np.zeros((n_rows, 1, 1))
     for split in splits:
@@ -123,12 +130,15 @@ def residuals(splits: Iterable[Split], model: Model, lams: Array, n_rows: int) -
         blocks = test.blocks(block_rows(len(family.problem.d)))
         found = np.concatenate([family.residuals(block, lams) for block in blocks])
         total = total + np.zeros(found.shape[1:])
-        np.add.at(total, split.places, found)
-        np.add.at(times, split.places, 1)
+        places = np.arange(n_rows)[split.places]
+        np.add.at(total, places, found)
+        np.add.at(times, places, 1)
     return np.where(times > 0, total / nonzero(times), np.nan)
 
 
-def _from_rows(split: Split, model: Model, lams: Array) -> tuple[Spectrum, Array, Array]:
+def _from_rows(
+    split: Split, model: Model, lams: np.ndarray
+) -> tuple[Spectrum, np.ndarray, np.ndarray]:
     """The fits, their held-out MSE, and the error in its residuals."""
     train, test = split.rows()
     family = Family.of(summarize(train, model, scored=True), model).sharpened(train)
@@ -139,9 +149,11 @@ def _from_rows(split: Split, model: Model, lams: Array) -> tuple[Spectrum, Array
     return family.spectrum, _errors(family.spectrum, held_out.A, held_out, lams), slip
 
 
-def _errors(spectrum: Spectrum, directions: Array, held_out: Problem, lams: Array) -> Array:
+def _errors(
+    spectrum: Spectrum, directions: np.ndarray, held_out: Problem, lams: np.ndarray
+) -> np.ndarray:
     """(lams, targets): the MSE on the held-out rows."""
-    errors = np.full((len(lams), len(held_out.c)), np.nan)
+    errors: np.ndarray = np.full((len(lams), len(held_out.c)), np.nan)
     if errors.size > 2 * len(spectrum.uz):
         errors = _by_partial_fractions(spectrum, directions, held_out, lams)
     for i in np.flatnonzero(np.isnan(errors).any(axis=1)):
@@ -152,7 +164,9 @@ def _errors(spectrum: Spectrum, directions: Array, held_out: Problem, lams: Arra
 
 
 @np.errstate(all="ignore")
-def _by_partial_fractions(spectrum: Spectrum, D: Array, held_out: Problem, lams: Array) -> Array:
+def _by_partial_fractions(
+    spectrum: Spectrum, D: np.ndarray, held_out: Problem, lams: np.ndarray
+) -> np.ndarray:
     """Every lam for the price of one product, and NaN wherever rounding would show.
 
     With s = σ², a = s∘Uᵀz and G = DᵀD, the error's quadratic term splits into simple poles:

@@ -23,7 +23,7 @@ from jaxridge.data.design import AT_ONCE
 from jaxridge.exact.solution import Solution, as_digits, few_digits
 from jaxridge.exact.spectrum import Spectrum, decompose
 from jaxridge.numerics import lanczos, parallel
-from jaxridge.numerics.arrays import nonzero, norms
+from jaxridge.numerics.arrays import hosted, nonzero, norms
 from jaxridge.numerics.roots import multiplier_bound
 from jaxridge.problem.sparse import SparseProblem
 
@@ -117,7 +117,7 @@ class Krylov:
 
         with parallel.serial_blas():
             if self.shares_a_run(lams):
-                b = self._adjoint(self._left(self.problem.z[:, [target]], None))[:, 0]
+                b = self._adjoint(self._left(hosted(self.problem.z)[:, [target]], None))[:, 0]
                 v, rounds = lanczos.solve_shifted(self.product, b, distinct, tolerance), 0 * rounds
             for now in np.unique(rounds):
                 known, wanted = rounds < now, np.flatnonzero(rounds == now)
@@ -151,7 +151,8 @@ class Krylov:
         self, v: np.ndarray, lams: np.ndarray, target: int
     ) -> tuple[Fits, np.ndarray, np.ndarray]:
         """The fits that v gives, their residuals, and θ's relative error over v's."""
-        A, z, theta = self.problem.A, self.problem.z[:, [target]], self.inverse[:, None] * v
+        slip: float | np.ndarray
+        A, z, theta = self.problem.A, hosted(self.problem.z)[:, [target]], self.inverse[:, None] * v
         rows, slip = z - A @ theta if v.any() else np.repeat(z, len(lams), axis=1), 0.0
         if (block := self.block) is not None:
             theta[self.dense] = self._lifted @ (block.kept(lams).T * (block.U.T @ rows))

@@ -12,7 +12,7 @@ from jaxridge.data.rows import Rows
 from jaxridge.data.summary import Summary, unreflect
 from jaxridge.exact.family import Family
 from jaxridge.exact.spectrum import Spectrum
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 
 HEAVY = 0.05  # rows with more of the weight than this are too far apart to share a series
 CLOSE = 1e-4  # below this, 1 − leverage is found as the length of a vector
@@ -87,6 +87,7 @@ class Leverage:
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def doubt(self, lams: np.ndarray) -> np.ndarray:
         """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
+        assert self.unsure is not None
         spectrum, blur, q = self.spectrum, self.blur, self.share[:, None]
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
         o = self.outside[:, None]
@@ -104,7 +105,7 @@ def in_block(
 ) -> Leverage:
     """From some of the rows. An o below `least` has few digits, unless it is exactly 0."""
     spectrum, (U, z) = family.spectrum, family.directions(block)
-    share = (np.ones(block.n_rows) if block.weight is None else block.weight) / weight
+    share = (np.ones(block.n_rows) if block.weight is None else hosted(block.weight)) / weight
     outside = 1 - share * (np.einsum("ij,ij->i", U, U) + family.problem.centred)
     residual, U = z - U @ spectrum.uz, U[:, spectrum.n_free :]
     close = np.flatnonzero(outside < least)
@@ -121,7 +122,7 @@ def in_block(
 def at_once(family: Family, summary: Summary, rows: Rows) -> Leverage:
     """From all the rows."""
     n, spectrum, centred = rows.n_rows, family.spectrum, family.problem.centred
-    share = np.full(n, 1 / n) if rows.weight is None else rows.weight / rows.weight.sum()
+    share = np.full(n, 1 / n) if rows.weight is None else hosted(rows.weight / rows.weight.sum())
     root = np.sqrt(share)[:, None]
     if spectrum.basis.Q is None:
         U, z = (root * part for part in family.directions(rows.floats()))

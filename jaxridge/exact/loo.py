@@ -179,5 +179,5 @@ class LeaveOneOut:
                 "Give it a penalty_factor above 0, or use k-fold cross-validation."
             )
         residuals = z - (spectrum.kept(lams) * U) @ spectrum.uz
-        share = (1.0 if row.weight is None else row.weight[0]) / float(self.summary.weight)
+        share = (1.0 if row.weight is None else float(row.weight[0])) / float(self.summary.weight)
         return share, residuals, spectrum.prediction_error(lams, abs(U[0]))

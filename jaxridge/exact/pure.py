@@ -129,7 +129,7 @@ def _solve(
         return Solution(
             *objective.rows.params(theta),
             lam=lam,
-            status=None,
+            status=Status(jnp.asarray(Code.running)),  # judged below, for all the targets
             rank=factorize(system.small, jnp.zeros_like(constant(lam))).rank,
             condition=system.factor.condition,
             digits=_digits(system, constant(theta)),

@@ -91,7 +91,7 @@ def refine(
         best = min(best, change) if count else np.inf
     progress.report("Refining", MAX_STEPS, MAX_STEPS)
 
-    found = digits_of(theta, shrink * abs(step), coarse if quick else double.EPSILON)
+    found = digits_of(theta, shrink * np.abs(step), coarse if quick else double.EPSILON)
     w = _with_prior(problem, theta)
     intercept = w[p] if problem.ones else Double.of(np.zeros(t))
     if problem.centred:

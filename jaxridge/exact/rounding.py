@@ -105,7 +105,7 @@ def without_noise(
     # it would be magnified by the ratio of the columns' units.
     terms = solve_upper(basic, jnp.where(keep[:, None], R, 0))
     doubt = jnp.minimum(norms(solve_upper(basic, identity).T), NEGLIGIBLE / nonzero(sizes[:k]))
-    terms = jnp.where(abs(terms) > doubt[:, None], terms, 0)
+    terms = jnp.where(jnp.abs(terms) > doubt[:, None], terms, 0)
     independent = jnp.pad(keep, (0, len(sizes) - k), constant_values=keep.all())
     clean = jnp.where(independent[None], R, basic @ terms)[:, jnp.argsort(order)] * unit[None]
     z = jnp.where(keep[:, None], Q.T @ problem.z, 0)

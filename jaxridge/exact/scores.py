@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.exact.spectrum import Spectrum
-from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.arrays import nonzero
 from jaxridge.numerics.double import power_of_two
 
 PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
@@ -17,28 +17,32 @@ class Scores(NamedTuple):
     doubt: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
 
 
-def with_mean(per_target: Array) -> np.ndarray:
+def with_mean(per_target: np.ndarray) -> np.ndarray:
     return np.concatenate([per_target.mean(axis=-1, keepdims=True), per_target], axis=-1)
 
 
-def units(y_norm: Array) -> np.ndarray:
+def units(y_norm: np.ndarray) -> np.ndarray:
     """For each column of the scores, a size in which the squares of errors cannot overflow."""
     return power_of_two(with_mean(y_norm**2))
 
 
-def relative(slip: Array, error: Array, y_norm: Array, least: float) -> np.ndarray:
+def relative(
+    slip: np.ndarray, error: np.ndarray, y_norm: float | np.ndarray, least: float
+) -> np.ndarray:
     """For each lam, the worst relative error of mean squares whose residuals are `slip` off."""
     size = np.maximum(np.sqrt(error), PERFECT * y_norm)
     return np.clip(2 * slip / nonzero(size), least, 1).max(axis=1)
 
 
-def pooled(mean: np.ndarray, mean_square: np.ndarray, count: int, unit: Array = 1.0) -> Scores:
+def pooled(
+    mean: np.ndarray, mean_square: np.ndarray, count: int, unit: float | np.ndarray = 1.0
+) -> Scores:
     """From the weighted moments of the errors of `count` rows or folds, in units of `unit`."""
     variance = np.maximum(mean_square - mean**2, 0) / (count - 1) if count > 1 else np.nan * mean
     return Scores(mean * unit, np.sqrt(variance) * unit)
 
 
-def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: Array) -> Scores:
+def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: np.ndarray) -> Scores:
     """MSE / (1 − df/n)², with no intercept in df, as in MASS::lm.ridge.
 
     That form tends to 0 when the model can interpolate, so then the intercept does count.

@@ -1,15 +1,27 @@
 """A closed-form solution, with an account of how far it can be trusted."""
 
 from dataclasses import dataclass, field, replace
+from typing import overload
 
 import jax
+import numpy as np
 
-from jaxridge.numerics.arrays import STATIC, Array, epsilon, namespace, nonzero, norms
+from jaxridge.numerics.arrays import (
+    STATIC,
+    Array,
+    Scalar,
+    epsilon,
+    hosted,
+    namespace,
+    nonzero,
+    norms,
+)
 from jaxridge.problem.dual import Basis
 from jaxridge.problem.factor import CLEAR_RANK, Factor, rounding_error
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.standard import standard
+from jaxridge.support.status import Status
 
 MAX_DIGITS = 15.0
 
@@ -19,11 +31,11 @@ MAX_DIGITS = 15.0
 class Solution:
     coef: Array
     intercept: Array
-    lam: Array  # with a radius, the Lagrange multiplier
-    status: Array  # "converged", "inaccurate" or "invalid_input"
-    rank: Array  # of the features, centred if the intercept is free
-    condition: Array  # of the penalised problem, with its columns scaled to unit length
-    digits: Array  # an estimate of the coefficients' correct digits
+    lam: Scalar  # with a radius, the Lagrange multiplier
+    status: str | Status  # "converged", "inaccurate" or "invalid_input"
+    rank: int | Array | None  # of the features, centred if the intercept is free
+    condition: Scalar  # of the penalised problem, with its columns scaled to unit length
+    digits: Scalar  # an estimate of the coefficients' correct digits
     method: str = field(metadata=STATIC)  # "gram", "qr" or "refined"
     low: Params | None = None  # further digits, kept where predictions would cancel the first 16
 
@@ -33,6 +45,10 @@ def few_digits(array: Array) -> float:
     return 6.0 if array.dtype.itemsize == 8 else 2.0
 
 
+@overload
+def as_digits(relative_error: np.ndarray) -> np.ndarray: ...
+@overload
+def as_digits(relative_error: Array) -> Array: ...
 def as_digits(relative_error: Array) -> Array:
     xp = namespace(relative_error)
     return abs(xp.log10(xp.clip(relative_error, 10**-MAX_DIGITS, 1)))
@@ -62,7 +78,7 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
         stretch = xp.max(basis.inverse) * xp.max(error[n_free:], axis=0)
         worst = xp.maximum(stretch, xp.max(error[:n_free], axis=0, initial=0))
     else:
-        error = error if basis.deflation is None else basis.deflation.bound(error)
+        error = error if basis.deflation is None else basis.deflation.bound(hosted(error))
         worst = xp.max(error[:p], axis=0)
         if problem.centred:
             slip = norms((problem.origin + problem.shift)[:p, None] * error)
@@ -81,7 +97,7 @@ def basis_digits(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Ar
     if basis.T is not None or basis.identity:
         return xp.asarray(MAX_DIGITS)
     if basis.Q is None and basis.deflation is not None:
-        drift, size = norms(basis.deflation.drift(theta)[:p]), norms(theta[:p])
+        drift, size = norms(basis.deflation.drift(hosted(theta))[:p]), norms(theta[:p])
         return digits(drift + basis.deflation.magnified(float(factor.condition)) * size, size)
     if problem.null is not None:  # null vectors were looked for, and these could not be proven
         return xp.asarray(0.0)

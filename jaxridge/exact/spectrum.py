@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxridge.numerics.arrays import (
     EPSILON,
-    Array,
+    hosted,
     nonzero,
     norms,
     rank_tolerance,
@@ -30,30 +30,30 @@ NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it wer
 class Spectrum:
     """Orthonormal directions among A's rows. The first `n_free` are never shrunk."""
 
-    U: Array
-    M: Array  # the unknowns that produce each direction: A·lift(M) = U
+    U: np.ndarray
+    M: np.ndarray  # the unknowns that produce each direction: A·lift(M) = U
     basis: Basis
-    sigma: Array  # of the penalised directions, all above 0
+    sigma: np.ndarray  # of the penalised directions, all above 0
     n_free: int
-    uz: Array  # Uᵀz
-    rest: Array  # the MSE of least squares
+    uz: np.ndarray  # Uᵀz
+    rest: np.ndarray  # the MSE of least squares
     condition: float  # of the columns scaled to unit length
     # What rounding does to it:
-    kappa: Array  # for each direction, how far the columns cancel to make it
+    kappa: np.ndarray  # for each direction, how far the columns cancel to make it
     squared: bool  # A came through a Gram product
     skew: float  # how far U is from orthonormal
     doubt: float  # the relative error of the basis
     lost: float  # a bound on the σ of any direction that was dropped without proof
 
     @cached_property
-    def y_norm(self) -> Array:
+    def y_norm(self) -> np.ndarray:
         return norms(np.vstack([self.uz, np.sqrt(self.rest)]))
 
     @cached_property
-    def amplified(self) -> Array:
-        return amplification(np.maximum(self.kappa, 1), self.squared)
+    def amplified(self) -> np.ndarray:
+        return hosted(amplification(np.maximum(self.kappa, 1), self.squared))
 
-    def error(self, lams: Array) -> Array:
+    def error(self, lams: np.ndarray) -> np.ndarray:
         """For each lam, an estimate of the coefficients' relative error, in the worst target."""
         penalty = np.r_[np.zeros(self.n_free), 1 / self.sigma]
         uz = np.hypot(self.uz / nonzero(self.y_norm), NO_SIGNAL)
@@ -68,12 +68,12 @@ class Spectrum:
             errors.append((error / nonzero(size)).max(axis=1))
         return np.minimum(np.max(errors, axis=0), 1)
 
-    def prediction_error(self, lams: Array, sizes: Array) -> Array:
+    def prediction_error(self, lams: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """(lams, targets): the same for predictions, on rows of these sizes in each direction."""
         missing = (self.lost**2 / nonzero(self.lost**2 + lams))[:, None] * self.y_norm
         return self._slip(lams, sizes) + missing
 
-    def _slip(self, lams: Array, weights: Array) -> Array:
+    def _slip(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """δθ = H⁻¹(δAᵀr − AᵀδA·θ) for columns rounded by δA, direction by direction."""
         kept, ones = self.kept(lams), np.ones((len(weights), 1))
         size = _lengths(kept * self.kappa, self.uz) + self.y_norm
@@ -84,50 +84,50 @@ class Spectrum:
             + _lengths(kept * weights, ones) * self.skew * self.y_norm
         )
 
-    def kept(self, lams: Array) -> Array:
+    def kept(self, lams: np.ndarray) -> np.ndarray:
         """(lams, directions): the share of each least-squares component that survives."""
         shrunk = self.sigma**2 / (self.sigma**2 + lams[:, None])
         return np.hstack([np.ones((len(lams), self.n_free)), shrunk])
 
-    def df(self, lams: Array) -> Array:
+    def df(self, lams: np.ndarray) -> np.ndarray:
         return self.kept(lams).sum(axis=1)
 
-    def mse(self, lams: Array) -> Array:
+    def mse(self, lams: np.ndarray) -> np.ndarray:
         lost = lams[:, None] / (self.sigma**2 + lams[:, None])
         return self.rest + lost**2 @ self.uz[self.n_free :] ** 2
 
-    def radius(self, lams: Array) -> Array:
+    def radius(self, lams: np.ndarray) -> np.ndarray:
         """(lams, targets): ‖d∘θ‖."""
         return np.sqrt(self._gain(lams) ** 2 @ self.uz[self.n_free :] ** 2)
 
-    def theta(self, lams: Array) -> Array:
+    def theta(self, lams: np.ndarray) -> np.ndarray:
         """(lams, unknowns, targets)."""
         parts = self.kept(lams).T[:, :, None] * self.uz[:, None, :]
         columns = len(lams) * self.uz.shape[1]
-        theta = self.basis.lift(self.M @ parts.reshape(len(parts), columns))
+        theta = hosted(self.basis.lift(self.M @ parts.reshape(len(parts), columns)))
         return theta.reshape(len(theta), len(lams), -1).swapaxes(0, 1)
 
-    def lam_at_radius(self, radius: Array) -> Array:
+    def lam_at_radius(self, radius: np.ndarray) -> np.ndarray:
         """One radius for each target, or any number of them for a single target."""
         uz = self.uz[self.n_free :]
         highest = multiplier_bound(norms(uz), radius)
         return find_lam(lambda lam: norms(self._gain(lam).T * uz), radius, highest)
 
-    def lam_at_df(self, df: Array) -> Array:
+    def lam_at_df(self, df: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return find_lam(self.df, df, (self.sigma**2).sum() / (df - self.n_free))
 
-    def shrink_rate(self, lam: Array) -> Array:
+    def shrink_rate(self, lam: np.ndarray) -> np.ndarray:
         """−d log‖d∘θ‖ / d lam, at one lam for each target."""
         squares = (self._gain(lam).T * self.uz[self.n_free :]) ** 2
         rates = squares / (self.sigma[:, None] ** 2 + lam)
         return rates.sum(axis=0) / nonzero(squares.sum(axis=0))
 
-    def _gain(self, lams: Array) -> Array:
+    def _gain(self, lams: np.ndarray) -> np.ndarray:
         return self.sigma / (self.sigma**2 + lams[:, None])
 
 
-def _lengths(rows: Array, columns: Array) -> Array:
+def _lengths(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """‖row∘column‖ for every pair, safe from overflow."""
     down, across = nonzero(abs(rows).max(axis=1, initial=0))[:, None], nonzero(norms(columns))
     return np.sqrt((rows / down) ** 2 @ (columns / across) ** 2) * down * across
@@ -135,8 +135,8 @@ def _lengths(rows: Array, columns: Array) -> Array:
 
 def decompose(problem: Problem) -> Spectrum:
     small, basis = narrow(problem)
-    A, free = small.A, small.d == 0
-    d, lengths = small.d[~free], norms(A)
+    A, free = hosted(small.A), hosted(small.d) == 0
+    d, lengths = hosted(small.d)[~free], norms(A)
     first = svd(A[:, free], lengths[free])
     B, overlap = A if not free.any() and (d == 1).all() else A[:, ~free] / d, 0.0
     for _ in range(2 if len(first.sigma) else 0):  # twice, to be orthogonal to rounding level
@@ -163,10 +163,10 @@ def decompose(problem: Problem) -> Spectrum:
         basis=basis,
         sigma=sigma,
         n_free=len(first.sigma),
-        uz=uz,
-        rest=rest,
+        uz=hosted(uz),
+        rest=hosted(rest),
         condition=condition,
-        kappa=norms((lengths if basis.sizes is None else basis.sizes)[:, None] * M),
+        kappa=norms((lengths if basis.sizes is None else hosted(basis.sizes))[:, None] * M),
         squared=small.squared,
         skew=max(skew, first.skew),
         doubt=0.0 if basis.deflation is None else basis.deflation.tilt(condition),

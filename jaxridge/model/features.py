@@ -105,7 +105,8 @@ class Features:
         by_degree: list[Columns] = [X[:, :count]]
         for inputs, parents in _recipe(count, self.degree):
             by_degree.append(X[:, inputs] * by_degree[-1][:, parents])
-        return [*by_degree, X[:, count : count + self.passthrough]]
+        by_degree.append(X[:, count : count + self.passthrough])
+        return by_degree
 
     def _one_hot(self, X: Array) -> list[Array]:
         codes = X[:, X.shape[1] - len(self.levels) :].T

@@ -7,7 +7,7 @@ nearly all the time of a small fit, and may branch on their values.
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import ParamSpec, TypeAlias, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from scipy.linalg.lapack import dtrtrs
 
 Array: TypeAlias = np.ndarray | jax.Array
 Scalar: TypeAlias = float | Array  # one number, which may be traced
+PerTarget: TypeAlias = float | np.ndarray  # one number for all the targets, or one for each
 EPSILON = 2.0**-52  # of float64
 FEW_ENTRIES = 512  # up to which one slow, safe call beats several quick ones
 STATIC = {"static": True}  # marks a dataclass field that jit treats as a constant
@@ -35,6 +36,11 @@ def namespace(*arrays: object) -> ModuleType:
 
 def on_host(array: object) -> bool:
     return type(array) is np.ndarray or not isinstance(array, jax.Array)  # the second is slow
+
+
+def hosted(array: Array) -> np.ndarray:
+    """Marks where code for NumPy alone takes an array from code for both. Nothing is converted."""
+    return cast(np.ndarray, array)
 
 
 def constant(tree: T) -> T:
@@ -57,11 +63,19 @@ def epsilon(array: Array) -> float:
     return EPSILON if array.dtype == np.float64 else float(np.finfo(array.dtype).eps)
 
 
+@overload
+def nonzero(array: float | np.ndarray | np.floating) -> np.ndarray: ...
+@overload
+def nonzero(array: Array) -> Array: ...
 def nonzero(array: Scalar | np.floating) -> Array:
     """Zeros replaced by ones, for use as a divisor."""
     return namespace(array).where(array == 0, 1, array)
 
 
+@overload
+def norms(matrix: np.ndarray) -> np.ndarray: ...
+@overload
+def norms(matrix: Array) -> Array: ...
 def norms(matrix: Array) -> Array:
     """The length of each column, safe from overflow and differentiable at 0."""
     xp = namespace(matrix)
@@ -77,6 +91,10 @@ def norms(matrix: Array) -> Array:
     return top * xp.sqrt(nonzero(squares))
 
 
+@overload
+def solve_upper(R: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.ndarray: ...
+@overload
+def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array: ...
 def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array:
     """Solve R x = b, or Rᵀx = b, by substitution."""
     if namespace(R, b) is not np:
@@ -96,6 +114,10 @@ def solve_upper(R: Array, b: Array, *, transpose: bool = False) -> Array:
     return np.linalg.solve(R, b)
 
 
+@overload
+def pivoted_qr(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+@overload
+def pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]: ...
 def pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]:
     """Q, R, order with matrix[:, order] = QR, accurate row by row whatever the rows' sizes."""
     xp = namespace(matrix)

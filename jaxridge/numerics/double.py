@@ -78,7 +78,7 @@ class Double:
             total += left[i] @ right[j]
         return total + tail
 
-    def times(self, matrix: np.ndarray) -> Double:
+    def times(self, matrix: Array) -> Double:
         """A product for entries of any sizes, which `@` would not all keep to 32 digits."""
         scale = power_of_two(abs(self.high).max(axis=0))
         return self.scaled(1 / scale) @ (scale[:, None] * matrix)

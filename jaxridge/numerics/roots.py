@@ -1,14 +1,17 @@
 """Finding the lam at which a decreasing quantity, such as ‖w‖ or df, meets a goal."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jaxridge.numerics.arrays import Array, namespace
 
+Lams = TypeVar("Lams", bound=Array)
 
-def find_lam(quantity: Callable[[Array], Array], goal: Array, highest: Array) -> Array:
+
+def find_lam(quantity: Callable[[Lams], Array], goal: Lams, highest: Array) -> Lams:
     """Bisection on log(lam), elementwise. The result is 0 where the goal is met already."""
     xp = namespace(goal, highest)
 

@@ -14,6 +14,7 @@ from jaxridge.model.penalty import Diagonal, Matrix
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
     Array,
+    hosted,
     namespace,
     nonzero,
     norms,
@@ -33,7 +34,7 @@ class Basis:
 
     Q: Array | None = None  # None is the identity
     R: Array | None = None  # if given, the orthonormal basis is Q·R⁻¹, which is never formed
-    inverse: Array = None  # 1/d, and 0 for a free column
+    inverse: Array | None = None  # 1/d, and 0 for a free column
     free: tuple[int, ...] = ()
     deflation: Deflation | None = None  # applied next: to the unknowns with their null directions
     T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
@@ -54,6 +55,7 @@ class Basis:
         g = g if self.deflation is None else self.deflation.lower(np.asarray(g))
         if self.Q is None:
             return g
+        assert self.inverse is not None
         rest = self.Q.T @ (self.inverse[:, None] * g)
         rest = rest if self.R is None else solve_upper(self.R, rest, transpose=True)
         return namespace(g).vstack([g[np.array(self.free, int)], rest])
@@ -61,10 +63,11 @@ class Basis:
     def _widen(self, v: Array) -> Array:
         if self.Q is None:
             return v
+        assert self.inverse is not None
         n_free = len(self.free)
         rest = v[n_free:] if self.R is None else solve_upper(self.R, v[n_free:])
         theta = self.inverse[:, None] * (self.Q @ rest)
-        if on_host(theta):
+        if isinstance(theta, np.ndarray):
             theta[list(self.free)] = v[:n_free]
             return theta
         return theta.at[np.array(self.free, int)].set(v[:n_free])
@@ -93,8 +96,9 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
     penalised = xp.asarray(~np.isin(np.arange(len(d)), free))
     inverse = xp.where(penalised, 1 / xp.where(penalised, d, 1), 0)
     B = A if on_host(A) and (d == 1).all() else A * inverse[None]
-    R = gram.cholesky(B @ B.T) if on_host(A) and gram.worthwhile(len(d), k) else None
+    R = gram.cholesky(hosted(B @ B.T)) if on_host(A) and gram.worthwhile(len(d), k) else None
     squared = R is not None and bool(np.diag(R).all())
+    square: Array
     if R is not None and squared:
         basis, square = Basis(B.T, R, inverse, problem.free), R.T
     else:

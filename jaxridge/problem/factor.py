@@ -14,6 +14,7 @@ import numpy as np
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
     Array,
+    Scalar,
     epsilon,
     namespace,
     nonzero,
@@ -75,7 +76,7 @@ class Factor:
         return self.shortest(self.back(self.z))
 
 
-def factorize(problem: Problem, lam: Array) -> Factor:
+def factorize(problem: Problem, lam: Scalar) -> Factor:
     A, d, xp = problem.A, problem.d, namespace(problem.A)
     p, ridge = len(d), xp.sqrt(lam) * d
     # Columns of exactly one length would leave the pivots, and so whitening's axes, to rounding.
@@ -105,7 +106,7 @@ def factorize(problem: Problem, lam: Array) -> Factor:
         return factor
     coupling = solve_upper(basic, xp.where(keep[:, None] & ~keep[None], R, 0))
     # Left in, rounding noise here would be magnified by the ratio of the columns' units.
-    coupling = xp.where(abs(coupling) > rank_tolerance(R), coupling, 0)
+    coupling = xp.where(xp.abs(coupling) > rank_tolerance(R), coupling, 0)
     null = (xp.diag((~keep).astype(R.dtype)) - coupling)[xp.argsort(order)]
     return _with_null(factor, null / nonzero(lengths)[:, None])
 

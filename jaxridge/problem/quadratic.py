@@ -20,7 +20,17 @@ from jaxridge.data.null import Null
 from jaxridge.data.summary import Summary
 from jaxridge.model.options import Model
 from jaxridge.model.penalty import Penalty, penalty_of, prior_of
-from jaxridge.numerics.arrays import EPSILON, STATIC, Array, T, namespace, nonzero, norms, on_host
+from jaxridge.numerics.arrays import (
+    EPSILON,
+    STATIC,
+    Array,
+    Scalar,
+    T,
+    namespace,
+    nonzero,
+    norms,
+    on_host,
+)
 from jaxridge.problem.objective import Params, objective
 
 CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double
@@ -58,7 +68,7 @@ class Problem:
     @property
     def lengths(self) -> Array:
         """Of A's columns."""
-        return norms(self.A) if self.dense else self.A.lengths
+        return norms(self.A) if self.dense else self.A.lengths  # type: ignore[union-attr]
 
     @property
     def n_features(self) -> int:
@@ -74,7 +84,7 @@ class Problem:
         xp = namespace(self.z)
         return norms(xp.concatenate([self.z, xp.sqrt(self.c)[None]]))
 
-    def loss(self, theta: Array, lam: Array) -> Array:
+    def loss(self, theta: Array, lam: Scalar) -> Array:
         return objective(self.A @ theta - self.z, self.penalty @ theta, lam) + self.c
 
     def radius(self, theta: Array) -> Array:
@@ -83,7 +93,7 @@ class Problem:
 
     def cancels(self, theta: Array) -> bool:
         """Whether the terms of a prediction are so large that float64 would lose its digits."""
-        mean = abs(self.origin + self.shift)[: self.n_features]
+        mean = np.abs(self.origin + self.shift)[: self.n_features]
         sizes = norms(self.A)
         sizes[: len(mean)] += mean
         level = np.hypot(self.y_norm, (self.origin + self.shift)[len(mean) :])

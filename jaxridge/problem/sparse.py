@@ -47,9 +47,17 @@ class SparseProblem(Problem):
             Diagonal(d, tuple(np.flatnonzero(d == 0).tolist())),
             np.zeros(len(d) + len(self.c)),
         )
-        flags = {"centred": False, "ones": False, "squared": False}
         return Problem(
-            A.columns(index), self.z, self.c, penalty, origin, origin, **flags, null=null
+            A.columns(index),
+            self.z,
+            self.c,
+            penalty,
+            origin,
+            origin,
+            centred=False,
+            ones=False,
+            squared=False,
+            null=null,
         )
 
     def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.spectrum import Spectrum
-from jaxridge.numerics.arrays import Array
 from jaxridge.support import checks
 
 POINTS = 100
@@ -16,7 +15,7 @@ MARGIN = 1e3  # beyond the spectrum: the ends are within 0.1% of least squares a
 @dataclass(frozen=True)
 class Grid:
     kind: str | None  # "lams", "df", "radius", "fraction", or None for the default
-    values: Array
+    values: np.ndarray  # empty for the default
 
     @staticmethod
     def of(**asked: ArrayLike | None) -> "Grid":
@@ -25,9 +24,9 @@ class Grid:
             raise ValueError(f"Give only one of {' and '.join(given)}.")
         for kind, values in given.items():
             return Grid(kind, np.atleast_1d(checks.numbers(kind, values, positive=kind != "lams")))
-        return Grid(None, None)
+        return Grid(None, np.zeros(0))
 
-    def lams(self, spectrum: Spectrum) -> Array:
+    def lams(self, spectrum: Spectrum) -> np.ndarray:
         squares = spectrum.sigma**2 if len(spectrum.sigma) else np.ones(1)
         if self.kind is None:
             return np.geomspace(max(squares.min() / MARGIN, 1e-300), squares.max() * MARGIN, POINTS)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxridge.data.rows import Data, block_rows
+from jaxridge.numerics.arrays import hosted
 
 
 @dataclass
@@ -33,9 +34,11 @@ class HeldOut:
             chunk = chunk.fetch()
             counts = np.ones(chunk.n_rows, bool) if chunk.weight is None else chunk.weight > 0
             found = chunk.Y.astype(float)
-            found[counts] -= residuals[start : (start := start + counts.sum())]
+            found[counts] -= residuals[start : (start := start + int(counts.sum()))]
             if not counts.all():  # a row of weight 0 is held out of every fit
                 blocks = chunk.take(~counts).blocks(block_rows(chunk.X.shape[1]))
-                found[~counts] = np.concatenate([self.predict(block.X, lam) for block in blocks])
+                found[~counts] = np.concatenate(
+                    [self.predict(hosted(block.X), lam) for block in blocks]
+                )
             parts.append(found)
         return np.concatenate(parts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -51,7 +50,10 @@ class KrylovCandidate(Candidate):
         jobs = [functools.partial(solver.solve, lams, target) for target in range(t)]
         with parallel.serial_blas():
             estimate = functools.partial(probes.degrees_of_freedom, solver, lams)
-            *fits, df = parallel.in_pairs(operator.call, iter([*jobs, estimate]))
+            every: list[Callable[[], Fits | probes.Estimate]] = [*jobs, estimate]
+            *found, df = parallel.in_pairs(lambda job: job(), iter(every))
+        assert isinstance(df, probes.Estimate)
+        fits = [each for each in found if isinstance(each, Fits)]
         return KrylovCandidate(regression, lams, scores, scheme, fits, df)
 
     @property
@@ -149,7 +151,7 @@ def _counted(rows: Rows) -> np.ndarray:
 
 
 class HeldOutRows(NamedTuple):
-    index: np.ndarray  # of those that count
+    places: np.ndarray  # of those that count
     found: np.ndarray  # its last axes are lam and target
     error: np.ndarray  # for each lam, the bound on the fit without them
 
@@ -200,7 +202,7 @@ def _mse(test: SparseProblem, z: np.ndarray, theta: np.ndarray) -> np.ndarray:
 def _scores(regression: KrylovRegression, scheme: Scheme, lams: np.ndarray) -> Scores:
     splits, unit = _over_splits(regression, scheme, lams, _mse), units(regression.problem.y_norm)
     weight = regression.collected.weight
-    weights = [len(s.index) if weight is None else float(weight[s.index].sum()) for s in splits]
+    weights = [len(s.places) if weight is None else float(weight[s.places].sum()) for s in splits]
     errors = [with_mean(split.found) / unit for split in splits]
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")

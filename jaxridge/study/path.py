@@ -97,8 +97,9 @@ def select(
     checks.known("rule", [rule], selection.RULES)
     columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
     degrees = options.get("degree", 1)
-    listed = isinstance(degrees, list | tuple | range | np.ndarray)
-    models = [Model.of(**{**options, "degree": d}) for d in (degrees if listed else [degrees])]
+    tried = degrees if isinstance(degrees, list | tuple | range | np.ndarray) else [degrees]
+    listed = tried is degrees
+    models = [Model.of(**{**options, "degree": d}) for d in tried]
     if not models or (listed and cv is None):
         raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
     models = sorted((bound(model, data.layout) for model in models), key=lambda m: m.degree)

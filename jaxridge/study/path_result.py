@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.data.rows import Layout
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import hosted
 from jaxridge.problem.objective import Params
 from jaxridge.study.held_out import HeldOut
 from jaxridge.study.inputs import Table
@@ -39,46 +39,48 @@ class Solutions(Protocol):
 class Path(Report):
     """The first axis of each array is lam. Errors are means over the targets."""
 
-    lams: Array
-    df: Array  # effective degrees of freedom, without a free intercept
-    radius: Array  # ‖w‖ as penalised: the constraint with the same solution
-    train_error: Array
-    digits: Array  # an estimate of the coefficients' correct digits
+    lams: np.ndarray
+    df: np.ndarray  # effective degrees of freedom, without a free intercept
+    radius: np.ndarray  # ‖w‖ as penalised: the constraint with the same solution
+    train_error: np.ndarray
+    digits: np.ndarray  # an estimate of the coefficients' correct digits
     degree: int
     features: list[str]
     _predictor: Predictor
     _solutions: Solutions
     _held_out: HeldOut
-    _deviation: Array | None = None  # of each feature, if the model is standardised
-    df_se: Array | None = None  # on the Krylov road df is an estimate, with this standard error
+    _deviation: np.ndarray | None = None  # of each feature, if the model is standardised
+    df_se: np.ndarray | None = (
+        None  # on the Krylov road df is an estimate, with this standard error
+    )
     # From cross-validation:
     cv: str | None = None
-    cv_error: Array = None
-    cv_se: Array = None
-    cv_digits: Array = None  # an estimate of cv_error's correct digits
-    cv_error_per_target: Array = None
-    _cv_se_per_target: Array = None
-    lam_min: Array = None
-    lam_1se: Array = None
-    best_lam: Array = None  # one of those two, by the rule
+    cv_error: np.ndarray | None = None
+    cv_se: np.ndarray | None = None
+    cv_digits: np.ndarray | None = None  # an estimate of cv_error's correct digits
+    cv_error_per_target: np.ndarray | None = None
+    _cv_se_per_target: np.ndarray | None = None
+    lam_min: float | np.ndarray | None = None
+    lam_1se: float | np.ndarray | None = None
+    best_lam: float | np.ndarray | None = None  # one of those two, by the rule
     by_degree: dict[int, Path] = field(default_factory=dict)
     # From training:
-    coef_error: Array = None
-    status: Array = None
+    coef_error: np.ndarray | None = None
+    status: np.ndarray | None = None
     _trained: Params | None = None
 
     @property
-    def coefs(self) -> Array:
+    def coefs(self) -> np.ndarray:
         """(lams, features), or (lams, targets, features). The optimizer's, if there was one."""
-        return self._layout.shape((self._trained or self._closed_form).coef, -2)
+        return self._layout.shape(hosted((self._trained or self._closed_form).coef), -2)
 
     @property
-    def intercepts(self) -> Array:
-        return self._layout.shape((self._trained or self._closed_form).intercept)
+    def intercepts(self) -> np.ndarray:
+        return self._layout.shape(hosted((self._trained or self._closed_form).intercept))
 
     @property
-    def exact_coefs(self) -> Array:
-        return self._layout.shape(self._closed_form.coef, -2)
+    def exact_coefs(self) -> np.ndarray:
+        return self._layout.shape(hosted(self._closed_form.coef), -2)
 
     @cached_property
     def _closed_form(self) -> Params:
@@ -165,10 +167,12 @@ class Path(Report):
         )
         if self.cv is None:
             return path.draw(trace, None, ax=ax)
+        assert self.cv_error_per_target is not None and self._cv_se_per_target is not None
+        assert self.lam_min is not None and self.lam_1se is not None
         others = {
             degree: (other.lams, other.cv_error_per_target[:, i])
             for degree, other in self.by_degree.items()
-            if degree != self.degree
+            if degree != self.degree and other.cv_error_per_target is not None
         }
         errors = path.Errors(
             label=f"{self.cv} error{of}" + f", degree {self.degree}" * bool(others),
@@ -181,7 +185,7 @@ class Path(Report):
         )
         return path.draw(trace, errors, ax=ax)
 
-    def _statistics(self) -> dict[str, Array]:
+    def _statistics(self) -> dict[str, np.ndarray]:
         radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)
         estimated = {} if self.df_se is None else {"df_se": self.df_se}
         columns = {"lam": self.lams, "df": self.df, **estimated, "radius": radius}
@@ -209,7 +213,11 @@ class Path(Report):
                 f"standard error up to lam {lam_text(self.lam_1se)}."
             )
         if self.by_degree:
-            least = (f"{d}: {np.nanmin(p.cv_error):.4g}" for d, p in self.by_degree.items())
+            least = (
+                f"{d}: {np.nanmin(p.cv_error):.4g}"
+                for d, p in self.by_degree.items()
+                if p.cv_error is not None
+            )
             notes.append(f"Least error by degree: {', '.join(least)}.")
         if self.coef_error is not None:
             notes.append(

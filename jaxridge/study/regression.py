@@ -21,7 +21,7 @@ from jaxridge.exact.krylov import Krylov
 from jaxridge.exact.solution import Solution
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, PerTarget
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.problem.sample import AnySample, Sample
@@ -93,10 +93,10 @@ class Regression(ABC):
         """The rows behind a problem from `pose`, for minibatches."""
 
     @abstractmethod
-    def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
+    def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """The closed form, with an axis for the targets."""
 
-    def solve(self, lam: Array | None, radius: Array | None = None) -> Solution:
+    def solve(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """`fit`, with a warning if few digits are left."""
         solution = self.fit(lam, radius)
         if solution.status != "converged":
@@ -141,8 +141,9 @@ class FactorRegression(Regression):
             problem, self.data.collect("minibatches").counted().floats(), self.features
         )
 
-    def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
+    def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         if radius is None:
+            assert lam is not None
             solution = fit(self.problem, self.model, lam, self.rows)
         else:
             radii = np.broadcast_to(radius, self.problem.c.shape)
@@ -200,10 +201,11 @@ class KrylovRegression(Regression):
         assert isinstance(problem, SparseProblem)
         return SparseSample(problem.A, problem.z)
 
-    def fit(self, lam: Array | None, radius: Array | None = None) -> Solution:
+    def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         if radius is not None:
             radii = enumerate(np.broadcast_to(radius, self.problem.c.shape))
             lam = np.array([krylov.lam_at_radius(self.krylov, r, target) for target, r in radii])
+        assert lam is not None
         return krylov.fit(self.krylov, lam)
 
     def _doubt(self, solution: Solution) -> str:
@@ -229,7 +231,7 @@ def shaped(solution: Solution, layout: Layout) -> Solution:
 
 def penalty(
     lam: ArrayLike | None, radius: ArrayLike | None, data: Data | Summary
-) -> tuple[Array | None, Array | None]:
+) -> tuple[PerTarget | None, PerTarget | None]:
     """lam and radius, checked. A radius takes the place of lam."""
     if lam is None and radius is None:
         raise ValueError("Give lam, or a radius.")

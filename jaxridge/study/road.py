@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import sparse
 
 from jaxridge.data.rows import Data, Rows
 from jaxridge.model.options import Model
@@ -63,6 +64,6 @@ def _is_dense(data: Data, model: Model) -> bool:
 def _entries(data: Data, model: Model, p: int) -> int:
     """Of the features, that are not 0."""
     if isinstance(rows := data.source, Rows) and data.sparse:
-        counts = np.bincount(np.diff(rows.X.indptr)).tolist()
+        counts = np.bincount(np.diff(sparse.csr_array(rows.X).indptr)).tolist()
         return sum(n * (math.comb(k + model.degree, k) - 1) for k, n in enumerate(counts) if n)
     return data.n_rows * (p - sum(len(levels) - 1 for levels in data.layout.levels))

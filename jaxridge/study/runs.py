@@ -83,6 +83,7 @@ class Run(Brief):
 
     def steps_to(self, error: float) -> int | None:
         """The first recorded step with a `coef_error` at or below `error`, or None."""
+        assert self.history.coef_error is not None
         close = self.history.step[self.history.coef_error <= checks.number("error", error)]
         return int(close[0]) if len(close) else None
 
@@ -114,7 +115,7 @@ def train(
     started, traces = time.perf_counter(), trainer.replicas(exact.lam, radius, each)
     seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
     single = radius is None and not np.ndim(exact.lam)
-    unique = bool(np.all(exact.lam)) or (exact.rank or 0) >= regression.problem.A.shape[1]
+    unique = bool(np.all(exact.lam)) or int(exact.rank or 0) >= regression.problem.A.shape[1]
 
     def report(trace: Trace, options: Options) -> Run:
         step, loss, grad_norm, theta, lam = trace.records
@@ -130,6 +131,7 @@ def train(
             loss_gap=grader.loss_gap(theta),
             test_error=grading.mse(test, theta),
         )
+        assert past.coef_error is not None and past.loss_gap is not None
         status = grader.status(trace.code, theta, options.tol)
         used = jax.tree.map(float, trace.plan.optimizer)
         rate = None if used.preset.tuning == "finished" or used.schedule else used.rate
@@ -146,7 +148,7 @@ def train(
             steps=int(step[-1]),
             coef_error=float(past.coef_error[-1]),
             loss_gap=float(past.loss_gap[-1]),
-            test_error=None if test is None else float(past.test_error[-1]),
+            test_error=None if past.test_error is None else float(past.test_error[-1]),
             coef=past.coef[-1],
             intercept=past.intercept[-1],
             lam=lam[-1],

@@ -16,7 +16,7 @@ from jaxridge.exact.loo import LeaveOneOut
 from jaxridge.exact.reml import Likelihood
 from jaxridge.exact.scores import Scores, gcv
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import Array, norms
+from jaxridge.numerics.arrays import norms
 from jaxridge.study.regression import FactorRegression
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
@@ -62,13 +62,13 @@ class Scheme:
             self.name = type(cv).__name__ if hasattr(cv, "split") else "held-out"
         else:
             raise ValueError(f'cv must be "loo", "gcv", "reml", a number or a splitter: {cv!r}.')
-        if hasattr(cv, "split") and not isinstance(cv, str):
+        if cv is not None and hasattr(cv, "split") and not isinstance(cv, str):
             rows = data.collect("a splitter")
             cv = cv.split(rows.X, data.layout.shape(rows.Y), groups)
         elif groups is not None:
             raise ValueError("groups need a splitter that reads them, such as cv=GroupKFold(5).")
         # Listed, so that every degree meets the same splits.
-        self.cv = cv if cv is None or isinstance(cv, str | Integral) else list(cv)
+        self.cv = cv if cv is None or isinstance(cv, str | int | Integral) else list(cv)
         if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
             raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
@@ -78,7 +78,8 @@ class Scheme:
             yield from self.cv
             return
         counted = np.arange(rows.n_rows) if rows.weight is None else np.flatnonzero(rows.weight)
-        if (k := self.cv) > len(counted):
+        assert self.cv is not None
+        if (k := int(self.cv)) > len(counted):
             raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
         parts = np.array_split(counted, k)
         targets = [rows.Y[part].astype(float) for part in parts]
@@ -107,7 +108,9 @@ class Scheme:
         likelihood = Likelihood.of(family.spectrum, self.data.n_rows, family.problem.centred)
         return likelihood.with_optima(lams, per_target=self._per_target, open_ended=open_ended)
 
-    def score(self, regression: FactorRegression, family: Family, lams: Array) -> Scores | None:
+    def score(
+        self, regression: FactorRegression, family: Family, lams: np.ndarray
+    ) -> Scores | None:
         """For the regression made last."""
         data, model = self.data, regression.model
         if self.cv is None:
@@ -152,11 +155,11 @@ def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
         test = split.test
         means.append(test.mean.high[test.R.shape[1] :])
         spreads.append(np.hypot(norms(test.z), np.sqrt(test.c)))
-        least = min(least, test.count)
+        least = min(least, int(test.count))
     _warn_if_sorted(means, spreads, least)
 
 
-def _warn_if_sorted(means: list[Array], spreads: list[Array], least: float) -> None:
+def _warn_if_sorted(means: list[np.ndarray], spreads: list[np.ndarray], least: float) -> None:
     """If each fold's targets lie beyond the last one's. The smallest fold has `least` rows."""
     gaps, narrower = np.diff(means, axis=0), np.minimum(spreads[1:], spreads[:-1])
     ordered = ((gaps >= narrower).all(axis=0) | (-gaps >= narrower).all(axis=0)) & gaps.any(axis=0)
@@ -168,24 +171,24 @@ def _warn_if_sorted(means: list[Array], spreads: list[Array], least: float) -> N
         )
 
 
-def lowest(lams: Array, error: Array) -> Array:
+def lowest(lams: np.ndarray, error: np.ndarray) -> np.ndarray:
     """For each column, the index of the least error. A tie goes to the larger lam."""
     if not np.isfinite(error).any(axis=0).all():
         raise ValueError("The cross-validation error is not finite at any lam. Rescale the data.")
     return largest_within(lams, error, np.nanmin(error, axis=0))
 
 
-def largest_within(lams: Array, error: Array, limit: Array) -> Array:
+def largest_within(lams: np.ndarray, error: np.ndarray, limit: np.ndarray) -> np.ndarray:
     return np.argmax(np.where(error <= limit, lams[:, None], -1), axis=0)
 
 
-def one_se_limit(scores: Scores, best: Array) -> Array:
+def one_se_limit(scores: Scores, best: np.ndarray) -> np.ndarray:
     """The least error plus its standard error, which a single split does not have."""
     columns = np.arange(len(best))
     return scores.error[best, columns] + np.nan_to_num(scores.se[best, columns])
 
 
-def warn_at_edge(lams: Array, chosen: Array) -> None:
+def warn_at_edge(lams: np.ndarray, chosen: np.ndarray) -> None:
     """Nothing lies below 0, so a choice of 0 is at no edge."""
     for edge, side in [(lams.min(), "smallest"), (lams.max(), "largest")]:
         if np.ptp(lams) > 0 and edge > 0 and np.any(chosen == edge):

@@ -89,10 +89,10 @@ class Sweep(Report):
         if limit is not None:
             limit = np.broadcast_to(limit[:, None], self._score.shape)
             limit = self._plane(limit, x, y) if "learning_rate" in (x, y) else None
-        axes = [heat.Side(name, self._axes[name], self._best[names.index(name)]) for name in (x, y)]
+        across, up = (heat.Side(n, self._axes[n], self._best[names.index(n)]) for n in (x, y))
         title = ", ".join([self.optimizer, f"precondition={self.precondition}", *self._held(x, y)])
         error = self._plane(self._score, x, y)
-        return heat.draw(*axes, error, limit, measure=self._measure, title=title, ax=ax)
+        return heat.draw(across, up, error, limit, measure=self._measure, title=title, ax=ax)
 
     @property
     def _axes(self) -> dict[str, Array]:
