@@ -11,7 +11,7 @@ from jaxridge.cli import options, terminal, values
 from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
-    from jaxridge.numerics.arrays import Array
+    from jaxridge.numerics.arrays import Scalar
     from jaxridge.study.path_result import Path as RidgePath
 
 
@@ -79,7 +79,7 @@ def fit(
 
 
 def _held_out(
-    data: "jaxridge.Frames", lam: "Array", scheme: dict, settings: dict
+    data: "jaxridge.Frames", lam: "Scalar", scheme: dict, settings: dict
 ) -> "RidgePath | None":
     """The path at the fit's own lams. The default scheme must not stop a fit that needs none."""
     try:

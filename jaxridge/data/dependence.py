@@ -19,7 +19,7 @@ from jaxridge.data.rows import Rows, block_rows
 from jaxridge.data.ulps import OFFSET, feature_ulps, with_whole
 from jaxridge.model.features import Features
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, Array, hosted, norms, rank_tolerance
+from jaxridge.numerics.arrays import EPSILON, hosted, norms, rank_tolerance
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.numerics.rank import CLEAR, Revealed, reveal
 
@@ -171,7 +171,7 @@ class OfRows(Scatter):
 
         def misses(block: Rows) -> list[np.ndarray]:
             G = Block.of(block.counted(), self.features, origin).times(V)
-            return [np.ones(len(G)) @ abs(G - first)]
+            return [np.ones(len(G)) @ np.abs(G - first)]
 
         size = min(block_size(self._host, self.features), block_rows(W.shape[1]))
         return shards.total(misses, self._host, size)[0] == 0
@@ -207,13 +207,13 @@ class OfRows(Scatter):
         guess = Double.of(residuals(some, Block.of(some, self.features, origin)))
         guess = guess[[0 if some.weight is None else int(some.weight.argmax())]]
 
-        def terms(rows: Rows) -> list[Array]:
+        def terms(rows: Rows) -> list[np.ndarray]:
             block = Block.of(rows, self.features, origin)
             G = residuals(rows, block)
             G = (G - guess).high if isinstance(G, Double) else G - guess.high
             G = np.hstack([G, np.ones((len(G), 1))])
-            SG = block.weighted(G)
-            return [block.cross(G), G.T @ SG, SG.T @ (rows.Y - self.y_mean)]
+            SG = hosted(block.weighted(G))
+            return [hosted(block.cross(G)), G.T @ SG, SG.T @ (hosted(rows.Y) - self.y_mean)]
 
         size = block_size(self._host, self.features)
         FG, GG, GY = shards.total(terms, self._host, min(size, block_rows(len(origin))))

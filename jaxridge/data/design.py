@@ -20,7 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxridge.numerics import parallel
-from jaxridge.numerics.arrays import STATIC, Array, norms, on_host
+from jaxridge.numerics.arrays import STATIC, Array, hosted, norms, on_host
 from jaxridge.support import checks
 
 OFFSET = 4  # deviations from 0. Beyond it a column is 94% full, and its products would cancel
@@ -207,7 +207,7 @@ class SparseDesign:
 
     @cached_property
     def _share(self) -> np.ndarray:
-        return self.root[:, None] ** 2
+        return hosted(self.root)[:, None] ** 2
 
     @cached_property
     def _gram(self) -> sparse.csr_array | None:

@@ -191,7 +191,7 @@ def stack(parts: list[Summary]) -> Summary:
         shift=between.origin + between.shift,
         R=np.vstack([*(q**0.5 * part.R for q, part in zip(shares, parts)), between.R]),
         z=np.vstack([*(q**0.5 * part.z for q, part in zip(shares, parts)), between.z]),
-        c=sum((q * part.c for q, part in zip(shares, parts)), np.zeros(())),
+        c=sum((q * part.c for q, part in zip(shares, parts)), np.zeros_like(first.c)),
         squared=any(part.squared for part in parts),
         reflected=False,
         null=None,

@@ -22,7 +22,7 @@ from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
 from jaxridge.model.encoding import NO_MEAN_YET
 from jaxridge.model.options import ALL_OPTIONS, Model
-from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.numerics.arrays import Array, PerTarget, Scalar
 from jaxridge.study import doubts
 from jaxridge.study.inputs import Table, as_data
 from jaxridge.study.regression import FactorRegression, Regression, penalty
@@ -160,7 +160,7 @@ class Ridge(Regressor):
         return Model.of(**self._changed(ALL_OPTIONS))
 
     def _solve(
-        self, regression: Regression, model: Model, lam: Array | None, radius: Array | None
+        self, regression: Regression, model: Model, lam: PerTarget | None, radius: PerTarget | None
     ) -> Self:
         """`model` is as the user gave it, with any names."""
         training, settings = self._changed(TRAINING_OPTIONS), dict[str, object]()
@@ -210,10 +210,16 @@ def _trained(exact: Solution, run: Run, name: str) -> Solution:
 
 
 def load(file: str | os.PathLike) -> Ridge:
-    """Read a saved model, as a fitted `Ridge`. `Ridge.save` has an example.
+    """Read a saved model, as a fitted `Ridge`.
 
     Args:
         file: What `save` or `jaxridge fit --save` wrote, in this release or an earlier one.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0]).save(f"{folder}/model.json")
+    ...     load(f"{folder}/model.json").coef_.round(9).tolist()
+    [1.0]
     """
     fitted = storage.read(file)
     try:

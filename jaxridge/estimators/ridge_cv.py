@@ -74,6 +74,7 @@ class RidgeCV(Regressor):
             lams, options["penalty_factor"] = search.lam, search.penalty_factor
         grid = Grid.of(lams=lams)
         path, chosen = select(data, grid, cv, self.rule, groups, self.per_target, options)
+        assert path.best_lam is not None
         chosen.warn_if_blurred(np.isin(path.lams, path.best_lam))
         model = Model.of(**options | {"degree": path.degree})
         solution = chosen.regression.solve(path.best_lam)

@@ -46,7 +46,9 @@ class Kernel(NamedTuple):
     @staticmethod
     def of(B: Array, member: np.ndarray) -> Kernel:
         parts = [B[:, own].T for own in member]
-        parts = [np.linalg.qr(part, "r") if len(part) > len(B) else part for part in parts]
+        parts = [
+            np.asarray(np.linalg.qr(part, "r")) if len(part) > len(B) else part for part in parts
+        ]
         few = len(parts) * len(B) ** 2 <= MAX_SQUARES
         squares = np.stack([part.T @ part for part in parts]) if few else None
         return Kernel(

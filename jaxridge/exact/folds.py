@@ -109,7 +109,7 @@ def score(
             spectrum, error, slip = _from_rows(split, model, lams)
         errors.append(with_mean(error))
         slips.append(slip * np.sqrt(error))
-        weights.append(split.test.weight)
+        weights.append(float(split.test.weight))
         y_norm, doubt = np.maximum(y_norm, spectrum.y_norm), max(doubt, spectrum.doubt)
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
@@ -146,7 +146,7 @@ def _from_rows(
     summary = by_qr(centre(*family.directions(block), block.weight) for block in blocks)
     held_out = pose(summary, Model(fit_intercept=False))
     slip = family.spectrum.prediction_error(lams, np.maximum(norms(held_out.A), 1))
-    return family.spectrum, _errors(family.spectrum, held_out.A, held_out, lams), slip
+    return family.spectrum, _errors(family.spectrum, hosted(held_out.A), held_out, lams), slip
 
 
 def _errors(

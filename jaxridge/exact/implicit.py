@@ -115,6 +115,7 @@ class System:
         """lam·H⁻¹g outside the span of the rows, where only the penalty acts."""
         if (Q := self.basis.Q) is None:
             return jnp.zeros_like(g)
+        assert self.basis.inverse is not None
         scaled = self.basis.inverse[:, None] * g
         return self.basis.inverse[:, None] * (scaled - Q @ (Q.T @ scaled))
 

@@ -143,9 +143,9 @@ def _solve(
             each,
             coef=each.coef[:, 0],
             intercept=each.intercept[:, 0],
-            rank=each.rank[0],
-            condition=each.condition.max(),
-            digits=each.digits.min(),
+            rank=jnp.asarray(each.rank)[0],
+            condition=jnp.max(each.condition),
+            digits=jnp.min(each.digits),
         )
     else:
         found = fit(Y, given, model.prior)

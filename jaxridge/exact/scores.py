@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.exact.spectrum import Spectrum
-from jaxridge.numerics.arrays import nonzero
+from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.numerics.double import power_of_two
 
 PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
@@ -17,18 +17,16 @@ class Scores(NamedTuple):
     doubt: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
 
 
-def with_mean(per_target: np.ndarray) -> np.ndarray:
+def with_mean(per_target: Array) -> np.ndarray:
     return np.concatenate([per_target.mean(axis=-1, keepdims=True), per_target], axis=-1)
 
 
-def units(y_norm: np.ndarray) -> np.ndarray:
+def units(y_norm: Array) -> np.ndarray:
     """For each column of the scores, a size in which the squares of errors cannot overflow."""
     return power_of_two(with_mean(y_norm**2))
 
 
-def relative(
-    slip: np.ndarray, error: np.ndarray, y_norm: float | np.ndarray, least: float
-) -> np.ndarray:
+def relative(slip: np.ndarray, error: np.ndarray, y_norm: Scalar, least: float) -> np.ndarray:
     """For each lam, the worst relative error of mean squares whose residuals are `slip` off."""
     size = np.maximum(np.sqrt(error), PERFECT * y_norm)
     return np.clip(2 * slip / nonzero(size), least, 1).max(axis=1)

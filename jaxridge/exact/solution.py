@@ -29,6 +29,14 @@ MAX_DIGITS = 15.0
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Solution:
+    """The closed form at one lam, or at one for each target, and how far to trust it.
+
+    >>> import jaxridge
+    >>> found = jaxridge.exact.solve([[-1.0], [1.0]], [0.0, 4.0], 1.0)
+    >>> round(float(found.coef[0]), 3), bool(found.status == "converged")
+    (1.0, True)
+    """
+
     coef: Array
     intercept: Array
     lam: Scalar  # with a radius, the Lagrange multiplier
@@ -106,7 +114,7 @@ def basis_digits(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Ar
 
 def _basis_error(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Array:
     """Rounding a wide problem's columns tilts the span of its rows, unseen by the narrow one."""
-    assert basis.Q is not None
+    assert basis.Q is not None and basis.inverse is not None
     xp, sizes, n_free = namespace(v), norms(problem.A), len(basis.free)
     kept = factor.keep[xp.argsort(factor.order)] & (factor.lengths > 0)
     reach = xp.where(kept, factor.condition / nonzero(factor.lengths), 0)[n_free:]

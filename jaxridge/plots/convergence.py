@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
 FLOOR = 1e-34  # stands in for 0 on a log axis: below the square of float64's precision
@@ -70,7 +70,7 @@ def with_multiplier(
     curves: dict[str, Curve],
     tol: float,
     lams: dict[str, tuple[Array, Array]],
-    exact: Array,
+    exact: Scalar,
     *,
     ax: Where = None,
 ) -> Figure:

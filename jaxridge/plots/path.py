@@ -1,5 +1,6 @@
 """The coefficient trace and the cross-validation error along a path."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Errors(NamedTuple):
     se: Array
     lam_min: float
     lam_1se: float
-    others: dict[int, tuple[Array, Array]]  # the lams and errors of the other degrees
+    others: Mapping[int, tuple[Array, Array]]  # the lams and errors of the other degrees
     chosen_by: str = ""  # the error that chose the two lams, if it is not the one drawn
 
 

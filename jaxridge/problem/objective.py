@@ -10,11 +10,17 @@ from jax.typing import ArrayLike
 from jaxridge.data.rows import traceable
 from jaxridge.model.options import Model, ModelKeywords
 from jaxridge.model.penalty import deviations, penalty_of, prior_of
-from jaxridge.numerics.arrays import Array, full_precision
+from jaxridge.numerics.arrays import Array, Scalar, full_precision
 
 
 class Params(NamedTuple):
-    """`coef` is (features,) for a 1-D y and (targets, features) otherwise."""
+    """`coef` is (features,) for a 1-D y and (targets, features) otherwise.
+
+    >>> import jaxridge
+    >>> import numpy as np
+    >>> jaxridge.Params(coef=np.array([1.0]), intercept=np.array(2.0)).coef.tolist()
+    [1.0]
+    """
 
     coef: Array
     intercept: Array
@@ -28,7 +34,7 @@ class HasParams(Protocol):
     def intercept(self) -> ArrayLike: ...
 
 
-def objective(residuals: Array, penalised: Array, lam: Array) -> Array:
+def objective(residuals: Array, penalised: Array, lam: Scalar) -> Array:
     """J for each target, from residuals scaled by √(sᵢ/Σs) and coefficients as penalised."""
     return (residuals**2).sum(axis=0) + lam * (penalised**2).sum(axis=0)
 

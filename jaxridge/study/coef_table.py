@@ -80,6 +80,11 @@ class CoefTable(Report):
         """coef, std_error, lower, upper and standardised, by feature, and first by any target.
 
         A standardised coefficient is in standard deviations of y for one of the feature.
+
+        >>> import jaxridge
+        >>> model = jaxridge.Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2)
+        >>> model.coef_table().to_frame()["coef"].round(3).tolist()
+        [1.5, 0.5]
         """
         targets = {"target": np.repeat(self._targets, len(self._terms))} if self._targets else {}
         index = targets | {"feature": self._terms * len(self._values)}
@@ -92,6 +97,10 @@ class CoefTable(Report):
         Args:
             target: Its index or its name.
             ax: Axes to draw on.
+
+        >>> import jaxridge
+        >>> model = jaxridge.Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2)
+        >>> figure = model.coef_table().plot()
         """
         from jaxridge.plots import effects
 

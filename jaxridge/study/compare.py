@@ -72,7 +72,13 @@ class Comparison(Report):
         return self._first.hessian
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each run, or with seeds, for each replica."""
+        """A row for each run, or with seeds, for each replica.
+
+        >>> import jaxridge
+        >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
+        >>> len(result.to_frame())
+        1
+        """
         rows = [(name, each) for name, run in self.runs.items() for each in run.replicas]
         keys = COLUMNS + ["lam"] * self._constrained + SETTINGS
         keys += ["test_error"] * (self._first.test_error is not None)
@@ -83,7 +89,13 @@ class Comparison(Report):
         return frame({"optimizer": [name for name, _ in rows], **columns})
 
     def forecast(self, name: str | None = None) -> Forecast:
-        """The expected course of the run with this `name`, by default the first."""
+        """The expected course of the run with this `name`, by default the first.
+
+        >>> import jaxridge
+        >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
+        >>> float(result.forecast("sgd").loss_gap[0].round(6))
+        2.0
+        """
         checks.known("run", filter(None, [name]), self.runs)
         run = self.runs[name] if name else self._first
         if self._constrained or np.ndim(run.lam):
@@ -106,7 +118,12 @@ class Comparison(Report):
         """`show` against steps: the median over any seeds, in a band from the 10th to the 90th
         percentile. Beside "coef_error", the default, stands the error of the run named in
         `directions` (by default the first) along each eigenvector of the Hessian. `forecast` lays
-        the expected "loss_gap" over all the runs, or over those it names. `ax` is where to draw."""
+        the expected "loss_gap" over all the runs, or over those it names. `ax` is where to draw.
+
+        >>> import jaxridge
+        >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
+        >>> figure = result.plot(show="loss_gap")
+        """
         from jaxridge.plots import convergence
 
         show = show or ("loss_gap" if forecast else "coef_error")
@@ -133,7 +150,12 @@ class Comparison(Report):
     ) -> Figure:
         """The runs' paths over the contours of the MSE, and the ball that touches one at the
         solution. `x` and `y` are features, by index or name, or "intercept", which comes after the
-        last. `target` is one of several, and `ax` is where to draw."""
+        last. `target` is one of several, and `ax` is where to draw.
+
+        >>> import jaxridge
+        >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
+        >>> figure = result.plot_contours(0, "intercept")
+        """
         return pictures.contours(self.exact, self.runs, (x, y), target, ax)
 
     @property

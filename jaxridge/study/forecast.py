@@ -67,11 +67,22 @@ class Forecast(Report):
         return stability.Stability(self._landscape).limit(self._used, self._batch_size or 1)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each step."""
+        """A row for each step.
+
+        >>> import jaxridge
+        >>> expected = jaxridge.forecast([[-1.0], [1.0]], [0.0, 4.0], 1.0, steps=10)
+        >>> len(expected.to_frame())
+        11
+        """
         return frame({key: getattr(self, key) for key in ("step", "loss_gap", "bias", "variance")})
 
     def plot(self, *, ax: Where = None) -> Figure:
-        """The expected loss gap, its bias and its variance against steps, on `ax` if given."""
+        """The expected loss gap, its bias and its variance against steps, on `ax` if given.
+
+        >>> import jaxridge
+        >>> expected = jaxridge.forecast([[-1.0], [1.0]], [0.0, 4.0], 1.0, steps=10)
+        >>> figure = expected.plot()
+        """
         from jaxridge.plots import forecast
 
         title = self._title + ": unstable" * (not self.stable)

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from jaxridge.descent.history import History
 from jaxridge.exact.spectrum import decompose
-from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.arrays import Array, hosted, nonzero
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study.pictures import position
 from jaxridge.study.predictor import Predictor
@@ -40,10 +40,25 @@ class AlongPath(Report):
     _predictor: Predictor
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each recorded step.
+
+        >>> import jaxridge
+        >>> run = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd").runs["sgd"]
+        >>> frame = run.along_path().to_frame()
+        """
         return frame({"step": self.step, "lam": self.lam, "distance": self.distance})
 
     def plot(self, target: int | str = 0, *, ax: Where = None) -> Figure:
-        """The run laid over the exact path of `target`, and its distance from the path."""
+        """The run laid over the exact path of `target`, and its distance from the path.
+
+        Args:
+            target: Its index or its name.
+            ax: Axes to draw on.
+
+        >>> import jaxridge
+        >>> run = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd").runs["sgd"]
+        >>> figure = run.along_path().plot()
+        """
         from jaxridge.plots import early_stopping
 
         layout, spectrum = self._predictor.layout, decompose(self._problem)
@@ -69,7 +84,7 @@ def along_path(history: History, problem: Problem, predictor: Predictor) -> Alon
     iterates = history.coef.reshape(count, -1)
 
     def path(lams: Array) -> Array:
-        return problem.params(spectrum.theta(lams)).coef.reshape(len(lams), -1)
+        return problem.params(spectrum.theta(hosted(lams))).coef.reshape(len(lams), -1)
 
     def apart(lams: Array) -> Array:
         return np.linalg.norm(path(lams) - iterates, axis=1)

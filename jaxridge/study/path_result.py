@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.data.rows import Layout
-from jaxridge.numerics.arrays import hosted
+from jaxridge.numerics.arrays import Array, hosted
 from jaxridge.problem.objective import Params
 from jaxridge.study.held_out import HeldOut
 from jaxridge.study.inputs import Table
@@ -49,7 +49,7 @@ class Path(Report):
     _predictor: Predictor
     _solutions: Solutions
     _held_out: HeldOut
-    _deviation: np.ndarray | None = None  # of each feature, if the model is standardised
+    _deviation: Array | None = None  # of each feature, if the model is standardised
     df_se: np.ndarray | None = (
         None  # on the Krylov road df is an estimate, with this standard error
     )
@@ -133,7 +133,13 @@ class Path(Report):
         return np.broadcast_to(np.ravel(values), count)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each lam: the statistics, then the intercepts and coefficients."""
+        """One row for each lam: the statistics, then the intercepts and coefficients.
+
+        >>> import jaxridge
+        >>> path = jaxridge.ridge_path([[-1.0], [1.0]], [0.0, 4.0], [0.1, 1.0], cv=None)
+        >>> path.to_frame()["df"].round(2).tolist()
+        [0.91, 0.5]
+        """
         coefs, intercepts = self._trained or self._closed_form
         columns = self._statistics()
         for i, target in enumerate(self._layout.targets):
@@ -144,7 +150,7 @@ class Path(Report):
                 name = prefix + name
                 while name in columns:  # a feature may be called "df" or "radius"
                     name += " (coef)"
-                columns[name] = values
+                columns[name] = hosted(values)
         return frame(columns)
 
     def plot(self, target: int | str = 0, *, ax: Where = None) -> Figure:
@@ -153,6 +159,10 @@ class Path(Report):
         Args:
             target: Its index or its name.
             ax: Axes to draw on: one for the coefficients, or two for the error as well.
+
+        >>> import jaxridge
+        >>> path = jaxridge.ridge_path([[-1.0], [1.0]], [0.0, 4.0], [0.1, 1.0], cv=None)
+        >>> figure = path.plot()
         """
         from jaxridge.plots import path
 

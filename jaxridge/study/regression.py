@@ -153,7 +153,7 @@ class FactorRegression(Regression):
 
     def _doubt(self, solution: Solution) -> str:
         cause = f"condition number {solution.condition:.1e}"
-        if solution.rank < min(self.problem.A.shape):
+        if solution.rank is not None and solution.rank < min(self.problem.A.shape):
             cause = f"columns that are collinear to within rounding leave rank {solution.rank}"
         text = (
             f"The coefficients have only about {solution.digits:.0f} correct digits: the "

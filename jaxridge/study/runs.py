@@ -78,17 +78,35 @@ class Run(Brief):
         return [self, *self._others]
 
     def predict(self, X: Table) -> np.ndarray:
-        """One prediction for each row of `X`, which has the columns that were trained on."""
+        """One prediction for each row of `X`, which has the columns that were trained on.
+
+        >>> import jaxridge
+        >>> run = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd").runs["sgd"]
+        >>> run.predict([[1.0]]).round(3).tolist()
+        [3.0]
+        """
         return self._predictor(X, np.atleast_2d(self.coef), np.atleast_1d(self.intercept))
 
     def steps_to(self, error: float) -> int | None:
-        """The first recorded step with a `coef_error` at or below `error`, or None."""
+        """The first recorded step with a `coef_error` at or below `error`, or None.
+
+        >>> import jaxridge
+        >>> run = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd").runs["sgd"]
+        >>> run.steps_to(1e-3) <= run.steps
+        True
+        """
         assert self.history.coef_error is not None
         close = self.history.step[self.history.coef_error <= checks.number("error", error)]
         return int(close[0]) if len(close) else None
 
     def along_path(self) -> AlongPath:
-        """For each recorded step, the lam whose exact solution is nearest, and how near."""
+        """For each recorded step, the lam whose exact solution is nearest, and how near.
+
+        >>> import jaxridge
+        >>> run = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd").runs["sgd"]
+        >>> float(run.along_path().lam[-1].round(2))
+        1.0
+        """
         return along_path(self.history, self._problem, self._predictor)
 
 

@@ -16,7 +16,7 @@ from jaxridge.exact.loo import LeaveOneOut
 from jaxridge.exact.reml import Likelihood
 from jaxridge.exact.scores import Scores, gcv
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import norms
+from jaxridge.numerics.arrays import hosted, norms
 from jaxridge.study.regression import FactorRegression
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
@@ -82,7 +82,7 @@ class Scheme:
         if (k := int(self.cv)) > len(counted):
             raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
         parts = np.array_split(counted, k)
-        targets = [rows.Y[part].astype(float) for part in parts]
+        targets = [hosted(rows.Y)[part].astype(float) for part in parts]
         means = [Y.mean(axis=0) for Y in targets]
         spreads = [norms(Y - mean) / len(Y) ** 0.5 for Y, mean in zip(targets, means)]
         _warn_if_sorted(means, spreads, len(parts[-1]))

@@ -32,7 +32,13 @@ class Curves(Brief):
     _shown = ("step",)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each cell and recorded step."""
+        """A row for each cell and recorded step.
+
+        >>> import jaxridge
+        >>> X, y = [[-1.0], [1.0]], [0.0, 4.0]
+        >>> grid = jaxridge.sweep(X, y, "sgd", lams=[0.1, 1.0], learning_rates=[0.1, 0.2])
+        >>> frame = grid.history.to_frame()
+        """
         values = {"loss": self.loss, "coef_error": self.coef_error, "test_error": self.test_error}
         return _long(self._axes | {"step": self.step}, values)
 
@@ -76,12 +82,26 @@ class Sweep(Report):
         }
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each cell.
+
+        >>> import jaxridge
+        >>> X, y = [[-1.0], [1.0]], [0.0, 4.0]
+        >>> grid = jaxridge.sweep(X, y, "sgd", lams=[0.1, 1.0], learning_rates=[0.1, 0.2])
+        >>> len(grid.to_frame())
+        4
+        """
         names = ["status", "steps", "coef_error", "test_error"]
         return _long(self.history._axes, {name: getattr(self, name) for name in names})
 
     def plot(self, x: str | None = None, y: str | None = None, *, ax: Where = None) -> Figure:
         """A heat map of the error, drawn on `ax` if given. `x` and `y` are each "lam",
-        "learning_rate" or a key of `over`. The other settings are those of the best cell."""
+        "learning_rate" or a key of `over`. The other settings are those of the best cell.
+
+        >>> import jaxridge
+        >>> X, y = [[-1.0], [1.0]], [0.0, 4.0]
+        >>> grid = jaxridge.sweep(X, y, "sgd", lams=[0.1, 1.0], learning_rates=[0.1, 0.2])
+        >>> figure = grid.plot("lam", "learning_rate")
+        """
         from jaxridge.plots import heat
 
         x, y = self._pair(x, y)
