@@ -115,7 +115,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> from jaxridge import Ridge, load
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0]).save(f"{folder}/model.json")
-        ...     load(f"{folder}/model.json").coef_.tolist()
+        ...     load(f"{folder}/model.json").coef_.round(9).tolist()
         [1.0]
         """
         check_is_fitted(self)

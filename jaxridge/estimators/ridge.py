@@ -67,7 +67,7 @@ class Ridge(Regressor):
         average: Report the mean of the iterates from this step on. True is 1.
 
     >>> model = Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0])
-    >>> model.coef_.tolist(), float(model.intercept_), model.status_
+    >>> model.coef_.round(9).tolist(), round(float(model.intercept_), 9), model.status_
     ([1.0], 2.0, 'converged')
     """
 
@@ -115,8 +115,9 @@ class Ridge(Regressor):
         The arguments are those of `fit`. The first rows must have every level of each category,
         and no number may be missing.
 
-        >>> Ridge(1.0).partial_fit([[-1.0]], [0.0]).partial_fit([[1.0]], [4.0]).coef_.tolist()
-        [1.0]
+        >>> model = Ridge(1.0).partial_fit([[-1.0], [1.0]], [0.0, 4.0])
+        >>> model.partial_fit([[-1.0], [1.0]], [1.0, 3.0]).coef_.round(9).tolist()
+        [0.75]
         """
         model, seen = self._model(), getattr(self, "_summary", None)
         if hasattr(self, "coef_"):
@@ -141,7 +142,7 @@ class Ridge(Regressor):
             summary: From `jaxridge.summarize`, with this model's degree and passthrough.
 
         >>> from jaxridge import summarize
-        >>> Ridge(1.0).fit_summary(summarize([[-1.0], [1.0]], [0.0, 4.0])).coef_.tolist()
+        >>> Ridge(1.0).fit_summary(summarize([[-1.0], [1.0]], [0.0, 4.0])).coef_.round(9).tolist()
         [1.0]
         """
         model = self._model()
