@@ -601,3 +601,10 @@ def test_libsvm_files_of_different_widths_are_one_sparse_table(fit, monkeypatch)
 def test_any_other_file_needs_a_target(fit, frame):
     frame.to_csv("t.csv", index=False)
     assert "--target: one of a, b c" in fit("t.csv", target=None, code=2).err
+
+
+def test_a_column_with_units_and_a_faulty_cell_are_reported_together(cli):
+    rows = [f"{i} kg,{'1..2' if i == 4 else i / 3},{i}" for i in range(12)]
+    Path("both.csv").write_text("\n".join(["x,z,y", *rows]))
+    error = cli("fit", "both.csv", "--target", "y", code=2).err
+    assert "units" in error and "1..2" in error

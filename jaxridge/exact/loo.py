@@ -171,13 +171,18 @@ class LeaveOneOut:
         summary = summarize(others, self.model, scored=True)
         # The penalty is that of all the rows, as it is in the formula.
         problem = replace(pose(summary, self.model), penalty=self.family.problem.penalty)
-        family = Family.of(summary, self.model, problem).sharpened(others)
-        spectrum, (U, z) = family.spectrum, family.directions(row)
+        family = Family.of(summary, self.model, problem)
+        U, z = family.directions(row)
+        error = family.spectrum.prediction_error(lams, abs(U[0]))
+        share = (1.0 if row.weight is None else float(row.weight[0])) / float(self.summary.weight)
+        if (np.sqrt(share) * error > TOLERANCE * family.spectrum.y_norm).any():
+            family = family.sharpened(others)
+            U, z = family.directions(row)
+        spectrum = family.spectrum
         if spectrum.n_free < self.family.spectrum.n_free:
             raise ValueError(
                 f"Leave-one-out is undefined: row {i} alone determines an unpenalised coefficient. "
                 "Give it a penalty_factor above 0, or use k-fold cross-validation."
             )
         residuals = z - (spectrum.kept(lams) * U) @ spectrum.uz
-        share = (1.0 if row.weight is None else float(row.weight[0])) / float(self.summary.weight)
         return share, residuals, spectrum.prediction_error(lams, abs(U[0]))

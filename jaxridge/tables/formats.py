@@ -78,11 +78,11 @@ def _refuse_other_formats(label: str, suffix: str, start: bytes) -> None:
 
 def _lines(stream: BinaryIO, label: str, encoding: str | None) -> Iterator[str]:
     try:
-        lines = io.TextIOWrapper(stream, encoding or "utf-8")
-        first = lines.readline().removeprefix("\ufeff")
-        if re.search("\0[^\0]\0", first):  # UTF-16 passes for UTF-8, with a NUL beside each letter
-            raise UnicodeError
-        yield from (line.replace("\0", " ") for line in chain([first], lines))
+        with io.TextIOWrapper(stream, encoding or "utf-8") as lines:
+            first = lines.readline().removeprefix("\ufeff")
+            if re.search("\0[^\0]\0", first):  # UTF-16 passes for UTF-8, with NULs between letters
+                raise UnicodeError
+            yield from (line.replace("\0", " ") for line in chain([first], lines))
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding.") from None
     except UnicodeError:

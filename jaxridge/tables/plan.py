@@ -39,6 +39,9 @@ class Plan:
     kept: dict[int, str] = field(default_factory=dict)  # passed on as text: --keep, --groups
     impute: bool = False  # a gap in an input leaves its row complete
     truths: bool = False  # true and false are the numbers 1 and 0
+    faults: tuple[
+        str, ...
+    ] = ()  # of whole columns: the first pass reports them with those of cells
 
     @property
     def levels(self) -> dict[str, list[str]]:
@@ -71,6 +74,7 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
             kind = "unnamed index" if i == 0 else "no name"
         if i not in forced and (fault := _fault(found[i], kind)):
             faults.append(f"The column {names[i]!r} {fault}.")
+            kind = "faulty"
         elif kind == "numbers":
             numeric[table.column(names[i], "a feature")] = names[i]
         elif kind == "levels":
@@ -78,15 +82,17 @@ def for_fitting(table: Table, roles: Roles) -> Plan:
         elif asked or i in forced:
             faults.append(f"The column {names[i]!r} cannot be a feature ({kind}).")
         left_out[i] = kind
-    if faults:
-        raise ValueError("\n".join([*faults, "Mend the file, or use --drop or --categorical."]))
+    faults += ["Mend the file, or use --drop or --categorical."] * bool(faults)
+    if faults and not numeric:
+        raise ValueError("\n".join(faults))
     used = {*numeric, *categories, *taken, *groups}
     left_out = {i: why for i, why in left_out.items() if i not in used}
     if not (numeric or categories):
         why = listing([f"{names[i]} ({reason})" for i, reason in left_out.items()])
         raise ValueError(f"No column of {table.label} is left to be a feature. {why}".strip())
     decimal = survey.decimal_mark(table, (found[i] for i in [*numeric, *taken]))
-    return Plan(decimal, numeric, categories, targets, min(weights, default=None), left_out, groups)
+    plan = Plan(decimal, numeric, categories, targets, min(weights, default=None), left_out, groups)
+    return replace(plan, faults=tuple(faults))
 
 
 def for_predicting(

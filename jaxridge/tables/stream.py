@@ -117,12 +117,12 @@ def blocks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[B
         tally.incomplete += int(incomplete.sum())
         tally.counted += int(np.sum(complete & (values > 0) if weights else complete))
         progress.report("Reading rows", tally.read, total)
-        if not faults:
+        if not (faults or plan.faults):
             yield Block(frame, kept, complete, empty)
     progress.report("Reading rows", tally.read, tally.read)
-    if faults:
+    if faults or plan.faults:
         more = [f"So it is in {len(faults) - MOST_FAULTS:,} more."] * (len(faults) > MOST_FAULTS)
-        raise ValueError("\n".join([*faults.values()][:MOST_FAULTS] + more))
+        raise ValueError("\n".join([*faults.values()][:MOST_FAULTS] + more + [*plan.faults]))
 
 
 def _cause(table: Table, plan: Plan, column: int, value: str) -> str:
