@@ -15,6 +15,7 @@ from jaxridge.numerics.arrays import (
     namespace,
     nonzero,
     norms,
+    on_host,
 )
 from jaxridge.problem.dual import Basis
 from jaxridge.problem.factor import CLEAR_RANK, Factor, rounding_error
@@ -102,7 +103,7 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
 def basis_digits(problem: Problem, basis: Basis, factor: Factor, v: Array) -> Array:
     """The digits that survive the doubt in the basis, which no refinement within it can mend."""
     xp, theta, p = namespace(v), basis.lift(v), problem.n_features
-    if basis.T is not None or basis.identity:
+    if basis.T is not None or basis.identity or (on_host(v) and not problem.A.any()):
         return xp.asarray(MAX_DIGITS)
     if basis.Q is None and basis.deflation is not None:
         drift, size = norms(basis.deflation.drift(hosted(theta))[:p]), norms(theta[:p])
