@@ -212,6 +212,7 @@ def test_blas_gets_its_threads_back():
 
 @pytest.mark.parametrize("n", [16_385, 32_769, 100_003])
 @pytest.mark.parametrize("p", [3, 50])
+@pytest.mark.slow
 def test_results_under_jit_equal_numpys(n, p, x64):
     """Some releases of JAX gave wrong sums at these sizes."""
     (X, y), lams = table(n, p), np.array([0.1, 2.0])

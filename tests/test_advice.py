@@ -86,6 +86,7 @@ def test_the_cause_is_named_and_a_healthy_run_gets_no_advice(cause, fault, remed
         assert followed.coef_error < max(missed.coef_error / 10, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_limit_of_float32():
     X, y = (a.astype(np.float32) for a in table())
     trained = descent.train(X, y, 0.1, "sgd", tol=1e-9)
@@ -127,6 +128,7 @@ def test_a_cause_that_looks_like_another_and_its_remedy(cause, fault, diabetes):
     assert missed.advice.cause == cause and cured.coef_error < missed.coef_error / 10
 
 
+@pytest.mark.slow
 def test_the_pure_function_advises_without_a_closed_form(x64):
     causes = {
         "the learning rate ran out": {"learning_rate": "decay:0.01:50"},

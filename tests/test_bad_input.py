@@ -124,3 +124,14 @@ def test_a_diverged_run_is_never_silent():
     with pytest.warns(jaxridge.ConvergenceWarning, match="diverged"):
         result = compare(X, Y, 0.1, optimizers="sgd", learning_rate=50)
     assert fit.status_ == result.runs["sgd"].status == "diverged"
+
+
+@pytest.mark.parametrize(
+    "option", [{"categorical": [0]}, {"missing": "impute"}, {"solver": "krylov"}]
+)
+def test_the_pure_functions_refuse_what_they_would_ignore(option):
+    for function in (jaxridge.exact.solve, jaxridge.exact.cv_error, jaxridge.descent.train):
+        with pytest.raises(ValueError, match="pure functions"):
+            function(
+                np.eye(3), np.ones(3), 0.1, *["sgd"] * (function.__name__ == "train"), **option
+            )

@@ -49,6 +49,7 @@ def test_importing_turns_on_no_cache_and_no_float64():
     assert shown.split() == [b"None", b"False"]
 
 
+@pytest.mark.slow
 def test_the_demo_reads_what_scikit_learn_loads(cli, diabetes):
     found = cli("demo", "--json").json["compare"]["exact"]["coef"]
     assert list(found.values()) == pytest.approx(refit(*diabetes, 0.1)[0][:, 0], rel=1e-10)

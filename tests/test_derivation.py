@@ -81,6 +81,7 @@ def test_the_trained_multiplier_is_lam(optimizer, lam):
     assert fit.status_ == "converged" and relative(fit.coef_, coef) <= 1e-6
 
 
+@pytest.mark.slow
 def test_lam_is_the_price_of_the_radius(x64):
     def least_mse(square):
         fit = jaxridge.exact.solve(X, Y, radius=square**0.5)
@@ -157,6 +158,7 @@ def test_degree_ten_passes_through_all_ten_points():
 @pytest.mark.parametrize("lam", [0.01, 0.1, 1])
 @pytest.mark.parametrize("precondition", ["none", "diagonal", "whiten"])
 @pytest.mark.filterwarnings("ignore::jaxridge.ConvergenceWarning")
+@pytest.mark.slow
 def test_no_run_claims_more_than_it_has_on_ill_conditioned_polynomials(degree, lam, precondition):
     model = {"degree": degree, "penalize_intercept": True}
     steps = None if precondition == "whiten" else 3000

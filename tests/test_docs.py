@@ -25,6 +25,7 @@ def blocks(name, language):
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
+@pytest.mark.slow
 def test_python_examples_meet_their_own_assertions(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if "dask" in (code := blocks(name, "python")):
@@ -45,6 +46,7 @@ def test_the_readmes_commands(cli):
     assert out["compare"].count("converged") == 2 and Path("results/sweep.png").is_file()
 
 
+@pytest.mark.slow
 def test_docstrings():
     names = [module.name for module in pkgutil.walk_packages(jaxridge.__path__, "jaxridge.")]
     results = [doctest.testmod(importlib.import_module(n)) for n in names if "__main__" not in n]

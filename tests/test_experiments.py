@@ -26,16 +26,19 @@ def experiment(tmp_path, monkeypatch):
     jax.config.update("jax_enable_x64", False)
 
 
+@pytest.mark.slow
 def test_quintic(experiment, capsys):
     experiment("quintic")
     assert "intercept 422.879512, highest power 0.140159366" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_multiplier(experiment):
     found = experiment("multiplier")
     assert [run.lam for run in found["runs"].values()] == pytest.approx([1, 1], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_path(experiment):
     assert experiment("path")["path"].coef_error.max() <= 1e-6
 
@@ -47,6 +50,7 @@ def test_leaderboard(experiment):
     assert (found["costs"] >= 1).all(axis=None) and found["costs"].loc["sgd", "κ = 1e4"] == np.inf
 
 
+@pytest.mark.slow
 def test_adam_vs_adamw(experiment):
     found = experiment("adam_vs_adamw")
     adam, adamw = (np.linalg.norm(run.coef - found["ridge"]) for run in found["runs"].values())

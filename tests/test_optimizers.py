@@ -139,6 +139,7 @@ def test_the_history_of_a_long_run_is_bounded():
 
 
 @pytest.mark.parametrize("name", ["sgd", "adam", "lbfgs"])
+@pytest.mark.slow
 def test_new_values_and_a_new_number_of_rows_compile_nothing(name, compilations):
     Ridge(0.1, optimizer=name).fit(*table(40))
     compilations.clear()

@@ -51,6 +51,7 @@ def test_the_gradient_of_solve(name, x64):
 
 @pytest.mark.parametrize(("cv", "splitter"), [("loo", LeaveOneOut()), (3, KFold(3))])
 @pytest.mark.parametrize("name", DATA)
+@pytest.mark.slow
 def test_the_gradient_of_the_cross_validation_error(name, cv, splitter, x64):
     check_gradient(
         lambda X, y, lam: exact.cv_error(X, y, lam, cv=cv),
@@ -72,6 +73,7 @@ def test_the_gradient_of_the_multiplier(x64):
 
 
 @pytest.mark.parametrize("name", ["sgd", "adam"])
+@pytest.mark.slow
 def test_the_gradient_of_training_in_its_learning_rate(name, x64):
     def final(rate):
         return descent.train(*table(), 0.1, name, steps=25, learning_rate=rate).loss
@@ -146,6 +148,7 @@ def test_every_product_asks_for_full_precision(function):
         ("adam", (30, 3), {"learning_rate": 0.1, "precondition": "whiten"}),
     ],
 )
+@pytest.mark.slow
 def test_the_gradient_of_training_follows_the_preconditioner(name, shape, options, x64):
     (X, y), tilt = table(*shape), np.random.default_rng(1).normal(size=shape)
 

@@ -114,6 +114,7 @@ def test_arrays_on_an_accelerator_are_reduced_there(n, monkeypatch):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.slow
 def test_rows_sharded_over_four_devices(processes):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -149,7 +149,8 @@ class SparseDesign:
         return Transposed(self)
 
     def __matmul__(self, theta: Array) -> Array:
-        if not on_host(theta):
+        if not on_host(theta) or isinstance(self.F, Entries):
+            theta = jnp.asarray(theta)
             return self.root[:, None] * (self._entries @ theta - self.mean @ theta)
         theta = np.ascontiguousarray(theta)
         rows = np.concatenate(self._by_parts(lambda part: part.F @ theta, theta))

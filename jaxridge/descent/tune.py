@@ -149,7 +149,7 @@ def search(
 
         def trial(k: Array, best: Trial) -> tuple[Array, Trial]:
             choice, finished = centre + xp.asarray(OFFSETS)[k], best.rank <= FINISHED
-            limit = xp.where(finished, best.score.astype(np.int32), horizon)
+            limit = xp.where(finished, xp.where(finished, best.score, 0).astype(np.int32), horizon)
             code, last = attempt(choice, horizon, limit.max())
             new = _graded(code, last, choice, horizon)
             wins = _beats(new, best) & ~settled & (last.step <= limit)

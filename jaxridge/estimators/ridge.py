@@ -21,6 +21,7 @@ from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import MAX_DIGITS, Solution
 from jaxridge.model.encoding import NO_MEAN_YET
+from jaxridge.model.features import Features
 from jaxridge.model.options import ALL_OPTIONS, Model
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
 from jaxridge.study import doubts
@@ -190,7 +191,7 @@ class Ridge(Regressor):
 def _with_means(layout: Layout, mean: Array, model: Model) -> Layout:
     """Rows that had no gaps give the values that fill later ones: their features' means."""
     p = len(layout.encoding.numbers)
-    end, raised = model.features.count(p), p - model.passthrough
+    end, raised = Features(model.degree, model.passthrough).count(p), p - model.passthrough
     means = tuple(np.r_[mean[:raised], mean[end - model.passthrough : end]].tolist())
     encoding = replace(layout.encoding, means=means if model.missing == "impute" else None)
     return replace(layout, encoding=encoding)

@@ -77,6 +77,11 @@ class Model:
     @property
     def features(self) -> Features:
         """Of an array of numbers. A table's `Layout` adds its categories."""
+        if self.categorical or self.missing == "impute" or self.solver == "krylov":
+            raise ValueError(
+                "The pure functions take a dense array of numbers, so they cannot use "
+                'categorical=, missing="impute" or solver="krylov". Use Ridge.'
+            )
         return Features(self.degree, self.passthrough)
 
     def changed(self, option: str) -> bool:
