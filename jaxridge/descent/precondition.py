@@ -72,7 +72,7 @@ class Task:
         """J for each target, on all the rows."""
         move = self.move(u)
         fitted = self.A @ (move if self.T.ndim == 1 else u.reshape(len(u), -1))
-        return objective(fitted - self.z, self.penalty @ (self.origin + move), self.lam) + self.c
+        return objective(fitted - self.z, self.penalty, self.origin + move, self.lam) + self.c
 
     def loss(self, u: Array) -> Array:
         return self.losses(u).sum()
@@ -83,7 +83,7 @@ class Task:
         (X, Y, weight), theta = self.sample.batch(index), self.origin + self.move(u)
         share = (counted if weight is None else weight * counted) / len(index)
         residuals = share[:, None] ** 0.5 * (X @ theta - Y / self.scale[None])
-        return objective(residuals, self.penalty @ theta, self.lam * counted.mean()).sum()
+        return objective(residuals, self.penalty, theta, self.lam * counted.mean()).sum()
 
 
 def precondition(

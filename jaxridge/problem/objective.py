@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxridge.data.rows import traceable
 from jaxridge.model.options import Model, ModelKeywords
-from jaxridge.model.penalty import deviations, penalty_of, prior_of
+from jaxridge.model.penalty import Penalty, deviations, penalty_of, prior_of
 from jaxridge.numerics.arrays import Array, Scalar, full_precision
 
 
@@ -34,9 +34,12 @@ class HasParams(Protocol):
     def intercept(self) -> ArrayLike: ...
 
 
-def objective(residuals: Array, penalised: Array, lam: Scalar) -> Array:
-    """J for each target, from residuals scaled by √(sᵢ/Σs) and coefficients as penalised."""
-    return (residuals**2).sum(axis=0) + lam * (penalised**2).sum(axis=0)
+def objective(
+    residuals: Array, L: Penalty, theta: Array, lam: Scalar, share: Array | None = None
+) -> Array:
+    """J for each target, where θ = w − w₀. Without `share`, the residuals hold √(sᵢ/Σs) already."""
+    squares = residuals**2 if share is None else share[:, None] * residuals**2
+    return squares.sum(axis=0) + lam * L.squared(theta)
 
 
 @full_precision
@@ -74,10 +77,10 @@ def loss(
     b = jnp.reshape(jnp.asarray(intercept), (1, -1)) * float(model.fit_intercept)
     share = jnp.ones(len(F), F.dtype) if rows.weight is None else rows.weight
     share /= share.sum()
-    error = (share[:, None] * (F @ w + b - Y) ** 2).sum(axis=0)
+    residuals = F @ w + b - Y
     L = penalty_of(model, deviations(F, share) if model.standardize else jnp.ones(len(w), F.dtype))
-    prior = prior_of(model, len(w), error)
-    penalty = L.squared(w if prior is None else w - prior)
+    prior = prior_of(model, len(w), residuals[0])
+    theta = w if prior is None else w - prior
     if model.penalize_intercept:
-        penalty += b[0] ** 2
-    return (error + jnp.asarray(lam, error.dtype) * penalty).sum()
+        L, theta = L.with_intercept(True), jnp.vstack([theta, jnp.broadcast_to(b, w[:1].shape)])
+    return jnp.sum(objective(residuals, L, theta, jnp.asarray(lam, residuals.dtype), share))

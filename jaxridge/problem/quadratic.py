@@ -85,7 +85,7 @@ class Problem:
         return norms(xp.concatenate([self.z, xp.sqrt(self.c)[None]]))
 
     def loss(self, theta: Array, lam: Scalar) -> Array:
-        return objective(self.A @ theta - self.z, self.penalty @ theta, lam) + self.c
+        return objective(self.A @ theta - self.z, self.penalty, theta, lam) + self.c
 
     def radius(self, theta: Array) -> Array:
         """The norm that the penalty squares and the constraint bounds."""
