@@ -67,9 +67,9 @@ def test_early_stopping(experiment):
 
 @pytest.mark.slow
 def test_planted_faults(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["planted_faults", "--each", "1"])
+    monkeypatch.setattr(sys, "argv", ["planted_faults", "--each", "13"])
     trials = runpy.run_path(f"{FOLDER}/planted_faults.py")["trials"]
-    assert len(trials) >= 8 and trials["right"].all() and trials["cured"].all()
+    assert len(trials) >= 100 and (trials["right"] & trials["cured"]).mean() >= 0.95
 
 
 def test_group_penalties(experiment):

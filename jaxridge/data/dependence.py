@@ -25,6 +25,7 @@ from jaxridge.numerics.rank import CLEAR, Revealed, reveal
 
 SHORT_BITS = 16  # a coefficient that people wrote has few bits, and a Gram matrix gives it more
 NEGLIGIBLE = 1e-8  # of a combination's length: less than a Gram matrix can see
+LONGER = 4  # times the usual block, for a pass that reads each entry only once
 SAMPLE = 256  # rows that stand for all, for a guess or a spot check
 
 
@@ -173,7 +174,7 @@ class OfRows(Scatter):
             G = Block.of(block.counted(), self.features, origin).times(V)
             return [np.ones(len(G)) @ np.abs(G - first)]
 
-        size = min(block_size(self._host, self.features), block_rows(W.shape[1]))
+        size = min(LONGER * block_size(self._host, self.features), block_rows(W.shape[1]))
         return shards.total(misses, self._host, size)[0] == 0
 
     def _sums_of_levels(self, V: np.ndarray) -> bool:

@@ -21,7 +21,7 @@ from jaxridge.numerics.double import Double
 from jaxridge.support import checks
 
 LARGEST = 1e150  # beyond it, a square overflows
-NEAR = 2  # deviations from 0, up to which an offset cancels less than a digit
+NEAR = 3  # deviations from 0, up to which an offset cancels no more than a digit
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
 PLAIN_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
 PLAIN = 1e-5  # of a column's deviation: rounding this small cannot make such columns dependent

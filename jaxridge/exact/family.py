@@ -20,6 +20,7 @@ from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem.dual import Basis
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
@@ -42,7 +43,8 @@ class Family:
     @staticmethod
     def of(summary: Summary, model: Model, problem: Problem | None = None) -> Family:
         problem = problem or pose(summary, model)
-        return Family(problem, decompose(problem), summary.features)
+        with serial_if_small(problem.A):
+            return Family(problem, decompose(problem), summary.features)
 
     def accurate(self, data: Data | None, lams: np.ndarray) -> Family:
         """Sharpened, if these lams need it and there are rows to read again."""

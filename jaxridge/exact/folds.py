@@ -22,6 +22,7 @@ from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
+BATCH = 2**20  # residuals held at once
 FEW = 5  # folds that are merged directly; more are halved, so that the time stays linear
 
 
@@ -156,10 +157,13 @@ def _errors(
     errors: np.ndarray = np.full((len(lams), len(held_out.c)), np.nan)
     if errors.size > 2 * len(spectrum.uz):
         errors = _by_partial_fractions(spectrum, directions, held_out, lams)
-    for i in np.flatnonzero(np.isnan(errors).any(axis=1)):
-        residuals = directions @ (spectrum.kept(lams[[i]]).T * spectrum.uz)
-        residuals -= held_out.z
-        errors[i] = held_out.c + np.einsum("ij,ij->j", residuals, residuals)
+    left = np.flatnonzero(np.isnan(errors).any(axis=1))
+    for some in np.array_split(left, len(left) * held_out.z.size // BATCH + 1):
+        residuals = np.tensordot(
+            directions, spectrum.kept(lams[some]).T[:, :, None] * spectrum.uz[:, None], 1
+        )
+        residuals -= hosted(held_out.z)[:, None]
+        errors[some] = held_out.c + np.einsum("ilt,ilt->lt", residuals, residuals)
     return errors
 
 

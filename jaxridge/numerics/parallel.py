@@ -14,6 +14,7 @@ from jaxridge.numerics.arrays import Array, T
 from jaxridge.support import progress
 
 SMALL = 256**2  # entries of a matrix that one thread factorises as fast as several
+TINY = 64**2  # and of one that wakes no threads
 BRIEF = 2000**2  # and of one that it factorises in less time than idle threads go on spinning
 Item = TypeVar("Item")
 _lock = threading.Lock()
@@ -53,12 +54,12 @@ def serial_blas() -> Iterator[int]:
 
 def serial_if_small(matrix: Array) -> contextlib.AbstractContextManager:
     """Once woken, BLAS's threads spin for about 0.1 s, on the cores that the next work needs."""
-    return serial_blas() if matrix.size <= SMALL else contextlib.nullcontext()
+    return serial_blas() if TINY < matrix.size <= SMALL else contextlib.nullcontext()
 
 
 def serial_if_brief(matrix: Array) -> contextlib.AbstractContextManager:
     """For SciPy's LAPACK, whose own threads would spin against NumPy's. Small work wakes none."""
-    return serial_blas() if SMALL < matrix.size <= BRIEF else contextlib.nullcontext()
+    return serial_blas() if TINY < matrix.size <= BRIEF else contextlib.nullcontext()
 
 
 @functools.cache

@@ -73,9 +73,13 @@ def _checked(B: np.ndarray, lengths: np.ndarray, V: np.ndarray) -> Svd | None:
     U /= sigma
     top, p = lengths.max(), len(V)
     condition = (np.sqrt(np.einsum("i,ij,ij->j", (lengths / top) ** 2, V, V)) * top / sigma).max()
-    overlap = U.T @ U
-    overlap.flat[:: p + 1] -= 1
-    skew = max(overlap.max(), -overlap.min())
+    skew = (
+        EPSILON * min(float(sigma.max()) / float(sigma.min()), 1 / EPSILON) ** 2
+    )  # at worst, even by way of BᵀB
+    if p < FEW_COLUMNS or skew > MAX_SKEW / 100:
+        overlap = U.T @ U
+        overlap.flat[:: p + 1] -= 1
+        skew = max(overlap.max(), -overlap.min())
     good = skew < (MAX_SKEW if p >= FEW_COLUMNS else rank_tolerance(B))
     return Svd(U, sigma, V, condition, skew) if good and condition < MAX_CONDITION else None
 
