@@ -79,7 +79,7 @@ def loss(
     share /= share.sum()
     residuals = F @ w + b - Y
     L = penalty_of(model, deviations(F, share) if model.standardize else jnp.ones(len(w), F.dtype))
-    prior = prior_of(model, len(w), residuals[0])
+    prior = prior_of(model, len(w), residuals.sum(axis=0))
     theta = w if prior is None else w - prior
     if model.penalize_intercept:
         L, theta = L.with_intercept(True), jnp.vstack([theta, jnp.broadcast_to(b, w[:1].shape)])
