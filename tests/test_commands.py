@@ -162,3 +162,18 @@ def test_names_stay_text_wherever_they_go(cli, frame):
 )
 def test_bad_input_exits_with_two_and_the_cause(cli, arguments, cause):
     assert cause in cli(*arguments, code=2).err
+
+
+def test_compare_and_sweep_record_the_error_on_a_test_file(cli):
+    X, y = table(60, 2)
+    rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": ["p", "q", "r"] * 20, "y": y})
+    rows[:40].to_csv("train.csv", index=False)
+    rows[40:].iloc[:, ::-1].to_csv("test.csv", index=False)
+    F = np.c_[X, np.tile(np.eye(3), (20, 1))]
+    coef, intercept = exact(F[:40], y[:40], 0.1)
+    right = np.mean((F[40:] @ coef + intercept - y[40:]) ** 2)
+    flags = ["train.csv", "--target", "y", "--test", "test.csv", "--json"]
+    run = cli("compare", *flags, "--optimizers", "sgd").json["runs"]["sgd"]
+    assert_allclose(run["test_error"], right, 1e-4)
+    cells = ["--lams", "0.1", "--learning-rates", "0.2", "--over", "batch_size=8,None"]
+    assert_allclose(np.ravel(cli("sweep", *flags, *cells).json["test_error"])[1], right, 1e-4)

@@ -29,6 +29,7 @@ def compare(
         Option("--optimizers", "--optimizer", help="Such as sgd,adam:b1=0.8, or all."),
     ] = None,
     seeds: options.Seeds = None,
+    test: options.Test = None,
     forecast: Annotated[
         bool, Option("--forecast", help="In the figure, lay the expected loss gap over the runs'.")
     ] = False,
@@ -42,13 +43,17 @@ def compare(
     chosen: dict = {"seeds": seeds}
     if optimizers:
         chosen["optimizers"] = "all" if optimizers == ["all"] else ",".join(optimizers).split(",")
-    with reading.loaded(files, columns, model, output.tables("compare")) as (data, _, settings):
-        lam = 0.1 if lam is None else lam
-        result = jaxridge.compare(
-            data, None, lam, radius=radius, **chosen, **settings, **given(training)
-        )
+    with (
+        reading.loaded(files, columns, model, writes := output.tables("compare")) as train,
+        reading.test_set(test, files, train, writes) as held_out,
+    ):
+        data, lam = train.data, 0.1 if lam is None else lam
+        chosen |= {"radius": radius, "test": held_out, **train.model}
+        result = jaxridge.compare(data, None, lam, **chosen, **given(training))
     plot = functools.partial(result.plot, forecast=forecast)
     results.present("compare", result, lambda: document(result, data), output, plot)
+    if output.out is not None and test is not None:
+        results.write(output.out, "test-error", None, result.plot(show="test_error"))
     if output.out is not None and len(result.features) == 2:
         results.write(output.out, "contours", None, result.plot_contours())
 

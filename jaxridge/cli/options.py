@@ -32,6 +32,9 @@ Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing
 Seeds = Annotated[
     Parsed, _training(parser=values.integers, metavar="LIST", help="For minibatches: 0,1 or 0-4.")
 ]
+Test = Annotated[
+    str | None, _training(metavar="FILE", help="Rows on which to record the test error.")
+]
 Optimizer = Annotated[str | None, _training(help="Train with this one, such as adam:b1=0.8.")]
 
 

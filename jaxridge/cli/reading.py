@@ -105,6 +105,23 @@ def loaded(
         yield Loaded(frames, plan, settings)
 
 
+@contextlib.contextmanager
+def test_set(
+    file: str | None, files: options.Files, train: Loaded, writes: list[Path]
+) -> Iterator[tuple[Frames, None] | None]:
+    """Rows with the same columns as the training rows, read by the same flags."""
+    if file is None:
+        yield None
+        return
+    (data, plan, _), encoding = train, train.data.layout.encoding
+    if data.table.is_sparse:
+        raise ValueError("--test takes a table, not LIBSVM. In Python, pass test=(X, y).")
+    with opened(replace(files, files=[file]), writes) as table:
+        roles = Roles(list(plan.targets.values()), weights=data.weights)
+        same = for_predicting(table, encoding.numbers, encoding.categories, plan.decimal, roles)
+        yield FileFrames(table, replace(same, impute=plan.impute), files.drop_missing), None
+
+
 def planned(table: Table, fitted: Fitted, roles: Roles) -> Plan:
     """The columns that a saved model reads."""
     encoding = fitted.layout.encoding

@@ -23,6 +23,7 @@ def sweep(
         list[str] | None, Option(help="One more axis, such as b1=0.8,0.9. Repeatable.")
     ] = None,
     seeds: options.Seeds = None,
+    test: options.Test = None,
 ) -> None:
     """Train one optimizer at every lam and learning rate, and map the error."""
     from jaxridge.cli import reading, results
@@ -30,9 +31,13 @@ def sweep(
     axes = dict(map(values.axis, over or ()))
     if len(axes) < len(over or ()):
         raise ValueError("--over names one axis twice. List all its values at once.")
-    with reading.loaded(files, columns, model, output.tables("sweep")) as (data, _, settings):
+    with (
+        reading.loaded(files, columns, model, writes := output.tables("sweep")) as train,
+        reading.test_set(test, files, train, writes) as held_out,
+    ):
+        data, _, settings = train
         settings |= {"lams": lams, "learning_rates": learning_rates, "seeds": seeds, "over": axes}
-        result = jaxridge.sweep(data, None, optimizer, **settings, **given(training))
+        result = jaxridge.sweep(data, None, optimizer, test=held_out, **settings, **given(training))
     shown = {k: v for k, v in vars(result).items() if k != "history" and k[0] != "_"}
     document = {"n_rows": data.n_rows, **shown, "best": result.best}
     results.present(

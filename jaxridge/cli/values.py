@@ -72,13 +72,15 @@ def groups(texts: list[str]) -> dict[str, list[str]]:
     return found
 
 
-def axis(text: str) -> tuple[str, list[float]]:
+def axis(text: str) -> tuple[str, list[float | None]]:
     """NAME=LIST. Whole numbers stay whole, since a size or a count must be."""
     name, _, listed = text.partition("=")
     if not (name and listed):
         raise typer.BadParameter(f"{text!r} is not like b1=0.8,0.9.")
-    found = [float(f"{value:.12g}") for value in numbers(listed)]
-    return name.replace("-", "_"), [int(value) if value.is_integer() else value for value in found]
+    parts = [part for part in listed.split(",") if part != "None"]  # None is the full batch
+    found = [float(f"{value:.12g}") for value in numbers(",".join(parts))]
+    whole = [int(value) if value.is_integer() else value for value in found]
+    return name.replace("-", "_"), [*whole, *[None] * ("None" in listed.split(","))]
 
 
 def degrees(text: str) -> int | list[int]:
