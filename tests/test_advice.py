@@ -143,3 +143,65 @@ def test_coef_error_keeps_its_meaning_at_a_huge_lam():
     result = compare(*table(), 1e20, optimizers="adam", steps=20, learning_rate=0.01)
     run = result.runs["adam"]
     assert run.coef_error == pytest.approx(relative(run.coef, result.exact.coef)) and run.advice
+
+
+def sgd(X, y, lam=0.1, **options):
+    (only,) = compare(X, y, lam, **{"optimizers": "sgd"} | options).runs.values()
+    return only
+
+
+def test_a_momentum_that_rings_is_not_called_a_low_rate(diabetes):
+    options = {"learning_rate": 0.1, "steps": 1000}
+    for beta in (0.99, 0.999, 1.0, 1.05):
+        advice = sgd(*diabetes, optimizers=f"sgd:momentum={beta}", **options).advice
+        assert advice.cause == "momentum too high"
+    assert sgd(*diabetes, optimizers="sgd:momentum=0.9", **options).status == "converged"
+    options["optimizers"] = "sgd:momentum=0.99"
+    assert sgd(*diabetes, **options | sgd(*diabetes, **options).advice.options).advice is None
+
+
+def test_a_rate_above_the_limit_is_named_before_the_run_has_left_a_good_start(diabetes):
+    start, limit = exact(*diabetes, 0.1)[0] * 1.01, 2 / sgd(*diabetes).hessian.largest
+    missed = sgd(*diabetes, coef_init=start, learning_rate=1.008 * limit, steps=150)
+    assert missed.status == "max_steps" and missed.advice.cause == "learning rate too high"
+
+
+def test_noise_above_a_weak_signal_is_no_divergence():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 10)), rng.normal(size=400)
+    run = sgd(X, y, learning_rate=0.1, batch_size=8, sampling="iid", steps=1000)
+    assert run.history.loss[-1] > run.history.loss[0]
+    assert (run.status, run.advice.cause) == ("max_steps", "minibatch noise floor")
+
+
+def test_at_lam_0_only_a_run_that_strays_is_told_of_other_minimisers():
+    X, y = table(20, 60)[0], table(20)[1]
+    plain = {"precondition": "none", "fit_intercept": False}
+    assert sgd(X, y, 0, **plain).status == "converged"  # from 0, it stays in the rows' span
+    for steps in (200, 2000, 5000):
+        advice = sgd(X, y, 0, steps=steps, **plain).advice
+        assert advice is None or advice.cause in ("too few steps", "ill conditioning")
+        assert "singular" not in (advice or "")
+    assert sgd(X, y, 0, optimizers="momentum").advice.cause == "the minimiser is not unique"
+
+
+@pytest.mark.slow
+def test_the_rounds_of_a_radius_are_no_schedule_that_ran_out(diabetes):
+    for rate in ("auto", "decay:0.1:16"):
+        run = sgd(*diabetes, radius=5.0, optimizers="adam", steps=300, learning_rate=rate)
+        assert "stood still" not in run.advice
+
+
+@pytest.mark.slow
+def test_bounds_on_the_hessian_are_not_passed_off_as_eigenvalues(diabetes):
+    options = {"optimizers": "sgd", "precondition": "none", "steps": 1000}
+    true, bounded = (compare(*diabetes, 0.1, solver=s, **options) for s in ("factor", "krylov"))
+    assert "κ = " in repr(true) and "κ ≤ " in repr(bounded) and bounded.hessian.bounds
+    claimed = bounded.runs["sgd"].advice.evidence.partition("at least ")[2].split()[0]
+    assert 1e4 < float(claimed.rstrip(".")) <= 1.05 * true.hessian.condition
+
+
+def test_with_a_lam_for_each_target_the_settings_go_with_the_steps(diabetes):
+    X, y = diabetes
+    both, slow = sgd(X, np.c_[y, y], [100, 0.001]), sgd(X, y, 0.001)
+    assert (both.steps, both.learning_rate) == (slow.steps, pytest.approx(slow.learning_rate))

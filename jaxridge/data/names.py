@@ -9,16 +9,30 @@ import numpy as np
 from jaxridge.data.rows import Layout
 from jaxridge.model.options import Model
 from jaxridge.support import checks
+from jaxridge.support.status import DataWarning, warn
+from jaxridge.support.words import listing
 
 T = TypeVar("T")
 
 
 def bound(model: Model, layout: Layout) -> Model:
     """The model, with a `penalty_factor` by name as an array. Features not named keep 1."""
+    check_order(model.labels, layout, model)
     if not isinstance(model.penalty_factor, dict):
         return model
     factors = assigned(model.penalty_factor, layout, model, "penalty_factor")
     return model.with_factor(np.array([1.0 if factor is None else factor for factor in factors]))
+
+
+def check_order(labels: checks.Labels, layout: Layout, model: Model) -> None:
+    """A series is read by position, as y is, whatever its index says."""
+    for option, given in labels:
+        if list(given) != (names := layout.names(model)) and set(given) == set(names):
+            warn(
+                f"The labels of {option} are the features in another order, and it is read by "
+                f"position. Put them in this one: {listing(names)}.",
+                DataWarning,
+            )
 
 
 def assigned(values: Mapping[str, T], layout: Layout, model: Model, option: str) -> list[T | None]:

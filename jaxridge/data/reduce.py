@@ -41,7 +41,7 @@ def check_size(data: Data, model: Model) -> None:
     checks.fits_in_memory(
         4 * min(data.n_rows + 4, 3 * p) * (p + t),
         f"Degree {model.degree} in {n_inputs:,} inputs gives {p:,} features. Fitting them",
-        "Lower the degree or use fewer inputs.",
+        'Lower the degree, use fewer inputs, or for many categories, leave solver at "auto".',
     )
 
 

@@ -44,7 +44,7 @@ def diagnose(case: Case) -> Advice | None:
     if case.status == "invalid_input":
         found = "There is a NaN, an infinity, or a negative lam or weight."
         return Advice("invalid input", found, "Fix it.")
-    rules = [_too_high] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
+    rules = [_momentum, _too_high] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
     return next(filter(None, (rule(case) for rule in rules)), None) or Advice(
         "unknown",
         f"The run ended as {case.status!r} after {case.steps:,} steps, with a gradient of "
@@ -60,7 +60,8 @@ def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) 
         options["precondition"] = "whiten"
     if not given.automatic:
         options["learning_rate"] = "auto"
-    if given.steps is not None and given.steps < tune.MIN_STEPS:
+    finished = case.plan.optimizer.preset.tuning == "finished"  # then its fault would only last
+    if given.steps is not None and given.steps < tune.MIN_STEPS and not finished:
         options.setdefault("steps", None)
     settings = ", ".join(f"{k}={v and json.dumps(v)}" for k, v in options.items())
     return Advice(cause, found, remedy + f" Try {settings}." * bool(options), **options)
@@ -69,7 +70,10 @@ def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) 
 def _too_high(case: Case) -> Advice | None:
     optimizer, M, loss = case.plan.optimizer, case.task.hessian.largest, case.history.loss
     rate, limit = case.rates.max(), theory.stability_limit(optimizer, M)
-    if optimizer.preset.tuning == "line_search":
+    diverged = case.status == "diverged"  # a run from near the answer may not have, so far
+    if optimizer.preset.tuning == "line_search" or not (
+        diverged or (limit and not optimizer.varies)
+    ):
         return None
     if limit is None:
         first, second = evidence.first_rates(optimizer, case.task.start)
@@ -83,19 +87,44 @@ def _too_high(case: Case) -> Advice | None:
             f"set by the Hessian's largest eigenvalue {M:.4g}."
         )
         return _afresh(case, "learning rate too high", found, f"Use a rate below {limit:.4g}.")
-    if limit is not None and case.plan.sampler is None:
+    if not diverged or (limit is not None and case.plan.sampler is None):
         return None
     found = f"The steps overshoot: the loss rose from {loss[0]:.2g} to {loss[-1]:.2g}."
     found += " Small batches need a lower rate than all the rows do." * bool(case.plan.sampler)
     return _afresh(case, "learning rate too high", found, "Lower the rate.")
 
 
-def _not_unique(case: Case) -> Advice | None:
-    slope = case.history.grad_norm
-    if case.unique or case.task.hessian.smallest > 0 or slope[-1] > SPENT * slope[0]:
+def _momentum(case: Case) -> Advice | None:
+    optimizer, hessian = case.plan.optimizer, case.task.hessian
+    beta, root = (theory.momentum(optimizer) or [0])[0], float(hessian.condition) ** 0.5
+    best = (1 - 2 / (root + 1)) ** 2  # Polyak's
+    if beta >= 1:
+        found = f"A momentum of {beta:.4g} forgets no past gradient, so no rate can settle it."
+        return Advice("momentum too high", found, "Use a momentum below 1.")
+    if (
+        case.status == "diverged"
+        or case.plan.sampler
+        or not theory.rings(optimizer, hessian.smallest)
+    ):
+        return None
+    if not best ** (case.steps / 4) < _tol(case) < beta ** (case.steps / 2):
         return None
     found = (
-        f"The gradient is down to {slope[-1]:.2g}, but at lam 0 many coefficients fit these rows "
+        f"With a momentum of {beta:.4g} the run swings about the answer in every direction, and a "
+        "higher rate would not damp it faster."
+    )
+    steps = _steps_for(case, theory.predicted_rate(case.plan, hessian))
+    remedy = f'Lower it: "momentum" with learning_rate="auto" takes {best:.3g}.'
+    return Advice("momentum too high", found, f"{remedy} Or take {steps:,} steps.", steps=steps)
+
+
+def _not_unique(case: Case) -> Advice | None:
+    slope = case.history.grad_norm
+    astray = slope[-1] <= SPENT * slope[0] if case.unseen is None else case.unseen > NOISY
+    if case.unique or case.task.hessian.smallest > 0 or not astray:
+        return None
+    found = (
+        f"The gradient is {slope[-1]:.2g}, but at lam 0 many coefficients fit these rows "
         "equally well. The closed form takes the shortest, and training heads for another."
     )
     remedy = "Use a lam above 0, or whiten, which keeps training among the shortest."
@@ -125,10 +154,14 @@ def _ran_out(case: Case) -> Advice | None:
     if optimizer.preset.tuning == "finished":  # its schedule is hidden, but w shows it
         gap = np.linalg.norm((coef - coef[-1]).reshape(len(coef), -1), axis=1)
         alive = (gap > SPENT * gap.max()) & (case.level and case.stride < SPENT)
+    elif case.options.automatic:  # it lasts as long as its run, or as each round of a radius
+        return None
     else:
         alive = case.rates > SPENT * case.rates.max()
-    last = step[alive].max(initial=-1)
+    last = int(step[alive].max(initial=-1))
     if not 0 <= last < 0.9 * case.steps or case.steps <= optimizer.decay_steps < math.inf:
+        return None
+    if case.moved((last + 1) / case.steps) > NOISY * case.moved(0):  # a later round began it again
         return None
     found = (
         f"The schedule was spent by step {last + 1:,} of {case.steps:,}, and w then stood still."
@@ -209,6 +242,7 @@ def _too_low(case: Case) -> Advice | None:
     if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
         # Batches have good reason to keep well below the limit, so long as they get somewhere.
         low = rate < limit / TIMID ** (2 if case.plan.sampler and left < 0.5 else 1)
+        low = low and not theory.rings(optimizer, case.task.hessian.smallest)
     elif optimizer.preset.tuning == "finished":
         low = left > 0.5 and case.steps >= MANY and _steady(case)
     else:
@@ -223,16 +257,17 @@ def _too_low(case: Case) -> Advice | None:
 
 
 def _conditioning(case: Case) -> Advice | None:
-    kappa = float(case.task.hessian.condition)
-    needed = kappa / 2 * math.log(1 / max(float(case.plan.goal.tol), 1 / SINGULAR))
+    kappa, floor = case.condition
+    needed = kappa / 2 * math.log(1 / _tol(case))
     if kappa < ILL_CONDITIONED or needed < case.steps:
         return None
     if kappa == math.inf:
         found = "The Hessian is singular to working precision (its condition number is beyond "
         found += f"{0.5 / epsilon(case.task.z):.0e}), so no number of steps is sure to be enough."
     else:
-        found = f"The Hessian's condition number is {kappa:.2g}. Gradient descent would need "
-        found += f"about {needed:.1e} steps, and momentum {needed / kappa**0.5:.1e}."
+        found = f"The Hessian's condition number is {'at least ' * floor}{kappa:.2g}. At that, "
+        found += f"gradient descent needs about {needed:.1e} steps, and momentum "
+        found += f"{needed / kappa**0.5:.1e}."
     remedy = 'Precondition more strongly, raise lam, or use "cg".'
     remedy += ' "diagonal" may be enough.' * (case.options.precondition == "none")
     return _afresh(case, "ill conditioning", found, remedy)
@@ -244,11 +279,7 @@ def _too_few_steps(case: Case) -> Advice | None:
     if case.status != "max_steps" or not (case.steps == 0 or loss.min() < loss[0] or rate):
         return None
     found = f"In {case.steps:,} steps the gradient went from {slope[0]:.2g} to {slope[-1]:.2g}."
-    if rate is not None and 0 < rate < 1:  # twice theory's count, which covers the proof of tol
-        steps = 2 * math.log(max(float(case.plan.goal.tol), 1 / SINGULAR)) / math.log(rate)
-    else:
-        steps = max(10 * case.steps, tune.MIN_STEPS)
-    steps = min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
+    steps = _steps_for(case, rate)
     if (optimizer.varies or case.plan.sampler) and not case.options.automatic:
         remedy = "Raise steps, with a rate that decays over all of them."
         return _afresh(case, "too few steps", found, remedy, steps=steps)
@@ -259,9 +290,22 @@ def _too_few_steps(case: Case) -> Advice | None:
 
 
 _SHORT_OF_THE_ANSWER = [
-    *(_not_unique, _precision, _decay, _ran_out, _batch_noise),
+    *(_too_high, _not_unique, _precision, _momentum, _decay, _ran_out, _batch_noise),
     *(_constant_rate, _too_low, _conditioning, _too_few_steps),
 ]
+
+
+def _tol(case: Case) -> float:
+    return max(float(case.plan.goal.tol), 1 / SINGULAR)
+
+
+def _steps_for(case: Case, rate: float | None) -> int:
+    """Enough steps, if each shrinks the error by `rate`."""
+    if rate is not None and 0 < rate < 1:  # twice theory's count, which covers the proof of tol
+        steps = 2 * math.log(_tol(case)) / math.log(rate)
+    else:
+        steps = max(10 * case.steps, tune.MIN_STEPS)
+    return min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
 
 
 def _steady(case: Case) -> bool:

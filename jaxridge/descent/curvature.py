@@ -1,13 +1,22 @@
 """The Hessian of J in the optimizer's variables. Learning rates and the stop rest on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from jaxridge.model.penalty import Diagonal
-from jaxridge.numerics.arrays import Array, Scalar, constant, epsilon, namespace, nonzero, norms
+from jaxridge.numerics.arrays import (
+    STATIC,
+    Array,
+    Scalar,
+    constant,
+    epsilon,
+    namespace,
+    nonzero,
+    norms,
+)
 from jaxridge.problem.dual import narrow
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.display import Brief
@@ -19,12 +28,18 @@ ROUGHLY = 1e-4  # an error in M that costs no step
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
 class Hessian(Brief):
-    """Its extreme eigenvalues, or for a large wide problem, bounds on them."""
+    """Its extreme eigenvalues, or where those cost too much, `bounds` on them."""
 
     smallest: Scalar  # m; 0 if rounding hides it
     largest: Scalar  # M
     inverse_norm: Scalar  # ‖w − w*‖ ≤ inverse_norm·‖∇J‖
-    _shown = ("smallest", "largest", "condition")
+    bounds: bool = field(default=False, metadata=STATIC)  # m may be far larger, and κ far smaller
+    _shown = ("smallest", "largest", "condition", "bounds")
+
+    def __str__(self) -> str:
+        above, below = "≥≤" if self.bounds else "=="
+        m, M, kappa = self.smallest, self.largest, self.condition
+        return f"m {above} {m:.4g}, M = {M:.4g}, κ {below} {kappa:.4g}"
 
     @property
     def condition(self) -> Array:
@@ -73,7 +88,7 @@ def _bounds(problem: Problem, lam: Array, T: Array) -> Hessian:
     stretch = xp.where(stretch < xp.inf, stretch, 1)
     m = 2 * least * stretch**2
     norm = xp.where(m > 0, stretch / lightest / nonzero(m), xp.inf)
-    return Hessian(m, nonzero(M), constant(norm))
+    return Hessian(m, nonzero(M), constant(norm), bounds=True)
 
 
 def _largest(problem: Problem, T: Array) -> Array:

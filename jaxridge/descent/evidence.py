@@ -33,6 +33,21 @@ class Case:
     history: History
     unique: bool  # the minimiser is
     known: Array | None = None  # ‖w − w*‖ at each record, if the run has been graded
+    unseen: float | None = None  # the share of the last such error that changes no prediction
+
+    @cached_property
+    def condition(self) -> tuple[float, bool]:
+        """κ, and whether it is only a floor: the most that a column, or the error, shows of it.
+
+        A bound on κ from above is no evidence, nor are the zero eigenvalues that no step meets.
+        """
+        task, gap = self.task, self.history.loss_gap
+        if not task.hessian.bounds and (self.unique or self.unseen is None):
+            return float(task.hessian.condition), False
+        least = 2 * task.lengths[task.lengths > 0].min(initial=np.inf) ** 2
+        if gap is not None and gap[-1] > 0 and self.distance[-1] > 0 and task.T.ndim == 1:
+            least = min(least, 2 * gap[-1] * (task.T.max() / self.distance[-1]) ** 2)
+        return float(task.hessian.largest / least), True
 
     @property
     def steps(self) -> int:

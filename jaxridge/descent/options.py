@@ -56,6 +56,7 @@ class Options:
     coef_init: Params | None = None
     sampling: str = field(default="shuffle", metadata=STATIC)
     average: int = field(default=False, metadata=STATIC)
+    labels: checks.Labels = field(default=(), metadata=STATIC)  # not an option
 
     @staticmethod
     def of(**given: Unpack[TrainingKeywords]) -> Options:
@@ -64,6 +65,7 @@ class Options:
             k: _CHECKS[k](k, v) if k == "coef_init" or not checks.traced(v) else v
             for k, v in given.items()
         }
+        checked["labels"] = checks.labels(given)
         return Options(random_state=checked.pop("random_state", 0), **checked)
 
     @property
@@ -74,6 +76,7 @@ class Options:
         """As a user would pass them. Those that format 1 of a saved model lacks, only if set."""
         later = ("coef_init", "sampling", "average")
         values = vars(self) | {"coef_init": self.coef_init and self.coef_init._asdict()}
+        del values["labels"]
         return {k: v for k, v in values.items() if k not in later or v != getattr(Options, k)}
 
 

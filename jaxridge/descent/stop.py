@@ -11,14 +11,13 @@ from jaxridge.support.status import Code
 
 BLOWN_UP = 1e15  # a loss this many times its first value will not come back
 UPHILL = 1 + 1e-6  # more than a line search may climb through rounding
-LEAVING = 1 + 1e-3  # a run that ends this far above its first loss was on its way out, if slowly
 
 
 class Goal(NamedTuple):
     steps: Array
     tol: Array
     last_tol: Array  # what will do once the run can go no further
-    stable: Array  # theory chose the rate, so a loss above the first one is only a transient
+    leaving: Array  # a run that ends at this many times its first loss was on its way out
 
 
 class Point(NamedTuple):
@@ -68,7 +67,7 @@ def judge(
         (wrecked, Code.stalled if lines else Code.diverged),
         ((error_bound(task, now.u, slope + floor) <= tol) & (tol > 0), Code.converged),
         (exhausted, Code.precision_limit),
-        (spent & (loss > LEAVING * first) & ~goal.stable, Code.diverged),
+        (spent & (loss > goal.leaving * first), Code.diverged),
         (spent, Code.max_steps),
     ]
     code = jnp.int32(Code.running)

@@ -31,6 +31,14 @@ def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
     return 2 * (1 + beta) / M / (1 + 2 * beta * nesterov)
 
 
+def rings(optimizer: Optimizer, m: Scalar) -> bool:
+    """Whether such a method overshoots even along the flattest direction: it is underdamped."""
+    beta, nesterov = momentum(optimizer) or (0, False)
+    pull = float(np.asarray(optimizer.rate) * m)
+    determinant = beta * (1 - pull * nesterov)
+    return beta >= 1 or (not optimizer.varies and (1 - pull + determinant) ** 2 < 4 * determinant)
+
+
 def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
     """By how much a step of such a method shrinks the error along its slowest direction."""
     optimizer, linear = plan.optimizer, momentum(plan.optimizer)

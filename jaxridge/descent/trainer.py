@@ -73,7 +73,11 @@ def _together(job: Job, each: list[Options]) -> list[Trace]:
 
 def _side_by_side(traces: list[Trace]) -> Trace:
     """The worst target's run, with all the targets' records at the steps of the longest."""
-    worst = max(traces, key=lambda t: (t.code == Code.diverged, t.code != Code.converged))
+
+    def badness(trace: Trace) -> tuple:
+        return trace.code == Code.diverged, trace.code != Code.converged, trace.records.step[-1]
+
+    worst = max(traces, key=badness)
     steps = max((trace.records.step for trace in traces), key=lambda step: step[-1])
     _, losses, slopes, thetas, lams = zip(*(history.at(trace.records, steps) for trace in traces))
     lam = np.stack(lams, axis=1) if len(lams) > 1 else lams[0]

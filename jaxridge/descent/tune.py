@@ -26,6 +26,8 @@ SEARCHED_STEPS, SEARCHED_BATCHES = (
     32_000,
 )  # less than WORK allows, as a search repeats them
 MARGIN = 1e-3  # of M, which keeps gradient descent off the edge of stability
+LEAVING = 1 + 1e-3  # of its first loss: a run that ends higher was diverging, if slowly
+NOISE_LEAVING = 4  # the same for minibatches, whose noise doubles the loss at half the stable rate
 
 LOWEST, HIGHEST = 3e-3, 3.0  # of the rates searched, on a problem of unit scale
 CENTRE = 3  # the likeliest of the candidates, which are counted from the highest
@@ -100,9 +102,12 @@ def plan(job: Job, steps: Array | int, choice: Array | int = 0) -> Plan:
         n, iid = len(task.sample), options.sampling == "iid"
         size = options.batch_size if iid else min(options.batch_size, n)
         sampler = Sampler(xp.asarray(options.random_state, np.uint32), n, size, iid)
+    leaving = NOISE_LEAVING if sampler else LEAVING
+    if job.tuning == "momentum":  # Polyak's values are stable, but their first steps climb
+        leaving = np.inf
     return Plan(
         jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
-        Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(job.tuning == "momentum")),
+        Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(leaving, dtype)),
         sampler,
         np.asarray(options.average, np.int32) if options.average else None,
     )

@@ -55,7 +55,8 @@ def solve(
     sizes = [size, np.hypot.reduce(theta[:p]) * lengths[:p].min()]
     sizes += [np.maximum(np.abs(params.intercept), y_norm) / slip] if slip else []
     worst = (error / np.maximum(np.min(sizes, axis=0), error + gram.SMALLEST**2)).max()
-    digits = abs(math.log10(max(worst, 10**-MAX_DIGITS)))
+    worst = min(max(worst, 10**-MAX_DIGITS) * problem.magnification(theta), 1)
+    digits = abs(math.log10(worst))
     solution = Solution(*params, lam, "", len(H), least**-0.5, digits, "gram")
     if enough(solution, theta):
         return solution

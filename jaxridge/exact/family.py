@@ -46,13 +46,21 @@ class Family:
         with serial_if_small(problem.A):
             return Family(problem, decompose(problem), summary.features)
 
+    def error(self, lams: np.ndarray) -> np.ndarray:
+        """For each lam, an estimate of the coefficients' relative error, in the worst target."""
+        error = self.spectrum.error(lams)
+        if self.problem.prior is None:
+            return error
+        thetas = (self.spectrum.theta(lam)[0] for lam in lams[:, None])
+        return error * [self.problem.magnification(theta) for theta in thetas]
+
     def accurate(self, data: Data | None, lams: np.ndarray) -> Family:
         """Sharpened, if these lams need it and there are rows to read again."""
         if data is None:
             return self
         cheap = data.n_rows * len(self.problem.d) <= CHEAP
         dear = data.n_rows * len(self.problem.d) ** 2 > DEAR
-        poor = self.spectrum.error(lams).max() > (FINE if cheap else POOR if dear else ACCEPTABLE)
+        poor = self.error(lams).max() > (FINE if cheap else POOR if dear else ACCEPTABLE)
         return self.sharpened(data) if poor else self
 
     def sharpened(self, data: Data) -> Family:

@@ -106,12 +106,13 @@ def score(
         directions = hosted(held_out.A @ spectrum.basis.lift(spectrum.M))
         error = _errors(spectrum, directions, held_out, lams)
         slip = spectrum.prediction_error(lams, np.maximum(norms(directions), 1))
-        if reread and relative(slip, error, spectrum.y_norm, spectrum.doubt).max() > ACCEPTABLE:
+        spread = hosted(family.problem.spread)
+        if reread and relative(slip, error, spread, spectrum.doubt).max() > ACCEPTABLE:
             spectrum, error, slip = _from_rows(split, model, lams)
         errors.append(with_mean(error))
         slips.append(slip * np.sqrt(error))
         weights.append(float(split.test.weight))
-        y_norm, doubt = np.maximum(y_norm, spectrum.y_norm), max(doubt, spectrum.doubt)
+        y_norm, doubt = np.maximum(y_norm, spread), max(doubt, spectrum.doubt)
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     unit = power_of_two(np.max(errors, axis=0))

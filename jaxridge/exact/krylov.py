@@ -181,9 +181,10 @@ class Krylov:
             passed_on = norms(self._overlap) + EPSILON * np.sqrt(self.diagonal.sum())
             reach = reach + norms(self._lifted) * passed_on @ kept
             lever = lever + abs(mean[self.dense] @ self._lifted) * passed_on @ kept
-        intercept = (problem.origin + problem.shift)[p + target] - mean @ theta
-        level = np.hypot(problem.y_norm[target], intercept)
-        return np.maximum(reach / norms(theta[:p]), lever / nonzero(level))
+        w = theta if problem.prior is None else theta + problem.unshifted(0.0)[:, [target]]
+        intercept = (problem.origin + problem.shift)[p + target] - mean @ w
+        level = np.hypot(problem.spread[target], intercept)
+        return np.maximum(reach / norms(w[:p]), lever / nonzero(level))
 
     @cached_property
     def _lifted(self) -> np.ndarray:

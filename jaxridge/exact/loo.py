@@ -65,9 +65,9 @@ class LeaveOneOut:
         if len(unit) == 2:
             sums[:, :, 1] = sums[:, :, 0]
         scores = pooled(sums[0], sums[1], self.data.n_rows, unit)
-        y_norm = self.family.problem.y_norm
+        spread = self.family.problem.spread
         return scores._replace(
-            doubt=relative(doubt, scores.error[:, 1:], y_norm, self.family.spectrum.doubt)
+            doubt=relative(doubt, scores.error[:, 1:], spread, self.family.spectrum.doubt)
         )
 
     def residuals(self, lams: np.ndarray) -> np.ndarray:

@@ -29,7 +29,8 @@ def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
     """tr P, where P = H(H + lam)⁻¹, as the mean of bᵀPb over random b (Girard, Hutchinson).
 
     For b on the sphere of radius √p, the variance of bᵀPb is 2p/(p + 2)·(tr P² − (tr P)²/p), and
-    the same runs estimate that. Below the provable lams, df is that of the least of them.
+    the same runs estimate that. Below the provable lams, df is that of the least of them, and its
+    error covers the way up to the most that the rank can be.
     """
     exact = 0 * lams if krylov.block is None else krylov.block.df(lams)
     if krylov.floor == 0:
@@ -42,7 +43,8 @@ def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
     else:
         df, se = np.log(np.maximum(_estimates(krylov, 10**nodes), np.finfo(float).tiny))
         df, se = np.exp([make_interp_spline(nodes, df, ORDER)(logs), np.interp(logs, nodes, se)])
-    return Estimate(exact + df, se)
+    most = min(krylov.problem.A.shape[0], np.count_nonzero(krylov.inverse))
+    return Estimate(exact + df, np.where(lams < krylov.floor, np.maximum(most - df, se), se))
 
 
 @parallel.serial_blas()

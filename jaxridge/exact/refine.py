@@ -50,22 +50,25 @@ def refine(
     lengths = np.hypot(norms(problem.A), np.sqrt(lam) * problem.d)[:, None]
     mean = problem.origin + problem.shift
     missed = (Double.of(problem.origin) + problem.shift - mean).high[:p]
-    floor = EPSILON * problem.y_norm  # below it, a coefficient is 0 for any purpose
+    floor = EPSILON * problem.spread  # below it, a coefficient is 0 for any purpose
 
     best, change, kappa = np.inf, 0.0, float(factor.condition)
     shrink = min(16 * EPSILON * kappa**2, 1)  # at worst, the share of its error that a step leaves
 
+    def size_of(theta: Double) -> np.ndarray:
+        return np.maximum(norms(lengths * _with_prior(problem, theta).high), floor)
+
     def digits_of(theta: Double, pending: np.ndarray | float, precision: float) -> float:
         """With this much of a step still to take, and gradients of this precision."""
-        size = np.maximum(norms(lengths * theta.high), floor)
         if basis.identity:
             error = rounding_error(problem, factor, theta.high, precision)
         else:  # the same bound, on the original columns
+            size = np.maximum(norms(lengths * theta.high), floor)
             error = 2 * precision * kappa * (size + (1 + kappa) * problem.y_norm)
             error = error * (lengths > 0) / nonzero(lengths)
         error, w = np.maximum(pending, error), _with_prior(problem, theta).high[:p]
         return min(
-            float(digits(norms(lengths * error), size)),
+            float(digits(norms(lengths * error), size_of(theta))),
             float(digits(norms(error[:p]), np.maximum(norms(w), floor / nonzero(lengths.max())))),
             14.0 if model.standardize and lam > 0 else np.inf,  # the deviations are float64
         )
@@ -82,10 +85,9 @@ def refine(
         step = basis.lift(factor.solve(basis.lower(g)))
         level += offset - missed @ step if problem.centred else 0.0
         theta += step
-        size = np.maximum(norms(lengths * theta.high), floor)
         # Right after a large step, rounding can hide this much of what is left to do.
         hidden = (EPSILON * kappa) ** 2 * change
-        change = max(np.max(norms(lengths * step) / nonzero(size)), hidden)
+        change = max(np.max(norms(lengths * step) / nonzero(size_of(theta))), hidden)
         if shrink * change < settled or (count > 2 and not change < 0.7 * best):
             break
         best = min(best, change) if count else np.inf
@@ -175,6 +177,4 @@ def _penalty_gradient(penalty: Penalty, theta: Double) -> Double:
 
 
 def _with_prior(problem: Problem, theta: Double) -> Double:
-    if problem.prior is None:
-        return theta
-    return theta + np.pad(problem.prior, [(0, problem.ones), (0, 0)])
+    return theta if problem.prior is None else theta + problem.unshifted(0.0)

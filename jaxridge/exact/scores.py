@@ -7,6 +7,7 @@ import numpy as np
 from jaxridge.exact.spectrum import Spectrum
 from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.numerics.double import power_of_two
+from jaxridge.problem.quadratic import Problem
 
 PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
 
@@ -40,11 +41,12 @@ def pooled(
     return Scores(mean * unit, np.sqrt(variance) * unit)
 
 
-def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: np.ndarray) -> Scores:
+def gcv(spectrum: Spectrum, n_rows: int, problem: Problem, lams: np.ndarray) -> Scores:
     """MSE / (1 − df/n)², with no intercept in df, as in MASS::lm.ridge.
 
     That form tends to 0 when the model can interpolate, so then the intercept does count.
     """
+    centred = problem.centred
     spare, squares = n_rows - spectrum.U.shape[1], spectrum.sigma**2
     left = spare + (lams[:, None] / (squares + lams[:, None])).sum(axis=1)
     if spare > centred:
@@ -57,5 +59,5 @@ def gcv(spectrum: Spectrum, n_rows: int, centred: bool, lams: np.ndarray) -> Sco
         raise ValueError(f"GCV needs more than {n_rows} sample(s) for this model.")
     # A mean of squared normal errors with this many degrees of freedom has this spread.
     slip = spectrum.prediction_error(lams, np.ones(len(spectrum.uz)))
-    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, spectrum.y_norm, 0.0)
+    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, problem.spread, 0.0)
     return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], doubt)

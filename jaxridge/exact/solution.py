@@ -74,9 +74,10 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
     """The digits that survive rounding, by perturbation theory, when nothing is refined."""
     if basis.T is not None:  # the change to standard form is only as good as L's conditioning
         diagonal, form = standard(problem)
+        diagonal = replace(diagonal, prior=None)  # which belongs to θ, not to these unknowns
         found = predicted_digits(diagonal, small, replace(basis, T=None), factor)
-        xp = namespace(found)
-        return xp.maximum(found - xp.log10(form.condition), 0)
+        xp, theta = namespace(found), basis.lift(factor.minimiser())
+        return xp.maximum(found - xp.log10(form.condition * problem.magnification(theta)), 0)
     v = factor.minimiser()
     xp, theta = namespace(v), basis.lift(v)
     error = rounding_error(small, factor, v, epsilon(v))
@@ -95,6 +96,7 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
             found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.y_norm)))
     found = xp.minimum(found, digits(worst, norms(theta[:p])))
     found = xp.minimum(found, basis_digits(problem, basis, factor, v))
+    found = xp.maximum(found - xp.log10(problem.magnification(theta)), 0)
     # Where dependencies were looked for, a column that is dropped all the same is not dependent.
     unclear = factor.condition > CLEAR_RANK if problem.null is None else True
     return xp.where(~factor.keep.all() & unclear, 0, found)

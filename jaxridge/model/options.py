@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike as JaxLike
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from jaxridge.model.features import Features
 from jaxridge.numerics.arrays import STATIC, Array
@@ -57,12 +59,14 @@ class Model:
     solver: Literal["auto", "factor", "krylov"] = field(default="auto", metadata=STATIC)
     # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
+    labels: checks.Labels = field(default=(), metadata=STATIC)  # nor is this
 
     @staticmethod
     def of(**options: object) -> Model:
         """From the user's `ModelKeywords`, which may hold anything."""
         checks.known("option", options, ALL_OPTIONS, TypeError)
-        model = Model(**{name: _CHECKS[name](name, value) for name, value in options.items()})
+        checked = {name: _CHECKS[name](name, value) for name, value in options.items()}
+        model = Model(**checked, labels=checks.labels(options))
         for first, second, reason in CONFLICTS:
             if model.changed(first) and model.changed(second):
                 raise ValueError(reason.format(first, second))
@@ -101,10 +105,14 @@ def _factor(name: str, value: object) -> object:
 def _array(name: str, value: object) -> object:
     if value is None or checks.traced(value):
         return value
+    if sparse.issparse(value):
+        checks.fits_in_memory(
+            3 * math.prod(sparse.coo_array(value).shape), f"A dense {name}", "Use penalty_factor."
+        )
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all() or array.ndim > 2:
         raise ValueError(f"{name} must be an array of finite numbers, with at most two axes.")
-    return array.astype(float)
+    return array.astype(float, copy=not sparse.issparse(value))
 
 
 def _columns(name: str, value: object) -> object:

@@ -26,6 +26,7 @@ from jaxridge.numerics.arrays import (
     Array,
     Scalar,
     T,
+    epsilon,
     namespace,
     nonzero,
     norms,
@@ -84,6 +85,27 @@ class Problem:
         xp = namespace(self.z)
         return norms(xp.concatenate([self.z, xp.sqrt(self.c)[None]]))
 
+    @property
+    def spread(self) -> Array:
+        """For each target, the root of the MSE at w = 0: `y_norm`, but for the prior."""
+        if self.prior is None:
+            return self.y_norm
+        return replace(self, z=self.z + self.A @ self.unshifted(0.0)).y_norm
+
+    def unshifted(self, theta: Array | float) -> Array:
+        """θ + w₀, in θ's shape."""
+        assert self.prior is not None
+        return theta + namespace(self.prior).pad(self.prior, [(0, int(self.ones)), (0, 0)])
+
+    def magnification(self, theta: Array) -> Scalar:
+        """How much larger an error is beside w than beside θ, where a far prior cancels in w."""
+        if self.prior is None:
+            return 1.0
+        xp, w, sizes = namespace(theta), self.unshifted(theta), self.lengths[:, None]
+        plain = norms(theta) / xp.maximum(norms(w), epsilon(w) * nonzero(norms(theta)))
+        fitted = norms(sizes * theta) / nonzero(xp.maximum(norms(sizes * w), self.spread))
+        return xp.maximum(xp.maximum(plain, fitted).max(), 1)
+
     def loss(self, theta: Array, lam: Scalar) -> Array:
         return objective(self.A @ theta - self.z, self.penalty, theta, lam) + self.c
 
@@ -96,7 +118,7 @@ class Problem:
         mean = np.abs(self.origin + self.shift)[: self.n_features]
         sizes = norms(self.A)
         sizes[: len(mean)] += mean
-        level = np.hypot(self.y_norm, (self.origin + self.shift)[len(mean) :])
+        level = np.hypot(self.spread, (self.origin + self.shift)[len(mean) :])
         return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
 
     def targets(self, index: Array) -> Problem:

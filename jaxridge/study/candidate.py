@@ -63,18 +63,18 @@ class FactorCandidate(Candidate):
     def of(scheme: Scheme, model: Model, grid: Grid) -> FactorCandidate:
         regression = scheme.regression(model)
         family = Family.of(regression.summary, regression.model, regression.problem)
-        lams = grid.lams(family.spectrum)
+        lams = grid.lams(family)
         size = 6 * len(lams) * (len(family.spectrum.uz) + len(regression.layout.targets))
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
         if (sharper := family.accurate(regression.rows, lams)) is not family:
-            family, lams = sharper, grid.lams(sharper.spectrum)
+            family, lams = sharper, grid.lams(sharper)
         lams = scheme.refined(family, lams, open_ended=grid.kind is None)
         scores = scheme.score(regression, family, lams)
         return FactorCandidate(regression, lams, scores, scheme, family)
 
     @functools.cached_property
     def digits(self) -> np.ndarray:
-        return as_digits(self.family.spectrum.error(self.lams))
+        return as_digits(self.family.error(self.lams))
 
     def path(self) -> Path:
         regression, family, lams = self.regression, self.family, self.lams

@@ -52,7 +52,7 @@ class Columns:
         elif self._frame is None:
             self._array = np.asarray(numeric("X", X)) if gaps else numeric("X", X)
         self.shape = _shape((self._array if self._frame is None else self._frame).shape)
-        self.names = self.given or tuple(f"x{i}" for i in range(self.shape[1]))
+        self.names = self.given or _numbered(self.shape[1])
 
     def kinds(self, categorical: Sequence[str | int] | None) -> Kinds:
         """Text is a category, and so is whatever `categorical` names."""
@@ -147,6 +147,12 @@ class Columns:
         if column >= self.shape[1]:
             raise ValueError(f"categorical has {column}, but X has {self.shape[1]} columns.")
         return column
+
+
+@functools.lru_cache(maxsize=1)
+def _numbered(count: int) -> tuple[str, ...]:
+    """Kept for the next fit: with a column for each word of a text, they take a tenth of one."""
+    return tuple(f"x{i}" for i in range(count))
 
 
 def column_names(table: object) -> tuple[str, ...] | None:

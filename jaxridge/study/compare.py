@@ -204,11 +204,15 @@ class Comparison(Report):
                 f"digits (its factor, scaled to unit columns, has condition {exact.condition:.3g})."
             )
         notes = [f"The table has medians over {seeds} seeds. The lines below tell of the first."]
+        if self._sample is None:
+            notes = ["Without a batch size, every seed gives the same run."]
         notes = notes * (seeds > 1) + [
             f"Closed form: {lam} {lam_text(exact.lam)}, {account}",
             f"The Hessian that the optimizers see, with precondition={first.precondition}: "
-            f"m = {hessian.smallest:.4g}, M = {hessian.largest:.4g}, κ = {hessian.condition:.4g}.",
+            f"{hessian}.",
         ]
+        if len(self._problem.c) > 1 and (self._constrained or np.ndim(first.lam)):
+            notes.append("Each target has its own run. Hessian and settings are the worst one's.")
         if first.precondition == "whiten":
             notes.append("Whitening does the closed form's factorisation before the first step.")
         notes += [f"{name}: {text}." for name, run in self.runs.items() if (text := _settings(run))]

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.descent import expected, stability, stop, tune
+from jaxridge.descent import expected, stability, tune
 from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.landscape import Landscape
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
@@ -104,12 +104,12 @@ class Forecast(Report):
         return self.to_frame().iloc[np.unique(shown)]
 
     def _notes(self) -> list[str]:
-        m, M, limit = self.hessian.smallest, self.hessian.largest, self.stability_limit
+        M, limit = self.hessian.largest, self.stability_limit
         notes = [
             f"The expected J(w) − J(w*) of {self._title}, with precondition="
             f"{self.options['precondition']}. Its bias is left from the start, and its variance "
             "comes from the batches' noise.",
-            f"The Hessian that the optimizer sees: m = {m:.4g}, M = {M:.4g}, 2/M = {2 / M:.4g}.",
+            f"The Hessian that the optimizer sees: {self.hessian}, 2/M = {2 / M:.4g}.",
             f"The run is {'stable' if self.stable else 'unstable'} in the mean square.",
         ]
         if limit is not None:
@@ -210,7 +210,7 @@ def _stable(
     first = stability.settled(steps)
     if first > 1:  # some optimizers' very first step is special
         start, at_zero = task.losses(task.start) @ task.scale**2, task.y_norm**2 @ task.scale**2
-        if not start - gap[0] + gap[-1] <= stop.LEAVING * max(start, at_zero):
+        if not start - gap[0] + gap[-1] <= tune.LEAVING * max(start, at_zero):
             return False
     if not len(steps) or first > max(len(steps) // 2, 1):
         return True

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from jaxridge.exact.fit import fit
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
@@ -59,6 +60,16 @@ class Grader:
 
     def _apart(self, theta: Array) -> Array:
         return np.linalg.norm(self.problem.params(theta).coef - self.exact.coef, axis=-1)
+
+
+def unseen(regression: Regression, exact: Params, coef: Array) -> float | None:
+    """At lam 0, the share of the error in `coef` that changes no prediction. It needs a factor."""
+    problem = regression.problem
+    if not problem.dense:
+        return None
+    alike = replace(problem, z=problem.A @ problem.theta(Params(coef, exact.intercept)))
+    shortest = fit(alike, regression.model, 0.0, None).coef
+    return float(np.linalg.norm(coef - shortest) / nonzero(np.linalg.norm(coef - exact.coef)))
 
 
 def held_out(regression: Regression, problem: Problem, test: TestSet | None) -> Problem | None:

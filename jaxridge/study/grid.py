@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.exact.spectrum import Spectrum
+from jaxridge.exact.family import Family
+from jaxridge.numerics.arrays import nonzero
 from jaxridge.support import checks
 
 POINTS = 100
@@ -26,10 +27,13 @@ class Grid:
             return Grid(kind, np.atleast_1d(checks.numbers(kind, values, positive=kind != "lams")))
         return Grid(None, np.zeros(0))
 
-    def lams(self, spectrum: Spectrum) -> np.ndarray:
+    def lams(self, family: Family) -> np.ndarray:
+        spectrum, problem = family.spectrum, family.problem
         squares = spectrum.sigma**2 if len(spectrum.sigma) else np.ones(1)
         if self.kind is None:
-            return np.geomspace(max(squares.min() / MARGIN, 1e-300), squares.max() * MARGIN, POINTS)
+            # A prior that predicts badly must be let go of further.
+            margin = MARGIN * max((problem.y_norm / nonzero(problem.spread)).max(), 1)
+            return np.geomspace(max(squares.min() / margin, 1e-300), squares.max() * MARGIN, POINTS)
         if self.kind == "lams":
             return self.values
         if self.kind == "df":

@@ -87,7 +87,8 @@ def _labels(groups: Groups, layout: Layout, model: Model) -> list[str]:
         raise ValueError(f'penalty_groups must be a dict like {{"a": ["x0", "x1"]}}: {groups!r}.')
     columns, owner = layout.encoding.columns, dict[str, str]()
     for group, names in groups.items():
-        for name in [names] if isinstance(names, str | int) else names:
+        several = isinstance(names, Iterable) and not isinstance(names, str)
+        for name in names if several else [names]:
             if not isinstance(name, str):
                 place = checks.integer("A member of penalty_groups, or a name,", name, minimum=0)
                 if place >= len(columns):

@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,10 @@ from jaxridge.problem.sample import AnySample, Sample
 from jaxridge.problem.sparse import SparseProblem, SparseSample, pose_rows
 from jaxridge.study.inputs import per_target
 from jaxridge.study.road import is_krylov
-from jaxridge.support.status import AccuracyWarning
+from jaxridge.support.status import AccuracyWarning, DataWarning, warn
+
+P = TypeVar("P", bound=Problem)
+FAR_PRIOR = 1e6  # times the error of predicting 0: such a prior is more likely a slip than a belief
 
 REMEDY = (
     "It helps to centre and scale the inputs before a polynomial expansion, to lower the degree, "
@@ -78,7 +81,7 @@ class Regression(ABC):
 
     @cached_property
     def problem(self) -> Problem:
-        return self.pose()
+        return _checked(self.pose())
 
     @abstractmethod
     def pose(self, *, centring: bool = True) -> Problem:
@@ -184,7 +187,7 @@ class KrylovRegression(Regression):
 
     @cached_property
     def problem(self) -> SparseProblem:
-        return self.pose()
+        return _checked(self.pose())
 
     @cached_property
     def krylov(self) -> Krylov:
@@ -213,6 +216,18 @@ class KrylovRegression(Regression):
             f"The coefficients have only {solution.digits:.0f} proven digits at lam "
             f"{np.min(solution.lam):g}: {UNPROVEN}"
         )
+
+
+def _checked(problem: P) -> P:
+    if problem.prior is not None:
+        spread = problem.spread
+        if (miss := (problem.y_norm / np.where(spread > 0, spread, np.inf)).max()) > FAR_PRIOR:
+            warn(
+                f"The prior's own predictions miss y by {miss:.0e} times its spread, which costs "
+                "paths and intervals that many digits. A prior is in the coefficients' units.",
+                DataWarning,
+            )
+    return problem
 
 
 def shaped(solution: Solution, layout: Layout) -> Solution:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
+from jaxridge.data.names import check_order
 from jaxridge.descent import theory
 from jaxridge.descent.advice import Advice, diagnose
 from jaxridge.descent.curvature import Hessian
@@ -111,6 +112,7 @@ class Run(Brief):
 
 
 def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) -> Trainer:
+    check_order(options.labels, regression.layout, regression.model)
     centring = options.precondition != "none"
     problem = regression.problem if centring else regression.pose(centring=False)
     sample = regression.sample(problem) if options.batch_size else None
@@ -133,7 +135,8 @@ def train(
     started, traces = time.perf_counter(), trainer.replicas(exact.lam, radius, each)
     seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
     single = radius is None and not np.ndim(exact.lam)
-    unique = bool(np.all(exact.lam)) or int(exact.rank or 0) >= regression.problem.A.shape[1]
+    n, p = regression.problem.A.shape  # the Krylov road knows no rank, but wide rows lack one
+    unique = bool(np.all(exact.lam)) or int(n if exact.rank is None else exact.rank) >= p
 
     def report(trace: Trace, options: Options) -> Run:
         step, loss, grad_norm, theta, lam = trace.records
@@ -159,8 +162,11 @@ def train(
             steps = int(trace.plan.goal.steps)
             again = replace(options, learning_rate=used.learning_rate, steps=steps)
         distance = past.coef_error * np.linalg.norm(grader.size)
+        case = Case(status, options, trace.task, trace.plan, past, unique, distance)
+        if not unique and single and status not in ("converged", "diverged"):
+            case = replace(case, unseen=grading.unseen(regression, answer, coef[-1]))
         with jax.enable_x64(True):
-            advice = diagnose(Case(status, options, trace.task, trace.plan, past, unique, distance))
+            advice = diagnose(case)
         return Run(
             status=status,
             steps=int(step[-1]),

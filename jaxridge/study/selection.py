@@ -120,7 +120,7 @@ class Scheme:
         if self.cv == "reml":
             return Likelihood.of(family.spectrum, data.n_rows, family.problem.centred).scores(lams)
         if self.cv == "gcv":
-            return gcv(family.spectrum, data.n_rows, family.problem.centred, lams)
+            return gcv(family.spectrum, data.n_rows, family.problem, lams)
         splits = _watched(self._splits(model)) if self._in_order else self._splits(model)
         scores = folds.score(splits, model, lams, reread=not data.sharded)
         self._folds = []

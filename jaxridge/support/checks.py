@@ -2,12 +2,15 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import jax
 import numpy as np
 import psutil
+
+Labels: TypeAlias = tuple[tuple[str, tuple], ...]  # an option, and the labels of its values
 
 SMALL = 2**24  # float64 values: too few to be worth asking the system about
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -68,6 +71,11 @@ def known(
 def choice(name: str, value: object, choices: Iterable[str]) -> str:
     known(f"value of {name}", [value], choices)
     return str(value)
+
+
+def labels(options: Mapping[str, object]) -> Labels:
+    """Of the options that are pandas objects, which lose them when they become arrays."""
+    return tuple((k, tuple(v.axes[-1])) for k, v in options.items() if hasattr(v, "axes"))
 
 
 def fits_in_memory(floats: int, what: str, remedy: str) -> None:
