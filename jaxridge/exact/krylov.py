@@ -96,9 +96,10 @@ class Krylov:
         The steps go as the root of the condition number, which the diagonal's spread inflates.
         """
         least, sizes = lams.min(), self.preconditioner[self.preconditioner > 0]
-        if least <= self.floor or len(sizes) == 0:
-            return least <= self.floor or len(lams) > 1
-        if self.block is not None and len(self.block.sigma):  # each lam has its own complement
+        own = self.block is not None and len(self.block.sigma) > 0  # each lam has its complement
+        if least <= self.floor or len(sizes) == 0:  # then Lanczos has the cheaper step
+            return least <= self.floor or len(lams) > 1 or not own
+        if own:
             return False
         spread = sizes.max() / (np.median(sizes) + least)
         return len(lams) > 1 and spread < UNEVEN * min(len(lams), OWN_RUNS) ** 2
