@@ -255,6 +255,7 @@ def test_results_print_briefly_and_histories_are_tables():
 
 def test_every_training_option_reaches_the_types_the_estimator_and_the_shell():
     defaults = {field.name: field.default for field in dataclasses.fields(Options)}
+    del defaults["labels"]  # those of a series: no option
     assert Ridge().get_params().items() >= defaults.items()
     for names in [TRAINING_OPTIONS, TrainingKeywords.__annotations__, vars(TrainingAtOneRate())]:
         assert set(names) == set(defaults)

@@ -65,7 +65,7 @@ def fit_radius(problem: Problem, model: Model, radius: np.ndarray, data: Data | 
 
 def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solution:
     def enough(solution: Solution, theta: Array) -> bool:
-        return data is None or not _worth_refining(problem, solution, theta, data.n_rows)
+        return data is None or not _worth_refining(problem, model, solution, theta, data.n_rows)
 
     if found := easy.solve(problem, lam, _plain_rows(data, model), enough):
         return _judged(found)
@@ -106,9 +106,13 @@ def _plain_rows(data: Data | None, model: Model) -> Rows | None:
     return data.source if isinstance(data.source.X, np.ndarray) else None
 
 
-def _worth_refining(problem: Problem, solution: Solution, theta: Array, n_rows: int) -> bool:
+def _worth_refining(
+    problem: Problem, model: Model, solution: Solution, theta: Array, n_rows: int
+) -> bool:
     if n_rows * solution.coef.size > CHEAP:
         return float(solution.digits) < ENOUGH_DIGITS or problem.cancels(theta)
+    if model.degree > 1 or problem.ones:  # unknowns of unlike sizes: the small ones have fewer
+        return True
     # An intercept far smaller than the terms that make it has fewer digits than the coefficients.
     terms = np.abs(solution.coef) @ np.abs(problem.origin + problem.shift)[: problem.n_features]
     lost = np.log10(max((terms / nonzero(np.abs(solution.intercept))).max(), 1))

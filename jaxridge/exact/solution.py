@@ -96,7 +96,8 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
             found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.y_norm)))
     found = xp.minimum(found, digits(worst, norms(theta[:p])))
     found = xp.minimum(found, basis_digits(problem, basis, factor, v))
-    found = xp.maximum(found - xp.log10(problem.magnification(theta)), 0)
+    if problem.prior is not None:
+        found = xp.maximum(found - xp.log10(problem.magnification(theta)), 0)
     # Where dependencies were looked for, a column that is dropped all the same is not dependent.
     unclear = factor.condition > CLEAR_RANK if problem.null is None else True
     return xp.where(~factor.keep.all() & unclear, 0, found)
