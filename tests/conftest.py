@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,8 @@ from jaxridge.cli.app import run
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
+# Workers inherit this. Without it, one worker's idle BLAS threads spin on the other's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 plt.switch_backend("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

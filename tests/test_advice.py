@@ -174,6 +174,7 @@ def test_noise_above_a_weak_signal_is_no_divergence():
     assert (run.status, run.advice.cause) == ("max_steps", "minibatch noise floor")
 
 
+@pytest.mark.slow
 def test_at_lam_0_only_a_run_that_strays_is_told_of_other_minimisers():
     X, y = table(20, 60)[0], table(20)[1]
     plain = {"precondition": "none", "fit_intercept": False}

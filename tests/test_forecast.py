@@ -131,6 +131,7 @@ def share_within_three_errors(found, run):
 
 @settings(max_examples=15)
 @given(st.integers(0, 10_000), st.sampled_from([0.0, 1e-3, 2.0]), st.integers(-6, 6))
+@pytest.mark.slow
 def test_repeating_the_rows_or_changing_units_changes_nothing(seed, lam, power):
     problem, unit = make_problem(5, 7, random_state=seed), 10.0 ** (power * np.linspace(-1, 1, 7))
     options = {"steps": 20, "batch_size": 2, "learning_rate": 0.05, "standardize": True}
@@ -172,6 +173,7 @@ def test_the_stability_limit_is_where_the_second_moment_starts_to_grow(beta, bat
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_sparse_rows_give_the_same_forecast():
     options = {"learning_rate": 0.1, "sample_weight": W, **TEXTBOOK}
     dense, sparse = (forecast(rows, Y, LAM, **options) for rows in (X, scipy.sparse.csr_array(X)))

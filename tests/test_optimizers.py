@@ -122,6 +122,7 @@ def test_an_epoch_shares_out_the_penalty_as_it_does_the_rows():
     assert_allclose(epoch.coef - 1, 23 / 5 * (whole.coef - 1), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_one_batch_of_all_the_rows_is_training_on_the_summary():
     (X, Y), weight = table(targets=2), np.arange(40) % 3
     options = {"learning_rate": 0.05, "steps": 40, "sample_weight": weight, "degree": 2}
@@ -129,6 +130,7 @@ def test_one_batch_of_all_the_rows_is_training_on_the_summary():
     assert relative(batched.coef, run(X, Y, 0.1, "adam", **options).coef) < 1e-9
 
 
+@pytest.mark.slow
 def test_minibatches_with_defaults_get_close():
     assert run(*table(203), 0.1, "adam", batch_size=32).coef_error < 1e-3
 

@@ -61,6 +61,7 @@ def test_the_gradient_of_the_cross_validation_error(name, cv, splitter, x64):
     )
 
 
+@pytest.mark.slow
 def test_the_gradient_of_the_multiplier(x64):
     X, y = table()
 
@@ -83,6 +84,7 @@ def test_the_gradient_of_training_in_its_learning_rate(name, x64):
 
 
 @pytest.mark.parametrize("name", ["sgd", "adam", "lbfgs"])
+@pytest.mark.slow
 def test_training_under_jit_and_vmap(name, x64):
     (X, y), lams = table(), np.array([0.01, 1.0])
     runs = jax.jit(jax.vmap(lambda lam: descent.train(X, y, lam, name, steps=2000)))(lams)
@@ -101,6 +103,7 @@ def test_init_and_step_are_the_loop(x64):
 
 
 @pytest.mark.parametrize("shape", [(30, 4), (4, 9)])
+@pytest.mark.slow
 def test_singular_problems_get_the_least_norm(shape, x64):
     X, y = table(*shape)
     X = np.c_[X, 4 * X[:, 0]]
@@ -159,6 +162,7 @@ def test_the_gradient_of_training_follows_the_preconditioner(name, shape, option
     assert jax.grad(final)(0.0) == pytest.approx(float(difference), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_rounding_does_not_choose_the_whitened_coordinates(x64):
     X, y = table(30, 3)
     options = {"steps": 4, "learning_rate": 0.1, "precondition": "whiten"}
@@ -166,6 +170,7 @@ def test_rounding_does_not_choose_the_whitened_coordinates(x64):
     assert np.ptp(np.array(runs), axis=0).max() < 1e-8
 
 
+@pytest.mark.slow
 def test_one_degree_in_both_precisions():
     single = exact.solve(*table(30, 2), 0.1, degree=2).coef
     with jax.enable_x64(True):

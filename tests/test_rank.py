@@ -93,12 +93,12 @@ def check_designs(seeds, most_rows, pure=False):
 
 
 def test_every_way_meets_exact_arithmetic_on_the_values_as_meant():
-    assert sum(check_designs(range(40), 20_000)[1]) <= 1
+    assert sum(check_designs(range(15), 20_000)[1]) <= 1
 
 
 @pytest.mark.slow
 def test_and_on_many_more_designs_with_many_more_rows():
-    needless = check_designs(range(40, 400), 1_200_000)
+    needless = check_designs(range(15, 400), 1_200_000)
     # Powers of far outliers are near float64's limit, where a bound must often be gloomy.
     assert np.mean(needless[1]) < 0.01 and np.mean(needless[2] + needless[3]) < 0.06
 

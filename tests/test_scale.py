@@ -33,6 +33,7 @@ SHARDED = [sys.executable, str(Path(__file__).with_name("sharded.py"))]
 
 
 @given(st.sets(st.integers(1, 24)), st.sampled_from([2, 6]), st.sampled_from([0, 1e6]))
+@pytest.mark.slow
 def test_partial_fit_on_any_split(cuts, p, offset):
     (X, y), weight = table(25, p), np.arange(25) % 4 * 1.5
     X, model = X + offset, Ridge(0.1, standardize=True)
@@ -103,6 +104,7 @@ def test_ctrl_c_stops_cleanly(parts, tmp_path):
 
 
 @pytest.mark.parametrize("n", [50, 30_000])
+@pytest.mark.slow
 def test_arrays_on_an_accelerator_are_reduced_there(n, monkeypatch):
     """Where there is none, the CPU device stands in."""
     (X, y), weight, model = table(n, 4), np.arange(n) % 3 * 1.0, RidgeCV(degree=2, cv=3)
