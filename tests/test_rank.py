@@ -96,6 +96,10 @@ def test_every_way_meets_exact_arithmetic_on_the_values_as_meant():
     assert sum(check_designs(range(15), 20_000)[1]) <= 1
 
 
+def test_the_square_of_a_length_in_two_units_far_from_0_is_never_wrong_in_silence():
+    check_designs([11048, 12283, 14846, 14871], 20_000)
+
+
 @pytest.mark.slow
 def test_and_on_many_more_designs_with_many_more_rows():
     needless = check_designs(range(15, 400), 1_200_000)

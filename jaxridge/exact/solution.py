@@ -6,6 +6,7 @@ from typing import overload
 import jax
 import numpy as np
 
+from jaxridge.data.ulps import ULPS
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
@@ -80,7 +81,9 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
         return xp.maximum(found - xp.log10(form.condition * problem.magnification(theta)), 0)
     v = factor.minimiser()
     xp, theta = namespace(v), basis.lift(v)
-    error = rounding_error(small, factor, v, epsilon(v))
+    # Rows that are dependent only up to rounding are as good as perturbed by that much.
+    misfit = basis.deflation.misfit / ULPS if basis.deflation and problem.centred else 0.0
+    error = rounding_error(small, factor, v, max(epsilon(v), misfit))
     lengths, p = factor.lengths[:, None], problem.n_features
     found = digits(xp.max(lengths * error, axis=0, initial=0), norms(lengths * v))
     if basis.Q is not None:  # an orthonormal basis keeps the error's size, but not its direction

@@ -20,6 +20,7 @@ from jaxridge.numerics.semiseparable import Semiseparable
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
+GLOOM = 30  # by about this much, bounds on that rounding exceed what it does
 MAX_COUPLING = 2  # columns are exchanged until C is this small, which keeps K well conditioned
 
 
@@ -102,8 +103,15 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
 
 
 def _misfit(problem: Problem, null: Null) -> float:
-    """An entry that was cleared as noise may have mattered, if its column is far the longest."""
+    """An entry that was cleared as noise may have mattered, if its column is far the longest.
+
+    The dependence was made exact, which hides the rounding of columns that lie far from 0.
+    """
     if not null.doubt.any():
         return 0.0
     terms = nonzero(norms(problem.A) @ abs(null.vectors))
-    return max(float((norms(problem.A @ null.vectors) / terms).max()), ULPS * EPSILON)
+    mean = abs(problem.origin + problem.shift)[: problem.n_features]
+    rounding = EPSILON * mean @ abs(null.vectors[: len(mean)])
+    hidden = np.minimum(rounding, norms(problem.A) @ null.doubt) / GLOOM
+    missed = np.maximum(norms(problem.A @ null.vectors), hidden)
+    return max(float((missed / terms).max()), ULPS * EPSILON)
