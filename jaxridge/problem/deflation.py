@@ -110,7 +110,7 @@ def _misfit(problem: Problem, null: Null) -> float:
     if not null.doubt.any():
         return 0.0
     terms = nonzero(norms(problem.A) @ abs(null.vectors))
-    mean = abs(problem.origin + problem.shift)[: problem.n_features]
+    mean = np.abs(problem.origin + problem.shift)[: problem.n_features]
     rounding = EPSILON * mean @ abs(null.vectors[: len(mean)])
     hidden = np.minimum(rounding, norms(problem.A) @ null.doubt) / GLOOM
     missed = np.maximum(norms(problem.A @ null.vectors), hidden)
