@@ -1,6 +1,7 @@
 """Intervals, REML and structured penalties from the shell give what Python does."""
 
 import io
+import string
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 from test_uncertainty import towns
 
 from jaxridge import Ridge, RidgeCV
+from jaxridge.study import road
 
 FIT = ("fit", "towns.csv", "--target", "y")
 
@@ -67,3 +69,18 @@ def test_a_penalty_matrix_and_a_prior(cli, data):
     right = Ridge(2.0, penalty_matrix=[[1, 0, 0, 0, 0], [0, 1, -1, 0, 0]], prior=0.5).fit(*data)
     flags = ("--penalty-matrix", "1,0,0,0,0;0,1,-1,0,0", "--prior", 0.5, "--json")
     assert_allclose(list(cli(*FIT, "--lam", 2, *flags).json["coef"].values()), right.coef_)
+
+
+def test_intervals_take_the_factor_road_or_are_refused_before_the_fit(cli, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({name: rng.choice(list(string.ascii_lowercase), 200) for name in "ab"})
+    X.assign(y=(y := rng.normal(size=200))).to_csv("towns.csv", index=False)
+    monkeypatch.setattr(road, "SMALL_FACTOR", 0)
+    monkeypatch.setattr(road, "KRYLOV_WORK", 0)
+    assert cli(*FIT, "--lam", 0.1, "--json").json["method"] == "krylov"
+    found = cli(*FIT, "--lam", 0.1, "--intervals", "--json").json
+    assert_allclose(found["sigma2"], Ridge(0.1, solver="factor").fit(X, y).sigma2_)
+    monkeypatch.setattr(road, "MAX_CELLS", 0)
+    monkeypatch.delattr(Ridge, "fit")
+    error = cli(*FIT, "--lam", 0.1, "--intervals", code=2).err
+    assert "Leave out --intervals, or insist with --solver factor" in error

@@ -64,7 +64,7 @@ def _show(message: Warning | str, *_: object, **__: object) -> None:
 
 def _flags(message: object) -> str:
     """The library's advice, in the shell's spelling."""
-    return re.sub(r'\b(missing|unseen)="(impute|ignore)"', r"--\1 \2", str(message))
+    return re.sub(r'\b(missing|unseen|solver)="(\w+)"', r"--\1 \2", str(message))
 
 
 def main() -> None:

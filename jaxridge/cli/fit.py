@@ -46,6 +46,8 @@ def fit(
     writes = output.tables("coefficients", "path", "held-out", *["intervals"] * intervals)
     writes += [save] if save else []
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
+        if intervals:
+            settings["solver"] = _factor_road(data, settings)
         scheme, path = folds.arguments(choice, data, training.random_state), None
         search = None
         fitted: jaxridge.Ridge | jaxridge.RidgeCV
@@ -76,6 +78,19 @@ def fit(
             fitted.save(save, na=files.na or (), decimal=plan.decimal, intervals=intervals)
             terminal.note(f"Saved the model to {save}")
         fit_report.present(fitted, fit_report.Findings(path, held_out, search, table), data, output)
+
+
+def _factor_road(data: "jaxridge.Frames", settings: dict) -> str:
+    """Intervals come last, so a factor that is too dear is refused here, before the fit."""
+    import numpy as np
+
+    from jaxridge.model.options import Model
+    from jaxridge.study.inputs import as_data
+    from jaxridge.study.road import is_krylov
+
+    model = Model.of(**settings | {"degree": np.max(settings.get("degree", 1))})
+    is_krylov(as_data(data, None, model=model), model, "intervals")
+    return "factor"
 
 
 def _held_out(

@@ -24,6 +24,7 @@ NEEDS_FACTOR = {
     "penalty_matrix": ("A penalty matrix", "Use penalty_factor"),
     "penalty_groups": ("The search of penalty_groups", "Use penalty_factor"),
     "partial_fit": ("partial_fit", "Fit all the rows at once"),
+    "intervals": ("A table of intervals", "Leave out --intervals"),
     "forecast": ("A forecast", "Use compare, with several seeds"),
 }
 
