@@ -100,6 +100,10 @@ def test_the_square_of_a_length_in_two_units_far_from_0_is_never_wrong_in_silenc
     check_designs([11048, 12283, 14846, 14871], 20_000)
 
 
+def test_a_rank_that_the_rows_cannot_settle_is_not_taken_for_full():
+    check_designs([2458], 20_000)
+
+
 @pytest.mark.slow
 def test_and_on_many_more_designs_with_many_more_rows():
     needless = check_designs(range(15, 400), 1_200_000)

@@ -47,7 +47,7 @@ class Summary:
     layout: Layout | None = field(default=None, metadata=STATIC)
     expansion: tuple[int, int] | None = field(default=None, metadata=STATIC)  # degree, passthrough
     null: Null | None = None  # the dependencies that were proven; None if none were looked for
-    unsure: bool = field(default=False, metadata=STATIC)  # a merge could not decide the rank
+    unsure: bool = field(default=False, metadata=STATIC)  # the rank could not be decided
     ulps: np.ndarray | None = None  # the relative uncertainty of each input
 
     @property
@@ -136,7 +136,7 @@ class Summary:
         """With the rank decided, and with no more rows than features."""
         found, p = scatter.reveal(), self.R.shape[1]
         if found is None:
-            return replace(self.compress(), null=Null.empty(p), ulps=scatter.ulps)
+            return replace(self.compress(), null=Null.empty(p), ulps=scatter.ulps, unsure=True)
         R, z, null = found
         settled = replace(self, ulps=scatter.ulps)
         if self.squared:  # then a QR would keep no more digits than this factor has

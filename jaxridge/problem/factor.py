@@ -53,6 +53,14 @@ class Factor:
         """1 / the least singular value of the independent columns, scaled to unit length."""
         return 1 / smallest_singular_value(self.R)
 
+    @cached_property
+    def exposure(self) -> Array | float:
+        """The share of the condition number that reaches each unknown: its row of R⁻¹, over κ."""
+        if not on_host(self.R) or self.condition < MAX_SQUARED:  # then it is not worth an inverse
+            return 1.0
+        rows = norms(solve_upper(self.R, np.eye(len(self.R)), transpose=True))
+        return np.minimum(rows / self.condition, 1)[np.argsort(self.order)]
+
     def back(self, u: Array) -> Array:
         """θ = R⁻¹u, with 0 for each dependent column."""
         xp = namespace(self.R)
@@ -137,5 +145,5 @@ def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -
     share = xp.max(norms(problem.A) / nonzero(factor.lengths))
     first = amplification(kappa, factor.squared)
     scaled = 2 * eps * (first * (size + share * problem.y_norm) + kappa**2 * share * residual)
-    inverse = xp.where(factor.lengths == 0, 0, 1 / nonzero(factor.lengths))
+    inverse = xp.where(factor.lengths == 0, 0, factor.exposure / nonzero(factor.lengths))
     return inverse[:, None] * scaled[None]

@@ -22,6 +22,7 @@ from jaxridge.exact.solution import Solution
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import Array, PerTarget
+from jaxridge.problem.factor import factorize
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.problem.sample import AnySample, Sample
@@ -151,8 +152,11 @@ class FactorRegression(Regression):
         else:
             radii = np.broadcast_to(radius, self.problem.c.shape)
             solution = fit_radius(self.problem, self.model, radii, self.rows)
-        in_doubt = self.summary.unsure and self.rows is None
-        return replace(solution, status="inaccurate", digits=0.0) if in_doubt else solution
+        if not self.summary.unsure:
+            return solution
+        # No direction was proven null, which does not make the rank full.
+        solution = replace(solution, rank=int(factorize(self.problem, 0.0).rank))
+        return replace(solution, status="inaccurate", digits=0.0) if self.rows is None else solution
 
     def _doubt(self, solution: Solution) -> str:
         cause = f"condition number {solution.condition:.1e}"
