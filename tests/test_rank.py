@@ -104,6 +104,11 @@ def test_a_rank_that_the_rows_cannot_settle_is_not_taken_for_full():
     check_designs([2458], 20_000)
 
 
+def test_null_vectors_that_cancel_keep_their_digits_for_later_rows():
+    error, _ = verdicts(designs.draw(1828, 20_000))["partial_fit"]  # timestamps, 4 rows at a time
+    assert error < RIGHT
+
+
 @pytest.mark.slow
 def test_and_on_many_more_designs_with_many_more_rows():
     needless = check_designs(range(15, 400), 1_200_000)

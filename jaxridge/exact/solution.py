@@ -19,7 +19,7 @@ from jaxridge.numerics.arrays import (
     on_host,
 )
 from jaxridge.problem.dual import Basis
-from jaxridge.problem.factor import CLEAR_RANK, Factor, rounding_error
+from jaxridge.problem.factor import CLEAR_RANK, Factor, rounding_error, worst_error
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.standard import standard
@@ -83,7 +83,7 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
     xp, theta = namespace(v), basis.lift(v)
     # Rows that are dependent only up to rounding are as good as perturbed by that much.
     misfit = basis.deflation.misfit / ULPS if basis.deflation and problem.centred else 0.0
-    error = rounding_error(small, factor, v, max(epsilon(v), misfit))
+    error = rounding_error(small, factor, v, eps := max(epsilon(v), misfit))
     lengths, p = factor.lengths[:, None], problem.n_features
     found = digits(xp.max(lengths * error, axis=0, initial=0), norms(lengths * v))
     if basis.Q is not None:  # an orthonormal basis keeps the error's size, but not its direction
@@ -94,7 +94,12 @@ def predicted_digits(problem: Problem, small: Problem, basis: Basis, factor: Fac
         error = error if basis.deflation is None else basis.deflation.bound(hosted(error))
         worst = xp.max(error[:p], axis=0)
         if problem.centred:
-            slip = norms((problem.origin + problem.shift)[:p, None] * error)
+            mean = (problem.origin + problem.shift)[:p, None]
+            slip = norms(mean * error)
+            if factor.uneven:  # the errors of nearly collinear columns cancel in the intercept
+                drift = 0 if basis.deflation is None else basis.deflation.drift(hosted(theta))
+                shared = factor.exposure(basis.lower(mean)) * worst_error(small, factor, v, eps)
+                slip = xp.minimum(slip, shared + norms(mean * (ULPS * eps * xp.abs(theta) + drift)))
             intercept = abs(problem.params(theta).intercept)
             found = xp.minimum(found, digits(slip, xp.maximum(intercept, problem.y_norm)))
     found = xp.minimum(found, digits(worst, norms(theta[:p])))

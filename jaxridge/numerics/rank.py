@@ -130,7 +130,9 @@ def _sharpen(
     left = np.sqrt(abs(np.diag(schur) - (S**2).sum(axis=0)))  # the noise that the rows did show
     seen = np.minimum(least, SPARE * left + floor + (RESOLVED * size + noise) / CLEAR)
     seen = seen[null] @ abs(mix)
-    V, noise = W.high[:, null] @ mix, least[null] @ abs(mix)
+    # Unmixing can cancel many digits, so it is done exactly, and again for the rounding of `mix`.
+    unmixed, noise = W[:, null].times(mix), least[null] @ abs(mix)
+    V = unmixed.high @ np.linalg.inv(unmixed.high[weak[null]])
     V[weak[null]], reach[weak[null]] = np.eye(len(null)), 0
     doubt = np.outer(reach, seen)
     for j in range(len(null)) if (pivots > CLEAR**2 * least[real]).all() else ():

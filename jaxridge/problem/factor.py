@@ -53,13 +53,15 @@ class Factor:
         """1 / the least singular value of the independent columns, scaled to unit length."""
         return 1 / smallest_singular_value(self.R)
 
-    @cached_property
-    def exposure(self) -> Array | float:
-        """The share of the condition number that reaches each unknown: its row of R⁻¹, over κ."""
-        if not on_host(self.R) or self.condition < MAX_SQUARED:  # then it is not worth an inverse
-            return 1.0
-        rows = norms(solve_upper(self.R, np.eye(len(self.R)), transpose=True))
-        return np.minimum(rows / self.condition, 1)[np.argsort(self.order)]
+    @property
+    def uneven(self) -> bool:
+        """Whether κ is so large that it is worth asking which unknowns it reaches."""
+        return on_host(self.R) and bool(self.condition >= MAX_SQUARED)
+
+    def exposure(self, G: Array) -> Array:
+        """For each column g, the error in gᵀθ if the unit columns' worst direction is off by 1."""
+        scaled = (G / nonzero(self.lengths)[:, None])[self.order]
+        return norms(solve_upper(self.R, scaled, transpose=True)) / self.condition
 
     def back(self, u: Array) -> Array:
         """θ = R⁻¹u, with 0 for each dependent column."""
@@ -133,10 +135,10 @@ def amplification(kappa: Array, squared: bool) -> Array:
     return xp.maximum(kappa, xp.minimum(kappa, MAX_SQUARED) ** 2) if squared else kappa
 
 
-def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -> Array:
-    """An estimate of |θ − θ*|, entry by entry, if the data are perturbed by a relative `eps`.
+def worst_error(problem: Problem, factor: Factor, theta: Array, eps: float) -> Array:
+    """For each target, the error in θ on unit columns, if the data are off by a relative `eps`.
 
-    It is the perturbation bound of least squares: κ·(‖θ‖ + ‖y‖) + κ²·‖residual‖, on unit columns.
+    It is the perturbation bound of least squares: κ·(‖θ‖ + ‖y‖) + κ²·‖residual‖.
     """
     xp, kappa = namespace(theta), factor.condition
     size = norms(factor.lengths[:, None] * theta)
@@ -144,6 +146,12 @@ def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -
     # Where the penalty outweighs the data, so does it outweigh the data's errors.
     share = xp.max(norms(problem.A) / nonzero(factor.lengths))
     first = amplification(kappa, factor.squared)
-    scaled = 2 * eps * (first * (size + share * problem.y_norm) + kappa**2 * share * residual)
-    inverse = xp.where(factor.lengths == 0, 0, factor.exposure / nonzero(factor.lengths))
-    return inverse[:, None] * scaled[None]
+    return 2 * eps * (first * (size + share * problem.y_norm) + kappa**2 * share * residual)
+
+
+def rounding_error(problem: Problem, factor: Factor, theta: Array, eps: float) -> Array:
+    """The same as an estimate of |θ − θ*|, entry by entry."""
+    xp, lengths = namespace(theta), factor.lengths
+    reach = factor.exposure(xp.eye(len(lengths))) if factor.uneven else 1 / nonzero(lengths)
+    reach = xp.where(lengths == 0, 0, reach)
+    return reach[:, None] * worst_error(problem, factor, theta, eps)[None]
