@@ -109,6 +109,15 @@ def test_null_vectors_that_cancel_keep_their_digits_for_later_rows():
     assert error < RIGHT
 
 
+def test_a_cubic_in_timestamps_whose_rows_repeat():
+    design = designs.draw(21260)
+    (X, y, _), right = design.repeated(), design.solve(0)[0]
+    assert_allclose(ridge_path(X, y, [0], cv=None, degree=3).coefs[0], right, rtol=1e-9)
+    with pytest.warns(AccuracyWarning):
+        model = Ridge(0, degree=3).fit(X, y)
+    assert np.linalg.norm(model.coef_ - right) < 2 * 10**-model.digits_ * np.linalg.norm(right)
+
+
 @pytest.mark.slow
 def test_and_on_many_more_designs_with_many_more_rows():
     needless = check_designs(range(15, 400), 1_200_000)

@@ -18,8 +18,8 @@ from jaxridge.data.summary import Summary, centre
 from jaxridge.exact.spectrum import Spectrum, decompose
 from jaxridge.model.features import Features
 from jaxridge.model.options import Model
-from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
-from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, norms
+from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem.dual import Basis
 from jaxridge.problem.objective import Params
@@ -186,6 +186,4 @@ class Family:
         F, z = self.features.expand_exactly(block.X) - mean[:p], Double.of(block.Y) - mean[p:]
         if problem.prior is not None:
             z -= F.times(problem.prior)
-        F = Double.join([F, np.ones((block.n_rows, len(T) - p))], 1)
-        scale = 1 / power_of_two(nonzero(np.abs(T).max(axis=1) / np.abs(T).max()))
-        return (F.scaled(1 / scale) @ (scale[:, None] * T)).high, z.high
+        return Double.join([F, np.ones((block.n_rows, len(T) - p))], 1).times(T).high, z.high

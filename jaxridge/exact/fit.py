@@ -23,6 +23,7 @@ ENOUGH_DIGITS = 10.5  # a large problem with this many is left as it is
 PLENTY_OF_DIGITS = 13  # and so is a small one with this many
 CHEAP = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
 MAX_PRIMAL = 1e12  # the condition number up to which refinement is sure to converge
+SATURATED = 1e13  # one that may be the rounding of a long sum, which hides a worse one
 
 
 def fit(problem: Problem, model: Model, lam: float | np.ndarray, data: Data | None) -> Solution:
@@ -86,7 +87,8 @@ def _fit(problem: Problem, model: Model, lam: float, data: Data | None) -> Solut
     with np.errstate(over="ignore", invalid="ignore"):
         refined = refine(data, model, problem, basis, factor, lam, hosted(theta))
         w, b = refined.coef.T, refined.intercept
-        digits = min(refined.digits, most) if factor.keep.all() else 0.0
+        stalled = factor.condition > SATURATED and refined.digits < ENOUGH_DIGITS
+        digits = min(refined.digits, most) if factor.keep.all() and not stalled else 0.0
         if not np.isfinite(w.high).all() or digits < solution.digits - 1:
             return _judged(solution)
         if digits < 1:  # beyond its reach, refinement can leave a good fit far behind
