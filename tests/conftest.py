@@ -21,6 +21,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, or one worker would wait for it at the end."""
+    items.sort(key=lambda item: "many_more_designs" not in item.name)
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
