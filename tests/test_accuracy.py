@@ -39,6 +39,11 @@ def test_thirteen_digits_on_every_nist_set(shared, name):
     assert fit.digits_ >= 13 and fit.rank_ == len(fit.coef_)
 
 
+def test_longleys_lesser_coefficients_have_every_digit_that_its_inputs_hold(shared):
+    X, y, certified = nist(shared, "Longley")
+    assert_allclose(Ridge(0).fit(X, y).coef_, certified[1:], rtol=10**-14.5)
+
+
 def test_compare_and_ridge_cv_are_as_exact(shared):
     X, y, certified = nist(shared, "Filip")
     reference = jaxridge.compare(X, y, 0, degree=10, optimizers="sgd", steps=1).exact

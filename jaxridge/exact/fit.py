@@ -113,7 +113,8 @@ def _worth_refining(
 ) -> bool:
     if n_rows * solution.coef.size > CHEAP:
         return float(solution.digits) < ENOUGH_DIGITS or problem.cancels(theta)
-    if model.degree > 1 or problem.ones:  # unknowns of unlike sizes: the small ones have fewer
+    # Unknowns of unlike sizes or collinear columns leave the lesser coefficients fewer digits.
+    if model.degree > 1 or problem.ones or solution.method == "qr":
         return True
     # An intercept far smaller than the terms that make it has fewer digits than the coefficients.
     terms = np.abs(solution.coef) @ np.abs(problem.origin + problem.shift)[: problem.n_features]
