@@ -60,8 +60,11 @@ class Factor:
 
     def exposure(self, G: Array) -> Array:
         """For each column g, the error in gᵀθ if the unit columns' worst direction is off by 1."""
-        scaled = (G / nonzero(self.lengths)[:, None])[self.order]
-        return norms(solve_upper(self.R, scaled, transpose=True)) / self.condition
+        return norms(self.forward(G)) / self.condition
+
+    def forward(self, g: Array) -> Array:
+        """u = R⁻ᵀg."""
+        return solve_upper(self.R, (g / nonzero(self.lengths)[:, None])[self.order], transpose=True)
 
     def back(self, u: Array) -> Array:
         """θ = R⁻¹u, with 0 for each dependent column."""
@@ -72,8 +75,7 @@ class Factor:
 
     def solve(self, g: Array) -> Array:
         """(AᵀA + lam·d²)⁻¹g on the independent columns."""
-        scaled = (g / nonzero(self.lengths)[:, None])[self.order]
-        return self.back(solve_upper(self.R, scaled, transpose=True))
+        return self.back(self.forward(g))
 
     def shortest(self, theta: Array) -> Array:
         """The θ of least norm with the same predictions."""
