@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jaxridge import descent, exact
+    from jaxridge.estimators.convert import convert_lam
     from jaxridge.estimators.ridge import Ridge, load
     from jaxridge.estimators.ridge_cv import RidgeCV
+    from jaxridge.inputs.data import summarize
+    from jaxridge.inputs.frames import Frames
     from jaxridge.problem.objective import Params, loss
     from jaxridge.study.compare import compare
-    from jaxridge.study.convert import convert_lam
     from jaxridge.study.forecast import forecast
-    from jaxridge.study.frames import Frames
-    from jaxridge.study.inputs import summarize
     from jaxridge.study.path import ridge_path
     from jaxridge.study.sweep import sweep
     from jaxridge.study.synthetic import make_problem
@@ -56,10 +56,10 @@ _HOMES = {
     "estimators.ridge": ["Ridge", "load"],
     "estimators.ridge_cv": ["RidgeCV"],
     "study.compare": ["compare"],
-    "study.convert": ["convert_lam"],
-    "study.frames": ["Frames"],
+    "estimators.convert": ["convert_lam"],
+    "inputs.frames": ["Frames"],
     "study.forecast": ["forecast"],
-    "study.inputs": ["summarize"],
+    "inputs.data": ["summarize"],
     "study.path": ["ridge_path"],
     "study.sweep": ["sweep"],
     "study.synthetic": ["make_problem"],

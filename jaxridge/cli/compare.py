@@ -10,8 +10,8 @@ from jaxridge.cli import options
 from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
+    from jaxridge.inputs.frames import Frames
     from jaxridge.study.compare import Comparison
-    from jaxridge.study.frames import Frames
 
 UNSHOWN = ("history", "low", "predict")
 

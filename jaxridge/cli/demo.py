@@ -9,7 +9,7 @@ from jaxridge.cli import compare, options, path, terminal
 def demo(output: options.Output) -> None:
     """Compare optimizers and trace the path on the diabetes data. Figures go to jaxridge-demo/."""
     from jaxridge.cli import results
-    from jaxridge.tables.diabetes import diabetes
+    from jaxridge.files.diabetes import diabetes
 
     data = jaxridge.Frames(lambda: [diabetes()], "y")
     with terminal.progress_bar():

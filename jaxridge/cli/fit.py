@@ -12,7 +12,7 @@ from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
     from jaxridge.numerics.arrays import Scalar
-    from jaxridge.study.path_result import Path as RidgePath
+    from jaxridge.selection.path import Path as RidgePath
 
 
 def fit(
@@ -84,9 +84,9 @@ def _factor_road(data: "jaxridge.Frames", settings: dict) -> str:
     """Intervals come last, so a factor that is too dear is refused here, before the fit."""
     import numpy as np
 
-    from jaxridge.model.options import Model
-    from jaxridge.study.inputs import as_data
-    from jaxridge.study.road import is_krylov
+    from jaxridge.exact.solvers import is_krylov
+    from jaxridge.inputs.data import as_data
+    from jaxridge.problem.model.options import Model
 
     model = Model.of(**settings | {"degree": np.max(settings.get("degree", 1))})
     is_krylov(as_data(data, None, model=model), model, "intervals")

@@ -10,11 +10,11 @@ from jaxridge.cli import folds, results, terminal
 from jaxridge.cli.options import Output
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
-from jaxridge.study.coef_table import CoefTable, HeldOutError
-from jaxridge.study.grouped import Search
-from jaxridge.study.path_result import Path
-from jaxridge.study.pictures import DRAWN
-from jaxridge.study.report import lam_text
+from jaxridge.estimators.coef_table import CoefTable, HeldOutError
+from jaxridge.estimators.fit_plot import DRAWN
+from jaxridge.plots.report import lam_text
+from jaxridge.selection.groups.options import Search
+from jaxridge.selection.path import Path
 
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure

@@ -11,7 +11,7 @@ from jaxridge.cli import results, terminal
 from jaxridge.cli.groups import given
 from jaxridge.cli.options import Choice
 from jaxridge.cli.reading import FileFrames
-from jaxridge.study.path_result import Path
+from jaxridge.selection.path import Path
 
 FOLDS = 5  # with --shuffle or --groups, and no --cv
 

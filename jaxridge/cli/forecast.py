@@ -9,8 +9,8 @@ from jaxridge.cli import options
 from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
+    from jaxridge.inputs.frames import Frames
     from jaxridge.study.forecast import Forecast
-    from jaxridge.study.frames import Frames
 
 SHOWN = ("optimizer", "stable", "stability_limit", "loss_gap", "bias", "variance")
 

@@ -10,7 +10,7 @@ from jaxridge.cli.groups import given
 from jaxridge.cli.options import NUMBERS, Parsed
 
 if TYPE_CHECKING:
-    from jaxridge.study.path_result import Path
+    from jaxridge.selection.path import Path
 
 FIELDS = (
     *(

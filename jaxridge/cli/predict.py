@@ -11,8 +11,8 @@ from jaxridge.cli import options, terminal
 
 if TYPE_CHECKING:
     from jaxridge.estimators.fitted import Fitted
-    from jaxridge.tables.plan import Plan
-    from jaxridge.tables.table import Table
+    from jaxridge.files.plan import Plan
+    from jaxridge.files.table import Table
 
 
 def predict(
@@ -30,8 +30,8 @@ def predict(
 
     from jaxridge.cli import reading
     from jaxridge.estimators import storage
-    from jaxridge.tables.plan import Roles
-    from jaxridge.tables.write import write_csv
+    from jaxridge.files.plan import Roles
+    from jaxridge.files.write import write_csv
 
     fitted = storage.read(model)
     with reading.opened(files, output.tables("predictions"), fitted.na) as table:
@@ -74,7 +74,7 @@ def _rows(
     import numpy as np
 
     from jaxridge.cli import reading
-    from jaxridge.tables import stream
+    from jaxridge.files import stream
 
     tally, gap, X = stream.Tally(), [], reading.inputs(table, fitted.layout.encoding.columns)
     width = len(fitted.layout.targets) * (1 if level is None else 3)

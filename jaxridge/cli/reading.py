@@ -14,14 +14,14 @@ from scipy.sparse import csr_array
 from jaxridge.cli import options, terminal
 from jaxridge.cli.groups import given
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.model.encoding import GAP
-from jaxridge.model.options import Model
-from jaxridge.study.frames import Frames
-from jaxridge.study.inputs import as_data
+from jaxridge.files import libsvm, source, stream
+from jaxridge.files.plan import Plan, Roles, for_fitting, for_predicting
+from jaxridge.files.table import Table, expand, open_table
+from jaxridge.inputs.data import as_data
+from jaxridge.inputs.frames import Frames
+from jaxridge.problem.model.encoding import GAP
+from jaxridge.problem.model.options import Model
 from jaxridge.support.words import listing
-from jaxridge.tables import libsvm, source, stream
-from jaxridge.tables.plan import Plan, Roles, for_fitting, for_predicting
-from jaxridge.tables.table import Table, expand, open_table
 
 WIDE_SCALES = 100  # the ratio of standard deviations from which --standardize is suggested
 SAMPLE = 100_000  # the rows that it is judged on

@@ -10,10 +10,10 @@ import pandas as pd
 
 from jaxridge.cli import terminal
 from jaxridge.cli.options import Output
-from jaxridge.data.rows import Layout
+from jaxridge.files.write import write_csv
 from jaxridge.numerics.arrays import Array
-from jaxridge.study.report import Report
-from jaxridge.tables.write import write_csv
+from jaxridge.plots.report import Report
+from jaxridge.problem.data.rows import Layout
 
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure

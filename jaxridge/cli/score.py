@@ -9,10 +9,10 @@ from jaxridge.cli import options, terminal
 
 if TYPE_CHECKING:
     from jaxridge.estimators.fitted import Fitted
-    from jaxridge.study.scoring import Errors
-    from jaxridge.tables.plan import Plan
-    from jaxridge.tables.stream import Tally
-    from jaxridge.tables.table import Table
+    from jaxridge.estimators.scoring import Errors
+    from jaxridge.files.plan import Plan
+    from jaxridge.files.stream import Tally
+    from jaxridge.files.table import Table
 
 
 def score(
@@ -30,9 +30,9 @@ def score(
 
     from jaxridge.cli import reading
     from jaxridge.estimators import storage
-    from jaxridge.study.scoring import Errors
-    from jaxridge.tables.plan import Roles
-    from jaxridge.tables.stream import Tally
+    from jaxridge.estimators.scoring import Errors
+    from jaxridge.files.plan import Roles
+    from jaxridge.files.stream import Tally
 
     fitted, tally = storage.read(model), Tally()
     with reading.opened(files, [], fitted.na) as table:
@@ -61,8 +61,8 @@ def _errors(
 ) -> Iterator["Errors"]:
     """Of each block's rows that count."""
     from jaxridge.cli import reading
-    from jaxridge.study.scoring import Errors
-    from jaxridge.tables import stream
+    from jaxridge.estimators.scoring import Errors
+    from jaxridge.files import stream
 
     inputs = reading.inputs(table, fitted.layout.encoding.columns)
     weights = None if plan.weights is None else table.names[plan.weights]

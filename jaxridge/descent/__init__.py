@@ -1,8 +1,8 @@
 """Gradient training with optax: the catalogue, preconditioning, the step and the loop."""
 
-from jaxridge.descent.advice import Advice
+from jaxridge.descent.advice.causes import Advice
 from jaxridge.descent.catalogue import OPTIMIZERS, REFUSED
-from jaxridge.descent.expected import Expected, forecast
+from jaxridge.descent.expectation.forecast import Expected, forecast
 from jaxridge.descent.pure import Trained, Training, init, step, train
 
 __all__ = [

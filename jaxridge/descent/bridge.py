@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from optax import contrib
 
+from jaxridge.descent.baselines import ConjugateState
 from jaxridge.descent.catalogue import REFUSED
-from jaxridge.descent.yardsticks import ConjugateState
 from jaxridge.numerics.arrays import Array, Scalar
 
 Kind = TypeVar("Kind")

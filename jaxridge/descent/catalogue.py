@@ -9,7 +9,7 @@ import optax
 from optax import GradientTransformation as Transformation
 from optax import contrib
 
-from jaxridge.descent import yardsticks
+from jaxridge.descent import baselines
 from jaxridge.numerics.arrays import Scalar
 from jaxridge.support import checks
 
@@ -58,8 +58,8 @@ PRESETS: dict[str, Preset] = {
     "momentum": Preset(optax.sgd, {"momentum": 0.9}, tuning="momentum"),
     "nesterov": Preset(optax.sgd, {"momentum": 0.9, "nesterov": True}),
     "lbfgs": Preset(optax.lbfgs, tuning="line_search"),
-    "cg": Preset(yardsticks.cg, tuning="line_search"),
-    "chebyshev": Preset(yardsticks.chebyshev, tuning="chebyshev"),
+    "cg": Preset(baselines.cg, tuning="line_search"),
+    "chebyshev": Preset(baselines.chebyshev, tuning="chebyshev"),
     "adabelief": Preset(optax.adabelief),
     "adadelta": Preset(optax.adadelta, scale=100),
     "adafactor": Preset(optax.adafactor, {"multiply_by_parameter_scale": False}),

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
@@ -18,6 +17,7 @@ from jaxridge.numerics.arrays import (
     norms,
 )
 from jaxridge.problem.dual import narrow
+from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.display import Brief
 

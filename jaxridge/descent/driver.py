@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxridge.data.design import SparseDesign
 from jaxridge.descent import history, loop, tune
 from jaxridge.descent.batches import Sampler
 from jaxridge.descent.history import Record
@@ -19,6 +18,7 @@ from jaxridge.descent.precondition import Task
 from jaxridge.descent.tune import Job
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, T, full_precision
+from jaxridge.problem.sparse.design import SparseDesign
 from jaxridge.support import progress
 from jaxridge.support.status import Code
 

@@ -13,8 +13,8 @@ import optax
 from jax.typing import ArrayLike as JaxLike
 from numpy.typing import ArrayLike
 
-from jaxridge.model.options import ALL_OPTIONS, Model, ModelKeywords
 from jaxridge.numerics.arrays import STATIC, Array, Scalar
+from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords
 from jaxridge.problem.objective import Params
 from jaxridge.support import checks
 

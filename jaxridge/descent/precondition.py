@@ -15,7 +15,6 @@ import jax
 
 from jaxridge.descent import curvature
 from jaxridge.descent.curvature import Hessian
-from jaxridge.model.penalty import Penalty
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
@@ -30,6 +29,7 @@ from jaxridge.numerics.arrays import (
 )
 from jaxridge.problem.dual import narrow
 from jaxridge.problem.factor import factorize, rounding_error
+from jaxridge.problem.model.penalty import Penalty
 from jaxridge.problem.objective import Params, objective
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample

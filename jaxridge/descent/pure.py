@@ -10,18 +10,18 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxridge.data.rows import Rows, traceable, valid
-from jaxridge.data.summary import centre
 from jaxridge.descent import history, loop, tune
-from jaxridge.descent.advice import Advice, diagnose
-from jaxridge.descent.evidence import Case
+from jaxridge.descent.advice.causes import Advice, diagnose
+from jaxridge.descent.advice.evidence import Case
 from jaxridge.descent.history import History, Record
 from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, split
 from jaxridge.descent.precondition import Task, first_theta, precondition
-from jaxridge.model.options import Model
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
+from jaxridge.problem.data.rows import Rows, traceable, valid
+from jaxridge.problem.data.summary import centre
+from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.problem.sample import Sample

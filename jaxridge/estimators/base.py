@@ -14,13 +14,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxridge.estimators import storage
+from jaxridge.estimators.fit_plot import plot_fit
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.estimators.intervals import Intervals
-from jaxridge.model.options import Model
-from jaxridge.study import doubts, pictures
-from jaxridge.study.columns import Columns, column_names
-from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.regression import shaped
+from jaxridge.exact.regression import shaped
+from jaxridge.inputs import data_warnings
+from jaxridge.inputs.columns import Columns, column_names
+from jaxridge.inputs.data import Table, as_data
+from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0]).score([[-1.0], [1.0]], [0.0, 4.0])
         0.75
         """
-        doubts.about_order(X, y=y, sample_weight=sample_weight)
+        data_warnings.about_order(X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
     def plot(self, X: Table, y: Table, target: int | str = 0, *, ax: Where = None) -> Figure:
@@ -93,7 +94,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         predictor = fitted.predictor(self.unseen)
         data = as_data(X, y, None, predictor.model, like=fitted.layout)
         uncertainty = None if fitted.summary is None else fitted.uncertainty
-        return pictures.fit(predictor, fitted.solution, uncertainty, data, target, ax)
+        return plot_fit(predictor, fitted.solution, uncertainty, data, target, ax)
 
     def save(
         self,

@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.data.names import bound
-from jaxridge.data.rows import Layout, Rows
-from jaxridge.data.summary import Summary
+from jaxridge.estimators.coef_table import HeldOutError
+from jaxridge.estimators.uncertainty import UnavailableError, Uncertainty
 from jaxridge.exact.solution import Solution
-from jaxridge.model.encoding import Encoding
-from jaxridge.model.features import one_hot_names
-from jaxridge.model.options import Model
-from jaxridge.study.coef_table import HeldOutError
-from jaxridge.study.inputs import Table, as_inputs, as_weights
-from jaxridge.study.predictor import Predictor
-from jaxridge.study.uncertainty import UnavailableError, Uncertainty
+from jaxridge.inputs.data import Table, as_inputs, as_weights
+from jaxridge.inputs.predictor import Predictor
+from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.rows import Layout, Rows
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.encoding import Encoding
+from jaxridge.problem.model.features import one_hot_names
+from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
 

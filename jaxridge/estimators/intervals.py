@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from jaxridge.estimators.coef_table import CoefTable
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.study.coef_table import CoefTable
-from jaxridge.study.inputs import Table
+from jaxridge.inputs.data import Table
 
 if TYPE_CHECKING:
-    from jaxridge.study.uncertainty import Uncertainty
+    from jaxridge.estimators.uncertainty import Uncertainty
 
 
 class Intervals:

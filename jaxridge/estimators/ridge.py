@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.data import reduce
-from jaxridge.data.names import bound
-from jaxridge.data.rows import Layout
-from jaxridge.data.summary import Summary
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.exact.regression import FactorRegression, Regression
 from jaxridge.exact.solution import MAX_DIGITS, Solution
-from jaxridge.model.encoding import NO_MEAN_YET
-from jaxridge.model.features import Features
-from jaxridge.model.options import ALL_OPTIONS, Model
+from jaxridge.exact.solvers import is_krylov
+from jaxridge.inputs import data_warnings
+from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
-from jaxridge.study import doubts
-from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.regression import FactorRegression, Regression, penalty
-from jaxridge.study.road import is_krylov
+from jaxridge.problem.data import reduce
+from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.encoding import NO_MEAN_YET
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.support.status import ConvergenceWarning
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Ridge(Regressor):
         """
         model = self._model()
         data = as_data(X, y, sample_weight, model)
-        lam, radius = penalty(self.lam, self.radius, data)
+        lam, radius = lam_or_radius(self.lam, self.radius, data)
         return self._solve(
             Regression.of(data, model, lam, self.optimizer and self.precondition),
             model,
@@ -133,7 +133,7 @@ class Ridge(Regressor):
         is_krylov(data, model, "partial_fit")  # refuses, if a summary is too dear
         summary = reduce.summarize(data, bound(model, data.layout))
         if seen is not None:
-            summary = replace(seen.merge(summary), layout=doubts.widened(seen.layout, data))
+            summary = replace(seen.merge(summary), layout=data_warnings.widened(seen.layout, data))
         return self.fit_summary(summary)
 
     def fit_summary(self, summary: Summary) -> Self:
@@ -156,7 +156,7 @@ class Ridge(Regressor):
             )
         layout = _with_means(summary.layout, summary.mean.high, model)
         regression = FactorRegression(bound(model, layout), replace(summary, layout=layout), None)
-        return self._solve(regression, model, *penalty(self.lam, self.radius, summary))
+        return self._solve(regression, model, *lam_or_radius(self.lam, self.radius, summary))
 
     def _model(self) -> Model:
         return Model.of(**self._changed(ALL_OPTIONS))

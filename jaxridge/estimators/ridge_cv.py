@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from jaxridge.estimators.base import Regressor
+from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.model.options import ALL_OPTIONS, Model
-from jaxridge.study import grouped
-from jaxridge.study.coef_table import HeldOutError
-from jaxridge.study.grid import Grid
-from jaxridge.study.inputs import Table, as_data, widest
-from jaxridge.study.path import select
-from jaxridge.study.selection import CV
+from jaxridge.inputs.data import Table, as_data, widest
+from jaxridge.problem.model.options import ALL_OPTIONS, Model
+from jaxridge.selection.choice import select
+from jaxridge.selection.grid import Grid
+from jaxridge.selection.groups import options as grouped
+from jaxridge.selection.schemes import CV
 
 
 @dataclass(repr=False, eq=False)

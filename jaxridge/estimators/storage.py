@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxridge.data.rows import Layout
-from jaxridge.data.summary import Summary
+from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.solution import Solution
-from jaxridge.model.encoding import Encoding
-from jaxridge.model.features import one_hot_names
-from jaxridge.model.options import ALL_OPTIONS, Model
+from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.encoding import Encoding
+from jaxridge.problem.model.features import one_hot_names
+from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.objective import Params
-from jaxridge.study.coef_table import HeldOutError
 
 FORMAT = "jaxridge-model"
 VERSION = 2

@@ -6,7 +6,6 @@ from typing import overload
 import jax
 import numpy as np
 
-from jaxridge.data.ulps import ULPS
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
@@ -18,6 +17,7 @@ from jaxridge.numerics.arrays import (
     norms,
     on_host,
 )
+from jaxridge.problem.data.ulps import ULPS
 from jaxridge.problem.dual import Basis
 from jaxridge.problem.factor import CLEAR_RANK, Factor, rounding_error, worst_error
 from jaxridge.problem.objective import Params

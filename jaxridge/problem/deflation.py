@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.data.null import Null
-from jaxridge.data.ulps import ULPS
-from jaxridge.model.penalty import Diagonal
 from jaxridge.numerics.arrays import EPSILON, nonzero, norms
 from jaxridge.numerics.semiseparable import Semiseparable
+from jaxridge.problem.data.null import Null
+from jaxridge.problem.data.ulps import ULPS
+from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.model.penalty import Diagonal, Matrix
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
     Array,
@@ -24,6 +23,7 @@ from jaxridge.numerics.arrays import (
     solve_upper,
 )
 from jaxridge.problem.deflation import Deflation, deflate
+from jaxridge.problem.model.penalty import Diagonal, Matrix
 from jaxridge.problem.quadratic import Problem, for_every_lam
 from jaxridge.problem.standard import standard
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxridge.data.rows import traceable
-from jaxridge.model.options import Model, ModelKeywords
-from jaxridge.model.penalty import Penalty, deviations, penalty_of, prior_of
 from jaxridge.numerics.arrays import Array, Scalar, full_precision
+from jaxridge.problem.data.rows import traceable
+from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.model.penalty import Penalty, deviations, penalty_of, prior_of
 
 
 class Params(NamedTuple):

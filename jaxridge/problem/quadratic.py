@@ -16,10 +16,6 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxridge.data.null import Null
-from jaxridge.data.summary import Summary
-from jaxridge.model.options import Model
-from jaxridge.model.penalty import Penalty, penalty_of, prior_of
 from jaxridge.numerics.arrays import (
     EPSILON,
     STATIC,
@@ -32,6 +28,10 @@ from jaxridge.numerics.arrays import (
     norms,
     on_host,
 )
+from jaxridge.problem.data.null import Null
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import Penalty, penalty_of, prior_of
 from jaxridge.problem.objective import Params, objective
 
 CANCELLATION = 1e3  # predictions whose terms cancel by this factor are summed in double-double

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 import jax
 
-from jaxridge.data.rows import Rows
-from jaxridge.model.features import Features
 from jaxridge.numerics.arrays import STATIC, Array
+from jaxridge.problem.data.rows import Rows
+from jaxridge.problem.model.features import Features
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.sparse import SparseSample
+from jaxridge.problem.sparse.quadratic import SparseSample
 
 
 @jax.tree_util.register_dataclass

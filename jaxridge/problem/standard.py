@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from jaxridge.model.penalty import Matrix, StandardForm
 from jaxridge.numerics.arrays import Array, namespace, nonzero, norms, pivoted_qr, rank_tolerance
+from jaxridge.problem.model.penalty import Matrix, StandardForm
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 

@@ -1,1 +1,1 @@
-"""Takes users' arrays, and holds training against the closed form: compare, path and sweep."""
+"""Training held against the closed form: compare, sweep and forecast."""

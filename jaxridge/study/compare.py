@@ -18,17 +18,18 @@ from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, checked_seeds, split
 from jaxridge.descent.trainer import Trainer
+from jaxridge.exact.regression import Regression, shaped
 from jaxridge.exact.solution import Solution
+from jaxridge.inputs.data import Table, as_data, lam_or_radius
+from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import STATIC, Array
+from jaxridge.plots.report import Report, frame, lam_text
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
-from jaxridge.study import grading, pictures
+from jaxridge.study import grading
+from jaxridge.study.contours import plot_contours
 from jaxridge.study.forecast import Forecast, check_request, forecast_of
-from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.predictor import Predictor
-from jaxridge.study.regression import Regression, penalty, shaped
-from jaxridge.study.report import Report, frame, lam_text
 from jaxridge.study.runs import Run, train, trainer_for
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
@@ -156,7 +157,7 @@ class Comparison(Report):
         >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
         >>> figure = result.plot_contours(0, "intercept")
         """
-        return pictures.contours(self.exact, self.runs, (x, y), target, ax)
+        return plot_contours(self.exact, self.runs, (x, y), target, ax)
 
     @property
     def _first(self) -> Run:
@@ -261,7 +262,7 @@ def compare(
     labelled, chosen = _labelled(optimizers, training.batch_size), checked_seeds(seeds)
     resolved = [Optimizer.of(optimizer, training) for _, optimizer in labelled]
     data = as_data(X, y, sample_weight, model)
-    lam, radius = penalty(lam, radius, data)
+    lam, radius = lam_or_radius(lam, radius, data)
     regression = Regression.of(data, model, lam, training.precondition)
     trainer = trainer_for(regression, resolved[0], training)
     held_out = grading.held_out(regression, trainer.problem, test)

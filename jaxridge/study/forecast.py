@@ -11,18 +11,20 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.descent import expected, stability, tune
+from jaxridge.descent import tune
 from jaxridge.descent.curvature import Hessian
-from jaxridge.descent.landscape import Landscape
+from jaxridge.descent.expectation import forecast as expected
+from jaxridge.descent.expectation import stability
+from jaxridge.descent.expectation.noise import Landscape
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, split
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.trainer import Trainer
+from jaxridge.exact.regression import Regression
+from jaxridge.inputs.data import Table, as_data
+from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import full_precision
-from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.predictor import Predictor
-from jaxridge.study.regression import Regression
-from jaxridge.study.report import Report, frame
+from jaxridge.plots.report import Report, frame
 from jaxridge.study.runs import trainer_for
 from jaxridge.support import checks
 from jaxridge.support.status import ConvergenceWarning

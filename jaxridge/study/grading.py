@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxridge.exact.fit import fit
+from jaxridge.exact.direct.fit import fit
+from jaxridge.exact.regression import Regression
+from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
-from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.regression import Regression
 from jaxridge.support.status import Code
 
 TestSet: TypeAlias = tuple[Table, Table] | tuple[Table, Table, Table]  # X, y and any weights

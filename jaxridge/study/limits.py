@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from jaxridge.descent import stability
-from jaxridge.descent.landscape import Landscape
+from jaxridge.descent.expectation import stability
+from jaxridge.descent.expectation.noise import Landscape
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.trainer import Trainer

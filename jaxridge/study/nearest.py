@@ -9,12 +9,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from jaxridge.descent.history import History
-from jaxridge.exact.spectrum import decompose
+from jaxridge.exact.direct.spectrum import decompose
+from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, hosted, nonzero
+from jaxridge.plots.report import Report, frame
 from jaxridge.problem.quadratic import Problem
-from jaxridge.study.pictures import position
-from jaxridge.study.predictor import Predictor
-from jaxridge.study.report import Report, frame
+from jaxridge.support.checks import position
 
 if TYPE_CHECKING:
     import pandas as pd

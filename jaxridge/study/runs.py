@@ -9,25 +9,25 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from jaxridge.data.names import check_order
 from jaxridge.descent import theory
-from jaxridge.descent.advice import Advice, diagnose
+from jaxridge.descent.advice.causes import Advice, diagnose
+from jaxridge.descent.advice.evidence import Case
 from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.driver import Trace
-from jaxridge.descent.evidence import Case
 from jaxridge.descent.history import History
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options
 from jaxridge.descent.trainer import Trainer
+from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
+from jaxridge.inputs.data import Table
+from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.problem.data.names import check_order
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
-from jaxridge.study.inputs import Table
 from jaxridge.study.nearest import AlongPath, along_path
-from jaxridge.study.predictor import Predictor
-from jaxridge.study.regression import Regression
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
 

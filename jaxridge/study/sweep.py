@@ -20,13 +20,13 @@ from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options, SweepKeywords, checked_seeds, split
 from jaxridge.descent.trainer import Trainer
 from jaxridge.descent.tune import Job
-from jaxridge.model.options import ModelKeywords
+from jaxridge.exact.regression import Regression
+from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array
+from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading, limits
-from jaxridge.study.inputs import Table, as_data
-from jaxridge.study.regression import Regression
 from jaxridge.study.runs import trainer_for
 from jaxridge.study.sweep_result import Curves, Sweep
 from jaxridge.support import checks, progress

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxridge.numerics.arrays import Array
-from jaxridge.study.report import Report, frame
+from jaxridge.plots.report import Report, frame
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
 

@@ -10,11 +10,11 @@ from jaxridge.descent import driver
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
 from jaxridge.descent.trainer import Trainer
+from jaxridge.exact.regression import Regression
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
+from jaxridge.selection.path import Path
 from jaxridge.study.grading import Grader
-from jaxridge.study.path_result import Path
-from jaxridge.study.regression import Regression
 from jaxridge.study.runs import trainer_for
 from jaxridge.support.status import Code, ConvergenceWarning
 

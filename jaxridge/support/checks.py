@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -117,3 +117,11 @@ def _size(n_bytes: int) -> str:
         if n_bytes < 10 ** (power + 3):
             return f"{n_bytes / 10**power:.1f} {unit}"
     return f"1e{int(n_bytes.bit_length() * 0.30103)} bytes"
+
+
+def position(kind: str, value: int | str, names: Sequence[str]) -> int:
+    """The place of one of the names, given as itself or by its index."""
+    if isinstance(value, int | np.integer) and -len(names) <= value < len(names):
+        return int(value) % len(names)
+    known(kind, [value], names)
+    return names.index(value)

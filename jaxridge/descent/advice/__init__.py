@@ -1,0 +1,1 @@
+"""Why a run missed the answer, and what to change."""

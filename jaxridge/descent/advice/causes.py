@@ -1,0 +1,314 @@
+"""Why a run missed. Each cause is named only on evidence, and otherwise the cause is "unknown"."""
+
+from __future__ import annotations
+
+import json
+import math
+
+import numpy as np
+
+from jaxridge.descent import stop, theory, tune
+from jaxridge.descent.advice import evidence
+from jaxridge.descent.advice.evidence import Case
+from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
+
+ILL_CONDITIONED = 1e4  # from this κ, gradient descent gains under a digit in its least budget
+SINGULAR = 1e12  # from this κ, a gradient at rounding level is the conditioning's fault
+NOISY = 0.1  # the jitter from which noise, not the way still to go, makes up the error
+STUCK = 1.5  # a fall over a quarter of the run that is no progress
+RELAPSE = 100  # a rise of the error that no overshoot of a momentum explains
+SPENT = 1e-3  # of a schedule's peak, or of the way still to go: as good as nothing
+TIMID = 10  # a rate this many times below the stability limit wastes most of its steps
+MANY = 100  # steps, in which any sound rate gets half of the way
+
+
+class Advice(str):
+    """A sentence for people, with its parts for programs. `options` are those to change."""
+
+    cause: str
+    evidence: str
+    remedy: str
+    options: dict[str, object]
+
+    def __new__(cls, cause: str, evidence: str, remedy: str, /, **options: object) -> Advice:
+        advice = super().__new__(cls, f"{cause}: {evidence} {remedy}")
+        vars(advice).update(cause=cause, evidence=evidence, remedy=remedy, options=options)
+        return advice
+
+    def __getnewargs__(self) -> tuple:
+        return self.cause, self.evidence, self.remedy
+
+
+def diagnose(case: Case) -> Advice | None:
+    if case.status in ("converged", "running"):
+        return None
+    if case.status == "invalid_input":
+        found = "There is a NaN, an infinity, or a negative lam or weight."
+        return Advice("invalid input", found, "Fix it.")
+    rules = [_momentum, _too_high] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
+    return next(filter(None, (rule(case) for rule in rules)), None) or Advice(
+        "unknown",
+        f"The run ended as {case.status!r} after {case.steps:,} steps, with a gradient of "
+        f"{case.history.grad_norm[-1]:.2g} that began at {case.history.grad_norm[0]:.2g}.",
+        'Look at its history, or compare it with "lbfgs".',
+    )
+
+
+def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) -> Advice:
+    """A remedy must not just uncover the next fault, so it also hands back rate and steps."""
+    given, dense = case.options, isinstance(case.task.A, Array)
+    if dense and given.precondition != "whiten" and case.task.hessian.condition >= ILL_CONDITIONED:
+        options["precondition"] = "whiten"
+    if not given.automatic:
+        options["learning_rate"] = "auto"
+    finished = case.plan.optimizer.preset.tuning == "finished"  # then its fault would only last
+    if given.steps is not None and given.steps < tune.MIN_STEPS and not finished:
+        options.setdefault("steps", None)
+    settings = ", ".join(f"{k}={v and json.dumps(v)}" for k, v in options.items())
+    return Advice(cause, found, remedy + f" Try {settings}." * bool(options), **options)
+
+
+def _too_high(case: Case) -> Advice | None:
+    optimizer, M, loss = case.plan.optimizer, case.task.hessian.largest, case.history.loss
+    rate, limit = case.rates.max(), theory.stability_limit(optimizer, M)
+    diverged = case.status == "diverged"  # a run from near the answer may not have, so far
+    if optimizer.preset.tuning == "line_search" or not (
+        diverged or (limit and not optimizer.varies)
+    ):
+        return None
+    if limit is None:
+        first, second = evidence.first_rates(optimizer, case.task.start)
+        if first < 0:  # it goes uphill at any rate
+            return None
+        if first and math.isclose(first, second, rel_tol=1e-5):
+            rate, limit = first, 2 / M
+    if limit is not None and rate > limit:
+        found = (
+            f"The learning rate {rate:.4g} is above the stability limit {limit:.4g}, "
+            f"set by the Hessian's largest eigenvalue {M:.4g}."
+        )
+        return _afresh(case, "learning rate too high", found, f"Use a rate below {limit:.4g}.")
+    if not diverged or (limit is not None and case.plan.sampler is None):
+        return None
+    found = f"The steps overshoot: the loss rose from {loss[0]:.2g} to {loss[-1]:.2g}."
+    found += " Small batches need a lower rate than all the rows do." * bool(case.plan.sampler)
+    return _afresh(case, "learning rate too high", found, "Lower the rate.")
+
+
+def _momentum(case: Case) -> Advice | None:
+    optimizer, hessian = case.plan.optimizer, case.task.hessian
+    beta, root = (theory.momentum(optimizer) or [0])[0], float(hessian.condition) ** 0.5
+    best = (1 - 2 / (root + 1)) ** 2  # Polyak's
+    if beta >= 1:
+        found = f"A momentum of {beta:.4g} forgets no past gradient, so no rate can settle it."
+        return Advice("momentum too high", found, "Use a momentum below 1.")
+    if (
+        case.status == "diverged"
+        or case.plan.sampler
+        or not theory.rings(optimizer, hessian.smallest)
+    ):
+        return None
+    if not best ** (case.steps / 4) < _tol(case) < beta ** (case.steps / 2):
+        return None
+    found = (
+        f"With a momentum of {beta:.4g} the run swings about the answer in every direction, and a "
+        "higher rate would not damp it faster."
+    )
+    steps = _steps_for(case, theory.predicted_rate(case.plan, hessian))
+    remedy = f'Lower it: "momentum" with learning_rate="auto" takes {best:.3g}.'
+    return Advice("momentum too high", found, f"{remedy} Or take {steps:,} steps.", steps=steps)
+
+
+def _not_unique(case: Case) -> Advice | None:
+    slope = case.history.grad_norm
+    astray = slope[-1] <= SPENT * slope[0] if case.unseen is None else case.unseen > NOISY
+    if case.unique or case.task.hessian.smallest > 0 or not astray:
+        return None
+    found = (
+        f"The gradient is {slope[-1]:.2g}, but at lam 0 many coefficients fit these rows "
+        "equally well. The closed form takes the shortest, and training heads for another."
+    )
+    remedy = "Use a lam above 0, or whiten, which keeps training among the shortest."
+    return _afresh(case, "the minimiser is not unique", found, remedy)
+
+
+def _precision(case: Case) -> Advice | None:
+    task, tol = case.task, float(case.plan.goal.tol)
+    noise = norms(stop.noise(task, np.ones_like(task.start))[:, None] * task.scale[:, None])[0]
+    if case.status != "precision_limit" and case.history.grad_norm[-1] > 10 * noise:
+        return None
+    single, kappa = task.z.dtype != np.float64, float(task.hessian.condition)
+    if not single and kappa > SINGULAR:
+        return None
+    return Advice(
+        f"{task.z.dtype}'s limit",
+        f"The gradient is down to rounding noise. With a precision of {epsilon(task.z):.1g} and "
+        f"a condition number of {kappa:.3g}, that cannot prove tol={tol:g}.",
+        "Use float64 (jax.enable_x64), or a larger tol."
+        if single
+        else "Use a larger tol. For a polynomial, centre the inputs or lower the degree.",
+    )
+
+
+def _ran_out(case: Case) -> Advice | None:
+    optimizer, (step, _, _, coef, *_) = case.plan.optimizer, case.history
+    if optimizer.preset.tuning == "finished":  # its schedule is hidden, but w shows it
+        gap = np.linalg.norm((coef - coef[-1]).reshape(len(coef), -1), axis=1)
+        alive = (gap > SPENT * gap.max()) & (case.level and case.stride < SPENT)
+    elif case.options.automatic:  # it lasts as long as its run, or as each round of a radius
+        return None
+    else:
+        alive = case.rates > SPENT * case.rates.max()
+    last = int(step[alive].max(initial=-1))
+    if not 0 <= last < 0.9 * case.steps or case.steps <= optimizer.decay_steps < math.inf:
+        return None
+    if case.moved((last + 1) / case.steps) > NOISY * case.moved(0):  # a later round began it again
+        return None
+    found = (
+        f"The schedule was spent by step {last + 1:,} of {case.steps:,}, and w then stood still."
+    )
+    return _afresh(case, "the learning rate ran out", found, "Make the schedule last longer.")
+
+
+def _decay(case: Case) -> Advice | None:
+    if theory.momentum(case.plan.optimizer):
+        return None
+    pull = float(evidence.pull(case.plan.optimizer, np.ones_like(case.task.start)))
+    drift = (
+        case.moved(0.5) / nonzero(np.linalg.norm(case.history.coef[-1])) / max(case.steps / 2, 1)
+    )
+    if not pull or not (
+        drift < pull / 5 or (case.fall < STUCK and case.level and not _steady(case))
+    ):
+        return None
+    return Advice(
+        "decoupled weight decay",
+        f"Even at a gradient of 0, a step shrinks the weights by {pull:.2g} of their size, so the "
+        f"run heads for another point. Lately they moved by {drift:.2g} a step, with the "
+        f"gradient held at {case.history.grad_norm[-1]:.2g}.",
+        "Set weight_decay=0, since lam is the penalty already.",
+    )
+
+
+def _batch_noise(case: Case) -> Advice | None:
+    sampler, optimizer = case.plan.sampler, case.plan.optimizer
+    if sampler is None or (sampler.cycle == 1 and not sampler.iid):
+        return None
+    # A falling rate freezes the noise in, so it shows only earlier. An average hides it always.
+    jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.varies else 0)
+    if jitter < (NOISY / 10 if case.options.average else NOISY):
+        return None
+    found = (
+        f"Batches of {sampler.size} of the {sampler.n_rows:,} rows disagree even at the minimum. "
+        f"The full gradient got down to {case.history.grad_norm[-1]:.2g}."
+    )
+    remedy = (
+        "Larger batches, or more steps with a decaying rate or an average, lower the floor "
+        "slowly. Only the full gradient removes it."
+    )
+    return _afresh(case, "minibatch noise floor", found, remedy, batch_size=None)
+
+
+def _constant_rate(case: Case) -> Advice | None:
+    optimizer = case.plan.optimizer
+    if (
+        theory.momentum(optimizer)
+        or optimizer.preset.full_batch
+        or case.rates[-1] < case.rates.max() / TIMID
+    ):
+        return None
+    best = np.minimum.accumulate(case.distance)
+    if (case.distance > RELAPSE * best)[case.during(0.5)].any():
+        at = case.distance.argmin()
+        found = (
+            f"The gradient was {case.history.grad_norm[at]:.2g} at step {case.history.step[at]:,}, "
+            f"but the run was thrown out again, and ended at {case.history.grad_norm[-1]:.2g}."
+        )
+    elif (
+        case.fall < STUCK
+        and case.steps >= MANY
+        and case.stride
+        and (case.stride > NOISY or (case.level and not _steady(case)))
+    ):
+        found = f"The gradient has stopped falling, at about {case.history.grad_norm[-1]:.2g}."
+    else:
+        return None
+    found += " The steps do not shrink with it."
+    return _afresh(case, "noise floor of a constant learning rate", found, "Let the rate decay.")
+
+
+def _too_low(case: Case) -> Advice | None:
+    optimizer, rate = case.plan.optimizer, case.rates.max()
+    left = case.distance[-1] / nonzero(case.distance[0])
+    if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
+        # Batches have good reason to keep well below the limit, so long as they get somewhere.
+        low = rate < limit / TIMID ** (2 if case.plan.sampler and left < 0.5 else 1)
+        low = low and not theory.rings(optimizer, case.task.hessian.smallest)
+    elif optimizer.preset.tuning == "finished":
+        low = left > 0.5 and case.steps >= MANY and _steady(case)
+    else:
+        low = rate < tune.span(case.task, optimizer)[0]
+    if not low or (optimizer.decays and case.options.automatic) or not case.steps:
+        return None
+    found = f"In {case.steps:,} steps the run has " + (
+        f"hardly moved: {min(left, 1):.0%} of the way is left." if left > 0.5 else "only crept on."
+    )
+    found += f" Its rate is {rate:.4g}, and the full gradient allows {limit:.4g}." if limit else ""
+    return _afresh(case, "learning rate too low", found, "Raise the rate.")
+
+
+def _conditioning(case: Case) -> Advice | None:
+    kappa, floor = case.condition
+    needed = kappa / 2 * math.log(1 / _tol(case))
+    if kappa < ILL_CONDITIONED or needed < case.steps:
+        return None
+    if kappa == math.inf:
+        found = "The Hessian is singular to working precision (its condition number is beyond "
+        found += f"{0.5 / epsilon(case.task.z):.0e}), so no number of steps is sure to be enough."
+    else:
+        found = f"The Hessian's condition number is {'at least ' * floor}{kappa:.2g}. At that, "
+        found += f"gradient descent needs about {needed:.1e} steps, and momentum "
+        found += f"{needed / kappa**0.5:.1e}."
+    remedy = 'Precondition more strongly, raise lam, or use "cg".'
+    remedy += ' "diagonal" may be enough.' * (case.options.precondition == "none")
+    return _afresh(case, "ill conditioning", found, remedy)
+
+
+def _too_few_steps(case: Case) -> Advice | None:
+    loss, slope, optimizer = case.history.loss, case.history.grad_norm, case.plan.optimizer
+    rate = theory.predicted_rate(case.plan, case.task.hessian)
+    if case.status != "max_steps" or not (case.steps == 0 or loss.min() < loss[0] or rate):
+        return None
+    found = f"In {case.steps:,} steps the gradient went from {slope[0]:.2g} to {slope[-1]:.2g}."
+    steps = _steps_for(case, rate)
+    if (optimizer.varies or case.plan.sampler) and not case.options.automatic:
+        remedy = "Raise steps, with a rate that decays over all of them."
+        return _afresh(case, "too few steps", found, remedy, steps=steps)
+    if case.options.average and case.plan.sampler is None:
+        remedy = f"Raise steps to {steps:,}, and set average=False: without noise, it only lags."
+        return Advice("too few steps", found, remedy, steps=steps, average=False)
+    return Advice("too few steps", found, f"Raise steps to {steps:,}.", steps=steps)
+
+
+_SHORT_OF_THE_ANSWER = [
+    *(_too_high, _not_unique, _precision, _momentum, _decay, _ran_out, _batch_noise),
+    *(_constant_rate, _too_low, _conditioning, _too_few_steps),
+]
+
+
+def _tol(case: Case) -> float:
+    return max(float(case.plan.goal.tol), 1 / SINGULAR)
+
+
+def _steps_for(case: Case, rate: float | None) -> int:
+    """Enough steps, if each shrinks the error by `rate`."""
+    if rate is not None and 0 < rate < 1:  # twice theory's count, which covers the proof of tol
+        steps = 2 * math.log(_tol(case)) / math.log(rate)
+    else:
+        steps = max(10 * case.steps, tune.MIN_STEPS)
+    return min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
+
+
+def _steady(case: Case) -> bool:
+    """w keeps its pace and its direction, as it does when far from any floor."""
+    return case.moved(0.5) > case.moved(0, 0.5) / 10 and case.jitter(0.5) < NOISY

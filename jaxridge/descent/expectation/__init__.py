@@ -1,0 +1,1 @@
+"""The expected course of a run, computed exactly."""

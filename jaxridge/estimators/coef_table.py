@@ -1,0 +1,123 @@
+"""The coefficients with their standard errors and intervals, as a user reads them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from jaxridge.estimators.uncertainty import Uncertainty
+from jaxridge.numerics.arrays import Scalar
+from jaxridge.plots.report import FLOATS, Report, frame
+from jaxridge.support.checks import position
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxridge.plots.canvas import Figure, Where
+    from jaxridge.selection.path import Path
+
+COLUMNS = ("coef", "std_error", "lower", "upper", "standardised")
+
+
+class HeldOutError(NamedTuple):
+    """The cross-validation error of a fit."""
+
+    cv: str
+    error: np.ndarray  # for each target
+
+    @staticmethod
+    def along(path: Path, lam: float | np.ndarray) -> HeldOutError | None:
+        """At one of the path's lams, or at one for each target. A likelihood holds nothing out."""
+        if path.cv is None or path.cv == "REML":
+            return None
+        errors = np.asarray(path.cv_error_per_target)
+        places = [np.argmax(path.lams == each) for each in np.broadcast_to(lam, errors.shape[1])]
+        return HeldOutError(path.cv, errors[places, np.arange(len(places))])
+
+
+@dataclass(frozen=True, repr=False)
+class CoefTable(Report):
+    """What `coef_table` returns. It prints, and has `to_frame` and `plot`."""
+
+    level: float
+    r2: Scalar  # on the fitted rows; one for each target if y was 2-D
+    cv_error: Scalar | None  # the held-out MSE, if cross-validation chose lam
+    _values: np.ndarray  # (targets, terms, COLUMNS)
+    _terms: list[str]
+    _targets: tuple[str, ...] | None  # None if y was 1-D
+    _lines: list[str]
+
+    @staticmethod
+    def of(fit: Uncertainty, level: float, held_out: HeldOutError | None) -> CoefTable:
+        layout, first = fit.layout, int(fit.model.fit_intercept)
+        quantile, errors = fit.quantile(level), fit.std_errors()
+        margin = quantile[:, None] * errors
+        coef = np.column_stack([fit.solution.intercept, fit.solution.coef])[:, 1 - first :]
+        spread = np.where(fit.target_deviation > 0, fit.target_deviation, np.nan)
+        effects = coef * np.r_[[np.nan] * first, fit.summary.deviation] / spread[:, None]
+        r2, lines = 1 - fit.mse / spread**2, []
+        sigma = np.sqrt(float(fit.summary.weight) * fit.mse / fit.left)
+        for i, target in enumerate(layout.targets):
+            lines.append(
+                f"{target}: " * (not layout.flat)
+                + f"lam {fit.lams[i]:.4g}, df {fit.df[i]:.4g}, R² {r2[i]:.4g}; "
+                + f"σ {sigma[i]:.4g} on {fit.left[i]:.6g} degrees of freedom"
+                + (f"; {held_out.cv} MSE {held_out.error[i]:.4g}." if held_out else ".")
+            )
+        return CoefTable(
+            level,
+            layout.shape(r2),
+            None if held_out is None else layout.shape(held_out.error),
+            np.stack([coef, errors, coef - margin, coef + margin, effects], axis=-1),
+            ["intercept"] * first + layout.names(fit.model),
+            None if layout.flat else layout.targets,
+            lines,
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """coef, std_error, lower, upper and standardised, by feature, and first by any target.
+
+        A standardised coefficient is in standard deviations of y for one of the feature.
+
+        >>> import jaxridge
+        >>> model = jaxridge.Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2)
+        >>> model.coef_table().to_frame()["coef"].round(3).tolist()
+        [1.5, 0.5]
+        """
+        targets = {"target": np.repeat(self._targets, len(self._terms))} if self._targets else {}
+        index = targets | {"feature": self._terms * len(self._values)}
+        columns = dict(zip(COLUMNS, self._values.reshape(-1, len(COLUMNS)).T))
+        return frame(index | columns).set_index(list(index))
+
+    def plot(self, target: int | str = 0, *, ax: Where = None) -> Figure:
+        """The largest standardised coefficients of one target, with their intervals.
+
+        Args:
+            target: Its index or its name.
+            ax: Axes to draw on.
+
+        >>> import jaxridge
+        >>> model = jaxridge.Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2)
+        >>> figure = model.coef_table().plot()
+        """
+        from jaxridge.plots import effects
+
+        coef, _, _, upper, effect = self._values[
+            position("target", target, self._targets or ["y"])
+        ].T
+        shown = np.isfinite(effect) & (effect != 0)
+        margin = (upper - coef)[shown] * effect[shown] / coef[shown]
+        return effects.draw(np.array(self._terms)[shown], effect[shown], margin, self.level, ax=ax)
+
+    def _brief(self) -> pd.DataFrame:
+        table = self.to_frame().reset_index()
+        effects = table["standardised"]
+        return table.assign(standardised=effects.map(FLOATS).where(effects.notna(), ""))
+
+    def _notes(self) -> list[str]:
+        return [
+            f"{100 * self.level:g}% posterior intervals, with lam taken as given.",
+            *self._lines,
+        ]

@@ -1,0 +1,56 @@
+"""From a fitted model and some rows to the arrays that the plot of the fit takes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxridge.estimators.uncertainty import Uncertainty
+from jaxridge.exact.solution import Solution
+from jaxridge.inputs.predictor import Predictor
+from jaxridge.problem.data import reduce
+from jaxridge.problem.data.rows import Data, Rows, block_rows
+from jaxridge.support.checks import position
+
+if TYPE_CHECKING:
+    from jaxridge.plots.canvas import Figure, Where
+
+DRAWN = 5_000  # rows in a figure
+GRID = 400  # points on a fitted curve
+LEVEL = 0.95  # of its band
+
+
+def plot_fit(
+    predictor: Predictor,
+    solution: Solution,
+    uncertainty: Uncertainty | None,
+    data: Data,
+    target: int | str,
+    ax: Where,
+) -> Figure:
+    """The fit to some of these rows. `solution` has an axis for the targets."""
+    from jaxridge.plots import fit
+
+    layout, stride = predictor.layout, slice(None, None, -(-data.n_rows // DRAWN))
+    i, blocks = (
+        position("target", target, layout.targets),
+        data.blocks(block_rows(len(layout.inputs))),
+    )
+    # Copied, or each sample would keep its whole block in memory.
+    rows, curve = Rows.join([Rows.join([block.take(stride)]) for block in blocks]), None
+    reduce.check_values(rows, layout, predictor.model)
+
+    def predict(X: np.ndarray) -> np.ndarray:
+        found = predictor.of_inputs(X, solution.coef, solution.intercept, solution.low)
+        return found.reshape(len(X), -1)[:, i]
+
+    X, y = np.asarray(rows.X), np.asarray(rows.Y)[:, i]
+    if len(layout.inputs) == 1 and not layout.levels:
+        grid = np.linspace(X.min(), X.max(), GRID)
+        middle, band = predict(grid[:, None]), None
+        if uncertainty and (margins := uncertainty.band(grid[:, None], LEVEL)) is not None:
+            ends = middle - margins[:, i], middle + margins[:, i]
+            band = fit.Band(f"{LEVEL:.0%} interval of the mean", *ends)
+        curve = fit.Curve(layout.inputs[0], X[:, 0], grid, middle, band)
+    return fit.draw(layout.targets[i], y, predict(X), curve, ax=ax)

@@ -1,0 +1,1 @@
+"""The direct solver: the closed form from a factorisation, at one lam or along a path."""

@@ -1,0 +1,92 @@
+"""The inverse of H = AᵀA + lam·LᵀL, in a form that serves every variance.
+
+    H⁻¹ = K·Kᵀ + D·(I − VVᵀ)·D        H⁻¹AᵀA·H⁻¹ = K·diag(kept)·Kᵀ
+
+K's columns are directions that the data see, and `kept` is the share of each that survives the
+penalty. The second term is for wide data: outside the span of the rows only the prior speaks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.factor import amplification, factorize
+from jaxridge.problem.model.penalty import Matrix
+from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.standard import standard
+from jaxridge.support import checks
+
+INSIDE = 0.99  # nearer than this to the span of the rows, 1 − ‖Vⱼ‖² would cancel digits
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of θ, in units of σ²/Σs. If H is singular, only `df` has a meaning."""
+
+    K: np.ndarray
+    kept: np.ndarray
+    singular: bool
+    rounding: float  # an estimate of the relative error in a standard deviation
+    D: np.ndarray | None = None  # the prior's standard deviations, and 0 for a free column
+    V: np.ndarray | None = None
+
+    @staticmethod
+    def of(problem: Problem, lam: float) -> Covariance:
+        small, basis = _square(problem)
+        k = len(small.d)
+        checks.fits_in_memory(6 * k * len(problem.d), "The covariance", "Use fewer features.")
+        factor, prior = factorize(small, np.asarray(lam)), np.sqrt(lam) * small.d
+        K = factor.back(np.eye(k))
+        _, sigma, rotation = np.linalg.svd(small.A @ K, full_matrices=len(small.A) < k)
+        K, kept = K @ rotation.T, np.pad(sigma**2, (0, k - len(sigma)))
+        unseen = np.asarray(factor.lengths == 0)  # columns of zeros, which the factor leaves out
+        rounding = EPSILON * float(amplification(factor.condition, factor.squared))
+        singular = not (factor.keep.all() and prior[unseen].all()) or (problem.wide and lam == 0)
+        if lam == 0:
+            kept = kept.round()
+        if basis.Q is None:
+            K = np.hstack([K, np.eye(k)[:, unseen] / nonzero(prior[unseen])])
+            kept = np.pad(kept, (0, unseen.sum()))
+            return Covariance(np.asarray(basis.lift(K)), kept, singular, rounding)
+        V = np.asarray(problem.penalty @ basis.lift(np.eye(k)[:, (prior > 0) & ~unseen]))
+        D = np.asarray(basis.inverse) / (lam or 1) ** 0.5
+        return Covariance(np.asarray(basis.lift(K)), kept, singular, rounding, D, V)
+
+    @property
+    def df(self) -> float:
+        """The trace of the hat matrix."""
+        return float(self.kept.sum())
+
+    def root(self, G: np.ndarray, *, sampling: bool = False) -> np.ndarray:
+        """Rows whose inner products are the covariances of Gθ."""
+        seen = G @ self.K
+        if sampling:
+            return seen * np.sqrt(self.kept)
+        if self.D is None or self.V is None:
+            return seen
+        outside = G * self.D
+        for _ in range(2):  # the second pass removes what rounding left of the first
+            outside -= (outside @ self.V) @ self.V.T
+        return np.hstack([seen, outside])
+
+    def deviations(self) -> np.ndarray:
+        """The roots of H⁻¹'s diagonal, with no unknowns × unknowns matrix for wide data."""
+        if self.D is None or self.V is None:
+            return np.asarray(norms(self.K.T))
+        inside = (self.V**2).sum(axis=1)
+        found = np.hypot(norms(self.K.T), self.D * np.sqrt(abs(1 - inside)))
+        near = np.flatnonzero(inside > INSIDE)
+        found[near] = norms(self.root(1.0 * (near[:, None] == np.arange(len(found)))).T)
+        return found
+
+
+def _square(problem: Problem) -> tuple[Problem, Basis]:
+    """As `narrow`, but null directions stay: the prior gives them a variance."""
+    if isinstance(problem.penalty, Matrix):
+        diagonal, form = standard(problem)
+        return diagonal, Basis(T=form.T)
+    return narrow(replace(problem, null=None))

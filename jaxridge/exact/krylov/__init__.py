@@ -1,0 +1,1 @@
+"""The Krylov solver: the closed form by products alone, for sparse rows."""

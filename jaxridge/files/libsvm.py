@@ -1,0 +1,46 @@
+"""The LIBSVM format: on each line the target, then index:value for each input that is not 0."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+from scipy import sparse
+
+from jaxridge.files.source import Piece, Source
+
+# How such a file starts, after any comments and rows that are all 0.
+START = rb"(#.*\n|[-+.\deE]*\s*\n)*+[-+.,\deE]+([ \t]+(qid|\d+):[-+.\w]*)++\s*?(#|\n|\s\d*$|$)"
+MOST_INDICES = 10**7  # each is a feature with a name and a coefficient, whether used or not
+
+
+def opened(stream: BinaryIO, label: str) -> Source:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    try:
+        X, y = load_svmlight_file(stream, zero_based=True)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"Cannot read {label} as LIBSVM: {str(error)[:200]}") from None
+    if X.nnz == 0 or X.shape[1] > MOST_INDICES:
+        raise ValueError(f"{label} must hold index:value pairs, at indices below {MOST_INDICES:,}.")
+    piece = Piece([y], np.zeros(len(y), bool))
+    return Source(label, ["y"], lambda wanted, _: iter([piece]), sparse=sparse.csr_array(X))
+
+
+def inputs(sources: list[Source], names: Sequence[str] = ()) -> sparse.csr_array:
+    """With a model's `names`, its columns. Otherwise those of the files, named by their indices."""
+    parts = [source.sparse for source in sources if source.sparse is not None]
+    if len(parts) < len(sources):
+        raise ValueError("LIBSVM files cannot be read together with files of another format.")
+    own = range(min(1, *(X.indices.min() for X in parts)), max(X.shape[1] for X in parts))
+    by_index = bool(names) and all(map(str.isdecimal, names))
+    if names and not by_index and len(names) != len(own):
+        raise ValueError(
+            f"The model's {len(names):,} inputs are not named by index, so the file's must match "
+            f"them one to one, but they run from {own[0]} to {own[-1]:,}."
+        )
+    indices = np.array([int(name) for name in names] if by_index else own)
+    width = max(own.stop, indices.max() + 1)
+    wide = (sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width)) for X in parts)
+    X = sparse.vstack(list(wide), "csr")[:, indices]
+    X.columns = tuple(names or map(str, own))  # where a fit looks for a table's names
+    return X

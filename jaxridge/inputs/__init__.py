@@ -1,0 +1,1 @@
+"""From users' arrays and data frames to checked, encoded rows."""

@@ -1,0 +1,274 @@
+"""Users' arrays and data frames, read as columns of numbers and of text.
+
+narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not be.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.model.encoding import GAP, Cells
+from jaxridge.problem.sparse.features import canonical
+from jaxridge.support import checks
+from jaxridge.support.status import DataWarning, warn
+from jaxridge.support.words import listing
+
+# A frame's numbers are taken this many at a time. In a tall frame that is one column, which needs
+# no copy, and a wide frame is spared a call for each.
+SLAB_CELLS = 2**15
+FEW_COLUMNS = 32  # whose types are translated faster than they are grouped
+
+
+class Kinds(NamedTuple):
+    coded: tuple[int, ...]  # the places of the categories
+    single: tuple[int, ...]  # the places, among the numbers, of those in float32
+
+
+class Columns:
+    """X as the user gave it."""
+
+    def __init__(self, X: object, *, text: bool = False, gaps: bool = False) -> None:
+        """With `text`, an array may hold categories too. With `gaps`, they will be filled."""
+        self._frame = None if isinstance(X, np.ndarray) or sparse.issparse(X) else as_frame(X)
+        self.given = column_names(X)
+        if sparse.issparse(X):
+            if text or gaps:
+                raise ValueError("A sparse X can have neither categories nor gaps to impute.")
+            self._array = canonical(X)
+        elif self._frame is None and text and not np.ma.is_masked(X):
+            import pandas as pd  # slow to import, and arrays of numbers do without
+
+            array = np.asarray(X, None if hasattr(X, "dtype") else object)
+            self._frame = as_frame(pd.DataFrame(array.reshape(_shape(array.shape))))
+        elif self._frame is None:
+            self._array = np.asarray(numeric("X", X)) if gaps else numeric("X", X)
+        self.shape = _shape((self._array if self._frame is None else self._frame).shape)
+        self.names = self.given or _numbered(self.shape[1])
+
+    def kinds(self, categorical: Sequence[str | int] | None) -> Kinds:
+        """Text is a category, and so is whatever `categorical` names."""
+        asked = {self._place(column) for column in categorical or ()}
+        if self._frame is None:
+            return Kinds((), tuple(range(self.shape[1] * (self._array.dtype == np.float32))))
+        types = self._types
+        coded = asked | {i for i, t in enumerate(types) if i not in asked and self._is_text(i, t)}
+        if coded and len(set(self.names)) < len(self.names):
+            twice = next(name for name in self.names if self.names.count(name) > 1)
+            raise ValueError(f"Two columns of X are both called {twice!r}. Rename one.")
+        numbers = [t for i, t in enumerate(types) if i not in coded]
+        single = (j for j, kind in enumerate(numbers) if kind == nw.Float32)
+        return Kinds(tuple(sorted(coded)), tuple(single))
+
+    def cells(self, coded: Sequence[int], order: Sequence[int] | None = None) -> Cells:
+        """The columns in this `order`, of which those at the places `coded` are read as text."""
+        if self._frame is None:
+            return Cells((self._array,))
+        order, skipped = order or range(self.shape[1]), set(coded)
+        numbers = [column for i, column in enumerate(order) if i not in skipped]
+        types = self._types
+        if faults := [fault for i in numbers for fault in self._faults(i, types[i])]:
+            raise ValueError(
+                f"X must be numeric, but has {listing(faults, between='; ')}. Convert or drop such "
+                "a column, or if it is a category, name it in categorical= when fitting."
+            )
+        if numbers == list(range(self.shape[1])) and all(kind.is_numeric() for kind in types):
+            return Cells(tuple(self._slabs(numbers)))
+        step = max(SLAB_CELLS // self.shape[0], 1)
+        slabs = (self._slabs(numbers[i : i + step]) for i in range(0, len(numbers), step))
+        found = [_factorise(self._frame[:, order[i]]) for i in coded]
+        return Cells(tuple(itertools.chain(*slabs)), *map(tuple, zip(*found)))
+
+    @functools.cached_property
+    def _types(self) -> list[nw.dtypes.DType]:
+        """narwhals translates pandas's types slowly, so a wide frame's are asked for once each."""
+        assert self._frame is not None
+        if self.shape[1] <= FEW_COLUMNS or not self._frame.implementation.is_pandas():
+            return list(self._frame.schema.values())
+        native = self._frame.to_native().dtypes.tolist()
+        places = {kind: place for place, kind in enumerate(native)}
+        found = {kind: self._frame[:, place].dtype for kind, place in places.items()}
+        return [found[kind] for kind in native]
+
+    def _slabs(self, places: list[int]) -> list[Array]:
+        """These columns as one array, or if they have no type in common, as one each."""
+        assert self._frame is not None
+        frame = self._frame if places == list(range(self.shape[1])) else self._frame[:, places]
+        if (array := np.asarray(frame.to_native())).dtype.kind in "biuf":
+            return [array]
+        return [_real("X", self._frame[:, i].to_numpy()[:, None]) for i in places]
+
+    def _faults(self, place: int, kind: nw.dtypes.DType) -> Iterator[str]:
+        """What keeps a column from being numbers, if anything does."""
+        assert self._frame is not None
+        name = self.names[place]
+        if kind.is_temporal():
+            yield f"dates or durations in column {name!r}"
+        elif not (kind.is_numeric() or kind.is_boolean()):
+            values = self._frame[:, place].to_list()
+            for row, value in enumerate(values):
+                if _is_text_or_date(value) or isinstance(value, Collection):
+                    what = "text or date" if _is_text_or_date(value) else "value"
+                    yield f"the {what} '{value}' at row {row}, column {name!r}"
+                    return
+
+    def _is_text(self, place: int, kind: nw.dtypes.DType) -> bool:
+        assert self._frame is not None
+        if kind.is_numeric() or kind.is_temporal() or kind.is_boolean():
+            return False
+        if not self._frame.implementation.is_pandas():
+            return kind in (nw.String, nw.Categorical, nw.Enum)
+        from pandas.api.types import infer_dtype
+
+        column = self._frame.to_native().iloc[:, place]
+        if column.dtype != "category":
+            return infer_dtype(column) == "string"
+        if column.cat.categories.dtype.kind not in "iuf":
+            return column.cat.categories.dtype.kind != "b"
+        warn(
+            f"The column {self.names[place]!r} is a pandas category of numbers, and is read as "
+            "numbers. To one-hot encode it, name it in categorical=.",
+            DataWarning,
+        )
+        return False
+
+    def _place(self, column: str | int) -> int:
+        if isinstance(column, str):
+            checks.known("categorical column", [column], self.names)
+            return self.names.index(column)
+        if column >= self.shape[1]:
+            raise ValueError(f"categorical has {column}, but X has {self.shape[1]} columns.")
+        return column
+
+
+@functools.lru_cache(maxsize=1)
+def _numbered(count: int) -> tuple[str, ...]:
+    """Kept for the next fit: with a column for each word of a text, they take a tenth of one."""
+    return tuple(f"x{i}" for i in range(count))
+
+
+def column_names(table: object) -> tuple[str, ...] | None:
+    """The user's own names, if every column has one."""
+    if isinstance(table, np.ndarray):
+        return None
+    arrow = hasattr(type(table), "column_names")  # its `columns` are the data
+    columns = getattr(table, "column_names" if arrow else "columns", ())
+    columns = tuple(columns.tolist() if hasattr(columns, "tolist") else columns)
+    return columns if columns and all(isinstance(c, str) for c in columns) else None
+
+
+def numeric(name: str, value: object) -> Array:
+    """An array of real numbers. JAX arrays on accelerators, or sharded, stay where they are."""
+    if type(value) is np.ndarray:
+        return _real(name, value)
+    if sparse.issparse(value) or hasattr(type(value), "todense"):
+        raise TypeError(f"{name} is sparse, and only X may be, from SciPy. Use .toarray().")
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
+    if (frame := as_frame(value)) is not None and any(
+        t.is_temporal() for t in frame.schema.values()
+    ):
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    if isinstance(value, jax.Array) and _placed(value):
+        return _real(name, value)
+    return _real(name, np.asarray(value), column_names(value))
+
+
+def as_frame(table: object) -> nw.DataFrame | None:
+    """None if the table is no data frame."""
+    if isinstance(table, Mapping) or nw.dependencies.is_polars_lazyframe(table):
+        remedy = "pandas.DataFrame" if isinstance(table, Mapping) else "collect()"
+        raise TypeError(f"A {type(table).__name__} is not yet a data frame. Use {remedy} on it.")
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(table, arrow.RecordBatch):
+        table = arrow.table(table)
+    if getattr(table, "ndim", None) == 1:  # spares narwhals a slow look at a series
+        return None
+    if nw.dependencies.is_pandas_dataframe(table):
+        names = column_names(table)
+        if names is None or not table.columns.is_unique:  # narwhals wants distinct names
+            table = table.set_axis(list(map(str, range(table.shape[1]))), axis=1)
+    if not nw.dependencies.is_into_dataframe(table):
+        return None
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _factorise(column: nw.Series) -> tuple[np.ndarray, list[str]]:
+    """The place of each row's text in a list of them, and that list."""
+    places, found = _distinct(column)
+    return (places + 1).astype(np.min_scalar_type(len(found))), [GAP, *map(_text, found)]
+
+
+def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
+    """The place of each row's value among the distinct ones, or −1 for a gap, and those values."""
+    if column.implementation.is_pandas():  # ten times as fast as the general way
+        native = column.to_native()
+        coded = native.dtype == "category" and len(native.cat.categories) <= len(native)
+        places, found = (native.array.codes, native.cat.categories) if coded else native.factorize()
+        return places, np.asarray(found) if found.dtype.kind == "f" else found.tolist()
+    column = column.cast(nw.String) if column.dtype in (nw.Categorical, nw.Enum) else column
+    found = column.drop_nulls().unique()
+    if len(found) == 0:
+        return np.full(len(column), -1), []
+    new = list(range(len(found)))
+    places = column.replace_strict(found.to_list(), new, default=-1, return_dtype=nw.Int64)
+    return places.to_numpy(), found.to_numpy() if found.dtype.is_float() else found.to_list()
+
+
+def _text(value: object) -> str:
+    """A level as it would stand in a file."""
+    if isinstance(value, float | np.floating):
+        return GAP if np.isnan(value) else str(value + 0).removesuffix(".0")  # −0 + 0 is 0
+    return str(value).strip()
+
+
+def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be 2-D, (rows, inputs), but its shape is {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it has a single input."
+        )
+    if 0 in shape:
+        what = "feature(s)" if shape[0] else "sample(s)"
+        raise ValueError(
+            f"X is empty: it has 0 {what} (shape={shape}) while a minimum of 1 is required."
+        )
+    return shape
+
+
+def _is_text_or_date(value: object) -> bool:
+    return isinstance(value, str | bytes) or hasattr(value, "isoformat")
+
+
+def _placed(array: jax.Array) -> bool:
+    devices: set = array.sharding.device_set
+    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
+
+
+def _real(name: str, array: Array, columns: Sequence[str] | None = None) -> Array:
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, and {name} is complex.")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    if array.dtype.kind not in "OUST":
+        return array
+    text = np.frompyfunc(_is_text_or_date, 1, 1)
+    for place in np.argwhere(np.atleast_1d(text(array)))[:1]:
+        where = f"row {place[0]}"
+        if array.ndim == 2:
+            where += f", column {columns[place[1]] if columns else int(place[1])!r}"
+        remedy = " If that column is a category, name it in categorical= when fitting."
+        raise ValueError(
+            f"{name} must be numeric, but has the text or date "
+            f"'{np.atleast_1d(array)[tuple(place)]}' at {where}.{remedy * (name == 'X')}"
+        )
+    missing = np.frompyfunc(lambda v: type(v).__name__ == "NAType", 1, 1)  # pandas's own NaN
+    return np.where(np.asarray(missing(array), bool), np.nan, array).astype(float)

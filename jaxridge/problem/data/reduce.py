@@ -1,0 +1,252 @@
+"""One blocked pass from rows to their summary: by a Gram product if that is enough, else by QR."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import jax
+import numpy as np
+from scipy.linalg.lapack import dpocon, dpotrf
+
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import Array, namespace, on_host, solve_upper
+from jaxridge.numerics.double import Double
+from jaxridge.problem.data import dependence, shards
+from jaxridge.problem.data.blocks import Block, block_size, unpack
+from jaxridge.problem.data.null import Null
+from jaxridge.problem.data.rows import Data, Layout, Rows, block_rows
+from jaxridge.problem.data.summary import CANCELLED, Summary, centre, stack
+from jaxridge.problem.data.ulps import OFFSET, evenness, far_inputs, input_ulps, with_whole
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.options import Model
+from jaxridge.support import checks
+
+LARGEST = 1e150  # beyond it, a square overflows
+NEAR = 3  # deviations from 0, up to which an offset cancels no more than a digit
+FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
+PLAIN_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
+PLAIN = 1e-5  # of a column's deviation: rounding this small cannot make such columns dependent
+MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
+
+
+def summarize(data: Data, model: Model, *, scored: bool = False) -> Summary:
+    """If it is to be `scored`, the summary's error must be accurate as well as its minimiser."""
+    check_size(data, model)
+    parts = shards.each(data, lambda rows, _: reduce(rows, data.layout, model, scored=scored))
+    return merge_all(parts)
+
+
+def check_size(data: Data, model: Model) -> None:
+    n_inputs, t = len(data.layout.inputs), len(data.layout.targets)
+    p = data.layout.features(model).count(n_inputs)
+    checks.fits_in_memory(
+        4 * min(data.n_rows + 4, 3 * p) * (p + t),
+        f"Degree {model.degree} in {n_inputs:,} inputs gives {p:,} features. Fitting them",
+        'Lower the degree, use fewer inputs, or for many categories, leave solver at "auto".',
+    )
+
+
+def merge_all(summaries: Iterable[Summary | None]) -> Summary:
+    return _gather(summaries, lambda parts: parts[0].merge(*parts[1:]))
+
+
+def by_qr(blocks: Iterable[Summary]) -> Summary:
+    """Of one chunk's blocks, whose rank is yet to be decided."""
+    return _gather((block.compress() for block in blocks), lambda parts: stack(parts).compress())
+
+
+def _gather(
+    summaries: Iterable[Summary | None], join: Callable[[list[Summary]], Summary]
+) -> Summary:
+    """Join as they come, several at a time, so that memory stays bounded and QR is seldom run."""
+    held: list[Summary] = []
+    for summary in filter(None, summaries):
+        held.append(summary)
+        if sum(len(part.R) + 1 for part in held) > 4 * summary.R.shape[1] and len(held) > 1:
+            held = [join(held)]
+    if not held:
+        raise ValueError("There are no rows with a weight above zero.")
+    return join(held) if len(held) > 1 else held[0]
+
+
+def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) -> Summary | None:
+    """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
+    features = layout.features(model)
+    p = features.count(len(layout.inputs))
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        if (count := rows.n_counted) == 0:
+            return None
+        summary = _plainly(rows, layout, features, scored)
+        if summary is None and count > p and gram.worthwhile(count, p):
+            summary = _by_gram(rows, layout, features)
+        if summary is None or (scored and (summary.c < CANCELLED * (summary.z**2).sum(0)).any()):
+            return _by_reflections(rows, layout, model)
+        return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+
+
+def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:
+    """A few columns of plain numbers, far from dependent, whose time would be all overhead."""
+    (n, p), t = rows.X.shape, rows.Y.shape[1]
+    plain = isinstance(rows.X, np.ndarray) and features.degree == 1 and not features.levels
+    if not (plain and p < n and p + t <= gram.FEW_COLUMNS and n * p <= FEW_CELLS):
+        return None
+    weight = n if rows.weight is None else rows.weight.sum(dtype=float)
+    share = np.full(n, 1 / n) if rows.weight is None else rows.weight.astype(float) / weight
+    M = np.concatenate([rows.X, rows.Y], axis=1, dtype=float)
+    origin = share @ M
+    M -= origin
+    shift = share @ M
+    M = M if rows.weight is None else M * np.sqrt(n * share)[:, None]
+    scatter = M.T @ M / n - shift * shift[:, None]
+    sizes = np.sqrt(scatter.diagonal())
+    ulps = input_ulps(rows, features, layout.single)
+    offset = (abs(origin) / sizes).max()
+    if not (
+        sizes.min() > gram.SMALLEST
+        and sizes.max() * (1 + offset) < LARGEST
+        and offset * ulps.max() < PLAIN
+    ):
+        return None
+    T, failed = dpotrf(scatter[:p, :p] / (sizes[:p] * sizes[:p, None]))
+    if failed or dpocon(T, 1.0)[0] < PLAIN_CONDITION**-1:
+        return None
+    z = solve_upper(T, scatter[:p, p:] / sizes[:p, None], transpose=True)
+    c = sizes[p:] ** 2 - (z * z).sum(axis=0)
+    if scored and (c * PLAIN_CONDITION < sizes[p:] ** 2).any():
+        return None
+    if offset > OFFSET:
+        ulps = _ulps(rows, layout, features, sizes[:p], origin[:p])
+    R, c, null = T * sizes[:p], np.maximum(c, 0), Null.empty(p)
+    return Summary(weight, rows.n_counted, origin, shift, R, z, c, True, null=null, ulps=ulps)
+
+
+def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
+    features = layout.features(model)
+    p = features.count(len(layout.inputs))
+    size = 2 * (block_rows(p) if on_host(rows.X) else block_size(rows, features))
+    blocks = (block.counted() for block in rows.blocks(size if rows.n_counted > p else rows.n_rows))
+    summary = by_qr(uncompressed(block, features) for block in blocks if len(block.X))
+    parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
+    if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
+        check_values(rows, layout, model)
+        raise ValueError("The data overflow float64. Rescale them, or the weights.")
+    mean = summary.mean.high
+    ulps = _ulps(rows, layout, features, summary.deviation, mean[:p])
+    summary = replace(
+        summary, layout=layout, expansion=(model.degree, model.passthrough), ulps=ulps
+    )
+    if not summary.in_doubt:
+        return summary.without_noise()
+    even = evenness(rows.weight)
+    return summary.settle(
+        dependence.OfRows(features, ulps, *summary.scatter(), rows, mean[p:], evenness=even)
+    )
+
+
+def _ulps(rows: Rows, layout: Layout, features: Features, sizes: Array, mean: Array) -> np.ndarray:
+    ulps = input_ulps(rows, features, layout.single)
+    far = far_inputs(features, len(ulps), sizes, mean)
+    return with_whole(ulps, rows, far) if len(far) else ulps
+
+
+def uncompressed(rows: Rows, features: Features) -> Summary:
+    if features.degree == 1 or not on_host(rows.X):
+        summary = centre(features.expand(rows.X), rows.Y, rows.weight)
+        return summary if on_host(rows.X) else jax.device_get(summary.compress())
+    F = features.expand_exactly(rows.X)
+    return centre(F.high, rows.Y, rows.weight, F.low)
+
+
+def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
+    xp, p = namespace(rows.X), features.count(rows.X.shape[1])
+    # Products are taken about a guess at the mean, or an offset would cancel their digits.
+    some = dependence.sample(rows)
+    guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
+    a, guessed = guess.R.shape[1], guess.origin + guess.shift
+    origin, y_origin = np.zeros(p), guessed[a:]
+    if (xp.abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
+        origin[:a] = guessed[:a]
+
+    def moments(part: Rows) -> list[Array]:
+        block = Block.of(part, features, origin)
+        Y = xp.hstack([part.Y - y_origin[None], xp.ones((part.n_rows, 1))])
+        SY = block.weighted(Y)
+        return [block.gram(), block.cross(Y), SY[:, -1] @ Y, xp.einsum("ij,ij->j", SY, Y)]
+
+    sums = shards.total(moments, rows, block_size(rows, features))
+    weight = float(sums[2][-1])
+    xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
+    xx = unpack(xx, p, features.levels)
+    x_mean, xy, y_mean, yy = xy[:, -1], xy[:, :-1], y_mean[:-1], yy[:-1]
+    sizes, spread, mean = np.sqrt(np.diag(xx)), yy - y_mean**2, Double.of(origin) + x_mean
+    deviation = np.sqrt(abs(sizes**2 - x_mean**2))
+    lengths = np.r_[sizes, abs(origin), np.sqrt(yy), abs(y_origin)]
+    if (
+        not (lengths < LARGEST).all()
+        or ((sizes[:a] < gram.SMALLEST) & (guess.deviation > 0)).any()
+        or (yy > 16 * spread).any()  # the guess was bad
+        or (features.degree > 1 and (abs(origin) > MAX_OFFSET * sizes)[sizes > 0].any())
+    ):
+        return None
+    scale = dependence.unit_scale(sizes, mean.high)
+    xx -= np.outer(x_mean, x_mean)
+    xx /= scale
+    xx /= scale[:, None]
+    scatter = dependence.OfRows(
+        features,
+        _ulps(rows, layout, features, deviation, mean.high),
+        mean,
+        scale,
+        xx,
+        (xy - np.outer(x_mean, y_mean)) / scale[:, None],
+        sizes / scale,
+        rows,
+        y_origin + y_mean,
+        evenness=evenness(rows.weight),
+    )
+    if (found := scatter.reveal()) is None:
+        return None
+    R, z, null = found
+    origin, shift = np.r_[origin, y_origin], np.r_[x_mean, y_mean]
+    summary = Summary(weight, rows.n_counted, origin, shift, R, z, spread, True, ulps=scatter.ulps)
+    return summary.with_factor(R, z, np.maximum(spread - (z**2).sum(axis=0), 0)).given(
+        null, scatter.anchor
+    )
+
+
+def check_entries(rows: Rows, layout: Layout, model: Model) -> None:
+    """`check_values`, for rows that no pass will reduce. A sparse X was checked on its way in."""
+    if not isinstance(rows.X, np.ndarray):
+        rows, layout, model = (
+            rows._replace(X=np.zeros((rows.n_rows, 0))),
+            replace(layout, inputs=()),
+            Model(),
+        )
+    check_values(rows, layout, model)
+
+
+def check_values(rows: Rows, layout: Layout, model: Model) -> None:
+    """Name the first value that is not finite, or is too large to square, if there is one."""
+    numbers = layout.inputs[: len(layout.inputs) - len(layout.levels)]
+    features = replace(layout.features(model), levels=())
+    names = features.names(numbers)
+    size = block_rows(len(names) + len(layout.levels) + 1)
+    for index, block in enumerate(rows.fetch().blocks(size)):
+        with np.errstate(over="ignore", invalid="ignore"):
+            F = features.expand(block.X[:, : len(numbers)])
+        for kind, labels, values in [
+            ("X", layout.inputs, block.X),
+            ("y", layout.targets, block.Y),
+            ("monomial", names, F),
+        ]:
+            for i, j in np.argwhere(~(np.abs(values) < LARGEST / 4))[:1]:
+                where = f"row {index * size + i}"
+                if kind == "monomial":
+                    raise ValueError(
+                        f"The monomial {labels[j]} overflows at {where}: its square must fit in "
+                        "float64. Rescale the inputs or lower the degree."
+                    )
+                value = values[i, j]
+                what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
+                what = what or f"{value:g}, whose square overflows float64,"
+                hint = ' To fill gaps, fit with missing="impute".' * ((kind, what) == ("X", "NaN"))
+                raise ValueError(f"{kind} contains {what} at {where}, column {labels[j]!r}.{hint}")

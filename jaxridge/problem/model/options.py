@@ -1,0 +1,153 @@
+"""The model options: everything that defines the objective, apart from lam."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypedDict
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike as JaxLike
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from jaxridge.numerics.arrays import STATIC, Array
+from jaxridge.problem.model.features import Features
+from jaxridge.support import checks
+
+
+class CommonKeywords(TypedDict, total=False):
+    """The model options but for the degree, of which a path takes several."""
+
+    standardize: bool
+    fit_intercept: bool
+    penalize_intercept: bool
+    penalty_factor: ArrayLike | JaxLike | Mapping[str, float] | None
+    penalty_matrix: ArrayLike | JaxLike | None
+    prior: ArrayLike | JaxLike | None
+    passthrough: int
+    categorical: Sequence[str | int] | None
+    missing: Literal["error", "impute"]
+    unseen: Literal["error", "ignore"]
+    solver: Literal["auto", "factor", "krylov"]
+
+
+class ModelKeywords(CommonKeywords, total=False):
+    """The model options, as a user passes them. docs/api.md explains each."""
+
+    degree: int
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Model:
+    """The model options, checked, with their defaults."""
+
+    degree: int = field(default=1, metadata=STATIC)
+    standardize: bool = field(default=False, metadata=STATIC)
+    fit_intercept: bool = field(default=True, metadata=STATIC)
+    penalize_intercept: bool = field(default=False, metadata=STATIC)
+    penalty_factor: Array | dict[str, float] | None = None
+    penalty_matrix: Array | None = None
+    prior: Array | None = None
+    passthrough: int = field(default=0, metadata=STATIC)
+    categorical: tuple[str | int, ...] | None = field(default=None, metadata=STATIC)
+    missing: Literal["error", "impute"] = field(default="error", metadata=STATIC)
+    unseen: Literal["error", "ignore"] = field(default="error", metadata=STATIC)
+    solver: Literal["auto", "factor", "krylov"] = field(default="auto", metadata=STATIC)
+    # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
+    free: tuple[int, ...] = field(default=(), metadata=STATIC)
+    labels: checks.Labels = field(default=(), metadata=STATIC)  # nor is this
+
+    @staticmethod
+    def of(**options: object) -> Model:
+        """From the user's `ModelKeywords`, which may hold anything."""
+        checks.known("option", options, ALL_OPTIONS, TypeError)
+        checked = {name: _CHECKS[name](name, value) for name, value in options.items()}
+        model = Model(**checked, labels=checks.labels(options))
+        for first, second, reason in CONFLICTS:
+            if model.changed(first) and model.changed(second):
+                raise ValueError(reason.format(first, second))
+        factor = model.penalty_factor
+        return model.with_factor(factor) if isinstance(factor, np.ndarray) else model
+
+    def with_factor(self, factor: np.ndarray) -> Model:
+        return replace(
+            self, penalty_factor=factor, free=tuple(np.flatnonzero(factor == 0).tolist())
+        )
+
+    @property
+    def features(self) -> Features:
+        """Of an array of numbers. A table's `Layout` adds its categories."""
+        if self.categorical or self.missing == "impute" or self.solver == "krylov":
+            raise ValueError(
+                "The pure functions take a dense array of numbers, so they cannot use "
+                'categorical=, missing="impute" or solver="krylov". Use Ridge.'
+            )
+        return Features(self.degree, self.passthrough)
+
+    def changed(self, option: str) -> bool:
+        value, default = getattr(self, option), getattr(Model, option)
+        return value is not None if default is None else value != default
+
+
+def _factor(name: str, value: object) -> object:
+    if isinstance(value, Mapping):
+        return {
+            key: each if checks.traced(each) else checks.number(f"{name}[{key!r}]", each)
+            for key, each in value.items()
+        }
+    return value if value is None or checks.traced(value) else checks.numbers(name, value)
+
+
+def _array(name: str, value: object) -> object:
+    if value is None or checks.traced(value):
+        return value
+    if sparse.issparse(value):
+        checks.fits_in_memory(
+            3 * math.prod(sparse.coo_array(value).shape), f"A dense {name}", "Use penalty_factor."
+        )
+    array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all() or array.ndim > 2:
+        raise ValueError(f"{name} must be an array of finite numbers, with at most two axes.")
+    return array.astype(float, copy=not sparse.issparse(value))
+
+
+def _columns(name: str, value: object) -> object:
+    if value is None:
+        return None
+    columns = (
+        tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    )
+    label = f"A column in {name}, unless it is a name,"
+    return tuple(
+        str(c) if isinstance(c, str) else checks.integer(label, c, minimum=0) for c in columns
+    )
+
+
+_CHECKS: dict[str, Callable] = {
+    "degree": lambda name, value: checks.integer(name, value, minimum=1),
+    "standardize": checks.flag,
+    "fit_intercept": checks.flag,
+    "penalize_intercept": checks.flag,
+    "penalty_factor": _factor,
+    "penalty_matrix": _array,
+    "prior": _array,
+    "passthrough": lambda name, value: checks.integer(name, value, minimum=0),
+    "categorical": _columns,
+    "missing": lambda name, value: checks.choice(name, value, ["error", "impute"]),
+    "unseen": lambda name, value: checks.choice(name, value, ["error", "ignore"]),
+    "solver": lambda name, value: checks.choice(name, value, ["auto", "factor", "krylov"]),
+}
+ALL_OPTIONS = tuple(_CHECKS)
+MODEL_OPTIONS = ALL_OPTIONS
+
+_IS_ALL_OF_L = "{} is the whole penalty, so it excludes {}. Scale its columns instead."
+# Pairs of options that cannot both leave their defaults.
+CONFLICTS = [
+    ("penalize_intercept", "fit_intercept", "{}=True needs an intercept, but {}=False."),
+    ("penalty_matrix", "standardize", _IS_ALL_OF_L),
+    ("penalty_matrix", "penalty_factor", _IS_ALL_OF_L),
+]

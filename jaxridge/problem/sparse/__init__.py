@@ -1,0 +1,1 @@
+"""Sparse rows, posed as a problem whose matrix is known only by its products."""

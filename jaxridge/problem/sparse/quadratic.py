@@ -1,0 +1,124 @@
+"""Sparse rows and a model, posed as the same least-squares problem as a summary is.
+
+Here A has a row for each row of the data, and offers nothing but products.
+"""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from jaxridge.numerics.arrays import Array
+from jaxridge.problem.data.reduce import summarize
+from jaxridge.problem.data.rows import Data, Layout, Rows
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import Diagonal, penalty_of, prior_of
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.sparse.design import SparseDesign, moments, with_columns
+from jaxridge.problem.sparse.features import expand
+from jaxridge.support import checks
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class SparseProblem(Problem):
+    A: SparseDesign  # type: ignore[assignment]
+    deviation: np.ndarray | None = None  # of each feature
+
+    def on_rows(self, rows: Rows, features: Features) -> "SparseProblem":
+        """`on`, for rows. A's `lengths` stay those of the rows that were fitted."""
+        F, p = expand(rows.X, features), self.n_features
+        if len(far := np.flatnonzero(self.origin[:p])):
+            F = with_columns(F, far, F[:, far].toarray() - self.origin[far])
+        return self._reading(F, rows)
+
+    def of_columns(self, index: np.ndarray) -> Problem:
+        """The dense problem in a few of the unknowns, under the one rule for rank."""
+        A, d, what = self.A, self.d[index], f"Solving for {len(index):,} unpenalised columns"
+        checks.fits_in_memory(6 * A.shape[0] * len(d), what, "Give them a small penalty_factor.")
+        rows = Rows(A.F[:, index], np.zeros((len(A.root), 1)), A.root**2)
+        layout = Layout(tuple(map(str, index)), ("y",), named=False, flat=True)
+        model = Model(fit_intercept=self.centred)
+        null = pose(summarize(Data(rows, rows.n_counted, layout), model), model).null
+        penalty, origin = (
+            Diagonal(d, tuple(np.flatnonzero(d == 0).tolist())),
+            np.zeros(len(d) + len(self.c)),
+        )
+        return Problem(
+            A.columns(index),
+            self.z,
+            self.c,
+            penalty,
+            origin,
+            origin,
+            centred=False,
+            ones=False,
+            squared=False,
+            null=null,
+        )
+
+    def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":
+        """Given the rows' features, less the origin."""
+        p, root = moved.shape[1], np.sqrt(_shares(rows))
+        if self.ones:
+            moved = sparse.hstack([moved, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
+        A = replace(self.A, F=moved, root=root)
+        z = root[:, None] * (rows.Y - self.origin[p:] - self.shift[p:])
+        if self.prior is not None:
+            z -= A @ np.pad(self.prior, [(0, int(self.ones)), (0, 0)])
+        return replace(self, A=A, z=z)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SparseSample:
+    """The rows of a sparse problem, for those who read them a batch at a time."""
+
+    A: SparseDesign
+    z: Array
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def batch(self, index: Array) -> Rows:
+        """A and z hold the weights already, as √q. Times the rows, those have a mean of 1."""
+        weight = jnp.full(len(index), len(self), self.z.dtype)
+        return Rows(self.A.take(index), jnp.asarray(self.z)[index], weight)
+
+    def targets(self, index: Array) -> "SparseSample":
+        return replace(self, z=self.z[:, index])
+
+
+def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True) -> SparseProblem:
+    """`pose`, for rows that all have a weight above 0."""
+    F, share = expand(rows.X, layout.features(model)), _shares(rows)
+    p, y_origin = F.shape[1], rows.Y[share.argmax()].astype(float)
+    epsilon = np.full(p, np.finfo(float).eps)
+    epsilon[list(layout.single) if model.degree == 1 else []] = np.finfo(np.float32).eps
+    x = moments(F, share, epsilon)
+    origin, shift = np.r_[x.origin, y_origin], np.r_[x.shift, share @ (rows.Y - y_origin)]
+    deviation = x.deviation
+    penalty, prior = penalty_of(model, deviation), prior_of(model, p, y_origin)
+    centred = model.fit_intercept and centring and not model.penalize_intercept
+    ones = model.fit_intercept and not centred
+    if centred:
+        A = SparseDesign(x.moved, np.sqrt(share), x.shift, deviation)
+    else:
+        lengths = np.r_[np.hypot(deviation, x.origin + x.shift), np.ones(int(ones))]
+        A = SparseDesign(F, np.sqrt(share), 0 * lengths, lengths)
+        origin, shift = np.zeros((2, len(origin)))
+    if ones:
+        penalty = penalty.with_intercept(model.penalize_intercept)
+    c = np.zeros_like(y_origin)
+    problem = SparseProblem(
+        A, c[None], c, penalty, origin, shift, centred, ones, False, prior, deviation=deviation
+    )
+    return problem._reading(A.F, rows)
+
+
+def _shares(rows: Rows) -> np.ndarray:
+    weight = np.ones(rows.n_rows) if rows.weight is None else np.asarray(rows.weight)
+    return weight / weight.sum()

@@ -1,0 +1,1 @@
+"""The regularization path, and the choice of lam along it."""

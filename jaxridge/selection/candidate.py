@@ -1,0 +1,95 @@
+"""One degree's path, before a choice is made. Each road has its own kind."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxridge.exact.direct.family import Family
+from jaxridge.exact.regression import FactorRegression, Regression
+from jaxridge.exact.solution import as_digits, few_digits
+from jaxridge.inputs.predictor import Predictor
+from jaxridge.problem.model.options import Model
+from jaxridge.selection.grid import Grid
+from jaxridge.selection.held_out import HeldOut
+from jaxridge.selection.path import Path
+from jaxridge.selection.schemes import Scheme
+from jaxridge.selection.scores import Scores
+from jaxridge.support import checks
+from jaxridge.support.status import AccuracyWarning, warn
+
+
+@dataclass(frozen=True)
+class Candidate(ABC):
+    regression: Regression
+    lams: np.ndarray
+    scores: Scores | None
+    scheme: Scheme
+
+    @property
+    @abstractmethod
+    def digits(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def path(self) -> Path:
+        """Without its held-out errors."""
+
+    @property
+    def cv_digits(self) -> np.ndarray | None:
+        doubt = None if self.scores is None else self.scores.doubt
+        return None if doubt is None else as_digits(doubt)
+
+    def warn_if_blurred(self, among: np.ndarray | bool = True) -> None:
+        for digits, what in [(self.digits, "coefficients"), (self.cv_digits, "held-out errors")]:
+            if digits is not None and (poor := among & (digits < few_digits(digits))).any():
+                warn(
+                    f"The path's {what} have only about {digits[poor].min():.0f} correct digits "
+                    f"at {poor.sum()} of its lams, up to {self.lams[poor].max():g}: "
+                    f"{self.regression.why_blurred}",
+                    AccuracyWarning,
+                )
+                return
+
+
+@dataclass(frozen=True)
+class FactorCandidate(Candidate):
+    regression: FactorRegression
+    family: Family
+
+    @staticmethod
+    def of(scheme: Scheme, model: Model, grid: Grid) -> FactorCandidate:
+        regression = scheme.regression(model)
+        family = Family.of(regression.summary, regression.model, regression.problem)
+        lams = grid.lams(family)
+        size = 6 * len(lams) * (len(family.spectrum.uz) + len(regression.layout.targets))
+        checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
+        if (sharper := family.accurate(regression.rows, lams)) is not family:
+            family, lams = sharper, grid.lams(sharper)
+        lams = scheme.refined(family, lams, open_ended=grid.kind is None)
+        scores = scheme.score(regression, family, lams)
+        return FactorCandidate(regression, lams, scores, scheme, family)
+
+    @functools.cached_property
+    def digits(self) -> np.ndarray:
+        return as_digits(self.family.error(self.lams))
+
+    def path(self) -> Path:
+        regression, family, lams = self.regression, self.family, self.lams
+        spectrum, layout, model = family.spectrum, regression.layout, regression.model
+        residuals = functools.partial(self.scheme.residuals, regression)
+        return Path(
+            lams=lams,
+            df=spectrum.df(lams),
+            radius=layout.shape(spectrum.radius(lams)),
+            train_error=spectrum.mse(lams).mean(axis=1),
+            digits=self.digits,
+            degree=model.degree,
+            features=regression.names,
+            _predictor=Predictor(model, layout),
+            _solutions=family,
+            _held_out=HeldOut(regression.data, residuals, family.predict),
+            _deviation=regression.summary.deviation if model.standardize else None,
+        )

@@ -1,0 +1,101 @@
+"""The choice of lam and degree along the path."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxridge.exact.solvers import is_krylov
+from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.rows import Data
+from jaxridge.problem.model.options import Model
+from jaxridge.selection import schemes
+from jaxridge.selection.candidate import Candidate, FactorCandidate
+from jaxridge.selection.grid import Grid
+from jaxridge.selection.krylov_candidate import KrylovCandidate
+from jaxridge.selection.path import Path
+from jaxridge.support import checks
+
+
+def select(
+    data: Data,
+    grid: Grid,
+    cv: schemes.CV,
+    rule: str,
+    groups: ArrayLike | None,
+    per_target: bool,
+    options: Mapping[str, object],
+    *asked: object,
+) -> tuple[Path, Candidate]:
+    """The path of the best degree, and what it was computed from. `asked` is for `is_krylov`."""
+    checks.known("rule", [rule], schemes.RULES)
+    columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
+    degrees = options.get("degree", 1)
+    tried = degrees if isinstance(degrees, list | tuple | range | np.ndarray) else [degrees]
+    listed = tried is degrees
+    models = [Model.of(**{**options, "degree": d}) for d in tried]
+    if not models or (listed and cv is None):
+        raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
+    models = sorted((bound(model, data.layout) for model in models), key=lambda m: m.degree)
+    least = grid.values.min() if grid.kind == "lams" else None
+    # The highest degree chooses the road, so that all are judged by one scheme.
+    krylov = is_krylov(data, models[-1], cv, grid.kind, *asked, least_lam=least)
+    scheme, road = (
+        schemes.Scheme(cv, groups, data, krylov=krylov, per_target=per_target),
+        KrylovCandidate if krylov else FactorCandidate,
+    )
+    candidates: list[Candidate] = [road.of(scheme, model, grid) for model in models]
+    if cv is None:
+        return candidates[0].path(), candidates[0]
+
+    best, limit = _best_degree(candidates, rule)
+    paths = {
+        each.regression.model.degree: _scored(each, scheme.name, rule, columns, each is best, limit)
+        for each in candidates
+    }
+    path = paths[best.regression.model.degree]
+    if grid.kind == "lams" or (krylov and grid.kind is None):
+        schemes.warn_at_edge(path.lams, np.r_[path.lam_min, path.best_lam])
+    return replace(path, by_degree=paths if listed else {}), best
+
+
+def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:
+    """The lowest degree that the rule allows, and the least error plus its standard error."""
+    least, limits = [], []
+    for each in candidates:
+        assert each.scores is not None
+        best = schemes.lowest(each.lams, each.scores.error)
+        least.append(each.scores.error[best[0], 0])
+        limits.append(schemes.one_se_limit(each.scores, best)[0])
+    limit = limits[np.argmin(least)]
+    return candidates[np.argmax(np.array(least) <= (limit if rule == "1se" else min(least)))], limit
+
+
+def _scored(
+    candidate: Candidate, name: str, rule: str, columns: slice, chosen: bool, limit: float
+) -> Path:
+    scores, lams = candidate.scores, candidate.lams
+    assert scores is not None
+    if rule == "1se" and np.isnan(scores.se).all():
+        raise ValueError('rule="1se" needs a standard error, so cv must give at least two splits.')
+    least = schemes.lowest(lams, scores.error)
+    limits = schemes.one_se_limit(scores, least)
+    limits[0] = limit if chosen else limits[0]
+    picks = (least, schemes.largest_within(lams, scores.error, limits))
+    single = columns == slice(1) or candidate.regression.layout.flat
+    lam_min, lam_1se = (lams[i[columns]].item() if single else lams[i[columns]] for i in picks)
+    return replace(
+        candidate.path(),
+        cv=name,
+        cv_error=scores.error[:, 0],
+        cv_digits=candidate.cv_digits,
+        cv_se=scores.se[:, 0],
+        cv_error_per_target=scores.error[:, 1:],
+        _cv_se_per_target=scores.se[:, 1:],
+        lam_min=lam_min,
+        lam_1se=lam_1se,
+        best_lam=lam_min if rule == "min" else lam_1se,
+    )

@@ -1,0 +1,198 @@
+"""k-fold and any other splits: each training set is a summary, and so is each held-out set."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxridge.exact.direct.family import ACCEPTABLE, Family
+from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.numerics.arrays import epsilon, hosted, nonzero, norms
+from jaxridge.numerics.double import power_of_two
+from jaxridge.problem.data import shards
+from jaxridge.problem.data.reduce import by_qr, check_values, merge_all, reduce, summarize
+from jaxridge.problem.data.rows import Data, Rows, block_rows
+from jaxridge.problem.data.summary import Summary, centre
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.selection.scores import Scores, pooled, relative, with_mean
+from jaxridge.support import progress
+
+TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
+BATCH = 2**20  # residuals held at once
+FEW = 5  # folds that are merged directly; more are halved, so that the time stays linear
+
+
+class Split(NamedTuple):
+    train: Summary
+    test: Summary
+    rows: Callable[[], tuple[Data, Data]]  # the same two, for when a summary is not enough
+    places: slice | np.ndarray  # of the held-out rows, among those that count
+
+
+def consecutive(data: Data, model: Model, k: int) -> list[Summary]:
+    """The summaries of k consecutive folds, as scikit-learn's KFold cuts them, in one pass."""
+    if k > data.n_rows:
+        raise ValueError(f"cv={k} needs at least {k} rows, but there are {data.n_rows} sample(s).")
+    index = np.arange(k + 1)
+    edges = index * (data.n_rows // k) + np.minimum(index, data.n_rows % k)
+
+    def pieces(rows: Rows, start: int) -> list[Summary | None]:
+        cuts = np.maximum(edges - start, 0)
+        with jax.enable_x64(True):
+            rows = rows.counted()
+            return [_reduce(rows, slice(*cut), data, model) for cut in itertools.pairwise(cuts)]
+
+    folds: list[Summary | None] = [None] * k
+    for parts in shards.each(data, pieces):
+        folds = [merge_all([fold, part]) if part else fold for fold, part in zip(folds, parts)]
+    return list(filter(None, folds))
+
+
+def each_held_out(data: Data, folds: list[Summary]) -> Iterator[Split]:
+    edges = np.cumsum([0, *(int(fold.count) for fold in folds)]).tolist()
+
+    def split(i: int, train: Summary) -> Split:
+        progress.report("Cross-validating", i + 1, len(folds))
+        cut = edges[i : i + 2]
+        return Split(train, folds[i], lambda: (data.without(*cut), data.between(*cut)), slice(*cut))
+
+    def within(some: range, outside: list[Summary]) -> Iterator[Split]:
+        halves = [some[: len(some) // 2], some[len(some) // 2 :]]
+        for part in halves if len(some) > FEW else [range(i, i + 1) for i in some]:
+            first, *rest = [*outside, *(folds[i] for i in some if i not in part)]
+            others = first.merge(*rest) if rest else first
+            yield from [split(part[0], others)] if len(part) == 1 else within(part, [others])
+
+    return within(range(len(folds)), [])
+
+
+def from_indices(
+    data: Data, model: Model, splits: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> Iterator[Split]:
+    rows = data.collect("a splitter")
+    counts = np.ones(rows.n_rows, bool) if rows.weight is None else rows.weight > 0
+
+    def subset(index: slice | np.ndarray) -> Data:
+        return Data(part := rows.take(index), part.n_counted, data.layout)
+
+    def subsets(a: slice | np.ndarray, b: slice | np.ndarray) -> tuple[Data, Data]:
+        return subset(a), subset(b)
+
+    for indices in splits:
+        a, b = (
+            np.arange(rows.n_rows)[np.asarray(part)] if len(part) else slice(0) for part in indices
+        )
+        train, test = _reduce(rows, a, data, model), _reduce(rows, b, data, model)
+        if test is not None and train is None:
+            raise ValueError("A training split has no rows with a weight above zero.")
+        if test is not None and train is not None:
+            places = (np.cumsum(counts) - 1)[b][counts[b]]
+            yield Split(train, test, partial(subsets, a, b), places)
+
+
+def score(
+    splits: Iterable[Split], model: Model, lams: np.ndarray, *, reread: bool = True
+) -> Scores:
+    """The mean squared error over all held-out rows, with each split as one observation of it."""
+    y_norm: float | np.ndarray = 0.0
+    errors, slips, weights, doubt = [], [], [], 0.0
+    for split in splits:
+        family = Family.of(split.train, model)
+        spectrum, held_out = family.spectrum, family.problem.on(split.test)
+        directions = hosted(held_out.A @ spectrum.basis.lift(spectrum.M))
+        error = _errors(spectrum, directions, held_out, lams)
+        slip = spectrum.prediction_error(lams, np.maximum(norms(directions), 1))
+        spread = hosted(family.problem.spread)
+        if reread and relative(slip, error, spread, spectrum.doubt).max() > ACCEPTABLE:
+            spectrum, error, slip = _from_rows(split, model, lams)
+        errors.append(with_mean(error))
+        slips.append(slip * np.sqrt(error))
+        weights.append(float(split.test.weight))
+        y_norm, doubt = np.maximum(y_norm, spread), max(doubt, spectrum.doubt)
+    if not errors:
+        raise ValueError("cv gave no split with held-out rows.")
+    unit = power_of_two(np.max(errors, axis=0))
+    moments = (np.average((errors / unit) ** k, axis=0, weights=weights) for k in (1, 2))
+    scores = pooled(next(moments), next(moments), len(errors), unit)
+    error = scores.error[:, 1:]
+    slip = np.average(slips, axis=0, weights=weights) / nonzero(np.sqrt(error))
+    return scores._replace(doubt=relative(slip, error, y_norm, doubt))
+
+
+def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: int) -> np.ndarray:
+    """(rows, lams, targets), by the mean over the splits that hold a row out: NaN if none does."""
+    total, times = np.zeros((n_rows, 1, 1)), np.zeros((n_rows, 1, 1))
+    for split in splits:
+        train, test = split.rows()
+        family = Family.of(summarize(train, model), model).accurate(train, lams)
+        blocks = test.blocks(block_rows(len(family.problem.d)))
+        found = np.concatenate([family.residuals(block, lams) for block in blocks])
+        total = total + np.zeros(found.shape[1:])
+        places = np.arange(n_rows)[split.places]
+        np.add.at(total, places, found)
+        np.add.at(times, places, 1)
+    return np.where(times > 0, total / nonzero(times), np.nan)
+
+
+def _from_rows(
+    split: Split, model: Model, lams: np.ndarray
+) -> tuple[Spectrum, np.ndarray, np.ndarray]:
+    """The fits, their held-out MSE, and the error in its residuals."""
+    train, test = split.rows()
+    family = Family.of(summarize(train, model, scored=True), model).sharpened(train)
+    blocks = test.blocks(block_rows(len(family.problem.d), 2**15))
+    summary = by_qr(centre(*family.directions(block), block.weight) for block in blocks)
+    held_out = pose(summary, Model(fit_intercept=False))
+    slip = family.spectrum.prediction_error(lams, np.maximum(norms(held_out.A), 1))
+    return family.spectrum, _errors(family.spectrum, hosted(held_out.A), held_out, lams), slip
+
+
+def _errors(
+    spectrum: Spectrum, directions: np.ndarray, held_out: Problem, lams: np.ndarray
+) -> np.ndarray:
+    """(lams, targets): the MSE on the held-out rows."""
+    errors: np.ndarray = np.full((len(lams), len(held_out.c)), np.nan)
+    if errors.size > 2 * len(spectrum.uz):
+        errors = _by_partial_fractions(spectrum, directions, held_out, lams)
+    left = np.flatnonzero(np.isnan(errors).any(axis=1))
+    for some in np.array_split(left, len(left) * held_out.z.size // BATCH + 1):
+        residuals = np.tensordot(
+            directions, spectrum.kept(lams[some]).T[:, :, None] * spectrum.uz[:, None], 1
+        )
+        residuals -= hosted(held_out.z)[:, None]
+        errors[some] = held_out.c + np.einsum("ilt,ilt->lt", residuals, residuals)
+    return errors
+
+
+@np.errstate(all="ignore")
+def _by_partial_fractions(
+    spectrum: Spectrum, D: np.ndarray, held_out: Problem, lams: np.ndarray
+) -> np.ndarray:
+    """Every lam for the price of one product, and NaN wherever rounding would show.
+
+    With s = σ², a = s∘Uᵀz and G = DᵀD, the error's quadratic term splits into simple poles:
+
+        Σᵢⱼ Gᵢⱼaᵢaⱼ / (sᵢ+λ)(sⱼ+λ)  =  Σᵢ Gᵢᵢaᵢ² / (sᵢ+λ)²  +  2·Σᵢ aᵢ/(sᵢ+λ) · Σⱼ≠ᵢ Gᵢⱼaⱼ/(sⱼ−sᵢ)
+    """
+    k, s = spectrum.n_free, spectrum.sigma[:, None] ** 2
+    z = held_out.z - D[:, :k] @ spectrum.uz[:k] if k else held_out.z
+    D, a, poles = D[:, k:], s * spectrum.uz[k:], 1 / (s.T + lams[:, None])
+    G = D.T @ D
+    C, lengths = G / (s.T - s), np.sqrt(np.diag(G))
+    np.fill_diagonal(C, 0)
+    positive = held_out.c + np.einsum("ij,ij->j", z, z) + (poles * lengths) ** 2 @ a**2
+    errors = positive + 2 * poles @ (a * (C @ a - D.T @ z))
+    sizes = positive + (poles * lengths @ abs(a)) ** 2 + 2 * poles * norms(C.T) @ abs(a) * norms(a)
+    return np.where(epsilon(D) * sizes < TOLERANCE * errors, errors, np.nan)
+
+
+def _reduce(whole: Rows, index: slice | np.ndarray, data: Data, model: Model) -> Summary | None:
+    try:
+        return reduce(whole.take(index), data.layout, model, scored=True)
+    except ValueError:  # to name the row by its place in the data, not in the fold
+        check_values(whole, data.layout, model)
+        raise

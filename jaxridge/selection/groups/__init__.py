@@ -1,0 +1,1 @@
+"""A lam for each group of features."""

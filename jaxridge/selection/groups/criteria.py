@@ -1,0 +1,156 @@
+"""REML and leave-one-out as JAX functions of one log(lam) for each group of features.
+
+In the orthonormal directions U of the spectrum, let Bₖ be group k's columns. Then
+
+    K = I + Σₖ BₖBₖᵀ/lamₖ
+
+says all that the lams do: the fit leaves K⁻¹Uᵀz of the targets, besides what least squares leaves.
+That holds for tall and for wide data, and no term is a difference of nearly equal ones. Each
+criterion is scaled like −2·log-likelihood, so a difference far below 1 means nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.numerics.arrays import EPSILON, STATIC, Array, Scalar, nonzero
+from jaxridge.problem.data.rows import Data, block_rows
+from jaxridge.problem.factor import amplification
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.quadratic import Problem
+from jaxridge.selection.reml import Likelihood
+from jaxridge.support import checks
+
+SERIES = 1e-8  # the relative error allowed to the series in the rows' weights
+MAX_TERMS = 8  # of that series; only a row with a tenth of all the weight would need more
+MAX_SQUARES = 2**25  # values; many groups of few features would gain nothing from them
+PERFECT = 1e-20  # of y's variance: a smaller held-out error is mostly rounding
+ROUNDING = 100  # times eps·κ: a leverage this near 1 is 1
+
+
+class Kernel(NamedTuple):
+    """K's parts. Their squares are quicker, but lose the identity beside a group of tiny lam."""
+
+    rows: Array  # the groups' Bₖᵀ, stacked
+    group: Array  # of each row
+    squares: Array | None  # BₖBₖᵀ
+
+    @staticmethod
+    def of(B: Array, member: np.ndarray) -> Kernel:
+        parts = [B[:, own].T for own in member]
+        parts = [
+            np.asarray(np.linalg.qr(part, "r")) if len(part) > len(B) else part for part in parts
+        ]
+        few = len(parts) * len(B) ** 2 <= MAX_SQUARES
+        squares = np.stack([part.T @ part for part in parts]) if few else None
+        return Kernel(
+            np.vstack(parts), np.repeat(range(len(parts)), list(map(len, parts))), squares
+        )
+
+    def factor(self, log_lams: Array, diagonal: Scalar = 1.0) -> Array:
+        """The lower triangle C with CCᵀ = diagonal·I + Σₖ BₖBₖᵀ/lamₖ."""
+        identity = jnp.eye(self.rows.shape[1])
+        if self.squares is not None:
+            K = diagonal * identity + jnp.tensordot(jnp.exp(-log_lams), self.squares, 1)
+            return jnp.linalg.cholesky(K, symmetrize_input=False)
+        rows = jnp.exp(-log_lams / 2)[self.group, None] * self.rows
+        return jnp.linalg.qr(jnp.vstack([rows, diagonal**0.5 * identity]), "r").T
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Reml:
+    """m·log(min J) + log det K, summed over the targets."""
+
+    kernel: Kernel
+    uz: Array
+    rest: Array
+    m: int
+
+    @staticmethod
+    def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood) -> Reml:
+        varying = likelihood.varying
+        size = nonzero(likelihood.rest + likelihood.signal.sum(axis=0))
+        uz, rest = spectrum.uz[spectrum.n_free :] / np.sqrt(size), likelihood.rest / size
+        return Reml(kernel, uz[:, varying], rest[varying] + EPSILON**2, likelihood.m)
+
+    def __call__(self, log_lams: Array) -> Array:
+        C = self.kernel.factor(log_lams)
+        least = self.rest + (solve_triangular(C, self.uz, lower=True) ** 2).sum(axis=0)
+        return (self.m * jnp.log(least) + 2 * jnp.log(abs(jnp.diag(C))).sum()).sum()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """n·log of the held-out error. Row i's held-out residual is
+
+        (rᵢ + Uᵢ·Kᵢ⁻¹Uᵀz) / (oᵢ + Uᵢ·Kᵢ⁻¹Uᵢ),
+
+    with r the least-squares residual and o = 1 − the least-squares leverage. Without its share
+    qᵢ of the weight, the lams act as lam·(1 − qᵢ), and that gives Kᵢ.
+    """
+
+    kernel: Kernel
+    U: Array  # transposed: (directions, rows)
+    uz: Array
+    residual: Array
+    outside: Array
+    share: Array
+    middle: float  # of the shares
+    terms: int = field(metadata=STATIC)
+
+    @staticmethod
+    def of(
+        kernel: Kernel, spectrum: Spectrum, problem: Problem, data: Data, features: Features
+    ) -> LeaveOneOut:
+        checks.fits_in_memory(
+            6 * data.n_rows * (spectrum.U.shape[1] + len(problem.c)),
+            "The gradient of the leave-one-out error",
+            'Use cv="reml", which needs no rows.',
+        )
+        M, parts = spectrum.basis.lift(spectrum.M), []
+        for X, Y, weight in data.blocks(block_rows(len(M))):
+            A, z = problem.rows(features.expand(X), Y)
+            parts.append((A @ M, z, np.ones(len(z)) if weight is None else weight))
+        U, z, share = (np.concatenate(part) for part in zip(*parts))
+        share = share / share.sum()
+        U, z = np.sqrt(share)[:, None] * U, np.sqrt(share)[:, None] * z
+        outside = 1 - (U**2).sum(axis=1) - share * problem.centred
+        noise = ROUNDING * EPSILON * amplification(np.asarray(spectrum.condition), problem.squared)
+        apart, size = outside > noise, nonzero(np.linalg.norm(z))
+        middle = (share.min() + share.max()) / 2
+        ratio = max((share.max() - middle) / max(1 - middle, EPSILON), SERIES)
+        return LeaveOneOut(
+            kernel,
+            U[:, spectrum.n_free :].T,
+            spectrum.uz[spectrum.n_free :] / size,
+            apart[:, None] * (z - U @ spectrum.uz) / size,
+            apart * outside,
+            share,
+            middle,
+            min(math.ceil(math.log(SERIES, min(ratio, 0.5))), MAX_TERMS),
+        )
+
+    def __call__(self, log_lams: Array) -> Array:
+        # Kᵢ⁻¹ = (1 − qᵢ)·Σⱼ (qᵢ − middle)ʲ·(CCᵀ)⁻⁽ʲ⁺¹⁾, and each power is one more substitution.
+        C, top, bottom = (
+            self.kernel.factor(log_lams, 1 - self.middle),
+            self.residual,
+            self.outside,
+        )
+        U, uz = self.U, self.uz
+        for j in range(self.terms):
+            U, uz = (solve_triangular(C, a, lower=True, trans=j % 2) for a in (U, uz))
+            factor = (1 - self.share) * (self.share - self.middle) ** j
+            top += factor[:, None] * (U.T @ uz)
+            bottom += factor * (U**2).sum(axis=0)
+        return len(top) * jnp.log(((top / bottom[:, None]) ** 2).sum() + PERFECT)

@@ -1,0 +1,100 @@
+"""One lam for each group of features, found by L-BFGS on the gradient of a criterion."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxridge.exact.direct.spectrum import decompose
+from jaxridge.numerics import plateau
+from jaxridge.numerics.arrays import nonzero, norms
+from jaxridge.problem.data.rows import Data
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.penalty import Diagonal
+from jaxridge.problem.quadratic import Problem
+from jaxridge.selection.groups.criteria import Kernel, LeaveOneOut, Reml
+from jaxridge.selection.reml import Likelihood
+from jaxridge.support import checks
+
+FAR = 1e10  # a lam this far beyond a group's variances is as good as 0, or as infinity
+MARGIN = 1e4  # the search may always go this far below the best common lam
+SQUARABLE = 1e-7  # down to this share of a group's variance, forming K leaves 9 digits
+STARTS = 50  # common lams, among which REML chooses where to start
+
+
+class Found(NamedTuple):
+    lams: np.ndarray  # finite and positive, for the fit
+    limits: np.ndarray  # the same, but 0 or infinity for those that ran there
+    converged: bool
+    steps: int
+
+
+def search(problem: Problem, member: np.ndarray, data: Data, features: Features, cv: str) -> Found:
+    """`member` is (groups, unknowns), and True for the penalised unknowns of each group."""
+    d = np.asarray(problem.d)
+    variances = member * (norms(problem.A) / nonzero(d)) ** 2
+    # On one scale, the groups' lams are of one order, so they can all start from one.
+    totals = np.asarray(nonzero(variances.sum(axis=1)))
+    d = d * np.sqrt(totals @ member)
+    problem = replace(problem, penalty=Diagonal(d, problem.free))
+    spectrum = decompose(problem)
+    if len(spectrum.sigma) == 0:
+        return Found(totals * FAR, np.full(len(member), np.inf), True, 0)
+    kernel = Kernel.of(spectrum.U[:, spectrum.n_free :].T @ problem.A / nonzero(d), member)
+    checks.fits_in_memory(16 * kernel.rows.size, "The search for lams", "Use fewer features.")
+
+    likelihood = Likelihood.of(spectrum, data.n_rows, problem.centred)
+    starts = np.geomspace(likelihood.squares.min() / FAR, 1, STARTS)
+    common = starts[likelihood.scores(starts).error[:, 0].argmin()]
+    smallest = variances.min(axis=1, where=variances > 0, initial=np.inf) / totals
+    low = np.log(np.minimum(smallest / FAR, common / MARGIN))
+    high = np.full_like(low, np.log(FAR))
+    # Where the model can interpolate, every tiny lam is alike, and a start there has no slope.
+    if not likelihood.rest.any():
+        common = max(common, likelihood.squares.min())
+    criterion: Reml | LeaveOneOut
+    if cv == "reml":
+        criterion = Reml.of(kernel, spectrum, likelihood)
+    else:
+        criterion = LeaveOneOut.of(kernel, spectrum, problem, data, features)
+    with jax.enable_x64(True):
+        found = _minimise(jax.device_put(criterion), np.full_like(low, np.log(common)), low, high)
+    return found._replace(lams=found.lams * totals, limits=found.limits * totals)
+
+
+def _minimise(
+    criterion: Reml | LeaveOneOut, start: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> Found:
+    careful = replace(criterion, kernel=criterion.kernel._replace(squares=None))
+
+    def at(x: np.ndarray) -> Reml | LeaveOneOut:
+        return criterion if x.min() > np.log(SQUARABLE) else careful
+
+    def value(x: np.ndarray) -> float:
+        return float(_value(x, at(x)))
+
+    def value_and_slope(x: np.ndarray) -> tuple[float, np.ndarray]:
+        found, slope = jax.device_get(_value_and_slope(x, at(x)))
+        return float(found), slope
+
+    if not np.isfinite(value(start)):
+        raise ValueError(
+            "Leave-one-out is undefined: one row alone determines an unpenalised coefficient. "
+            'Give it a penalty_factor above 0, or use cv="reml".'
+        )
+    x, converged, steps = plateau.minimise(value, value_and_slope, start, low, high)
+    infinite = x == high
+    # Lams may also run to 0 together, with ratios that still matter.
+    together = value(np.where(infinite, x, x - np.log(MARGIN))) <= value(x) + plateau.LEVEL
+    limits = np.select([infinite, (x == low) | together], [np.inf, 0], np.exp(x))
+    return Found(np.exp(x), limits, converged, steps)
+
+
+@jax.jit
+def _value(log_lams: jax.Array, criterion: Reml | LeaveOneOut) -> jax.Array:
+    return jnp.asarray(criterion(log_lams))
+
+
+_value_and_slope = jax.jit(jax.value_and_grad(_value))

@@ -1,0 +1,1 @@
+"""Exact leave-one-out cross-validation."""

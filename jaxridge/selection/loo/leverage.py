@@ -1,0 +1,170 @@
+"""What leave-one-out needs of each row: its directions, its leverage and its residual."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxridge.exact.direct.family import Family
+from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.problem.data.rows import Rows
+from jaxridge.problem.data.summary import Summary, unreflect
+
+HEAVY = 0.05  # rows with more of the weight than this are too far apart to share a series
+CLOSE = 1e-4  # below this, 1 − leverage is found as the length of a vector
+DOMINANT = 0.99  # a row with this share of a column's variance hides the other rows' digits
+UNSHRUNK = 1e-10  # a row with no more than this in the penalised directions has none
+
+
+@dataclass(frozen=True)
+class Leverage:
+    spectrum: Spectrum
+    share: np.ndarray  # q: of the weight
+    U: np.ndarray  # each row's penalised directions, not scaled by its share
+    outside: np.ndarray  # o: 1 − the least-squares leverage
+    residual: np.ndarray  # r: of least squares
+    blur: float = 0.0  # the error in √q·U and in √o
+    unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
+
+    def take(self, index: np.ndarray | slice) -> Leverage:
+        parts = ("share", "U", "outside", "residual")
+        unsure = None if self.unsure is None else self.unsure[index]
+        return replace(self, unsure=unsure, **{name: getattr(self, name)[index] for name in parts})
+
+    def held_out(self, lams: np.ndarray) -> np.ndarray:
+        """(rows, lams, targets): the held-out residuals."""
+        heavy = self.share > HEAVY
+        if np.ptp(self.share) == 0 or not heavy.any():
+            return self._held_out(lams)
+        found = np.empty((len(heavy), len(lams), self.residual.shape[1]))
+        for rows in [self.share == q for q in np.unique(self.share[heavy])] + [~heavy]:
+            if rows.any():
+                found[rows] = self.take(rows)._held_out(lams)
+        return found
+
+    def products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Σⱼ Uᵢⱼ(Uᵀz)ⱼ·wⱼ and Σⱼ Uᵢⱼ²·wⱼ, for each column w of the weights."""
+        uz = self.spectrum.uz[self.spectrum.n_free :]
+        shape = len(self.U), weights.shape[1], uz.shape[1]
+        spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
+        return (self.U @ spread).reshape(shape), self._squares @ weights
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return self.U * self.U
+
+    def _held_out(self, lams: np.ndarray) -> np.ndarray:
+        """Each row has its own λᵢ, so 1/(σ² + λᵢ) is expanded in a geometric series about the
+        middle one, which keeps the work in matrix products."""
+        q = self.share
+        middle = (q.min() + q.max()) / 2
+        inverse = 1 / (self.spectrum.sigma[:, None] ** 2 + lams * (1 - middle))
+        ratio = (q.max() - middle) / max(1 - middle, 1e-300)
+        # Where least squares fits the row exactly, λᵢ cancels, which also gives the limit at 0.
+        fitted = self.outside == 0
+        factor = 1.0 if fitted.any() else lams
+        top, bottom = self.products(inverse * factor)
+        for power in range(1, math.ceil(math.log(EPSILON, ratio)) if ratio > EPSILON else 0):
+            more_top, more_bottom = self.products(inverse * (lams * inverse) ** power * factor)
+            step = ((q - middle) ** power)[:, None]
+            top += step[:, :, None] * more_top
+            bottom += step * more_bottom
+        if fitted.any():
+            lam = np.where(fitted[:, None], 1, lams)
+            top *= lam[:, :, None]
+            bottom *= lam
+        others = nonzero(1 - q)[:, None]
+        top += (self.residual / others)[:, None]
+        bottom *= q[:, None]
+        bottom += self.outside[:, None] / others
+        top /= bottom[:, :, None]
+        return top
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def doubt(self, lams: np.ndarray) -> np.ndarray:
+        """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
+        assert self.unsure is not None
+        spectrum, blur, q = self.spectrum, self.blur, self.share[:, None]
+        inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
+        o = self.outside[:, None]
+        lam = np.where(o == 0, 1, (1 - q) * lams)
+        below = o + lam * q * (self._squares @ inverse)
+        slip = 2 * blur * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
+        uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
+        above = blur * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
+        doubt = np.where(o >= CLOSE, 0, slip / np.sqrt(q) + above)
+        return np.nan_to_num(np.where(self.unsure[:, None], np.inf, doubt), nan=np.inf, posinf=1e9)
+
+
+def in_block(
+    family: Family, summary: Summary, block: Rows, weight: float, least: float
+) -> Leverage:
+    """From some of the rows. An o below `least` has few digits, unless it is exactly 0."""
+    spectrum, (U, z) = family.spectrum, family.directions(block)
+    share = (np.ones(block.n_rows) if block.weight is None else hosted(block.weight)) / weight
+    outside = 1 - share * (np.einsum("ij,ij->i", U, U) + family.problem.centred)
+    residual, U = z - U @ spectrum.uz, U[:, spectrum.n_free :]
+    close = np.flatnonzero(outside < least)
+    if len(close):
+        # A level that only this row has: least squares fits the row exactly.
+        F = family.features.expand(block.X[close])
+        mean = summary.mean.high[: F.shape[1]] / share[close, None]
+        lone = ((F == 1) & (abs(mean - 1) < 64 * EPSILON)).any(axis=1)
+        lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
+        outside[close], residual[close[lone]] = np.where(lone, 0, least / 2), 0
+    return Leverage(spectrum, share, U, outside, residual)
+
+
+def at_once(family: Family, summary: Summary, rows: Rows) -> Leverage:
+    """From all the rows."""
+    n, spectrum, centred = rows.n_rows, family.spectrum, family.problem.centred
+    share = np.full(n, 1 / n) if rows.weight is None else hosted(rows.weight / rows.weight.sum())
+    root = np.sqrt(share)[:, None]
+    if spectrum.basis.Q is None:
+        U, z = (root * part for part in family.directions(rows.floats()))
+    else:  # wide rows have no lift to spare, and their summary holds them all
+        U, z = (
+            unreflect(M, np.zeros(M.shape[1]), share)
+            if centred
+            else unreflect(M[:-1], M[-1], share)
+            for M in (spectrum.U, family.problem.z)
+        )
+    blur = 4 * float(
+        EPSILON + (spectrum.skew if spectrum.basis.Q is not None else family.blur.max(initial=0))
+    )
+    outside, residual, unsure = np.zeros(n), np.zeros_like(z), np.zeros(n, bool)
+    if U.shape[1] + centred < n:
+        span = np.hstack([U, root]) if centred else U
+        outside, residual = 1 - (span**2).sum(axis=1), z - U @ spectrum.uz
+        # Near leverage 1, take the row's part outside the span as a vector: nothing cancels then.
+        close = np.flatnonzero(outside < CLOSE)
+        apart = np.zeros((n, len(close)))
+        apart[close, np.arange(len(close))] = 1
+        for _ in range(2):
+            apart -= span @ (span.T @ apart)
+        noise = min(100 * EPSILON * spectrum.condition, 1e-10) if family.inner is None else 0
+        apart *= norms(apart) > max(noise, 16 * blur)
+        outside[close], residual[close] = norms(apart) ** 2, apart.T @ residual
+        fitted = np.flatnonzero(outside == 0)
+        unsure[fitted] = _dominant(family, summary, rows, share, fitted)
+    U = U[:, spectrum.n_free :]
+    unsure |= (outside == 0) & (norms(U.T) < UNSHRUNK)
+    U /= root
+    return Leverage(spectrum, share, U, outside, residual / root, blur, unsure)
+
+
+def _dominant(
+    family: Family, summary: Summary, rows: Rows, share: np.ndarray, index: np.ndarray
+) -> np.ndarray:
+    """Which of these rows outweigh all others, in a column where there are others."""
+    if len(index) == 0:
+        return np.zeros(0, bool)
+    F = family.features.expand(rows.floats().X)
+    shared = np.count_nonzero(F, axis=0) > 1
+    part = (F[index] - summary.mean.high[: F.shape[1]]) / nonzero(summary.deviation)
+    q = share[index, None]
+    return (q[:, 0] > DOMINANT) | (q * part[:, shared] ** 2 > DOMINANT * (1 - q)).any(axis=1)

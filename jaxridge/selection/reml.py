@@ -1,0 +1,78 @@
+"""Restricted maximum likelihood (REML) at every lam, from one spectrum.
+
+Read the penalty as the prior Lθ ~ N(0, σ²/(lam·Σs)), and integrate θ out. With m rows more than
+there are free coefficients, and σ² at its best, −2·log-likelihood is m·log V plus a constant, where
+
+    V(lam) = min J · Π(1 + σⱼ²/lam)^(1/m).
+
+V is in the units of a mean squared error, so a path treats it as it does any other error.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.numerics.arrays import EPSILON, nonzero
+from jaxridge.selection.scores import Scores
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    squares: np.ndarray  # σⱼ²
+    signal: np.ndarray  # (Uᵀz)², for each penalised direction and target
+    rest: np.ndarray  # the MSE of least squares
+    m: int
+
+    @staticmethod
+    def of(spectrum: Spectrum, n_rows: int, centred: bool) -> "Likelihood":
+        m, squares = n_rows - centred - spectrum.n_free, np.asarray(spectrum.sigma) ** 2
+        if m < 1:
+            raise ValueError(f"REML needs more than {n_rows} sample(s) for this model.")
+        rest = np.asarray(spectrum.rest) * (m > len(squares))
+        return Likelihood(squares, np.asarray(spectrum.uz[spectrum.n_free :]) ** 2, rest, m)
+
+    @property
+    def varying(self) -> np.ndarray:
+        """The targets that have a say. One that the free columns fit exactly has none."""
+        varying = self.rest + self.signal.sum(axis=0) > 0
+        return varying | ~varying.any()
+
+    def scores(self, lams: np.ndarray) -> Scores:
+        """Targets that share a lam keep their own σ², so their mean is the geometric one.
+
+        One standard error is the rise in V that adds 1 to −2·log-likelihood.
+        """
+        lam = np.maximum(lams, EPSILON**2 * self.squares.min(initial=1))[:, None]  # 0 is a limit
+        volume = np.exp(np.log1p(self.squares / lam).sum(axis=1, keepdims=True) / self.m)
+        V = (self.rest + lam / (self.squares + lam) @ self.signal) * volume
+        count = self.varying.sum()
+        error = np.column_stack([(V[:, self.varying] ** (1 / count)).prod(axis=1), V])
+        return Scores(error, error * np.expm1(1 / (self.m * np.r_[count, np.ones(V.shape[1])])))
+
+    def slope(self, log_lam: float, targets: np.ndarray) -> float:
+        """Of m·log V in log lam: m times the penalty's share of J, less the degrees of freedom."""
+        lam, signal = np.exp(log_lam), self.signal[:, targets]
+        kept, lost = self.squares / (self.squares + lam), lam / (self.squares + lam)
+        share = (kept * lost) @ signal / nonzero(self.rest[targets] + lost @ signal)
+        return float(self.m * share.mean() - kept.sum())
+
+    def with_optima(self, lams: np.ndarray, *, per_target: bool, open_ended: bool) -> np.ndarray:
+        """The grid, and the best lam between its points. If `open_ended`, below them as well.
+
+        With little noise, the best lam lies far below the spectrum, where the fit no longer
+        changes but the variance that lam stands for still does.
+        """
+        grid = np.unique(lams)
+        floor = EPSILON**2 * self.squares.min(initial=1)
+        knots = np.log(np.maximum(np.r_[0 if open_ended else grid[0], grid, grid[-1]], floor))
+        error, found = self.scores(grid).error, []
+        each = np.arange(len(self.rest) if per_target else 0)[:, None]
+        for column, targets in enumerate([self.varying, *each]):
+            low, best, high = knots[error[:, column].argmin() + np.arange(3)]
+            low, high = (best, high) if self.slope(best, targets) < 0 else (low, best)
+            if self.slope(low, targets) < 0 < self.slope(high, targets):
+                found.append(np.exp(brentq(self.slope, low, high, args=(targets,))))
+        more = np.r_[lams, np.setdiff1d(found, lams)]
+        return np.sort(more) if np.array_equal(lams, grid) else more

@@ -1,0 +1,63 @@
+"""Cross-validation errors and their standard errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.numerics.arrays import Array, Scalar, nonzero
+from jaxridge.numerics.double import power_of_two
+from jaxridge.problem.quadratic import Problem
+
+PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
+
+
+class Scores(NamedTuple):
+    error: np.ndarray  # (lams, 1 + targets): the mean over the targets, then each target
+    se: np.ndarray  # its standard error
+    doubt: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
+
+
+def with_mean(per_target: Array) -> np.ndarray:
+    return np.concatenate([per_target.mean(axis=-1, keepdims=True), per_target], axis=-1)
+
+
+def units(y_norm: Array) -> np.ndarray:
+    """For each column of the scores, a size in which the squares of errors cannot overflow."""
+    return power_of_two(with_mean(y_norm**2))
+
+
+def relative(slip: np.ndarray, error: np.ndarray, y_norm: Scalar, least: float) -> np.ndarray:
+    """For each lam, the worst relative error of mean squares whose residuals are `slip` off."""
+    size = np.maximum(np.sqrt(error), PERFECT * y_norm)
+    return np.clip(2 * slip / nonzero(size), least, 1).max(axis=1)
+
+
+def pooled(
+    mean: np.ndarray, mean_square: np.ndarray, count: int, unit: float | np.ndarray = 1.0
+) -> Scores:
+    """From the weighted moments of the errors of `count` rows or folds, in units of `unit`."""
+    variance = np.maximum(mean_square - mean**2, 0) / (count - 1) if count > 1 else np.nan * mean
+    return Scores(mean * unit, np.sqrt(variance) * unit)
+
+
+def gcv(spectrum: Spectrum, n_rows: int, problem: Problem, lams: np.ndarray) -> Scores:
+    """MSE / (1 − df/n)², with no intercept in df, as in MASS::lm.ridge.
+
+    That form tends to 0 when the model can interpolate, so then the intercept does count.
+    """
+    centred = problem.centred
+    spare, squares = n_rows - spectrum.U.shape[1], spectrum.sigma**2
+    left = spare + (lams[:, None] / (squares + lams[:, None])).sum(axis=1)
+    if spare > centred:
+        error = spectrum.mse(lams) * (n_rows / left[:, None]) ** 2
+    elif len(squares):  # lam cancels between the error and the freedom that is left
+        inverse = (squares.min() + lams[:, None]) / (squares + lams[:, None])
+        error = inverse**2 @ spectrum.uz[spectrum.n_free :] ** 2
+        error *= (n_rows / inverse.sum(axis=1, keepdims=True)) ** 2
+    else:
+        raise ValueError(f"GCV needs more than {n_rows} sample(s) for this model.")
+    # A mean of squared normal errors with this many degrees of freedom has this spread.
+    slip = spectrum.prediction_error(lams, np.ones(len(spectrum.uz)))
+    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, problem.spread, 0.0)
+    return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], doubt)

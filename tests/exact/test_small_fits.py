@@ -1,0 +1,52 @@
+"""The quick routes to the closed form give what the general one does, and claim no more."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from oracles import exact, held_out, relative, table
+from sklearn.model_selection import KFold
+
+from jaxridge import Ridge, ridge_path
+from jaxridge.exact.direct import easy, refine
+
+MODELS = [{}, {"standardize": True}, {"penalize_intercept": True}, {"fit_intercept": False}]
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(0, 10**6), st.sampled_from([0, 1e-3, 9]), st.sampled_from([*MODELS, {"prior": 2.0}])
+)
+def test_a_small_fit_equals_the_general_one(seed, lam, model):
+    X, y = table(30, 4, seed=seed)
+    quick = Ridge(lam, **model).fit(X, y)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(easy, "solve", lambda *_: None)
+        general = Ridge(lam, **model).fit(X, y)
+    assert relative(quick.coef_, exact(X, y, lam, **model)[0]) <= 10 ** (0.5 - quick.digits_)
+    assert quick.digits_ >= 13 and quick.rank_ == general.rank_
+    assert_allclose(
+        [quick.condition_, quick.intercept_], [general.condition_, general.intercept_], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("model", MODELS[1:])
+def test_gradients_of_22_digits_give_the_digits_that_they_claim(model, monkeypatch):
+    rng, used = np.random.default_rng(0), []
+    X = rng.uniform(0, 2, (40, 2))
+    y, quickly = np.sin(2 * X).prod(axis=1), refine._quickly
+    monkeypatch.setattr(refine, "_quickly", lambda *a: used.append(1) or quickly(*a))
+    fit = Ridge(1e-6, degree=5, **model).fit(np.tile(X, (200, 1)), np.tile(y, 200))
+    assert used and fit.digits_ >= 14
+    assert (
+        relative(np.r_[fit.coef_, fit.intercept_], np.r_[exact(X, y, 1e-6, degree=5, **model)])
+        < 1e-14
+    )
+
+
+@pytest.mark.parametrize("k", [6, 23])
+def test_many_folds_merged_by_halves_equal_refits(k):
+    (X, y), weight = table(70, 4), np.random.default_rng(0).lognormal(size=70)
+    found = ridge_path(X, y, [0, 0.3], cv=k, sample_weight=weight).cv_error
+    assert_allclose(found, held_out(X, y, [0, 0.3], KFold(k).split(X), weight), rtol=1e-10)

@@ -1,0 +1,306 @@
+"""One rule for rank, and held-out errors that are right, on data as tables really are."""
+
+import collections
+import pickle
+import warnings
+
+import designs
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from oracles import exact, monomials, rational, relative, table
+from samples import nist
+from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit, cross_val_predict
+
+import jaxridge
+from jaxridge import AccuracyWarning, DataWarning, Ridge, RidgeCV, ridge_path
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
+RIGHT = 1e-5  # a result that does not warn claims 6 digits, and may overstate by one
+NEEDLESS = 1e-8  # a warning about a result this good was not needed
+
+
+def verdicts(design, pure=False):
+    """For each way to the answer: its relative error, and whether it warned."""
+    (X, y, weight), lam, model, n = design.repeated(), design.lam, design.model, len(design.y)
+    right, _, rank = design.solve(lam)
+    s = np.ones(n) if design.weight is None else design.weight
+
+    def error(coef, found_rank):
+        return np.linalg.norm(coef - right) / (np.linalg.norm(right) or 1) + (found_rank != rank)
+
+    def fit():
+        found = Ridge(lam, **model).fit(X, y, weight)
+        return error(found.coef_, found.rank_)
+
+    def in_parts():
+        found = Ridge(lam, **model)
+        for part in np.array_split(np.arange(len(y)), 3):
+            caught.clear()  # only the last fit is judged
+            found.partial_fit(X[part], y[part], None if weight is None else weight[part])
+        return error(found.coef_, found.rank_)
+
+    def path():
+        found = ridge_path(X, y, [lam], cv=None, sample_weight=weight, **model)
+        ranks = (
+            ridge_path(X, y, [0], cv=None, sample_weight=weight, **model).df[0]
+            if lam == 0
+            else rank
+        )
+        return error(found.coefs[0], round(ranks))
+
+    def held_out(cv, tests):
+        total = 0.0
+        for test in tests:  # how many copies of each row are held out
+            total += (s * test) @ design.solve(lam, design.repeats - test)[1] ** 2
+        total /= s @ sum(tests)
+        found = ridge_path(X, y, [lam], cv=cv, sample_weight=weight, **model).cv_error[0]
+        return abs(found - total) / max(total, 1e-10 * (s @ y[:n] ** 2) / s.sum())  # or it is 0
+
+    def solve():
+        with jax.enable_x64(True):
+            found = jaxridge.exact.solve(X, y, lam, sample_weight=weight, **model)
+        if found.status != "converged":
+            warnings.warn("inaccurate", AccuracyWarning, stacklevel=1)
+        return error(np.asarray(found.coef), int(found.rank))
+
+    folds = [np.bincount(test % n, minlength=n) for _, test in KFold(3).split(y)]
+    ways = {"fit": fit, "partial_fit": in_parts, "path": path, "folds": lambda: held_out(3, folds)}
+    if n <= 12 and not model.get("standardize"):
+        ways["loo"] = lambda: held_out("loo", list(np.eye(n, dtype=int)))
+    if pure:
+        ways["solve"] = solve
+    found = {}
+    for name, way in ways.items():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", AccuracyWarning)
+            warnings.simplefilter("ignore", DataWarning)
+            found[name] = way(), any(w.category is AccuracyWarning for w in caught)
+    return found
+
+
+def check_designs(seeds, most_rows, pure=False):
+    """Nothing is wrong in silence. Returns, by degree, whether each result warned needlessly."""
+    needless = collections.defaultdict(list)
+    for seed in seeds:
+        design = designs.draw(seed, most_rows)
+        for way, (error, warned) in verdicts(design, pure).items():
+            assert error <= RIGHT or warned, (seed, way, error)
+            needless[design.model["degree"]].append(warned and error < NEEDLESS)
+    return needless
+
+
+def test_every_way_meets_exact_arithmetic_on_the_values_as_meant():
+    assert sum(check_designs(range(15), 20_000)[1]) <= 1
+
+
+def test_the_square_of_a_length_in_two_units_far_from_0_is_never_wrong_in_silence():
+    check_designs([11048, 12283, 14846, 14871], 20_000)
+
+
+def test_a_rank_that_the_rows_cannot_settle_is_not_taken_for_full():
+    check_designs([2458], 20_000)
+
+
+def test_null_vectors_that_cancel_keep_their_digits_for_later_rows():
+    error, _ = verdicts(designs.draw(1828, 20_000))["partial_fit"]  # timestamps, 4 rows at a time
+    assert error < RIGHT
+
+
+def test_a_cubic_in_timestamps_whose_rows_repeat():
+    design = designs.draw(21260)
+    (X, y, _), right = design.repeated(), design.solve(0)[0]
+    assert_allclose(ridge_path(X, y, [0], cv=None, degree=3).coefs[0], right, rtol=1e-9)
+    with pytest.warns(AccuracyWarning):
+        model = Ridge(0, degree=3).fit(X, y)
+    assert np.linalg.norm(model.coef_ - right) < 2 * 10**-model.digits_ * np.linalg.norm(right)
+
+
+@pytest.mark.slow
+def test_and_on_many_more_designs_with_many_more_rows():
+    needless = check_designs(range(15, 400), 1_200_000)
+    # Powers of far outliers are near float64's limit, where a bound must often be gloomy.
+    assert np.mean(needless[1]) < 0.01 and np.mean(needless[2] + needless[3]) < 0.06
+
+
+@pytest.mark.slow
+def test_and_so_does_the_pure_function():
+    check_designs(range(500, 530), 100_000, pure=True)
+
+
+@pytest.mark.parametrize(("n", "seed"), [(5000, 0), (5000, 1), (50_000, 2), (1_000_000, 0)])
+def test_one_hot_columns_at_lam_zero(n, seed):
+    rng = np.random.default_rng(seed)
+    g = rng.integers(7, size=n)
+    X, y = np.eye(7)[g], g + rng.normal(size=n)
+    means = np.array([y[g == level].mean() for level in range(7)])
+    fit = Ridge(0).fit(X, y)
+    assert fit.rank_ == 6 and relative(fit.coef_, means - means.mean()) < 1e-12
+    assert RidgeCV().fit(X, y).path_.lams.min() > 1e-4
+
+
+def test_a_polynomial_in_a_pair_of_dummies():
+    rng = np.random.default_rng(0)
+    area, d = rng.uniform(500, 5000, 12), np.arange(12) % 2.0
+    X, y = np.c_[area, d, 1 - d], area / 100 + 5 * d + rng.normal(size=12)
+    path = ridge_path(X, y, degree=3)
+    assert 5.99 < path.df.max() <= 6 and path.lams.min() > 1e-9
+    assert relative(path.coefs[0], exact(X, y, path.lams[0], degree=3)[0]) < 1e-10
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (30_000, 12), (20, 60), (20, 600)])
+def test_a_constant_up_to_rounding_is_a_constant(shape):
+    X, y = table(*shape)
+    constant = np.where(np.arange(len(y)) % 3, 0.3, 0.1 + 0.2)
+    fit = Ridge(1e-3, standardize=True).fit(np.c_[X, constant], y)
+    assert fit.coef_[-1] == 0
+    assert relative(fit.coef_[:-1], Ridge(1e-3, standardize=True).fit(X, y).coef_) < 1e-10
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("lam", [0, 1e-6])
+def test_feet_beside_metres_are_one_column(lam, dtype):
+    rng, feet = np.random.default_rng(0), 3.28084
+    metres = (1e6 + rng.normal(0, 1 if dtype == np.float64 else 1e6, 50)).astype(dtype)
+    X, y = np.c_[metres, metres * dtype(feet)], rng.normal(size=50) + metres / metres.std()
+    right = exact(metres[:, None], y, lam / (1 + feet**2))[0] * [1, feet] / (1 + feet**2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error" if dtype == np.float64 else "ignore")
+        fit, path = Ridge(lam).fit(X, y), ridge_path(X, y, [lam])
+    assert fit.rank_ == 1
+    assert_allclose(
+        [fit.coef_, path.coefs[0]], [right, right], rtol=1e-8 if dtype == np.float64 else 1e-5
+    )
+
+
+@pytest.mark.parametrize("offset", [1e15, 8e15])
+def test_whole_numbers_are_exact_however_far_from_zero(offset):
+    bit = np.arange(40) % 2
+    fit = Ridge(0).fit(offset + bit[:, None], 3.0 * bit)
+    assert fit.rank_ == 1 and fit.coef_ == pytest.approx([3], rel=1e-14)
+
+
+def test_a_huge_row_does_not_make_columns_one():
+    X, y = table(30, 2)
+    X[0] = 9.97e36  # as some formats mark a gap
+    with pytest.warns(AccuracyWarning):
+        Ridge(0).fit(X, y)
+
+
+@pytest.mark.parametrize("repeats", [20, pytest.param(5000, marks=pytest.mark.slow)])
+def test_filip_keeps_its_digits_when_repeated(shared, repeats):
+    X, y, certified = nist(shared, "Filip")
+    fit = Ridge(0, degree=10).fit(np.tile(X, (repeats, 1)), np.tile(y, repeats))
+    assert fit.rank_ == 10
+    assert_allclose(np.r_[fit.intercept_, fit.coef_], certified, rtol=1e-13)
+
+
+def test_a_large_path_is_as_exact_as_a_small_one(shared):
+    X, y, certified = nist(shared, "Filip")
+    path = ridge_path(np.tile(X, (200, 1)), np.tile(y, 200), [0], degree=10)
+    assert relative(path.coefs[0], certified[1:]) < 10 ** -path.digits[0] < 1e-10
+
+
+def refitted_residuals(X, y, lam, weight, degree):
+    for i, row in enumerate(X.tolist()):
+        others = np.arange(len(y)) != i
+        *w, b = rational(X[others], y[others], lam, weight[others], degree=degree)
+        yield y[i] - float(np.dot(monomials(row, degree), w) + b)
+
+
+@pytest.mark.parametrize("lam", [0, 1e-6, 1.0])
+@pytest.mark.parametrize(
+    ("last", "heavy", "degree"),
+    [(999, 1, 4), (1e9, 1, 1), (1e20, 1, 1), (0.5, 1e16, 2), (0.5, 1e40, 1)],
+)
+def test_leave_one_out_with_a_leverage_near_one(lam, last, heavy, degree):
+    rng = np.random.default_rng(0)
+    X, weight = np.r_[rng.uniform(size=29), last][:, None], np.r_[np.ones(29), heavy]
+    y = np.sin(3 * X[:, 0]) + rng.normal(0, 0.1, 30)
+    right = np.array(list(refitted_residuals(X, y, lam, weight, degree)))
+    path = ridge_path(X, y, [lam], degree=degree, sample_weight=weight)
+    assert path.cv_error[0] == pytest.approx(np.average(right**2, weights=weight), rel=1e-8)
+    assert_allclose(y - path.held_out(lam), right, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("lam", [0, 1e-6])
+def test_leave_one_out_with_a_far_outlier_among_many_rows_of_leverage_one(lam):
+    rng = np.random.default_rng(0)
+    X, y = np.c_[np.r_[rng.uniform(size=19), 1e20], np.eye(20)[:, :10]], rng.normal(size=20)
+    right = list(refitted_residuals(X, y, lam, np.ones(20), 1))
+    assert_allclose(y - ridge_path(X, y, [lam]).held_out(lam), right, rtol=1e-7)
+
+
+@pytest.mark.parametrize("cv", ["loo", "gcv", 5])
+@pytest.mark.parametrize("unit", [1e80, 1e-80])
+def test_the_rules_do_not_depend_on_the_unit_of_y(cv, unit):
+    X, y = table()
+    plain, scaled = (ridge_path(X, y * k, cv=cv, rule="1se") for k in (1, unit))
+    assert scaled.best_lam == pytest.approx(plain.best_lam) and plain.best_lam > plain.lam_min
+    assert_allclose(scaled.cv_se / unit**2, plain.cv_se, rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(24, 4), (12, 50)])
+@pytest.mark.parametrize(
+    ("cv", "splitter"), [("loo", LeaveOneOut()), (7, KFold(7)), (KFold(3), KFold(3))]
+)
+def test_each_rows_held_out_prediction(shape, cv, splitter):
+    X, Y = table(*shape, 2)
+    right = cross_val_predict(Ridge([0.3, 2.0]), X, Y, cv=splitter)
+    assert_allclose(ridge_path(X, Y, cv=cv).held_out([0.3, 2.0]), right, rtol=1e-9)
+
+
+def test_rows_that_no_split_holds_out_and_rows_of_no_weight():
+    (X, y), weight = table(), np.arange(40) != 39
+    found = ridge_path(X, y, cv=TimeSeriesSplit(3), sample_weight=weight).held_out(0.1)
+    assert np.isnan(found[:10]).all()
+    assert_allclose(found[10:20], Ridge(0.1).fit(X[:10], y[:10]).predict(X[10:20]), rtol=1e-9)
+    assert found[39] == pytest.approx(Ridge(0.1).fit(X[:39], y[:39]).predict(X[39:])[0])
+
+
+def test_held_out_refuses_rows_that_changed_or_are_gone():
+    X, y = table()
+    path = ridge_path(X, y)
+    with pytest.raises(ValueError, match="pickled"):
+        pickle.loads(pickle.dumps(path)).held_out()
+    X[3, 1] += 1
+    with pytest.raises(ValueError, match="changed"):
+        path.held_out()
+
+
+@pytest.mark.parametrize("model", [{}, {"penalize_intercept": True}, {"prior": 0.5}])
+def test_a_path_predicts_off_its_grid_and_far_from_zero(model):
+    x, y = 1990 + np.arange(30.0)[:, None], np.sin(np.arange(30) / 4)
+    degree = 4 if "prior" not in model else 2
+    *coef, intercept = rational(x, y, 0.37, degree=degree, **model)
+    right = [float(np.dot(monomials(row, degree), coef) + intercept) for row in (x + 0.3).tolist()]
+    assert_allclose(
+        ridge_path(x, y, degree=degree, **model).predict(x + 0.3, 0.37), right, atol=1e-9
+    )
+
+
+def test_folds_of_rows_sorted_by_the_target_bring_a_warning():
+    X, y = table(100)
+    for cv in (2, 5, KFold(10)):
+        with pytest.warns(DataWarning, match="sorted by the target"):
+            ridge_path(X[np.argsort(y)], np.sort(y), cv=cv)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            ridge_path(X, y, cv=cv)
+
+
+@pytest.mark.parametrize("rows", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_insurance_repeated(shared, cli, rows):
+    file = shared / "tables/insurance.csv"
+    once = pd.read_csv(file)
+    pd.concat([once] * -(-rows // len(once))).to_csv("many.csv", index=False)
+    for lam in (0, 0.1):
+        one, many = (
+            cli("fit", f, "--target", "charges", "--lam", lam, "--json").json
+            for f in (file, "many.csv")
+        )
+        assert one["rank"] == many["rank"] == 8
+        assert many["coef"] == pytest.approx(one["coef"], rel=1e-9)
+    assert "converged" in cli("compare", "many.csv", "--target", "charges", "--lam", 0.1).out

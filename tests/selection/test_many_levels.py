@@ -1,0 +1,76 @@
+"""Categories with hundreds of levels, against dense one-hot columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from oracles import refit, relative
+
+from jaxridge import Ridge, ridge_path
+from jaxridge.numerics.semiseparable import Semiseparable
+from jaxridge.selection.loo import lookups
+
+
+def sales(n=9000, seed=0):
+    """Shops within towns, and products of which some were sold once."""
+    rng = np.random.default_rng(seed)
+    shop, product = rng.integers(0, 40, n), np.minimum(rng.zipf(1.5, n), 220)
+    X = pd.DataFrame({"price": rng.lognormal(3, 1, n), "year": rng.integers(1990, 2020, n)})
+    X = X.assign(shop=shop, town=shop // 8, product=product)
+    y = X["price"] / 9 + rng.normal(size=40)[shop] + rng.normal(size=221)[product]
+    y = y.to_numpy() + rng.normal(size=n)
+    return X, pd.get_dummies(X.astype(dict.fromkeys(CODED, str)), dtype=float).to_numpy(float), y
+
+
+CODED = ["shop", "town", "product"]
+X, F, Y = sales()
+
+
+@settings(max_examples=20)
+@given(st.integers(1, 200), st.sampled_from([1, 4, 70]))
+def test_the_semiseparable_factor_is_the_dense_one(n, m):
+    rng = np.random.default_rng(n)
+    C, V, scale = rng.uniform(-2, 2, (n, m)), rng.normal(size=(n, 3)), rng.lognormal(0, 3, n)
+    found, R = Semiseparable.of(C), np.linalg.cholesky(np.eye(n) + C @ C.T).T
+    inverse = np.linalg.inv(R)
+    assert relative(found.multiply(V.copy()), R @ V) < 1e-12
+    assert relative(found.solve(V), inverse @ V) < 1e-12
+    assert relative(found.solve(V, transpose=True), inverse.T @ V) < 1e-12
+    assert_allclose(found.inverse_lengths(scale), np.linalg.norm(inverse * scale, axis=1), 1e-9)
+
+
+@pytest.mark.parametrize(("lam", "standardize"), [(0, False), (1e-4, False), (1e-2, True)])
+def test_a_fit_of_nested_and_crossed_factors(lam, standardize):
+    model = Ridge(lam, categorical=CODED, standardize=standardize).fit(X, Y)
+    coef, _ = refit(F, Y, lam, scale=F.std(axis=0) if standardize else 1.0)
+    assert relative(model.coef_, coef[:, 0]) < 1e-10 and model.rank_ == F.shape[1] - 7
+
+
+@pytest.mark.parametrize(
+    ("options", "weighted"),
+    [
+        ({}, False),
+        ({"penalty_factor": {"town": 0}, "degree": 2, "standardize": True}, True),
+        ({"penalize_intercept": True, "standardize": True, "prior": 0.1}, False),
+    ],
+)
+def test_leave_one_out_by_look_ups_is_the_refit_without_the_row(options, weighted, monkeypatch):
+    used, leverage = [], lookups.Lookups.leverage
+    monkeypatch.setattr(lookups.Lookups, "leverage", lambda *a: used.append(1) or leverage(*a))
+    table, y = X.assign(year=X["year"] - 2005), np.c_[Y, 1e3 * Y**2]
+    weight = np.random.default_rng(0).lognormal(size=len(y)) if weighted else np.ones(len(y))
+    how = {"categorical": CODED, "sample_weight": weight, **options}
+    found = ridge_path(table, y, [0, 1e-9, 1e-4, 1e-2, 1e9], **how)
+    predictions = {lam: found.held_out(lam) for lam in (1e-4, 0.3)}
+    assert used
+    monkeypatch.setattr(lookups, "MAX_CELLS", 0)
+    right = ridge_path(table, y, found.lams, **how)
+    assert_allclose(found.cv_error_per_target, right.cv_error_per_target, rtol=1e-10)
+    for lam, values in predictions.items():
+        assert relative(values, right.held_out(lam)) < 1e-10
+    rarest = X["product"].map(X["product"].value_counts()).argmin()
+    for row in [0, rarest] if not options else []:
+        coef, intercept = refit(np.delete(F, row, 0), np.delete(y, row, 0), 1e-4)
+        assert_allclose(predictions[1e-4][row], F[row] @ coef + intercept, rtol=1e-8)
