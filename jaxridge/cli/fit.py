@@ -47,7 +47,7 @@ def fit(
     writes += [save] if save else []
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
         if intervals:
-            settings["solver"] = _factor_road(data, settings)
+            settings["solver"] = _solver_for_intervals(data, settings)
         scheme, path = folds.arguments(choice, data, training.random_state), None
         search = None
         fitted: jaxridge.Ridge | jaxridge.RidgeCV
@@ -80,17 +80,16 @@ def fit(
         fit_report.present(fitted, fit_report.Findings(path, held_out, search, table), data, output)
 
 
-def _factor_road(data: "jaxridge.Frames", settings: dict) -> str:
+def _solver_for_intervals(data: "jaxridge.Frames", settings: dict) -> str:
     """Intervals come last, so a factor that is too dear is refused here, before the fit."""
     import numpy as np
 
-    from jaxridge.exact.solvers import is_krylov
+    from jaxridge.exact.solvers import Need, choose_solver
     from jaxridge.inputs.data import as_data
     from jaxridge.problem.model.options import Model
 
     model = Model.of(**settings | {"degree": np.max(settings.get("degree", 1))})
-    is_krylov(as_data(data, None, model=model), model, "intervals")
-    return "factor"
+    return choose_solver(as_data(data, None, model=model), model, needs=[Need.INTERVALS])
 
 
 def _held_out(

@@ -104,7 +104,7 @@ class Model:
     ] = None
     unseen: Unseen = None
     solver: Annotated[
-        str | None, _model(help="auto (default), factor, or krylov to solve by products alone.")
+        str | None, _model(help="auto (default), direct, or krylov to solve by products alone.")
     ] = None
 
 

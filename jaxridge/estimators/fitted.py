@@ -66,7 +66,7 @@ class Fitted:
         if self.solution.rank is None:
             raise UnavailableError(
                 "Degrees of freedom and intervals need a factor of the features, and the Krylov "
-                'road has none. If the features are few enough, fit with solver="factor".'
+                'solver has none. Fit with solver="direct".'
             )
         raise UnavailableError(
             "This model was saved without its covariance. Save it with intervals=True, or with "

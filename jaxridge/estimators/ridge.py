@@ -15,13 +15,13 @@ from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.exact.regression import FactorRegression, Regression
+from jaxridge.exact.direct.regression import DirectRegression
+from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import MAX_DIGITS, Solution
-from jaxridge.exact.solvers import is_krylov
+from jaxridge.exact.solvers import Need, regression_for, training_needs
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
-from jaxridge.problem.data import reduce
 from jaxridge.problem.data.names import bound
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.data.summary import Summary
@@ -56,7 +56,7 @@ class Ridge(Regressor):
         categorical: Columns to one-hot encode, by name or place, besides a frame's text.
         missing: "error", or "impute" to fill a gap with the column's mean and mark it.
         unseen: "error", or "ignore" to give no effect to a level that the fit did not meet.
-        solver: "auto", or force the road: "factor", or "krylov" to solve by products alone.
+        solver: "auto", "direct" to factorise, or "krylov" to solve by products alone.
         learning_rate: "auto", a number or an optax schedule.
         precondition: "none", "diagonal" or "whiten".
         steps: The most steps to take. None sets a budget from the conditioning.
@@ -101,12 +101,8 @@ class Ridge(Regressor):
         model = self._model()
         data = as_data(X, y, sample_weight, model)
         lam, radius = lam_or_radius(self.lam, self.radius, data)
-        return self._solve(
-            Regression.of(data, model, lam, self.optimizer and self.precondition),
-            model,
-            lam,
-            radius,
-        )
+        needs = [] if self.optimizer is None else training_needs(self.precondition)
+        return self._solve(regression_for(data, model, lam, needs), model, lam, radius)
 
     def partial_fit(
         self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None
@@ -130,8 +126,8 @@ class Ridge(Regressor):
             raise ValueError(NO_MEAN_YET)
         if data.n_rows == 0:
             return self
-        is_krylov(data, model, "partial_fit")  # refuses, if a summary is too dear
-        summary = reduce.summarize(data, bound(model, data.layout))
+        summary = regression_for(data, model, needs=[Need.PARTIAL_FIT]).summary
+        assert summary is not None
         if seen is not None:
             summary = replace(seen.merge(summary), layout=data_warnings.widened(seen.layout, data))
         return self.fit_summary(summary)
@@ -155,7 +151,7 @@ class Ridge(Regressor):
                 f"and the model has {(model.degree, model.passthrough)}."
             )
         layout = _with_means(summary.layout, summary.mean.high, model)
-        regression = FactorRegression(bound(model, layout), replace(summary, layout=layout), None)
+        regression = DirectRegression(bound(model, layout), replace(summary, layout=layout), None)
         return self._solve(regression, model, *lam_or_radius(self.lam, self.radius, summary))
 
     def _model(self) -> Model:

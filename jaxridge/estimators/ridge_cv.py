@@ -25,7 +25,7 @@ class RidgeCV(Regressor):
     Args:
         lams: The penalties to choose from. None takes a grid from the data's spectrum.
         cv: "loo", "gcv", "reml", a number of consecutive folds, a scikit-learn splitter, or a list
-            of (train, test) indices. "auto" is 5 folds on the Krylov road, and otherwise "loo".
+            of (train, test) indices. "auto" is 5 folds with the Krylov solver, or else "loo".
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
         per_target: Choose a lam for each target.
         penalty_groups: Give each of these groups its own lam, by the gradient of "loo" or "reml".
@@ -75,7 +75,7 @@ class RidgeCV(Regressor):
         grid = Grid.of(lams=lams)
         path, chosen = select(data, grid, cv, self.rule, groups, self.per_target, options)
         assert path.best_lam is not None
-        chosen.warn_if_blurred(np.isin(path.lams, path.best_lam))
+        chosen.warn_if_inaccurate(np.isin(path.lams, path.best_lam))
         model = Model.of(**options | {"degree": path.degree})
         solution = chosen.regression.solve(path.best_lam)
         self.path_, self.degree_ = path, path.degree

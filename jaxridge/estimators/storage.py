@@ -51,7 +51,10 @@ def options(fitted: Fitted) -> dict:
     """The arguments of a `Ridge` that gives this fit."""
     if version(fitted) == 1:
         return fitted.settings | {name: getattr(fitted.one_hot.model, name) for name in MODEL_1}
-    return fitted.settings | {name: getattr(fitted.model, name) for name in ALL_OPTIONS}
+    found = fitted.settings | {name: getattr(fitted.model, name) for name in ALL_OPTIONS}
+    if found["solver"] == "direct":
+        found["solver"] = "factor"  # the name that release 0.2 can open
+    return found
 
 
 def write(file: str | os.PathLike, fitted: Fitted) -> None:

@@ -1,4 +1,4 @@
-"""One degree's path, before a choice is made. Each road has its own kind."""
+"""One degree's path, before a choice is made. Each solver has its own kind."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxridge.exact.direct.family import Family
-from jaxridge.exact.regression import FactorRegression, Regression
+from jaxridge.exact.direct.regression import DirectRegression
+from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import as_digits, few_digits
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.problem.model.options import Model
@@ -42,25 +43,25 @@ class Candidate(ABC):
         doubt = None if self.scores is None else self.scores.doubt
         return None if doubt is None else as_digits(doubt)
 
-    def warn_if_blurred(self, among: np.ndarray | bool = True) -> None:
+    def warn_if_inaccurate(self, among: np.ndarray | bool = True) -> None:
         for digits, what in [(self.digits, "coefficients"), (self.cv_digits, "held-out errors")]:
             if digits is not None and (poor := among & (digits < few_digits(digits))).any():
                 warn(
                     f"The path's {what} have only about {digits[poor].min():.0f} correct digits "
                     f"at {poor.sum()} of its lams, up to {self.lams[poor].max():g}: "
-                    f"{self.regression.why_blurred}",
+                    f"{self.regression.why_inaccurate}",
                     AccuracyWarning,
                 )
                 return
 
 
 @dataclass(frozen=True)
-class FactorCandidate(Candidate):
-    regression: FactorRegression
+class DirectCandidate(Candidate):
+    regression: DirectRegression
     family: Family
 
     @staticmethod
-    def of(scheme: Scheme, model: Model, grid: Grid) -> FactorCandidate:
+    def of(scheme: Scheme, model: Model, grid: Grid) -> DirectCandidate:
         regression = scheme.regression(model)
         family = Family.of(regression.summary, regression.model, regression.problem)
         lams = grid.lams(family)
@@ -70,7 +71,7 @@ class FactorCandidate(Candidate):
             family, lams = sharper, grid.lams(sharper)
         lams = scheme.refined(family, lams, open_ended=grid.kind is None)
         scores = scheme.score(regression, family, lams)
-        return FactorCandidate(regression, lams, scores, scheme, family)
+        return DirectCandidate(regression, lams, scores, scheme, family)
 
     @functools.cached_property
     def digits(self) -> np.ndarray:

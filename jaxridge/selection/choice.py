@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.exact.solvers import is_krylov
+from jaxridge.exact.solvers import Need, choose_solver
 from jaxridge.problem.data.names import bound
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.options import Model
 from jaxridge.selection import schemes
-from jaxridge.selection.candidate import Candidate, FactorCandidate
+from jaxridge.selection.candidate import Candidate, DirectCandidate
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.krylov_candidate import KrylovCandidate
 from jaxridge.selection.path import Path
 from jaxridge.support import checks
+
+# By the name of a cross-validation scheme, or of a kind of grid.
+NEEDS = {
+    "loo": Need.LEAVE_ONE_OUT,
+    "gcv": Need.GCV,
+    "reml": Need.REML,
+    "df": Need.PATH_BY_DF,
+    "fraction": Need.PATH_BY_FRACTION,
+}
 
 
 def select(
@@ -28,9 +37,9 @@ def select(
     groups: ArrayLike | None,
     per_target: bool,
     options: Mapping[str, object],
-    *asked: object,
+    needs: Sequence[Need] = (),
 ) -> tuple[Path, Candidate]:
-    """The path of the best degree, and what it was computed from. `asked` is for `is_krylov`."""
+    """The path of the best degree, and what it was computed from."""
     checks.known("rule", [rule], schemes.RULES)
     columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
     degrees = options.get("degree", 1)
@@ -40,14 +49,13 @@ def select(
     if not models or (listed and cv is None):
         raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
     models = sorted((bound(model, data.layout) for model in models), key=lambda m: m.degree)
-    least = grid.values.min() if grid.kind == "lams" else None
-    # The highest degree chooses the road, so that all are judged by one scheme.
-    krylov = is_krylov(data, models[-1], cv, grid.kind, *asked, least_lam=least)
-    scheme, road = (
-        schemes.Scheme(cv, groups, data, krylov=krylov, per_target=per_target),
-        KrylovCandidate if krylov else FactorCandidate,
-    )
-    candidates: list[Candidate] = [road.of(scheme, model, grid) for model in models]
+    lams = grid.values if grid.kind == "lams" else None
+    own = [NEEDS[name] for name in (cv, grid.kind) if isinstance(name, str) and name in NEEDS]
+    # The highest degree chooses the solver, so that all are judged by one scheme.
+    krylov = choose_solver(data, models[-1], lams, [*own, *needs]) == "krylov"
+    scheme = schemes.Scheme(cv, groups, data, krylov=krylov, per_target=per_target)
+    kind = KrylovCandidate if krylov else DirectCandidate
+    candidates: list[Candidate] = [kind.of(scheme, model, grid) for model in models]
     if cv is None:
         return candidates[0].path(), candidates[0]
 

@@ -1,4 +1,4 @@
-"""A path on the Krylov road: one run for all the rows, and one for each split."""
+"""A path by the Krylov solver: one run for all the rows, and one for each split."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.exact.krylov import probes
-from jaxridge.exact.krylov import solver as krylov
-from jaxridge.exact.krylov.solver import Fits, Krylov
-from jaxridge.exact.regression import KrylovRegression
+from jaxridge.exact.krylov.regression import KrylovRegression
+from jaxridge.exact.krylov.solver import Fits, Krylov, lam_at_radius
 from jaxridge.exact.solution import as_digits
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics import parallel
@@ -115,7 +114,7 @@ class Solved:
         """(rows that count, lams, targets), as a mean over the splits that hold a row out."""
         regression = self._unchanged()
         if scheme.cv is None:
-            raise ValueError("On the Krylov road, held_out needs a path with folds, such as cv=5.")
+            raise ValueError("With the Krylov solver, held_out needs folds, such as cv=5.")
         rows = regression.collected
         total, count = np.zeros((rows.n_rows, len(lams), rows.Y.shape[1])), np.zeros(rows.n_rows)
         for index, found, _ in _over_splits(regression, scheme, lams, _residuals):
@@ -144,7 +143,7 @@ def _lams(solver: Krylov, grid: Grid) -> np.ndarray:
         return np.asarray(grid.values)
     if len(solver.problem.c) > 1:
         raise ValueError("A path by radius needs one target: each has its own norm.")
-    return np.array([krylov.lam_at_radius(solver, radius, 0) for radius in grid.values])
+    return np.array([lam_at_radius(solver, radius, 0) for radius in grid.values])
 
 
 def _counted(rows: Rows) -> np.ndarray:

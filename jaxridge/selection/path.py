@@ -50,9 +50,7 @@ class Path(Report):
     _solutions: Solutions
     _held_out: HeldOut
     _deviation: Array | None = None  # of each feature, if the model is standardised
-    df_se: np.ndarray | None = (
-        None  # on the Krylov road df is an estimate, with this standard error
-    )
+    df_se: np.ndarray | None = None  # the Krylov solver estimates df, with this standard error
     # From cross-validation:
     cv: str | None = None
     cv_error: np.ndarray | None = None
@@ -216,7 +214,7 @@ class Path(Report):
     def _notes(self) -> list[str]:
         notes = [f"{len(self.lams)} lams, {len(self.features)} features, degree {self.degree}."]
         if self.df_se is not None:
-            notes.append("Solved on the Krylov road, where df is an estimate.")
+            notes.append("The Krylov solver was used, so df is an estimate.")
         if self.cv is not None:
             notes.append(
                 f"The {self.cv} error is least at lam {lam_text(self.lam_min)}, and within one "

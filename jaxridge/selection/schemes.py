@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.direct.family import Family
-from jaxridge.exact.regression import FactorRegression
+from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.numerics.arrays import hosted, norms
 from jaxridge.problem.data import reduce
 from jaxridge.problem.data.rows import Data, Rows
@@ -89,17 +89,17 @@ class Scheme:
         for i, part in enumerate(parts):
             yield np.concatenate(parts[:i] + parts[i + 1 :]), part
 
-    def regression(self, model: Model) -> FactorRegression:
+    def regression(self, model: Model) -> DirectRegression:
         """The folds' summaries merge into the whole one, so k-fold reads the rows only once."""
         if not isinstance(self.cv, Integral):
             summary = reduce.summarize(self.data, model, scored=True)
-            return FactorRegression(model, summary, self.data)
+            return DirectRegression(model, summary, self.data)
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
         whole = self._folds[0].merge(*self._folds[1:])
         if whole.null is not None and (whole.null.doubt[:-1].any() or not whole.squared):
             whole = reduce.summarize(self.data, model, scored=True)  # only the rows can settle it
-        return FactorRegression(model, whole, self.data)
+        return DirectRegression(model, whole, self.data)
 
     def refined(self, family: Family, lams: np.ndarray, *, open_ended: bool) -> np.ndarray:
         """REML costs so little at any lam that the grid can gain its very best."""
@@ -109,7 +109,7 @@ class Scheme:
         return likelihood.with_optima(lams, per_target=self._per_target, open_ended=open_ended)
 
     def score(
-        self, regression: FactorRegression, family: Family, lams: np.ndarray
+        self, regression: DirectRegression, family: Family, lams: np.ndarray
     ) -> Scores | None:
         """For the regression made last."""
         data, model = self.data, regression.model
@@ -126,7 +126,7 @@ class Scheme:
         self._folds = []
         return scores
 
-    def residuals(self, earlier: FactorRegression, lams: np.ndarray) -> np.ndarray:
+    def residuals(self, earlier: DirectRegression, lams: np.ndarray) -> np.ndarray:
         """Of the rows that count, each held out. With no folds, each is left out alone."""
         model = earlier.model
         now = self.regression(model)

@@ -18,8 +18,9 @@ from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, checked_seeds, split
 from jaxridge.descent.trainer import Trainer
-from jaxridge.exact.regression import Regression, shaped
+from jaxridge.exact.regression import shaped
 from jaxridge.exact.solution import Solution
+from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import STATIC, Array
@@ -263,7 +264,7 @@ def compare(
     resolved = [Optimizer.of(optimizer, training) for _, optimizer in labelled]
     data = as_data(X, y, sample_weight, model)
     lam, radius = lam_or_radius(lam, radius, data)
-    regression = Regression.of(data, model, lam, training.precondition)
+    regression = regression_for(data, model, lam, training_needs(training.precondition))
     trainer = trainer_for(regression, resolved[0], training)
     held_out = grading.held_out(regression, trainer.problem, test)
     exact, runs = regression.solve(lam, radius), dict[str, Run]()

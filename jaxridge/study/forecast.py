@@ -20,7 +20,7 @@ from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, split
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.trainer import Trainer
-from jaxridge.exact.regression import Regression
+from jaxridge.exact.solvers import Need, regression_for
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import full_precision
@@ -151,7 +151,7 @@ def forecast(
     resolved, lam = Optimizer.of(optimizer, training), checks.number("lam", lam)
     data = as_data(X, y, sample_weight, model)
     check_request(data.n_rows, Predictor(model, data.layout), training)
-    regression = Regression.of(data, model, lam, "forecast")
+    regression = regression_for(data, model, lam, [Need.FORECAST])
     regression.solve(np.asarray(lam))  # warns if J* is in doubt
     trainer = trainer_for(regression, resolved, training)
     result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout))
@@ -174,7 +174,7 @@ def check_request(n_rows: int, predictor: Predictor, options: Options) -> None:
 def forecast_of(trainer: Trainer, lam: float, predictor: Predictor) -> Forecast:
     """Of the run that this trainer would make, once `check_request` has passed it."""
     if not trainer.problem.dense:
-        raise ValueError('A forecast needs the Hessian as a matrix. Use solver="factor".')
+        raise ValueError('A forecast needs the Hessian as a matrix. Use solver="direct".')
     job, options, layout = trainer.job(lam), trainer.options, predictor.layout
     task, steps = job.task, tune.budget(job)
     with jax.enable_x64(True):

@@ -79,7 +79,7 @@ class AlongPath(Report):
 
 def along_path(history: History, problem: Problem, predictor: Predictor) -> AlongPath:
     if not problem.dense:
-        raise ValueError('along_path needs the whole spectrum. Train with solver="factor".')
+        raise ValueError('along_path needs the whole spectrum. Train with solver="direct".')
     spectrum, count = decompose(problem), len(history.step)
     iterates = history.coef.reshape(count, -1)
 

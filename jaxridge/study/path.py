@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Unpack
 
 from numpy.typing import ArrayLike
 
+from jaxridge.exact.solvers import training_needs
 from jaxridge.inputs.data import Table, as_data, widest
-from jaxridge.problem.model.options import MODEL_OPTIONS, CommonKeywords
+from jaxridge.problem.model.options import ALL_OPTIONS, CommonKeywords
 from jaxridge.selection import schemes
 from jaxridge.selection.choice import select
 from jaxridge.selection.grid import Grid
@@ -48,8 +49,8 @@ def ridge_path(
         radius: In place of `lams`, the norms of the coefficients.
         fraction: In place of `lams`, those norms as fractions of the least-squares norm.
         cv: "loo", "gcv", "reml", a number of consecutive folds, a scikit-learn splitter, a list of
-            (train, test) indices, or None for no held-out errors. "auto" is 5 folds on the Krylov
-            road, and otherwise "loo".
+            (train, test) indices, or None for no held-out errors. "auto" is 5 folds with the Krylov
+            solver, and otherwise "loo".
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
         groups: A label for each row, for a splitter such as `GroupKFold`.
         per_target: Choose a lam for each target.
@@ -63,12 +64,11 @@ def ridge_path(
     1.25
     """
     grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
-    model = {k: v for k, v in options.items() if optimizer is None or k in MODEL_OPTIONS}
+    model = {k: v for k, v in options.items() if optimizer is None or k in ALL_OPTIONS}
     data = as_data(X, y, sample_weight, widest(model))
-    path, chosen = select(
-        data, grid, cv, rule, groups, per_target, model, options.get("precondition")
-    )
-    chosen.warn_if_blurred()
+    needs = training_needs(options.get("precondition"))
+    path, chosen = select(data, grid, cv, rule, groups, per_target, model, needs)
+    chosen.warn_if_inaccurate()
     if optimizer is None:
         return path
     from jaxridge.study.trained_path import train_along

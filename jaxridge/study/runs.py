@@ -135,7 +135,7 @@ def train(
     started, traces = time.perf_counter(), trainer.replicas(exact.lam, radius, each)
     seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
     single = radius is None and not np.ndim(exact.lam)
-    n, p = regression.problem.A.shape  # the Krylov road knows no rank, but wide rows lack one
+    n, p = regression.problem.A.shape  # the Krylov solver knows no rank, but wide rows lack one
     unique = bool(np.all(exact.lam)) or int(n if exact.rank is None else exact.rank) >= p
 
     def report(trace: Trace, options: Options) -> Run:

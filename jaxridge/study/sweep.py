@@ -20,7 +20,7 @@ from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options, SweepKeywords, checked_seeds, split
 from jaxridge.descent.trainer import Trainer
 from jaxridge.descent.tune import Job
-from jaxridge.exact.regression import Regression
+from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.model.options import ModelKeywords
@@ -93,7 +93,7 @@ def sweep(
         _variant(optimizer, training, dict(zip(axes, each)))
         for each in itertools.product(*axes.values())
     ]
-    regression = Regression.of(data, model, lams, training.precondition)
+    regression = regression_for(data, model, lams, training_needs(training.precondition))
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     trainer = trainer_for(regression, variants[0][0], batched)
     graders = {}

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from samples import towns
 
 from jaxridge import Ridge, RidgeCV
-from jaxridge.exact import solvers as road
+from jaxridge.exact import solvers
 
 FIT = ("fit", "towns.csv", "--target", "y")
 
@@ -71,16 +71,16 @@ def test_a_penalty_matrix_and_a_prior(cli, data):
     assert_allclose(list(cli(*FIT, "--lam", 2, *flags).json["coef"].values()), right.coef_)
 
 
-def test_intervals_take_the_factor_road_or_are_refused_before_the_fit(cli, monkeypatch):
+def test_intervals_take_the_direct_solver_or_are_refused_before_the_fit(cli, monkeypatch):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({name: rng.choice(list(string.ascii_lowercase), 200) for name in "ab"})
     X.assign(y=(y := rng.normal(size=200))).to_csv("towns.csv", index=False)
-    monkeypatch.setattr(road, "SMALL_FACTOR", 0)
-    monkeypatch.setattr(road, "KRYLOV_WORK", 0)
+    monkeypatch.setattr(solvers, "SMALL_FACTOR", 0)
+    monkeypatch.setattr(solvers, "KRYLOV_WORK", 0)
     assert cli(*FIT, "--lam", 0.1, "--json").json["method"] == "krylov"
     found = cli(*FIT, "--lam", 0.1, "--intervals", "--json").json
-    assert_allclose(found["sigma2"], Ridge(0.1, solver="factor").fit(X, y).sigma2_)
-    monkeypatch.setattr(road, "MAX_CELLS", 0)
+    assert_allclose(found["sigma2"], Ridge(0.1, solver="direct").fit(X, y).sigma2_)
+    monkeypatch.setattr(solvers, "MAX_CELLS", 0)
     monkeypatch.delattr(Ridge, "fit")
     error = cli(*FIT, "--lam", 0.1, "--intervals", code=2).err
-    assert "Leave out --intervals, or insist with --solver factor" in error
+    assert "Leave out --intervals, or insist with --solver direct" in error

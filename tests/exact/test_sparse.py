@@ -1,4 +1,4 @@
-"""Sparse rows on either road, against exact arithmetic and refits of the dense array."""
+"""Sparse rows with either solver, against exact arithmetic and refits of the dense array."""
 
 import pickle
 import tracemalloc
@@ -20,7 +20,7 @@ from jaxridge.exact.krylov import lanczos
 from jaxridge.support import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
-roads = pytest.mark.parametrize("solver", ["factor", "krylov"])
+both_solvers = pytest.mark.parametrize("solver", ["direct", "krylov"])
 
 
 OPTIONS = [
@@ -36,7 +36,7 @@ OPTIONS = [
 ]
 
 
-@roads
+@both_solvers
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "+".join(options))
 @pytest.mark.parametrize("weighted", [False, True])
 def test_each_option_gives_the_exact_fit(solver, options, weighted):
@@ -58,7 +58,7 @@ def untidy(X):
     return sparse.csr_matrix((values, columns, ends), X.shape)
 
 
-@roads
+@both_solvers
 @pytest.mark.parametrize(
     "form",
     [
@@ -80,7 +80,7 @@ def test_any_form_is_read_and_left_as_it_was(solver, form):
         assert np.array_equal(getattr(given, part), getattr(before, part))
 
 
-@roads
+@both_solvers
 @pytest.mark.parametrize("offset, unit", [(1e9, 1.0), (1.5e9, 1e8), (2000.0, 30.0), (0.0, 1e-7)])
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_column_with_a_large_mean_or_an_odd_unit(solver, offset, unit, standardize):
@@ -94,14 +94,14 @@ def test_a_column_with_a_large_mean_or_an_odd_unit(solver, offset, unit, standar
         assert intercept == pytest.approx(right[1], rel=1e-9)
 
 
-@roads
+@both_solvers
 def test_a_constant_up_to_rounding_is_a_constant(solver):
     X, y = scattered()
     X[:, 0] = np.where(np.arange(len(y)) % 2, 0.3, 0.1 + 0.2)
     assert Ridge(solver=solver, standardize=True).fit(sparse.csr_array(X), y).coef_[0] == 0
 
 
-@roads
+@both_solvers
 @pytest.mark.parametrize("n, p", [(60, 12), (15, 50)])
 def test_targets_radii_and_degrees(solver, n, p):
     X, y = scattered(n, p)
@@ -115,7 +115,7 @@ def test_targets_radii_and_degrees(solver, n, p):
     assert np.linalg.norm(path.coefs, axis=1) == pytest.approx([0.1, 0.7], rel=1e-9)
 
 
-@roads
+@both_solvers
 @pytest.mark.parametrize("n, p", [(90, 30), (30, 90)])
 def test_held_out_errors_are_those_of_refits(solver, n, p):
     X, y = scattered(n, p)
@@ -178,7 +178,7 @@ def test_df_is_an_estimate_with_an_honest_error(n, p, even):
     assert (abs(path.df - df) <= 4 * path.df_se).all() and np.median(path.df_se / df) < 0.05
     assert path.lams.max() == pytest.approx(squares.max(), rel=0.02)
     assert path.cv == "5-fold" and path.digits.min() > 6 and "estimate" in str(path)
-    assert ridge_path(X, y, solver="factor").df_se is None
+    assert ridge_path(X, y, solver="direct").df_se is None
 
 
 @pytest.mark.parametrize("offset", [0, 1e7])
@@ -198,7 +198,7 @@ def test_few_thin_columns_keep_every_digit_and_stay_sparse(offset, weighted, mon
     assert path.cv == "leave-one-out" and path.cv_error == pytest.approx(dense.cv_error, rel=1e-10)
 
 
-@roads
+@both_solvers
 def test_held_out_predictions_and_lams_off_the_grid(solver):
     X, y = scattered()
     S, weight = sparse.csr_array(X), np.arange(40) % 4 / 2
@@ -244,7 +244,7 @@ def test_free_levels_that_sum_to_the_intercept_in_many_rows():
     y, options = table.a + table.b % 3 + rng.normal(size=300_000), {"categorical": ["a", "b"]}
     ours, factor = (
         Ridge(1e-3, solver=solver, penalty_factor={"a": 0}, **options).fit(table, y)
-        for solver in ("krylov", "factor")
+        for solver in ("krylov", "direct")
     )
     assert relative(ours.coef_, factor.coef_) < 1e-9
 
@@ -254,7 +254,7 @@ def test_a_fine_grid_on_uneven_columns(dwarfing):
     X, y = words(6000, 500, per_row=12)
     scale = np.r_[1e6 if dwarfing else 30, np.ones(499)]
     X, lams = X @ sparse.diags_array(scale), np.geomspace(1e-5, 1, 50)
-    ours, factor = (ridge_path(X, y, lams, cv=None, solver=s) for s in ("krylov", "factor"))
+    ours, factor = (ridge_path(X, y, lams, cv=None, solver=s) for s in ("krylov", "direct"))
     assert max(map(relative, ours.coefs, factor.coefs)) < 1e-9
 
 
@@ -282,7 +282,7 @@ def test_a_long_run_reuses_its_basis():
     assert max(map(relative, found, b / (values + shifts[:, None]))) < 1e-10
 
 
-def test_the_road_is_chosen_by_cost():
+def test_the_solver_is_chosen_by_cost():
     X, y = words(3000, 4000)
     assert Ridge().fit(X, y).method_ == "krylov"
     assert Ridge().fit(X[:, :50], y).method_ != "krylov"
@@ -306,7 +306,7 @@ def test_what_needs_a_factor_is_refused_with_the_cost():
         RidgeCV(cv="loo", solver="krylov").fit(*scattered())
 
 
-@roads
+@both_solvers
 def test_bad_values_are_named(solver):
     X, y = scattered()
     with pytest.raises(ValueError, match="y contains NaN at row 3"):
@@ -328,7 +328,7 @@ def test_categories_with_many_levels(cli):
     fit = cli("fit", "ratings.csv", *flags).json
     assert (fit["method"], fit["cv"], fit["status"]) == ("krylov", "5-fold", "converged")
     X, model = table.iloc[:, :3], load("model.json")
-    dense = Ridge(fit["lam"], categorical=["user", "film"], solver="factor").fit(X, table.rating)
+    dense = Ridge(fit["lam"], categorical=["user", "film"], solver="direct").fit(X, table.rating)
     assert relative(model.predict(X), dense.predict(X)) < 1e-9 and model.rank_ is None
 
 

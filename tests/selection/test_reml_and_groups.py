@@ -197,7 +197,7 @@ def test_what_cannot_work_is_refused(options, message):
 
 def test_the_krylov_road_refuses_with_its_reason():
     X, y = table()
-    with pytest.raises(ValueError, match="Krylov road"):
+    with pytest.raises(ValueError, match="Krylov solver"):
         Ridge(solver="krylov").fit(X, y).coef_table()
     for options in [{"cv": "reml"}, {"penalty_groups": {"a": "x0"}}]:
         with pytest.raises(ValueError, match="needs a dense factor"):

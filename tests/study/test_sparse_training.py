@@ -10,7 +10,7 @@ from scipy import sparse
 from jaxridge import Ridge, compare, ridge_path, sweep
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
-from jaxridge.exact.regression import Regression
+from jaxridge.exact.solvers import regression_for
 from jaxridge.inputs.data import as_data
 from jaxridge.problem.model.options import Model
 from jaxridge.study.runs import trainer_for
@@ -42,7 +42,7 @@ def test_the_steps_are_those_on_dense_rows(solver, options):
 
 def test_a_run_stops_on_its_own_bound():
     X, y = words(400, 150)
-    regression, options = Regression.of(as_data(X, y), Model.of(solver="krylov")), Options.of()
+    regression, options = regression_for(as_data(X, y), Model.of(solver="krylov")), Options.of()
     trace = trainer_for(regression, Optimizer.of("momentum", options), options).train(1e-3)
     assert trace.code == 1 and trace.records.step[-1] < trace.plan.goal.steps
     assert relative(trace.records.theta[-1], oracles.refit(X.toarray(), y, 1e-3)[0]) < 1e-6

@@ -31,7 +31,7 @@ class CommonKeywords(TypedDict, total=False):
     categorical: Sequence[str | int] | None
     missing: Literal["error", "impute"]
     unseen: Literal["error", "ignore"]
-    solver: Literal["auto", "factor", "krylov"]
+    solver: Literal["auto", "direct", "factor", "krylov"]
 
 
 class ModelKeywords(CommonKeywords, total=False):
@@ -56,7 +56,7 @@ class Model:
     categorical: tuple[str | int, ...] | None = field(default=None, metadata=STATIC)
     missing: Literal["error", "impute"] = field(default="error", metadata=STATIC)
     unseen: Literal["error", "ignore"] = field(default="error", metadata=STATIC)
-    solver: Literal["auto", "factor", "krylov"] = field(default="auto", metadata=STATIC)
+    solver: Literal["auto", "direct", "krylov"] = field(default="auto", metadata=STATIC)
     # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
     labels: checks.Labels = field(default=(), metadata=STATIC)  # nor is this
@@ -127,6 +127,12 @@ def _columns(name: str, value: object) -> object:
     )
 
 
+def _solver(name: str, value: object) -> str:
+    if isinstance(value, str) and value == "factor":  # release 0.2's name, and the saved one
+        return "direct"
+    return checks.choice(name, value, ["auto", "direct", "krylov"])
+
+
 _CHECKS: dict[str, Callable] = {
     "degree": lambda name, value: checks.integer(name, value, minimum=1),
     "standardize": checks.flag,
@@ -139,10 +145,9 @@ _CHECKS: dict[str, Callable] = {
     "categorical": _columns,
     "missing": lambda name, value: checks.choice(name, value, ["error", "impute"]),
     "unseen": lambda name, value: checks.choice(name, value, ["error", "ignore"]),
-    "solver": lambda name, value: checks.choice(name, value, ["auto", "factor", "krylov"]),
+    "solver": _solver,
 }
 ALL_OPTIONS = tuple(_CHECKS)
-MODEL_OPTIONS = ALL_OPTIONS
 
 _IS_ALL_OF_L = "{} is the whole penalty, so it excludes {}. Scale its columns instead."
 # Pairs of options that cannot both leave their defaults.

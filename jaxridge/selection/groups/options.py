@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxridge.exact.solvers import is_krylov
+from jaxridge.exact.solvers import Need, choose_solver
 from jaxridge.problem.data.names import assigned, bound
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Layout
@@ -58,7 +58,7 @@ def criterion(cv: object, options: Mapping[str, object]) -> str:
 def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
     """Each group's lam multiplies the features' own penalty factors, so a free one stays free."""
     model, owners = bound(model, data.layout), _labels(groups, data.layout, model)
-    is_krylov(data, model, "penalty_groups")  # refuses, if a factor is too dear
+    choose_solver(data, model, needs=[Need.PENALTY_GROUPS])  # refuses, if a factor is too dear
     problem, p = pose(summarize(data, model, scored=True), model), len(owners)
     labels = np.array(owners + [REST] * problem.ones, object)
     member = {name: (labels == name) & (problem.d > 0) for name in [*groups, REST]}

@@ -1,0 +1,83 @@
+"""A regression for the direct solver, which factorises a summary of the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxridge.exact.direct.fit import fit, fit_radius
+from jaxridge.exact.regression import Regression
+from jaxridge.exact.solution import Solution
+from jaxridge.numerics.arrays import PerTarget
+from jaxridge.problem.data.reduce import summarize
+from jaxridge.problem.data.rows import Data, Layout
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.factor import factorize
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.sample import AnySample, Sample
+from jaxridge.problem.sparse.quadratic import SparseSample, pose_rows
+
+REMEDY = (
+    "It helps to centre and scale the inputs before a polynomial expansion, to lower the degree, "
+    "to drop nearly duplicate columns, or to raise lam."
+)
+
+
+@dataclass(frozen=True)
+class DirectRegression(Regression):
+    """The rows, reduced to their summary. Without `data`, only that is left of them."""
+
+    summary: Summary
+    data: Data | None
+    why_inaccurate = f"the problem is ill-conditioned there. {REMEDY}"
+
+    @property
+    def layout(self) -> Layout:
+        assert self.summary.layout is not None
+        return self.summary.layout
+
+    @property
+    def rows(self) -> Data | None:
+        """What refinement may read. Sharded rows stay on their devices."""
+        return None if self.data is None or self.data.sharded else self.data
+
+    def pose(self, *, centring: bool = True) -> Problem:
+        return pose(self.summary, self.model, centring=centring)
+
+    def on(self, problem: Problem, data: Data) -> Problem:
+        return problem.on(summarize(data, self.model, scored=True))
+
+    def sample(self, problem: Problem) -> AnySample:
+        if self.data is None:
+            raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
+        rows = self.data.collect("minibatches").counted()
+        if self.data.sparse:
+            posed = pose_rows(rows, self.layout, self.model, centring=problem.centred)
+            return SparseSample(posed.A, posed.z)
+        return Sample.of(problem, rows.floats(), self.features)
+
+    def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
+        if radius is None:
+            assert lam is not None
+            solution = fit(self.problem, self.model, lam, self.rows)
+        else:
+            radii = np.broadcast_to(radius, self.problem.c.shape)
+            solution = fit_radius(self.problem, self.model, radii, self.rows)
+        if not self.summary.unsure:
+            return solution
+        # No direction was proven null, which does not make the rank full.
+        solution = replace(solution, rank=int(factorize(self.problem, 0.0).rank))
+        return replace(solution, status="inaccurate", digits=0.0) if self.rows is None else solution
+
+    def _accuracy_warning(self, solution: Solution) -> str:
+        cause = f"condition number {solution.condition:.1e}"
+        if solution.rank is not None and solution.rank < min(self.problem.A.shape):
+            cause = f"columns that are collinear to within rounding leave rank {solution.rank}"
+        text = (
+            f"The coefficients have only about {solution.digits:.0f} correct digits: the "
+            f"problem is ill-conditioned ({cause}). "
+        )
+        if self.rows is None:
+            text += "A fit on all the rows at once could do better. "
+        return text + REMEDY
