@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
@@ -160,8 +161,12 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _check_columns(self, X: Table, fitted: Fitted) -> None:
         """scikit-learn's own errors and warnings, for a table without categories."""
         if not fitted.layout.levels:
-            if column_names(X) is None:
+            if (names := column_names(X)) is None:
                 Columns(X)  # a wrong shape says more than a wrong count
+            elif not is_pandas_dataframe(X):  # before 1.9, scikit-learn misses polars 2's names
+                import pandas as pd  # slow to import, and arrays do without
+
+                X = pd.DataFrame(np.empty((0, len(names))), columns=names)
             validate_data(self, X, reset=False, skip_check_array=True)
 
     def _keep(self, fitted: Fitted) -> Self:

@@ -101,9 +101,12 @@ class Columns:
     def _slabs(self, places: list[int]) -> list[Array]:
         """These columns as one array, or if they have no type in common, as one each."""
         assert self._frame is not None
-        frame = self._frame if places == list(range(self.shape[1])) else self._frame[:, places]
-        if (array := np.asarray(frame.to_native())).dtype.kind in "biuf":
-            return [array]
+        part: nw.DataFrame | nw.Series = self._frame
+        if places != list(range(self.shape[1])):
+            # pandas 2 copies a list of columns, but not a single column.
+            part = self._frame[:, places] if len(places) > 1 else self._frame[:, places[0]]
+        if (array := np.asarray(part.to_native())).dtype.kind in "biuf":
+            return [array.reshape(self.shape[0], len(places))]
         return [_real("X", self._frame[:, i].to_numpy()[:, None]) for i in places]
 
     def _faults(self, place: int, kind: nw.dtypes.DType) -> Iterator[str]:

@@ -137,7 +137,7 @@ def test_folds_that_cannot_be_made(cli, flags, message):
     assert message in cli(*FIT, *flags.split(), code=2).err
 
 
-@pytest.mark.filterwarnings("ignore::jaxridge.DataWarning", "ignore:An ill-conditioned")
+@pytest.mark.filterwarnings("ignore::jaxridge.DataWarning", "ignore::scipy.linalg.LinAlgWarning")
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 )
