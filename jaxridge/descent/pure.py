@@ -19,6 +19,7 @@ from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Keywords, Options, split
 from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
+from jaxridge.problem.data.names import bound_to_array
 from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.data.summary import centre
 from jaxridge.problem.model.options import Model
@@ -120,6 +121,7 @@ def init(
     """
     model, training = split(options)
     rows, flat = traceable(X, y, sample_weight, lam)
+    model = bound_to_array(model, rows.X.shape[1])
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
     resolved = Optimizer.of(optimizer, training)

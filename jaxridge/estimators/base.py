@@ -21,8 +21,8 @@ from jaxridge.estimators.intervals import Intervals
 from jaxridge.exact.regression import shaped
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.columns import Columns, column_names
-from jaxridge.inputs.data import Table, as_data
-from jaxridge.problem.model.options import Model
+from jaxridge.inputs.data import Table, as_data, check_target_order
+from jaxridge.problem.model.options import Model, refuse_alpha
 from jaxridge.support import checks
 
 if TYPE_CHECKING:
@@ -45,6 +45,24 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
     missing: str = Model.missing
     unseen: str = Model.unseen
     solver: str = Model.solver
+
+    def __new__(cls, *args: object, **options: object) -> Self:
+        if options and cls.__module__.startswith("jaxridge."):  # a subclass may have an alpha
+            refuse_alpha(options, TypeError)
+        return super().__new__(cls)
+
+    def set_params(self, **params: object) -> Self:
+        """Change some options, as for any estimator of scikit-learn.
+
+        Args:
+            **params: Arguments of the constructor.
+
+        >>> from jaxridge import Ridge
+        >>> Ridge().set_params(lam=2.0).lam
+        2.0
+        """
+        refuse_alpha(params.keys() - vars(self).keys(), ValueError)
+        return super().set_params(**params)
 
     def predict(self, X: Table) -> np.ndarray:
         """One prediction for each row, and for each target if y was 2-D.
@@ -71,6 +89,9 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0]).score([[-1.0], [1.0]], [0.0, 4.0])
         0.75
         """
+        check_is_fitted(self)
+        if targets := column_names(y):
+            check_target_order(targets, self._fitted.layout)
         data_warnings.about_order(X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 

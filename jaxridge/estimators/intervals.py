@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxridge.estimators.coef_table import CoefTable
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class Intervals:
         >>> [end.round(2).tolist() for end in model.predict_interval([[0.0]], noise=False)]
         [[0.5], [2.5]]
         """
+        data_warnings.about_order(X, sample_weight=sample_weight)
         found = self._reader(X).interval(X, self.unseen, level, noise=noise, weight=sample_weight)
         return found[1:]
 

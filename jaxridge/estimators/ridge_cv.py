@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, widest
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.selection.choice import select
@@ -66,6 +67,7 @@ class RidgeCV(Regressor):
             raise ValueError('RidgeCV needs a cv: "loo", "gcv", a number of folds or a splitter.')
         options = self._changed(ALL_OPTIONS)
         data = as_data(X, y, sample_weight, widest(options))
+        data_warnings.about_order(X, groups=groups)
         lams, cv, search = self.lams, self.cv, None
         if self.penalty_groups is not None:
             others = self._changed(["lams", "rule", "per_target"])

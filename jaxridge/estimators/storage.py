@@ -18,6 +18,7 @@ from jaxridge.problem.model.encoding import Encoding
 from jaxridge.problem.model.features import one_hot_names
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.objective import Params
+from jaxridge.support import checks
 
 FORMAT = "jaxridge-model"
 VERSION = 2
@@ -131,6 +132,9 @@ def _fitted(document: dict) -> Fitted:
     solution = _solution(document, shape)
     _require(document["features"] == layout.names(model), "features and inputs disagree")
     settings = {name: value for name, value in given.items() if name not in ALL_OPTIONS}
+    for name in ("lam", "radius"):
+        if settings.get(name) is not None:
+            checks.numbers(name, settings[name])
     na, decimal = _texts("na", document["na"]), document["decimal"]
     fitted = Fitted(model, layout, solution, settings, na=na, decimal=decimal, from_file=first)
     return _with_intervals(fitted, document["intervals"]) if "intervals" in document else fitted
@@ -156,7 +160,9 @@ def _with_intervals(fitted: Fitted, saved: dict) -> Fitted:
     weight, count, mean, R, z, c = (_numbers(saved, name, shape) for name, shape in shapes.items())
     _require(weight > 0 and count > k - 1 and (c >= 0).all(), "its intervals are not valid")
     summary = Summary(weight, count, mean[0], mean[1], R, z, c, squared=bool(saved["squared"]))
-    held_out = held_out and HeldOutError(str(held_out["cv"]), _numbers(held_out, "error", (t,)))
+    if held_out is not None:
+        held_out = HeldOutError(str(held_out["cv"]), _numbers(held_out, "error", (t,)))
+        _require((held_out.error >= 0).all(), "its held-out error is negative")
     return replace(fitted, summary=summary, held_out=held_out)
 
 
@@ -164,6 +170,7 @@ def _encoding(document: dict) -> Encoding:
     columns = _texts("inputs", document["inputs"])
     categories = {k: _texts("categories", v) for k, v in document["categories"].items()}
     if document["version"] == 1:  # its inputs end with a column for each level
+        categories = _in_order_of_inputs(categories, columns)
         count = len(columns) - len(levels := one_hot_names(categories))
         _require(list(columns[count:]) == levels, "categories and inputs disagree")
         columns = (*columns[:count], *categories)
@@ -171,7 +178,8 @@ def _encoding(document: dict) -> Encoding:
         means, marked = None, []
     else:
         coded = [i for i, name in enumerate(columns) if name in categories]
-        _require([columns[i] for i in coded] == list(categories), "categories and inputs disagree")
+        _require(len(coded) == len(categories), "categories and inputs disagree")
+        categories = {columns[i]: categories[columns[i]] for i in coded}
         means, marked = document["means"], document["marked"]
     p = len(columns) - len(coded)
     _require(all(type(j) is int and 0 <= j < p for j in marked), "marked and inputs disagree")
@@ -186,15 +194,31 @@ def _encoding(document: dict) -> Encoding:
     )
 
 
+def _in_order_of_inputs(
+    categories: dict[str, tuple[str, ...]], inputs: tuple[str, ...]
+) -> dict[str, tuple[str, ...]]:
+    """The keys of a JSON object have no order, so the one-hot inputs give it."""
+    places = {name: i for i, name in enumerate(inputs)}
+
+    def start(category: str) -> int:
+        levels = one_hot_names({category: categories[category]})
+        return min((places.get(level, 0) for level in levels), default=0)
+
+    return {name: categories[name] for name in sorted(categories, key=start)}
+
+
 def _solution(document: dict, shape: tuple[int, int]) -> Solution:
     def params(source: dict) -> Params:
         return Params(_numbers(source, "coef", shape), _numbers(source, "intercept", shape[:1]))
 
     given = {name: document["report"][name] for name in REPORT}
     report: dict = {name: v if v is None else REPORT[name](v) for name, v in given.items()}
+    _require(all(v is not None or name == "rank" for name, v in given.items()), "report has a null")
+    lam = _numbers(document, "lam", shape[:1] if isinstance(document["lam"], list) else ())
+    _require((lam >= 0).all(), "lam is negative")
     return Solution(
         *params(document),
-        _numbers(document, "lam", shape[:1] if isinstance(document["lam"], list) else ()),
+        lam,
         low=None if document["low"] is None else params(document["low"]),
         **report,
     )

@@ -5,9 +5,12 @@ narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not 
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import NamedTuple
 
 import jax
@@ -40,6 +43,7 @@ class Columns:
         """With `text`, an array may hold categories too. With `gaps`, they will be filled."""
         self._frame = None if isinstance(X, np.ndarray) or sparse.issparse(X) else as_frame(X)
         self.given = column_names(X)
+        self.labels = self.given or _labels(X)  # as text, whatever their type
         if sparse.issparse(X):
             if text or gaps:
                 raise ValueError("A sparse X can have neither categories nor gaps to impute.")
@@ -52,6 +56,10 @@ class Columns:
         elif self._frame is None:
             self._array = np.asarray(numeric("X", X)) if gaps else numeric("X", X)
         self.shape = _shape((self._array if self._frame is None else self._frame).shape)
+        # Labels such as years are names too where there are categories, which go by name.
+        own_labels = self.labels != self.given and self.labels != positions(self.shape[1])
+        if own_labels and (text or any(map(self._is_text, range(self.shape[1])))):
+            self.given = self.labels
         self.names = self.given or _numbered(self.shape[1])
 
     def kinds(self, categorical: Sequence[str | int] | None) -> Kinds:
@@ -60,19 +68,30 @@ class Columns:
         if self._frame is None:
             return Kinds((), tuple(range(self.shape[1] * (self._array.dtype == np.float32))))
         types = self._types
-        coded = asked | {i for i, t in enumerate(types) if i not in asked and self._is_text(i, t)}
-        if coded and len(set(self.names)) < len(self.names):
-            twice = next(name for name in self.names if self.names.count(name) > 1)
-            raise ValueError(f"Two columns of X are both called {twice!r}. Rename one.")
+        self.check_distinct(self.names)
+        others = [i for i, kind in enumerate(types) if i not in asked and not kind.is_numeric()]
+        coded = asked | set(filter(self._is_text, others))
+        for place in others:
+            if place not in coded and types[place] in (nw.Categorical, nw.Enum):
+                self._warn_if_numbers(place)
         numbers = [t for i, t in enumerate(types) if i not in coded]
         single = (j for j, kind in enumerate(numbers) if kind == nw.Float32)
         return Kinds(tuple(sorted(coded)), tuple(single))
+
+    def check_distinct(self, wanted: Sequence[str]) -> None:
+        """Refuse a frame in which one of these names stands for two columns."""
+        if len(set(self.names)) < len(self.names):
+            counts = collections.Counter(self.names)
+            for name in wanted:
+                if counts[name] > 1:
+                    raise ValueError(f"Two columns of X are both called {name!r}. Rename one.")
 
     def cells(self, coded: Sequence[int], order: Sequence[int] | None = None) -> Cells:
         """The columns in this `order`, of which those at the places `coded` are read as text."""
         if self._frame is None:
             return Cells((self._array,))
-        order, skipped = order or range(self.shape[1]), set(coded)
+        order = order or range(self.shape[1])
+        skipped = set(coded)
         numbers = [column for i, column in enumerate(order) if i not in skipped]
         types = self._types
         if faults := [fault for i in numbers for fault in self._faults(i, types[i])]:
@@ -84,7 +103,7 @@ class Columns:
             return Cells(tuple(self._slabs(numbers)))
         step = max(SLAB_CELLS // self.shape[0], 1)
         slabs = (self._slabs(numbers[i : i + step]) for i in range(0, len(numbers), step))
-        found = [_factorise(self._frame[:, order[i]]) for i in coded]
+        found = [self._category(order[i]) for i in coded]
         return Cells(tuple(itertools.chain(*slabs)), *map(tuple, zip(*found)))
 
     @functools.cached_property
@@ -98,50 +117,73 @@ class Columns:
         found = {kind: self._frame[:, place].dtype for kind, place in places.items()}
         return [found[kind] for kind in native]
 
+    def _column(self, place: int) -> nw.Series:
+        assert self._frame is not None
+        return _readable(self._frame[:, place])
+
     def _slabs(self, places: list[int]) -> list[Array]:
         """These columns as one array, or if they have no type in common, as one each."""
         assert self._frame is not None
-        part: nw.DataFrame | nw.Series = self._frame
-        if places != list(range(self.shape[1])):
-            # pandas 2 copies a list of columns, but not a single column.
-            part = self._frame[:, places] if len(places) > 1 else self._frame[:, places[0]]
-        if (array := np.asarray(part.to_native())).dtype.kind in "biuf":
-            return [array.reshape(self.shape[0], len(places))]
-        return [_real("X", self._frame[:, i].to_numpy()[:, None]) for i in places]
+        if all(map(_has_numpy_type, {self._types[i] for i in places})):
+            part: nw.DataFrame | nw.Series = self._frame
+            if places != list(range(self.shape[1])):
+                # pandas 2 copies a list of columns, but not a single column.
+                part = self._frame[:, places] if len(places) > 1 else self._frame[:, places[0]]
+            if (array := np.asarray(part.to_native())).dtype.kind in "biuf":
+                return [array.reshape(self.shape[0], len(places))]
+        return [_real("X", _values(self._column(i))[:, None]) for i in places]
+
+    def _category(self, place: int) -> tuple[np.ndarray, list[str]]:
+        """The place of each row's text in a list of them, and that list."""
+        try:
+            places, found = _distinct(self._column(place))
+        except (TypeError, NotImplementedError, nw.exceptions.NarwhalsError) as error:
+            raise ValueError(
+                f"The values of the column {self.names[place]!r} cannot be the levels of a "
+                "category. Convert them to text."
+            ) from error
+        return (places + 1).astype(np.min_scalar_type(len(found))), [GAP, *map(_text, found)]
 
     def _faults(self, place: int, kind: nw.dtypes.DType) -> Iterator[str]:
         """What keeps a column from being numbers, if anything does."""
-        assert self._frame is not None
+        if kind.is_numeric() or kind.is_boolean():
+            return
         name = self.names[place]
-        if kind.is_temporal():
+        column = self._column(place)
+        # Arrow would give a period of pandas as its count since 1970.
+        if kind.is_temporal() or "pandas.period" in str(_arrow_type(column)):
             yield f"dates or durations in column {name!r}"
-        elif not (kind.is_numeric() or kind.is_boolean()):
-            values = self._frame[:, place].to_list()
-            for row, value in enumerate(values):
-                if _is_text_or_date(value) or isinstance(value, Collection):
-                    what = "text or date" if _is_text_or_date(value) else "value"
-                    yield f"the {what} '{value}' at row {row}, column {name!r}"
-                    return
+            return
+        for row, value in enumerate(column.to_list()):
+            if _is_text_or_date(value):
+                yield f"the text or date '{value}' at row {row}, column {name!r}"
+                return
+            if not (_is_missing(value) or isinstance(value, Real | Decimal | np.bool_)):
+                yield f"the value '{value}' at row {row}, column {name!r}"
+                return
 
-    def _is_text(self, place: int, kind: nw.dtypes.DType) -> bool:
-        assert self._frame is not None
+    def _is_text(self, place: int) -> bool:
+        kind = self._types[place]
         if kind.is_numeric() or kind.is_temporal() or kind.is_boolean():
             return False
-        if not self._frame.implementation.is_pandas():
-            return kind in (nw.String, nw.Categorical, nw.Enum)
+        column = self._column(place)
+        if not column.implementation.is_pandas():
+            return column.dtype in (nw.String, nw.Categorical, nw.Enum)
         from pandas.api.types import infer_dtype
 
-        column = self._frame.to_native().iloc[:, place]
-        if column.dtype != "category":
-            return infer_dtype(column) == "string"
-        if column.cat.categories.dtype.kind not in "iuf":
-            return column.cat.categories.dtype.kind != "b"
-        warn(
-            f"The column {self.names[place]!r} is a pandas category of numbers, and is read as "
-            "numbers. To one-hot encode it, name it in categorical=.",
-            DataWarning,
-        )
-        return False
+        native = column.to_native()
+        if native.dtype == "category":
+            return native.cat.categories.dtype.kind not in "biuf"
+        return column.dtype == nw.String if _arrow_type(column) else infer_dtype(native) == "string"
+
+    def _warn_if_numbers(self, place: int) -> None:
+        """Of a pandas category that is not text."""
+        if self._column(place).to_native().cat.categories.dtype.kind != "b":
+            warn(
+                f"The column {self.names[place]!r} is a pandas category of numbers, and is read as "
+                "numbers. To one-hot encode it, name it in categorical=.",
+                DataWarning,
+            )
 
     def _place(self, column: str | int) -> int:
         if isinstance(column, str):
@@ -158,6 +200,19 @@ def _numbered(count: int) -> tuple[str, ...]:
     return tuple(f"x{i}" for i in range(count))
 
 
+def positions(count: int) -> tuple[str, ...]:
+    """The labels of a pandas frame that was given none."""
+    return tuple(map(str, range(count)))
+
+
+def _labels(table: object) -> tuple[str, ...] | None:
+    """A pandas frame's labels as text, if they are distinct."""
+    if not nw.dependencies.is_pandas_dataframe(table):
+        return None
+    labels = tuple(map(str, table.columns))
+    return labels if len(set(labels)) == len(labels) else None
+
+
 def column_names(table: object) -> tuple[str, ...] | None:
     """The user's own names, if every column has one."""
     if isinstance(table, np.ndarray):
@@ -172,17 +227,42 @@ def numeric(name: str, value: object) -> Array:
     """An array of real numbers. JAX arrays on accelerators, or sharded, stay where they are."""
     if type(value) is np.ndarray:
         return _real(name, value)
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.Array):
+        value = arrow.chunked_array([value])  # the form that narwhals takes
+    check_not_traced(name, value)
     if sparse.issparse(value) or hasattr(type(value), "todense"):
         raise TypeError(f"{name} is sparse, and only X may be, from SciPy. Use .toarray().")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
-    if (frame := as_frame(value)) is not None and any(
-        t.is_temporal() for t in frame.schema.values()
-    ):
-        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    if (columns := _unusual_columns(name, value)) is not None:
+        array = np.column_stack([_values(_readable(column)) for column in columns])
+        flat = as_frame(value) is None
+        return _real(name, array[:, 0] if flat else array, column_names(value))
     if isinstance(value, jax.Array) and _placed(value):
         return _real(name, value)
     return _real(name, np.asarray(value), column_names(value))
+
+
+def _unusual_columns(name: str, value: object) -> list[nw.Series] | None:
+    """The columns of a frame or a series, unless NumPy can read it whole."""
+    if (frame := as_frame(value)) is None:
+        plain = isinstance(getattr(value, "dtype", None), np.dtype)
+        if plain or not nw.dependencies.is_into_series(value):
+            return None
+        frame = nw.from_native(value, series_only=True).alias(name).to_frame()
+    kinds = frame.schema.values()
+    if any(kind.is_temporal() for kind in kinds):
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    return None if all(map(_has_numpy_type, kinds)) else list(frame.iter_columns())
+
+
+def check_not_traced(name: str, value: object) -> None:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is traced by JAX, and this function cannot run under jit, vmap or grad. Use "
+            "the pure functions there: exact.solve to fit and predict, exact.cv_error to choose "
+            "lam, or descent.train."
+        )
 
 
 def as_frame(table: object) -> nw.DataFrame | None:
@@ -197,17 +277,47 @@ def as_frame(table: object) -> nw.DataFrame | None:
     if nw.dependencies.is_pandas_dataframe(table):
         names = column_names(table)
         if names is None or not table.columns.is_unique:  # narwhals wants distinct names
-            table = table.set_axis(list(map(str, range(table.shape[1]))), axis=1)
+            table = table.set_axis(list(_labels(table) or positions(table.shape[1])), axis=1)
     if not nw.dependencies.is_into_dataframe(table):
         return None
     frame = nw.from_native(table, eager_only=True, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _factorise(column: nw.Series) -> tuple[np.ndarray, list[str]]:
-    """The place of each row's text in a list of them, and that list."""
-    places, found = _distinct(column)
-    return (places + 1).astype(np.min_scalar_type(len(found))), [GAP, *map(_text, found)]
+def _arrow_type(column: nw.Series) -> object:
+    """None, unless the values lie in an Arrow array."""
+    native = column.to_native()
+    if column.implementation.is_pyarrow():
+        return native.type
+    return getattr(native.dtype, "pyarrow_dtype", None)
+
+
+def _readable(column: nw.Series) -> nw.Series:
+    """The same values, out of the types of Arrow that its own functions or pandas cannot read."""
+    if (kind := _arrow_type(column)) is None:
+        return column
+    pa = nw.dependencies.get_pyarrow()
+    dictionary = isinstance(kind, pa.DictionaryType)
+    view = str(getattr(kind, "value_type", None) if dictionary else kind) == "string_view"
+    if not (view or dictionary):
+        return column
+    pandas = column.implementation.is_pandas()
+    values = pa.chunked_array(pa.array(column.to_native())) if pandas else column.to_native()
+    if view:
+        text = pa.large_string()
+        values = values.cast(pa.dictionary(pa.int64(), text) if dictionary else text)
+    return nw.from_native(values.to_pandas() if pandas else values, series_only=True)
+
+
+def _has_numpy_type(kind: nw.dtypes.DType) -> bool:
+    return (kind.is_numeric() or kind.is_boolean()) and kind not in (nw.Int128, nw.UInt128)
+
+
+def _values(column: nw.Series) -> np.ndarray:
+    """As Python objects, unless NumPy has the type: Arrow would fill a dictionary's nulls."""
+    if _has_numpy_type(column.dtype):
+        return column.to_numpy()
+    return np.fromiter(column.to_list(), object, len(column))
 
 
 def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
@@ -248,7 +358,12 @@ def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _is_text_or_date(value: object) -> bool:
-    return isinstance(value, str | bytes) or hasattr(value, "isoformat")
+    dated = hasattr(value, "isoformat") or hasattr(value, "to_timestamp")  # the latter, a period
+    return dated or isinstance(value, str | bytes)
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or type(value).__name__ == "NAType"  # pandas's own NaN
 
 
 def _placed(array: jax.Array) -> bool:
@@ -273,5 +388,5 @@ def _real(name: str, array: Array, columns: Sequence[str] | None = None) -> Arra
             f"{name} must be numeric, but has the text or date "
             f"'{np.atleast_1d(array)[tuple(place)]}' at {where}.{remedy * (name == 'X')}"
         )
-    missing = np.frompyfunc(lambda v: type(v).__name__ == "NAType", 1, 1)  # pandas's own NaN
+    missing = np.frompyfunc(_is_missing, 1, 1)
     return np.where(np.asarray(missing(array), bool), np.nan, array).astype(float)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from jaxridge.inputs import data_warnings
-from jaxridge.inputs.columns import Columns, column_names, numeric
+from jaxridge.inputs.columns import Columns, check_not_traced, column_names, numeric, positions
 from jaxridge.inputs.frames import Frames
 from jaxridge.numerics.arrays import Array, PerTarget, on_host
 from jaxridge.problem.data import reduce
@@ -29,6 +29,7 @@ from jaxridge.support.words import listing
 Table: TypeAlias = ArrayLike | IntoDataFrame | Frames | None  # what a user may give as X or y
 
 HELD_CELLS = 2**25  # `Frames` up to this size are read once and kept; larger ones, at every pass
+FEATURE_VECTORS = 10  # the fewest that a fit holds at once
 
 
 class _Piece(NamedTuple):
@@ -79,7 +80,19 @@ def as_data(
         data = _further([read(X, y, sample_weight)], like, unseen)
     if data.n_rows == 0 and not adding:
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
+    if model.degree > 1:
+        _check_feature_count(data.layout, model)
     return data
+
+
+def _check_feature_count(layout: Layout, model: Model) -> None:
+    """However sparse the rows are, every solver holds some vectors with a value for each."""
+    count = layout.features(model).count(len(layout.inputs))
+    checks.fits_in_memory(
+        FEATURE_VECTORS * count,
+        f"Degree {model.degree} in {len(layout.inputs):,} inputs gives {count:,} features, which",
+        "Lower the degree, or use fewer inputs.",
+    )
 
 
 def as_inputs(X: Table, layout: Layout, unseen: str = "error") -> Array:
@@ -155,12 +168,17 @@ def _further(pieces: Iterable[_Piece], layout: Layout, unseen: str) -> Data:
     for piece in pieces:
         if len(piece.targets) != len(layout.targets):
             raise ValueError(f"y must have {len(layout.targets)} target(s), as before.")
-        if piece.targets != layout.targets and set(piece.targets) & set(layout.targets):
-            raise ValueError(f"y must have the targets {layout.targets}, in that order, as before.")
+        check_target_order(piece.targets, layout)
         X = layout.encoding.encode(_cells(piece.columns, layout), unseen, piece.weight)
         parts.append(_rows(X, piece, layout))
         count += piece.n_counted
     return Data(_joined(parts), count, layout)
+
+
+def check_target_order(targets: tuple[str, ...], layout: Layout) -> None:
+    """Targets are paired by position, so their names must not say otherwise."""
+    if targets != layout.targets and set(targets) & set(layout.targets):
+        raise ValueError(f"y must have the targets {layout.targets}, in that order, as before.")
 
 
 def _joined(parts: list[Rows]) -> Rows:
@@ -194,17 +212,28 @@ def _layout(piece: _Piece, encoding: Encoding, single: tuple[int, ...]) -> Layou
 
 def _cells(columns: Columns, layout: Layout) -> Cells:
     """A table with categories is matched by name. Otherwise, scikit-learn's rule holds."""
-    wanted, given, coded = layout.encoding.columns, columns.given, layout.encoding.coded
-    if layout.named and given not in (None, wanted):
-        places = {name: i for i, name in enumerate(columns.names)}
-        if absent := [repr(name) for name in wanted if name not in places]:
+    wanted = layout.encoding.columns
+    coded = layout.encoding.coded
+    if layout.named and columns.given not in (None, wanted):
+        present = set(columns.names)
+        if absent := [repr(name) for name in wanted if name not in present]:
             raise ValueError(f"The model needs the column {listing(absent)}, and X has none.")
         if not coded:
-            raise ValueError(f"X has the columns {given}, but those fitted were {wanted}.")
-        return columns.cells(coded, [places[name] for name in wanted])
+            raise ValueError(f"X has the columns {columns.given}, but those fitted were {wanted}.")
+        columns.check_distinct(wanted)
+        return columns.cells(coded, _places(wanted, columns.names))
+    if coded and columns.labels is not None:  # pandas's own 0, 1, … may come in another order too
+        labels = wanted if layout.named else positions(len(wanted))
+        if sorted(labels) == sorted(columns.labels):
+            return columns.cells(coded, _places(labels, columns.labels))
     if columns.shape[1] != len(wanted):
         raise ValueError(f"X has {columns.shape[1]} columns, but {len(wanted)} were fitted.")
     return columns.cells(coded)
+
+
+def _places(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    places = {name: i for i, name in enumerate(names)}
+    return [places[name] for name in wanted]
 
 
 def _rows(X: Array | Encoded, piece: _Piece, layout: Layout) -> Rows:
@@ -237,7 +266,9 @@ def per_target(
 ) -> float | np.ndarray:
     """One number, or one for each target."""
     assert data.layout is not None
-    array, count = checks.numbers(name, value, positive=positive), len(data.layout.targets)
+    check_not_traced(name, value)
+    array = checks.numbers(name, value, positive=positive)
+    count = len(data.layout.targets)
     if array.ndim and len(array) != count:
         raise ValueError(f"{name} must be one number, or one for each of the {count} target(s).")
     return float(array.item()) if array.size == 1 else array

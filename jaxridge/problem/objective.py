@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxridge.numerics.arrays import Array, Scalar, full_precision
+from jaxridge.problem.data.names import bound_to_array
 from jaxridge.problem.data.rows import traceable
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.model.penalty import Penalty, deviations, penalty_of, prior_of
@@ -65,7 +66,8 @@ def loss(
     >>> float(loss(Params(jnp.array([1.0]), 0.0), jnp.array([[1.0], [2.0]]), jnp.ones(2), 0.25))
     0.75
     """
-    model, (rows, flat) = Model.of(**options), traceable(X, y, sample_weight, lam)
+    rows, flat = traceable(X, y, sample_weight, lam)
+    model = bound_to_array(Model.of(**options), rows.X.shape[1])
     if isinstance(params, Mapping):
         params = (params["coef"], params["intercept"])
     coef, intercept = (params.coef, params.intercept) if isinstance(params, HasParams) else params

@@ -18,6 +18,7 @@ from jaxridge.selection.grid import Grid
 from jaxridge.selection.krylov_candidate import KrylovCandidate
 from jaxridge.selection.path import Path
 from jaxridge.support import checks
+from jaxridge.support.status import DataWarning, warn
 
 # By the name of a cross-validation scheme, or of a kind of grid.
 NEEDS = {
@@ -65,9 +66,21 @@ def select(
         for each in candidates
     }
     path = paths[best.regression.model.degree]
-    if grid.kind == "lams" or (krylov and grid.kind is None):
+    if _cannot_tell(path):
+        warn(
+            f"The data cannot tell one lam from another: the {path.cv} error is the same at all of "
+            "them, as when a category has a level for each row. The largest was chosen.",
+            DataWarning,
+        )
+    elif grid.kind == "lams" or (krylov and grid.kind is None):
         schemes.warn_at_edge(path.lams, np.r_[path.lam_min, path.best_lam])
     return replace(path, by_degree=paths if listed else {}), best
+
+
+def _cannot_tell(path: Path) -> bool:
+    """Whether the fit changes along the path, by a degree of freedom, and its error does not."""
+    assert path.cv_error is not None
+    return bool(np.ptp(path.df) >= 1 and path.cv_error.any() and schemes.is_flat(path.cv_error))
 
 
 def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.direct.family import Family
+from jaxridge.inputs.columns import check_not_traced
 from jaxridge.numerics.arrays import nonzero
 from jaxridge.support import checks
 
@@ -24,6 +25,7 @@ class Grid:
         if len(given) > 1:
             raise ValueError(f"Give only one of {' and '.join(given)}.")
         for kind, values in given.items():
+            check_not_traced(kind, values)
             return Grid(kind, np.atleast_1d(checks.numbers(kind, values, positive=kind != "lams")))
         return Grid(None, np.zeros(0))
 

@@ -25,6 +25,7 @@ FEW_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
 KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too dear
 NAMES = {"loo": "leave-one-out", "gcv": "GCV", "reml": "REML"}
 RULES = ("min", "1se")
+FLAT = 1e-8  # errors that differ by less than this, relatively, are equal but for rounding
 
 
 class Splitter(Protocol):
@@ -175,7 +176,13 @@ def lowest(lams: np.ndarray, error: np.ndarray) -> np.ndarray:
     """For each column, the index of the least error. A tie goes to the larger lam."""
     if not np.isfinite(error).any(axis=0).all():
         raise ValueError("The cross-validation error is not finite at any lam. Rescale the data.")
-    return largest_within(lams, error, np.nanmin(error, axis=0))
+    least = np.nanmin(error, axis=0)
+    return largest_within(lams, error, np.where(is_flat(error), np.inf, least))
+
+
+def is_flat(error: np.ndarray) -> np.ndarray:
+    """For each column, whether every lam has the same error."""
+    return error.max(axis=0) <= (1 + FLAT) * error.min(axis=0)
 
 
 def largest_within(lams: np.ndarray, error: np.ndarray, limit: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.solvers import training_needs
+from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, widest
 from jaxridge.problem.model.options import ALL_OPTIONS, CommonKeywords
 from jaxridge.selection import schemes
@@ -66,6 +67,7 @@ def ridge_path(
     grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
     model = {k: v for k, v in options.items() if optimizer is None or k in ALL_OPTIONS}
     data = as_data(X, y, sample_weight, widest(model))
+    data_warnings.about_order(X, groups=groups)
     needs = training_needs(options.get("precondition"))
     path, chosen = select(data, grid, cv, rule, groups, per_target, model, needs)
     chosen.warn_if_inaccurate()

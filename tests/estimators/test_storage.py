@@ -151,3 +151,34 @@ def test_a_damaged_version_2_file_is_refused(change, imputing, tmp_path):
     (tmp_path / "m.json").write_text(json.dumps(saved(imputing, tmp_path) | change))
     with pytest.raises(ValueError, match="damaged"):
         load(tmp_path / "m.json")
+
+
+@pytest.mark.parametrize(("decimal", "version"), [(".", 1), (None, 2)])
+def test_the_order_of_the_keys_does_not_matter(decimal, version, tmp_path):
+    X = HOUSES[["zone", "ward", "area"]].fillna("W")
+    model = Ridge(categorical=["ward"]).fit(X, PRICES)
+    model.save(file := tmp_path / "m.json", decimal=decimal, intervals=True)
+    document = json.loads(file.read_text())
+    assert document["version"] == version
+    file.write_text(json.dumps(document, sort_keys=True))
+    assert_array_equal(load(file).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value"),
+    [
+        (None, "lam", -1.0),
+        ("options", "lam", -1.0),
+        ("options", "radius", "wide"),
+        ("report", "digits", None),
+        ("intervals", "held_out", {}),
+        ("intervals", "held_out", {"cv": "GCV", "error": [-1.0]}),
+    ],
+)
+def test_an_impossible_value_is_damage(part, key, value, tmp_path):
+    RidgeCV().fit(*table()).save(file := tmp_path / "m.json", intervals=True)
+    document = json.loads(file.read_text())
+    (document[part] if part else document)[key] = value
+    file.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="damaged"):
+        load(file)

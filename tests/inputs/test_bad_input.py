@@ -1,14 +1,17 @@
 """Bad input gets an error that names the cause."""
 
+import jax
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 import scipy.sparse
 from oracles import table
+from samples import houses
+from sklearn.model_selection import GroupKFold
 
 import jaxridge
-from jaxridge import Ridge, RidgeCV, TooLargeError, compare, ridge_path, sweep
+from jaxridge import DataWarning, Ridge, RidgeCV, TooLargeError, compare, ridge_path, sweep
 
 X, Y = table(12, 3)
 ENTRIES = {
@@ -135,3 +138,91 @@ def test_the_pure_functions_refuse_what_they_would_ignore(option):
             function(
                 np.eye(3), np.ones(3), 0.1, *["sgd"] * (function.__name__ == "train"), **option
             )
+
+
+def test_targets_in_another_order_are_not_scored():
+    targets = pd.DataFrame({"a": Y, "b": -3 * Y})
+    model = Ridge().fit(X, targets)
+    assert model.score(X, targets) == pytest.approx(model.score(X, targets.to_numpy()))
+    with pytest.raises(ValueError, match=r"targets \('a', 'b'\), in that order"):
+        model.score(X, targets[["b", "a"]])
+
+
+def test_groups_and_weights_with_a_shuffled_index_warn():
+    frame, y = houses()
+    shuffled = pd.Series(np.arange(60) % 5 + 1).sample(frac=1, random_state=0)
+    with pytest.warns(DataWarning, match="index of groups"):
+        model = RidgeCV(cv=GroupKFold(3)).fit(frame, y, groups=shuffled)
+    with pytest.warns(DataWarning, match="index of groups"):
+        path = ridge_path(frame, y, cv=GroupKFold(3), groups=shuffled)
+    by_position = ridge_path(frame, y, cv=GroupKFold(3), groups=shuffled.to_numpy())
+    assert model.lam_ == path.best_lam == by_position.best_lam
+    with pytest.warns(DataWarning, match="index of sample_weight"):
+        model.predict_interval(frame, sample_weight=shuffled)
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_two_columns_of_one_name_are_refused(entry):
+    with pytest.raises(ValueError, match="both called 'a'"):
+        ENTRIES[entry](pd.DataFrame(X, columns=list("aba")), Y, None)
+
+
+def test_a_fitted_column_that_comes_twice_is_refused():
+    frame, y = houses()
+    with pytest.raises(ValueError, match="both called 'area'"):
+        Ridge().fit(frame, y).predict(pd.concat([frame, 2 * frame[["area"]]], axis=1))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda X: jaxridge.summarize(X, Y), X),
+        (lambda y: ridge_path(X, y), Y),
+        (lambda lams: ridge_path(X, Y, lams), np.ones(2)),
+        (lambda lam: Ridge(lam).fit(X, Y), 1.0),
+        (lambda weight: Ridge().fit(X, Y, weight), np.ones(12)),
+        (lambda rows: Ridge().fit(X, Y).predict(rows), X),
+    ],
+)
+def test_under_jit_the_error_names_the_pure_functions(function, argument):
+    with pytest.raises(TypeError, match="cannot run under jit.*exact.solve"):
+        jax.jit(function)(argument)
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "krylov"}, {"penalty_factor": {"x0": 0}}])
+def test_too_many_monomials_of_sparse_columns_are_refused(options):
+    wide = scipy.sparse.eye_array(12, 200_000)
+    with pytest.raises(TooLargeError, match="20,000,300,000 features"):
+        Ridge(degree=2, **options).fit(wide, Y)
+
+
+def test_alpha_points_to_lam():
+    for call in [
+        lambda: Ridge(alpha=1),
+        lambda: RidgeCV(alphas=[1]),
+        lambda: ridge_path(X, Y, alphas=1),
+    ]:
+        with pytest.raises(TypeError, match="penalty is 'lams?'.*convert_lam"):
+            call()
+    with pytest.raises(ValueError, match="convert_lam"):
+        Ridge().set_params(alpha=1)
+
+
+@pytest.mark.slow
+def test_the_pure_functions_take_penalty_factors_by_name():
+    params = jaxridge.Params(np.ones(3), 0.0)
+    functions = [
+        lambda factor: jaxridge.loss(params, X, Y, 0.5, penalty_factor=factor),
+        lambda factor: jaxridge.exact.solve(X, Y, 0.5, penalty_factor=factor).coef,
+        lambda factor: jaxridge.exact.cv_error(X, Y, 0.5, penalty_factor=factor),
+        lambda factor: (
+            jaxridge.descent.train(
+                X, Y, 0.5, "sgd", learning_rate=0.1, steps=3, penalty_factor=factor
+            ).coef
+        ),
+    ]
+    for function in functions:
+        np.testing.assert_array_equal(function({"x0": 0, "x2": 4}), function([0, 1, 4]))
+    assert jax.grad(lambda factor: functions[0]({"x1": factor}))(2.0) == pytest.approx(0.5)
+    with pytest.raises(ValueError, match="Unknown name in penalty_factor: 'age'"):
+        functions[0]({"age": 0})

@@ -11,7 +11,15 @@ from scipy import linalg, optimize
 from sklearn.model_selection import LeaveOneOut
 from sklearn.preprocessing import SplineTransformer
 
-from jaxridge import ConvergenceWarning, GridEdgeWarning, Ridge, RidgeCV, load, ridge_path
+from jaxridge import (
+    ConvergenceWarning,
+    DataWarning,
+    GridEdgeWarning,
+    Ridge,
+    RidgeCV,
+    load,
+    ridge_path,
+)
 from jaxridge.numerics import plateau
 
 
@@ -202,3 +210,29 @@ def test_the_krylov_road_refuses_with_its_reason():
     for options in [{"cv": "reml"}, {"penalty_groups": {"a": "x0"}}]:
         with pytest.raises(ValueError, match="needs a dense factor"):
             RidgeCV(solver="krylov", **options).fit(X, y)
+
+
+@pytest.mark.parametrize("cv", ["reml", "loo", "gcv", 4])
+def test_a_level_for_each_row_gets_the_largest_lam_and_a_warning(cv):
+    X = pd.DataFrame({"g": [f"g{i}" for i in range(40)]})
+    y = np.random.default_rng(1).normal(size=40)
+    with pytest.warns(DataWarning, match="cannot tell"):
+        model = RidgeCV(cv=cv, categorical=["g"]).fit(X, y)
+    assert model.lam_ == model.path_.lams.max() and model.score(X, y) < 0.01
+
+
+@pytest.mark.slow
+def test_a_group_with_a_level_for_each_row_is_shrunk_to_nothing():
+    X = pd.DataFrame({"id": np.arange(40), "g": np.arange(40) % 5})
+    y = X["g"] + np.random.default_rng(1).normal(size=40)
+    groups = {"id": "id", "g": "g"}
+    with pytest.warns(DataWarning, match="cannot tell the group 'id' from the noise"):
+        model = RidgeCV(cv="reml", categorical=["id", "g"], penalty_groups=groups).fit(X, y)
+    without = RidgeCV(cv="reml", categorical=["g"]).fit(X[["g"]], y)
+    assert model.group_lams_ == pytest.approx({"id": np.inf, "g": without.lam_}, rel=1e-4)
+
+
+def test_a_group_called_rest_cannot_stand_beside_ungrouped_features():
+    X = np.random.default_rng(0).normal(size=(20, 3))
+    with pytest.raises(ValueError, match="in no group form the group 'rest'"):
+        RidgeCV(penalty_groups={"a": [0], "rest": [1]}).fit(X, X.sum(axis=1))

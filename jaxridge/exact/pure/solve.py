@@ -14,6 +14,7 @@ from jaxridge.exact.pure.implicit import Objective, System, compact
 from jaxridge.exact.solution import Solution, digits, few_digits, predicted_digits
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision, nonzero
 from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.problem.data.names import bound_to_array
 from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.factor import factorize
 from jaxridge.problem.model.options import Model, ModelKeywords
@@ -56,7 +57,8 @@ def solve(
         raise ValueError("Give either lam or radius.")
     if radius is not None and not checks.traced(radius):
         checks.numbers("radius", radius, positive=True)
-    model, (rows, flat) = Model.of(**options), traceable(X, y, sample_weight, lam)
+    rows, flat = traceable(X, y, sample_weight, lam)
+    model = bound_to_array(Model.of(**options), rows.X.shape[1])
     given = jnp.asarray(radius if lam is None else lam, rows.X.dtype)
     if given.shape not in [(), rows.Y.shape[1:]]:
         raise ValueError("lam or radius must be one number, or one for each target.")
@@ -214,7 +216,8 @@ def cv_error(
     >>> round(float(cv_error(jnp.zeros((2, 1)), jnp.array([0.0, 2.0]), 1.0)), 4)
     4.0
     """
-    model, (rows, _) = Model.of(**options), traceable(X, y, sample_weight, lam)
+    rows, _ = traceable(X, y, sample_weight, lam)
+    model = bound_to_array(Model.of(**options), rows.X.shape[1])
     folds = None if cv == "loo" else checks.integer('cv, unless it is "loo",', cv, minimum=2)
     if len(rows.X) < (folds or 2):
         raise ValueError(f"cv={cv!r} needs at least {folds or 2} rows, not {len(rows.X)}.")

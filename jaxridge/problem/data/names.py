@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.model.encoding import Encoding
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, warn
@@ -21,7 +23,16 @@ def bound(model: Model, layout: Layout) -> Model:
     if not isinstance(model.penalty_factor, dict):
         return model
     factors = assigned(model.penalty_factor, layout, model, "penalty_factor")
-    return model.with_factor(np.array([1.0 if factor is None else factor for factor in factors]))
+    xp = jnp if checks.traced(model.penalty_factor) else np
+    return model.with_factor(xp.array([1.0 if factor is None else factor for factor in factors]))
+
+
+def bound_to_array(model: Model, n_inputs: int) -> Model:
+    """`bound`, for the pure functions, whose columns are called x0, x1, …"""
+    if not isinstance(model.penalty_factor, dict):
+        return model
+    encoding = Encoding(tuple(f"x{i}" for i in range(n_inputs)))
+    return bound(model, Layout.of(encoding, ("y",), named=False, flat=True))
 
 
 def check_order(labels: checks.Labels, layout: Layout, model: Model) -> None:
@@ -33,6 +44,10 @@ def check_order(labels: checks.Labels, layout: Layout, model: Model) -> None:
                 f"position. Put them in this one: {listing(names)}.",
                 DataWarning,
             )
+
+
+def _same(first: object, second: object) -> bool:
+    return first is second or (not checks.traced((first, second)) and first == second)
 
 
 def assigned(values: Mapping[str, T], layout: Layout, model: Model, option: str) -> list[T | None]:
@@ -52,7 +67,7 @@ def assigned(values: Mapping[str, T], layout: Layout, model: Model, option: str)
         for name in [features[j]] if own else {sources[i] for i in inputs} & values.keys():
             claims[j].append(name)
     for j, names in claims.items():
-        if any(values[name] != values[names[0]] for name in names):
+        if not all(_same(values[name], values[names[0]]) for name in names):
             raise ValueError(
                 f"{option} gives the feature {features[j]!r} two values, through "
                 f"{' and '.join(map(repr, sorted(names)))}. Name that feature too."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
@@ -64,6 +64,7 @@ class Model:
     @staticmethod
     def of(**options: object) -> Model:
         """From the user's `ModelKeywords`, which may hold anything."""
+        refuse_alpha(options, TypeError)
         checks.known("option", options, ALL_OPTIONS, TypeError)
         checked = {name: _CHECKS[name](name, value) for name, value in options.items()}
         model = Model(**checked, labels=checks.labels(options))
@@ -73,10 +74,9 @@ class Model:
         factor = model.penalty_factor
         return model.with_factor(factor) if isinstance(factor, np.ndarray) else model
 
-    def with_factor(self, factor: np.ndarray) -> Model:
-        return replace(
-            self, penalty_factor=factor, free=tuple(np.flatnonzero(factor == 0).tolist())
-        )
+    def with_factor(self, factor: Array) -> Model:
+        free = () if checks.traced(factor) else tuple(np.flatnonzero(factor == 0).tolist())
+        return replace(self, penalty_factor=factor, free=free)
 
     @property
     def features(self) -> Features:
@@ -91,6 +91,17 @@ class Model:
     def changed(self, option: str) -> bool:
         value, default = getattr(self, option), getattr(Model, option)
         return value is not None if default is None else value != default
+
+
+def refuse_alpha(options: Container[str], error: type[Exception]) -> None:
+    """scikit-learn's name for the penalty, which is on another scale."""
+    for theirs, ours in [("alpha", "lam"), ("alphas", "lams")]:
+        if theirs in options:
+            raise error(
+                f"There is no option {theirs!r}: the penalty is {ours!r}, and it is added to the "
+                "mean squared error, so scikit-learn's alpha is lam times the number of rows. "
+                'jaxridge.convert_lam(alpha, "sklearn", y) converts it.'
+            )
 
 
 def _factor(name: str, value: object) -> object:

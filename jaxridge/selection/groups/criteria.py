@@ -27,6 +27,7 @@ from jaxridge.problem.factor import amplification
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.reml import Likelihood
+from jaxridge.selection.schemes import FLAT
 from jaxridge.support import checks
 
 SERIES = 1e-8  # the relative error allowed to the series in the rows' weights
@@ -55,6 +56,16 @@ class Kernel(NamedTuple):
             np.vstack(parts), np.repeat(range(len(parts)), list(map(len, parts))), squares
         )
 
+    def like_noise(self) -> list[int]:
+        """The groups whose BₖBₖᵀ is a multiple of the identity, as the noise's covariance is."""
+        found = []
+        for k in np.unique(self.group).tolist():
+            rows = np.asarray(self.rows)[self.group == k]
+            if len(rows) >= rows.shape[1] > 1:
+                variances = np.linalg.eigvalsh(rows.T @ rows)
+                found += [k] * bool(np.ptp(variances) < FLAT * variances.max())
+        return found
+
     def factor(self, log_lams: Array, diagonal: Scalar = 1.0) -> Array:
         """The lower triangle C with CCᵀ = diagonal·I + Σₖ BₖBₖᵀ/lamₖ."""
         identity = jnp.eye(self.rows.shape[1])
@@ -67,7 +78,7 @@ class Kernel(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Reml:
+class RemlCriterion:
     """m·log(min J) + log det K, summed over the targets."""
 
     kernel: Kernel
@@ -76,11 +87,11 @@ class Reml:
     m: int
 
     @staticmethod
-    def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood) -> Reml:
+    def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood) -> RemlCriterion:
         varying = likelihood.varying
         size = nonzero(likelihood.rest + likelihood.signal.sum(axis=0))
         uz, rest = spectrum.uz[spectrum.n_free :] / np.sqrt(size), likelihood.rest / size
-        return Reml(kernel, uz[:, varying], rest[varying] + EPSILON**2, likelihood.m)
+        return RemlCriterion(kernel, uz[:, varying], rest[varying] + EPSILON**2, likelihood.m)
 
     def __call__(self, log_lams: Array) -> Array:
         C = self.kernel.factor(log_lams)
@@ -90,7 +101,7 @@ class Reml:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LeaveOneOut:
+class LooCriterion:
     """n·log of the held-out error. Row i's held-out residual is
 
         (rᵢ + Uᵢ·Kᵢ⁻¹Uᵀz) / (oᵢ + Uᵢ·Kᵢ⁻¹Uᵢ),
@@ -111,7 +122,7 @@ class LeaveOneOut:
     @staticmethod
     def of(
         kernel: Kernel, spectrum: Spectrum, problem: Problem, data: Data, features: Features
-    ) -> LeaveOneOut:
+    ) -> LooCriterion:
         checks.fits_in_memory(
             6 * data.n_rows * (spectrum.U.shape[1] + len(problem.c)),
             "The gradient of the leave-one-out error",
@@ -129,7 +140,7 @@ class LeaveOneOut:
         apart, size = outside > noise, nonzero(np.linalg.norm(z))
         middle = (share.min() + share.max()) / 2
         ratio = max((share.max() - middle) / max(1 - middle, EPSILON), SERIES)
-        return LeaveOneOut(
+        return LooCriterion(
             kernel,
             U[:, spectrum.n_free :].T,
             spectrum.uz[spectrum.n_free :] / size,

@@ -16,7 +16,7 @@ from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import pose
 from jaxridge.selection.groups.search import search
 from jaxridge.support import checks
-from jaxridge.support.status import ConvergenceWarning, warn
+from jaxridge.support.status import ConvergenceWarning, DataWarning, warn
 
 Groups: TypeAlias = Mapping[str, Iterable[str | int] | str]
 REST = "rest"  # the group of the features that are in no other
@@ -62,6 +62,13 @@ def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
     problem, p = pose(summarize(data, model, scored=True), model), len(owners)
     labels = np.array(owners + [REST] * problem.ones, object)
     member = {name: (labels == name) & (problem.d > 0) for name in [*groups, REST]}
+    ungrouped = np.array([label is None for label in labels]) & (problem.d > 0)
+    if REST in groups and ungrouped.any():
+        raise ValueError(
+            f"The penalised features that are in no group form the group {REST!r}, so no other can "
+            "have that name. Rename it, or list them in it too."
+        )
+    member[REST] |= ungrouped
     for name in groups:
         if not member[name].any():
             raise ValueError(f"The group {name!r} has no penalised feature, so it has no lam.")
@@ -74,6 +81,12 @@ def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
             "found. It helps to standardize, or to use fewer groups.",
             ConvergenceWarning,
         )
+    for name in np.array(list(member))[found.confounded].tolist():
+        warn(
+            f"The data cannot tell the group {name!r} from the noise, as when a category has a "
+            "level for each row, so it is shrunk to nothing.",
+            DataWarning,
+        )
     each = found.lams @ matrix
     lam = float(each[-1]) if problem.ones else 1.0  # an intercept's factor is always 1
     own = 1 if model.penalty_factor is None else np.asarray(model.penalty_factor)
@@ -81,8 +94,8 @@ def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
     return Search(limits, found.converged, found.steps, own * each[:p] / lam, lam)
 
 
-def _labels(groups: Groups, layout: Layout, model: Model) -> list[str]:
-    """Each feature's group."""
+def _labels(groups: Groups, layout: Layout, model: Model) -> list[str | None]:
+    """Each feature's group, or None."""
     if not isinstance(groups, Mapping) or not groups:
         raise ValueError(f'penalty_groups must be a dict like {{"a": ["x0", "x1"]}}: {groups!r}.')
     columns, owner = layout.encoding.columns, dict[str, str]()
@@ -96,5 +109,4 @@ def _labels(groups: Groups, layout: Layout, model: Model) -> list[str]:
                 name = columns[place]
             if owner.setdefault(name, group) != group:
                 raise ValueError(f"{name!r} is in two penalty_groups: {owner[name]!r}, {group!r}.")
-    found = assigned(owner, layout, model, "penalty_groups")
-    return [REST if group is None else group for group in found]
+    return assigned(owner, layout, model, "penalty_groups")

@@ -14,7 +14,7 @@ from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
-from jaxridge.selection.groups.criteria import Kernel, LeaveOneOut, Reml
+from jaxridge.selection.groups.criteria import Kernel, LooCriterion, RemlCriterion
 from jaxridge.selection.reml import Likelihood
 from jaxridge.support import checks
 
@@ -29,6 +29,7 @@ class Found(NamedTuple):
     limits: np.ndarray  # the same, but 0 or infinity for those that ran there
     converged: bool
     steps: int
+    confounded: list[int]  # the groups that the data cannot tell from the noise
 
 
 def search(problem: Problem, member: np.ndarray, data: Data, features: Features, cv: str) -> Found:
@@ -41,7 +42,7 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
     problem = replace(problem, penalty=Diagonal(d, problem.free))
     spectrum = decompose(problem)
     if len(spectrum.sigma) == 0:
-        return Found(totals * FAR, np.full(len(member), np.inf), True, 0)
+        return Found(totals * FAR, np.full(len(member), np.inf), True, 0, [])
     kernel = Kernel.of(spectrum.U[:, spectrum.n_free :].T @ problem.A / nonzero(d), member)
     checks.fits_in_memory(16 * kernel.rows.size, "The search for lams", "Use fewer features.")
 
@@ -54,22 +55,25 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
     # Where the model can interpolate, every tiny lam is alike, and a start there has no slope.
     if not likelihood.rest.any():
         common = max(common, likelihood.squares.min())
-    criterion: Reml | LeaveOneOut
+    criterion: RemlCriterion | LooCriterion
     if cv == "reml":
-        criterion = Reml.of(kernel, spectrum, likelihood)
+        criterion = RemlCriterion.of(kernel, spectrum, likelihood)
     else:
-        criterion = LeaveOneOut.of(kernel, spectrum, problem, data, features)
+        criterion = LooCriterion.of(kernel, spectrum, problem, data, features)
+    confounded = [] if likelihood.rest.any() else kernel.like_noise()
+    low[confounded] = high[confounded]
     with jax.enable_x64(True):
-        found = _minimise(jax.device_put(criterion), np.full_like(low, np.log(common)), low, high)
-    return found._replace(lams=found.lams * totals, limits=found.limits * totals)
+        found = _minimise(jax.device_put(criterion), np.maximum(np.log(common), low), low, high)
+    lams = found.lams * totals
+    return found._replace(lams=lams, limits=found.limits * totals, confounded=confounded)
 
 
 def _minimise(
-    criterion: Reml | LeaveOneOut, start: np.ndarray, low: np.ndarray, high: np.ndarray
+    criterion: RemlCriterion | LooCriterion, start: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> Found:
     careful = replace(criterion, kernel=criterion.kernel._replace(squares=None))
 
-    def at(x: np.ndarray) -> Reml | LeaveOneOut:
+    def at(x: np.ndarray) -> RemlCriterion | LooCriterion:
         return criterion if x.min() > np.log(SQUARABLE) else careful
 
     def value(x: np.ndarray) -> float:
@@ -89,11 +93,11 @@ def _minimise(
     # Lams may also run to 0 together, with ratios that still matter.
     together = value(np.where(infinite, x, x - np.log(MARGIN))) <= value(x) + plateau.LEVEL
     limits = np.select([infinite, (x == low) | together], [np.inf, 0], np.exp(x))
-    return Found(np.exp(x), limits, converged, steps)
+    return Found(np.exp(x), limits, converged, steps, [])
 
 
 @jax.jit
-def _value(log_lams: jax.Array, criterion: Reml | LeaveOneOut) -> jax.Array:
+def _value(log_lams: jax.Array, criterion: RemlCriterion | LooCriterion) -> jax.Array:
     return jnp.asarray(criterion(log_lams))
 
 
