@@ -20,7 +20,8 @@ from jaxridge.estimators.fitted import Fitted
 from jaxridge.estimators.intervals import Intervals
 from jaxridge.exact.regression import shaped
 from jaxridge.inputs import data_warnings
-from jaxridge.inputs.columns import Columns, column_names
+from jaxridge.inputs.columns import Columns
+from jaxridge.inputs.containers import column_names
 from jaxridge.inputs.data import Table, as_data, check_target_order
 from jaxridge.problem.model.options import Model, refuse_alpha
 from jaxridge.support import checks
@@ -167,7 +168,8 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _changed(self, names: Iterable[str]) -> dict:
         """Those of these options that have left their defaults: the rest need no check."""
-        given, fields = vars(self), self.__dataclass_fields__
+        given = vars(self)
+        fields = self.__dataclass_fields__
         return {name: given[name] for name in names if given[name] is not fields[name].default}
 
     def _reader(self, X: Table) -> Fitted:
@@ -194,9 +196,14 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Nothing is set before this, so a fit that fails leaves the earlier one whole."""
         self._fitted = fitted
         solution = shaped(fitted.solution, fitted.layout)
-        self.coef_, self.intercept_, self.lam_ = solution.coef, solution.intercept, solution.lam
-        self.status_, self.method_, self.rank_ = solution.status, solution.method, solution.rank
-        self.condition_, self.digits_ = solution.condition, solution.digits
+        self.coef_ = solution.coef
+        self.intercept_ = solution.intercept
+        self.lam_ = solution.lam
+        self.status_ = solution.status
+        self.method_ = solution.method
+        self.rank_ = solution.rank
+        self.condition_ = solution.condition
+        self.digits_ = solution.digits
         layout = (fitted.one_hot if fitted.from_file else fitted).layout
         self.n_features_in_ = len(layout.encoding.columns)
         if layout.named:

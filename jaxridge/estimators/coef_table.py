@@ -51,19 +51,22 @@ class CoefTable(Report):
 
     @staticmethod
     def of(fit: Uncertainty, level: float, held_out: HeldOutError | None) -> CoefTable:
-        layout, first = fit.layout, int(fit.model.fit_intercept)
-        quantile, errors = fit.quantile(level), fit.std_errors()
+        layout = fit.layout
+        first = int(fit.model.fit_intercept)
+        quantile = fit.quantile(level)
+        errors = fit.std_errors()
         margin = quantile[:, None] * errors
         coef = np.column_stack([fit.solution.intercept, fit.solution.coef])[:, 1 - first :]
         spread = np.where(fit.target_deviation > 0, fit.target_deviation, np.nan)
         effects = coef * np.r_[[np.nan] * first, fit.summary.deviation] / spread[:, None]
-        r2, lines = 1 - fit.mse / spread**2, []
-        sigma = np.sqrt(float(fit.summary.weight) * fit.mse / fit.left)
+        r2 = 1 - fit.mse / spread**2
+        lines = []
+        sigma = np.sqrt(float(fit.summary.weight) * fit.mse / fit.residual_df)
         for i, target in enumerate(layout.targets):
             lines.append(
                 f"{target}: " * (not layout.flat)
                 + f"lam {fit.lams[i]:.4g}, df {fit.df[i]:.4g}, R² {r2[i]:.4g}; "
-                + f"σ {sigma[i]:.4g} on {fit.left[i]:.6g} degrees of freedom"
+                + f"σ {sigma[i]:.4g} on {fit.residual_df[i]:.6g} degrees of freedom"
                 + (f"; {held_out.cv} MSE {held_out.error[i]:.4g}." if held_out else ".")
             )
         return CoefTable(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.inputs.columns import numeric
+from jaxridge.inputs.containers import numeric
 from jaxridge.inputs.data import summarize
 from jaxridge.support import checks
 
@@ -26,7 +26,8 @@ def convert_lam(
     0.5
     """
     checks.known("source", [source], ["sklearn", "mass", "glmnet", "spark"])
-    values, y = checks.numbers("value", value), numeric("y", y)
+    values = checks.numbers("value", value)
+    y = numeric("y", y)
     summary = summarize(np.zeros((*y.shape[:1], 1)), y, sample_weight)
     if source in ("sklearn", "mass"):
         lam = values / summary.weight

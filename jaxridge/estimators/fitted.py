@@ -51,7 +51,9 @@ class Fitted:
         self, X: Table, unseen: str | None, level: float, *, noise: bool, weight: ArrayLike | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The predictions, and their intervals' lower and upper ends."""
-        fit, predictor, solution = self.uncertainty, self.predictor(unseen), self.solution
+        fit = self.uncertainty
+        predictor = self.predictor(unseen)
+        solution = self.solution
         inputs = as_inputs(X, self.layout, predictor.model.unseen)
         middle = predictor.of_inputs(inputs, solution.coef, solution.intercept, solution.low)
         rows = Rows(inputs, np.zeros((len(middle), 0)), as_weights(weight, len(middle))[0]).fetch()
@@ -76,7 +78,8 @@ class Fitted:
     @cached_property
     def one_hot(self) -> Fitted:
         """The same model of plain numbers, with an input for each level."""
-        layout, encoding = self.layout, self.layout.encoding
+        layout = self.layout
+        encoding = self.layout.encoding
         levels = one_hot_names(encoding.categories)
         plain = Encoding((*encoding.numbers, *levels), span=encoding.span)
         return replace(

@@ -54,7 +54,7 @@ class Ridge(Regressor):
         prior: The coefficients to shrink towards, in place of 0.
         passthrough: This many of the last numeric inputs enter no power or product.
         categorical: Columns to one-hot encode, by name or place, besides a frame's text.
-        missing: "error", or "impute" to fill a gap with the column's mean and mark it.
+        missing: "error", or "impute" to fill a missing value with the column's mean and mark it.
         unseen: "error", or "ignore" to give no effect to a level that the fit did not meet.
         solver: "auto", "direct" to factorise, or "krylov" to solve by products alone.
         learning_rate: "auto", a number or an optax schedule.
@@ -116,7 +116,8 @@ class Ridge(Regressor):
         >>> model.partial_fit([[-1.0], [1.0]], [1.0, 3.0]).coef_.round(9).tolist()
         [0.75]
         """
-        model, seen = self._model(), getattr(self, "_summary", None)
+        model = self._model()
+        seen = getattr(self, "_summary", None)
         if hasattr(self, "coef_"):
             if seen is None:
                 raise ValueError("This model keeps nothing of its rows, so none can be added.")
@@ -161,11 +162,13 @@ class Ridge(Regressor):
         self, regression: Regression, model: Model, lam: PerTarget | None, radius: PerTarget | None
     ) -> Self:
         """`model` is as the user gave it, with any names."""
-        training, settings = self._changed(TRAINING_OPTIONS), dict[str, object]()
+        training = self._changed(TRAINING_OPTIONS)
+        settings = dict[str, object]()
         if self.optimizer is None:
             if training:
                 Options.of(**training)  # a wrong value is an error even where it is not read
-            solution, run = regression.solve(lam, radius), None
+            solution = regression.solve(lam, radius)
+            run = None
         else:
             from jaxridge.study import runs  # slow to import, and the closed form needs none of it
 
@@ -179,15 +182,17 @@ class Ridge(Regressor):
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
             if isinstance(self.optimizer, str) and not callable(options.learning_rate):
                 settings = {"optimizer": self.optimizer, **options.keywords()}
-        self._summary, self.run_ = regression.summary, run
+        self._summary = regression.summary
+        self.run_ = run
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
         return self._keep(Fitted(model, regression.layout, solution, settings, regression.summary))
 
 
 def _with_means(layout: Layout, mean: Array, model: Model) -> Layout:
-    """Rows that had no gaps give the values that fill later ones: their features' means."""
+    """The layout, with the means of these complete rows to impute later missing values."""
     p = len(layout.encoding.numbers)
-    end, raised = Features(model.degree, model.passthrough).count(p), p - model.passthrough
+    end = Features(model.degree, model.passthrough).count(p)
+    raised = p - model.passthrough
     means = tuple(np.r_[mean[:raised], mean[end - model.passthrough : end]].tolist())
     encoding = replace(layout.encoding, means=means if model.missing == "impute" else None)
     return replace(layout, encoding=encoding)

@@ -15,7 +15,7 @@ from jaxridge.inputs.data import Table, as_data, widest
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.selection.choice import select
 from jaxridge.selection.grid import Grid
-from jaxridge.selection.groups import options as grouped
+from jaxridge.selection.groups.options import Groups, criterion, learn
 from jaxridge.selection.schemes import CV
 
 
@@ -43,7 +43,7 @@ class RidgeCV(Regressor):
     cv: CV = "auto"
     rule: str = "min"
     per_target: bool = False
-    penalty_groups: grouped.Groups | None = None
+    penalty_groups: Groups | None = None
 
     def fit(
         self,
@@ -68,21 +68,27 @@ class RidgeCV(Regressor):
         options = self._changed(ALL_OPTIONS)
         data = as_data(X, y, sample_weight, widest(options))
         data_warnings.about_order(X, groups=groups)
-        lams, cv, search = self.lams, self.cv, None
+        lams = self.lams
+        cv = self.cv
+        search = None
         if self.penalty_groups is not None:
             others = self._changed(["lams", "rule", "per_target"])
-            cv = grouped.criterion(cv, options | others)
-            search = grouped.learn(data, Model.of(**options), self.penalty_groups, cv)
-            lams, options["penalty_factor"] = search.lam, search.penalty_factor
+            cv = criterion(cv, options | others)
+            search = learn(data, Model.of(**options), self.penalty_groups, cv)
+            lams = search.lam
+            options["penalty_factor"] = search.penalty_factor
         grid = Grid.of(lams=lams)
         path, chosen = select(data, grid, cv, self.rule, groups, self.per_target, options)
         assert path.best_lam is not None
         chosen.warn_if_inaccurate(np.isin(path.lams, path.best_lam))
         model = Model.of(**options | {"degree": path.degree})
         solution = chosen.regression.solve(path.best_lam)
-        self.path_, self.degree_ = path, path.degree
-        self.search_, self.group_lams_ = search, search and search.lams
-        settings, summary = {"lam": path.best_lam}, chosen.regression.summary
+        self.path_ = path
+        self.degree_ = path.degree
+        self.search_ = search
+        self.group_lams_ = search and search.lams
+        settings = {"lam": path.best_lam}
+        summary = chosen.regression.summary
         held_out = HeldOutError.along(path, np.asarray(path.best_lam))
         return self._keep(Fitted(model, data.layout, solution, settings, summary, held_out))
 

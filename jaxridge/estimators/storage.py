@@ -59,7 +59,9 @@ def options(fitted: Fitted) -> dict:
 
 
 def write(file: str | os.PathLike, fitted: Fitted) -> None:
-    layout, solution, encoding = fitted.layout, fitted.solution, fitted.layout.encoding
+    layout = fitted.layout
+    solution = fitted.solution
+    encoding = fitted.layout.encoding
     if not (np.isfinite(solution.coef).all() and np.isfinite(solution.intercept).all()):
         raise ValueError("The coefficients are not finite, so there is no model to save.")
     first = version(fitted) == 1
@@ -114,16 +116,19 @@ def read(file: str | os.PathLike) -> Fitted:
 
 
 def _fitted(document: dict) -> Fitted:
-    given, first = document["options"], document["version"] == 1
+    given = document["options"]
+    first = document["version"] == 1
     names = [name for name in ALL_OPTIONS if name in MODEL_1 or name in given]
     model = Model.of(**{name: given[name] for name in names})
-    encoding, targets = _encoding(document), _texts("targets", document["targets"])
+    encoding = _encoding(document)
+    targets = _texts("targets", document["targets"])
     _require((encoding.means is None) == (model.missing == "error"), "missing and means disagree")
     if first:
         passthrough = model.passthrough - sum(map(len, encoding.levels))
         _require(passthrough >= 0, "categories and passthrough disagree")
         model = replace(model, passthrough=passthrough)
-    named, flat = document["named"], document["flat"]
+    named = document["named"]
+    flat = document["flat"]
     _require(type(named) is type(flat) is bool, "named and flat must be true or false")
     _require(len(targets) == 1 or not flat, "flat and targets disagree")
     _require(document["decimal"] in (".", ","), "decimal must be . or ,")
@@ -135,14 +140,16 @@ def _fitted(document: dict) -> Fitted:
     for name in ("lam", "radius"):
         if settings.get(name) is not None:
             checks.numbers(name, settings[name])
-    na, decimal = _texts("na", document["na"]), document["decimal"]
+    na = _texts("na", document["na"])
+    decimal = document["decimal"]
     fitted = Fitted(model, layout, solution, settings, na=na, decimal=decimal, from_file=first)
     return _with_intervals(fitted, document["intervals"]) if "intervals" in document else fitted
 
 
 def _intervals(summary: Summary, held_out: HeldOutError | None) -> dict:
     """A wide summary is the rows themselves, so it is rotated until only their scatter shows."""
-    R, z = np.asarray(summary.R), np.asarray(summary.z)
+    R = np.asarray(summary.R)
+    z = np.asarray(summary.z)
     if summary.reflected and len(R):
         Q, R = np.linalg.qr(R)
         z = Q.T @ z
@@ -155,7 +162,9 @@ def _intervals(summary: Summary, held_out: HeldOutError | None) -> dict:
 
 
 def _with_intervals(fitted: Fitted, saved: dict) -> Fitted:
-    (t, p), k, held_out = fitted.solution.coef.shape, len(saved["R"]), saved["held_out"]
+    t, p = fitted.solution.coef.shape
+    k = len(saved["R"])
+    held_out = saved["held_out"]
     shapes = {"weight": (), "count": (), "mean": (2, p + t), "R": (k, p), "z": (k, t), "c": (t,)}
     weight, count, mean, R, z, c = (_numbers(saved, name, shape) for name, shape in shapes.items())
     _require(weight > 0 and count > k - 1 and (c >= 0).all(), "its intervals are not valid")
@@ -175,12 +184,14 @@ def _encoding(document: dict) -> Encoding:
         _require(list(columns[count:]) == levels, "categories and inputs disagree")
         columns = (*columns[:count], *categories)
         coded = list(range(count, len(columns)))
-        means, marked = None, []
+        means = None
+        marked = []
     else:
         coded = [i for i, name in enumerate(columns) if name in categories]
         _require(len(coded) == len(categories), "categories and inputs disagree")
         categories = {columns[i]: categories[columns[i]] for i in coded}
-        means, marked = document["means"], document["marked"]
+        means = document["means"]
+        marked = document["marked"]
     p = len(columns) - len(coded)
     _require(all(type(j) is int and 0 <= j < p for j in marked), "marked and inputs disagree")
     span = _numbers(document, "span", (p, 2)).tolist() if "span" in document else None

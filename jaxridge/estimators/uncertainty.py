@@ -25,9 +25,9 @@ from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
 from jaxridge.support.status import AccuracyWarning, warn
 
-FEW = 5  # degrees of freedom: with fewer, σ may well be off by a factor of 2
-NONE = 1e-6  # degrees of freedom: fewer are rounding, in n − df
-BLURRED = 1e-4  # a relative error that would show in a printed standard error
+MIN_RESIDUAL_DF = 5  # with fewer, σ may well be off by a factor of 2
+DF_ROUNDING = 1e-6  # fewer degrees of freedom are rounding, in n − df
+VISIBLE_ERROR = 1e-4  # a relative error that would show in a printed standard error
 
 
 class UnavailableError(ValueError, AttributeError):
@@ -54,7 +54,7 @@ class Uncertainty:
         return np.array([self._covariances[lam].df for lam in self.lams])
 
     @property
-    def left(self) -> np.ndarray:
+    def residual_df(self) -> np.ndarray:
         """The degrees of freedom that are left for σ²."""
         return np.maximum(int(self.summary.count) - self.df - self.problem.centred, 0)
 
@@ -68,27 +68,29 @@ class Uncertainty:
 
     def sigma2(self) -> np.ndarray:
         """The variance of the noise in a row of weight 1. NaN where the fit interpolates."""
-        left = self.left
-        if left.min() < FEW:
+        left = self.residual_df
+        if left.min() < MIN_RESIDUAL_DF:
             _warn(
                 f"Only {left.min():.2g} degrees of freedom are left for σ², so it is a rough "
                 "guess, and so is every interval. It helps to raise lam or to add rows."
             )
         terms = norms(self.problem.lengths[:, None] * self._theta)
-        if self.summary.squared and (BLURRED * self.mse < EPSILON * terms**2).any():
+        if self.summary.squared and (VISIBLE_ERROR * self.mse < EPSILON * terms**2).any():
             _warn(
                 "The fit is so nearly perfect that σ² has few correct digits. "
                 "RidgeCV([lam]) keeps more of them than Ridge(lam)."
             )
-        return float(self.summary.weight) * self.mse / np.where(left > NONE, left, np.nan)
+        return float(self.summary.weight) * self.mse / np.where(left > DF_ROUNDING, left, np.nan)
 
     def covariance(self, kind: str) -> np.ndarray:
         """(targets, terms, terms). The terms are any intercept, and then the coefficients."""
         sampling = checks.choice("kind", kind, ["posterior", "sampling"]) == "sampling"
-        m, noise = len(self.problem.d), self._noise()
+        m = len(self.problem.d)
+        noise = self._noise()
         remedy = "coef_table() has the standard errors without it."
         checks.fits_in_memory((len(noise) + 4) * m**2, "The covariance matrix", remedy)
-        terms, found = np.vstack([self._intercept(), np.eye(self.problem.n_features, m)]), {}
+        terms = np.vstack([self._intercept(), np.eye(self.problem.n_features, m)])
+        found = {}
         for lam, covariance in self._covariances.items():
             root = covariance.root(terms, sampling=sampling)
             found[lam] = root @ root.T
@@ -97,15 +99,19 @@ class Uncertainty:
 
     def std_errors(self) -> np.ndarray:
         """(targets, terms): the roots of the posterior covariance's diagonal."""
-        noise, p = self._noise(), self.problem.n_features
+        noise = self._noise()
+        p = self.problem.n_features
         slopes = {lam: each.deviations()[:p] for lam, each in self._covariances.items()}
         first = np.sqrt(self._variances(self._intercept())).T
         return noise[:, None] * np.hstack([first, [slopes[lam] for lam in self.lams]])
 
     def margins(self, rows: Rows, level: float, *, noise: bool) -> np.ndarray:
         """(rows, targets): half the width of the interval for each row, or for its mean."""
-        scale, features = self.quantile(level) * self._noise(), self.layout.features(self.model)
-        problem, p, parts = self.problem, self.problem.n_features, []
+        scale = self.quantile(level) * self._noise()
+        features = self.layout.features(self.model)
+        problem = self.problem
+        p = self.problem.n_features
+        parts = []
         for block in rows.blocks(block_rows(p)):
             # Far from 0, a monomial's last digits are all that its distance from the mean has.
             G = (features.expand_exactly(block.X) - problem.origin[:p]).high - problem.shift[:p]
@@ -121,7 +127,7 @@ class Uncertainty:
     def band(self, X: np.ndarray, level: float) -> np.ndarray | None:
         """The mean's margins for a figure, which does without them if they cannot be trusted."""
         with contextlib.suppress(UnavailableError), warnings.catch_warnings(action="ignore"):
-            if not self._blurred:
+            if not self._inaccurate:
                 return self.margins(Rows(X, X[:, :0], None), level, noise=False)
         return None
 
@@ -130,7 +136,7 @@ class Uncertainty:
         for lam, covariance in self._covariances.items():
             if covariance.singular:
                 raise UnavailableError(_why_singular(lam, self.model))
-        if self.left.min() <= NONE:
+        if self.residual_df.min() <= DF_ROUNDING:
             raise UnavailableError(
                 "The fit passes through every row, which leaves nothing to estimate σ² from. "
                 "Raise lam."
@@ -138,7 +144,7 @@ class Uncertainty:
 
     def quantile(self, level: float) -> np.ndarray:
         """Of Student's t, for a two-sided interval."""
-        return -stdtrit(self.left, (1 - checked_level(level)) / 2)
+        return -stdtrit(self.residual_df, (1 - checked_level(level)) / 2)
 
     @cached_property
     def _covariances(self) -> dict[float, Covariance]:
@@ -149,13 +155,13 @@ class Uncertainty:
         return np.asarray(self.problem.theta(Params(self.solution.coef, self.solution.intercept)))
 
     @property
-    def _blurred(self) -> bool:
-        return any(each.rounding > BLURRED for each in self._covariances.values())
+    def _inaccurate(self) -> bool:
+        return any(each.rounding > VISIBLE_ERROR for each in self._covariances.values())
 
     def _noise(self) -> np.ndarray:
         """σ/√Σs, the unit of every standard deviation."""
         self.check()
-        if self._blurred:
+        if self._inaccurate:
             _warn(
                 "The standard errors have few correct digits: the problem is ill-conditioned. "
                 "It helps to centre the inputs, to lower the degree or to raise lam."
@@ -174,10 +180,13 @@ class Uncertainty:
 
     def _of_new_levels(self, X: np.ndarray) -> np.ndarray:
         """An unseen level's effect is a draw from the prior of its category, if that has one."""
-        counts, penalty = self.layout.features(self.model).levels, self.problem.penalty
-        start, total = self.problem.n_features - sum(counts), np.zeros((len(X), len(self.lams)))
+        counts = self.layout.features(self.model).levels
+        penalty = self.problem.penalty
+        start = self.problem.n_features - sum(counts)
+        total = np.zeros((len(X), len(self.lams)))
         for codes, count in zip(X[:, X.shape[1] - len(counts) :].T, counts):
-            d, start = np.asarray(penalty.lengths[start : start + count]), start + count
+            d = np.asarray(penalty.lengths[start : start + count])
+            start = start + count
             proper = isinstance(penalty, Diagonal) and d.all()
             variance = np.mean(nonzero(d) ** -2.0) / nonzero(self.lams)
             total[codes < 0] += np.where(proper & (self.lams > 0), variance, np.inf)

@@ -1,23 +1,33 @@
-"""Users' arrays and data frames, read as columns of numbers and of text.
-
-narwhals speaks for pandas, polars and pyarrow. Nothing is copied that need not be.
-"""
+"""X, read as columns of numbers and of text. Nothing is copied that need not be."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import NamedTuple
 
-import jax
 import narwhals as nw
 import numpy as np
 from scipy import sparse
 
+from jaxridge.inputs.containers import (
+    arrow_type,
+    as_frame,
+    column_names,
+    has_numpy_type,
+    is_missing,
+    is_text_or_date,
+    labels_of,
+    numeric,
+    positions,
+    readable,
+    real_numbers,
+    values_of,
+)
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.model.encoding import GAP, Cells
 from jaxridge.problem.sparse.features import canonical
@@ -39,14 +49,14 @@ class Kinds(NamedTuple):
 class Columns:
     """X as the user gave it."""
 
-    def __init__(self, X: object, *, text: bool = False, gaps: bool = False) -> None:
-        """With `text`, an array may hold categories too. With `gaps`, they will be filled."""
+    def __init__(self, X: object, *, text: bool = False, impute: bool = False) -> None:
+        """With `text`, an array may hold categories too. With `impute`, values may be missing."""
         self._frame = None if isinstance(X, np.ndarray) or sparse.issparse(X) else as_frame(X)
         self.given = column_names(X)
-        self.labels = self.given or _labels(X)  # as text, whatever their type
+        self.labels = self.given or labels_of(X)  # as text, whatever their type
         if sparse.issparse(X):
-            if text or gaps:
-                raise ValueError("A sparse X can have neither categories nor gaps to impute.")
+            if text or impute:
+                raise ValueError("A sparse X can have neither categories nor values to impute.")
             self._array = canonical(X)
         elif self._frame is None and text and not np.ma.is_masked(X):
             import pandas as pd  # slow to import, and arrays of numbers do without
@@ -54,7 +64,7 @@ class Columns:
             array = np.asarray(X, None if hasattr(X, "dtype") else object)
             self._frame = as_frame(pd.DataFrame(array.reshape(_shape(array.shape))))
         elif self._frame is None:
-            self._array = np.asarray(numeric("X", X)) if gaps else numeric("X", X)
+            self._array = np.asarray(numeric("X", X)) if impute else numeric("X", X)
         self.shape = _shape((self._array if self._frame is None else self._frame).shape)
         # Labels such as years are names too where there are categories, which go by name.
         own_labels = self.labels != self.given and self.labels != positions(self.shape[1])
@@ -119,19 +129,19 @@ class Columns:
 
     def _column(self, place: int) -> nw.Series:
         assert self._frame is not None
-        return _readable(self._frame[:, place])
+        return readable(self._frame[:, place])
 
     def _slabs(self, places: list[int]) -> list[Array]:
         """These columns as one array, or if they have no type in common, as one each."""
         assert self._frame is not None
-        if all(map(_has_numpy_type, {self._types[i] for i in places})):
+        if all(map(has_numpy_type, {self._types[i] for i in places})):
             part: nw.DataFrame | nw.Series = self._frame
             if places != list(range(self.shape[1])):
                 # pandas 2 copies a list of columns, but not a single column.
                 part = self._frame[:, places] if len(places) > 1 else self._frame[:, places[0]]
             if (array := np.asarray(part.to_native())).dtype.kind in "biuf":
                 return [array.reshape(self.shape[0], len(places))]
-        return [_real("X", _values(self._column(i))[:, None]) for i in places]
+        return [real_numbers("X", values_of(self._column(i))[:, None]) for i in places]
 
     def _category(self, place: int) -> tuple[np.ndarray, list[str]]:
         """The place of each row's text in a list of them, and that list."""
@@ -151,14 +161,14 @@ class Columns:
         name = self.names[place]
         column = self._column(place)
         # Arrow would give a period of pandas as its count since 1970.
-        if kind.is_temporal() or "pandas.period" in str(_arrow_type(column)):
+        if kind.is_temporal() or "pandas.period" in str(arrow_type(column)):
             yield f"dates or durations in column {name!r}"
             return
         for row, value in enumerate(column.to_list()):
-            if _is_text_or_date(value):
+            if is_text_or_date(value):
                 yield f"the text or date '{value}' at row {row}, column {name!r}"
                 return
-            if not (_is_missing(value) or isinstance(value, Real | Decimal | np.bool_)):
+            if not (is_missing(value) or isinstance(value, Real | Decimal | np.bool_)):
                 yield f"the value '{value}' at row {row}, column {name!r}"
                 return
 
@@ -174,7 +184,7 @@ class Columns:
         native = column.to_native()
         if native.dtype == "category":
             return native.cat.categories.dtype.kind not in "biuf"
-        return column.dtype == nw.String if _arrow_type(column) else infer_dtype(native) == "string"
+        return column.dtype == nw.String if arrow_type(column) else infer_dtype(native) == "string"
 
     def _warn_if_numbers(self, place: int) -> None:
         """Of a pandas category that is not text."""
@@ -196,132 +206,12 @@ class Columns:
 
 @functools.lru_cache(maxsize=1)
 def _numbered(count: int) -> tuple[str, ...]:
-    """Kept for the next fit: with a column for each word of a text, they take a tenth of one."""
+    """Cached, since on wide sparse data these names take a tenth of a fit's time."""
     return tuple(f"x{i}" for i in range(count))
 
 
-def positions(count: int) -> tuple[str, ...]:
-    """The labels of a pandas frame that was given none."""
-    return tuple(map(str, range(count)))
-
-
-def _labels(table: object) -> tuple[str, ...] | None:
-    """A pandas frame's labels as text, if they are distinct."""
-    if not nw.dependencies.is_pandas_dataframe(table):
-        return None
-    labels = tuple(map(str, table.columns))
-    return labels if len(set(labels)) == len(labels) else None
-
-
-def column_names(table: object) -> tuple[str, ...] | None:
-    """The user's own names, if every column has one."""
-    if isinstance(table, np.ndarray):
-        return None
-    arrow = hasattr(type(table), "column_names")  # its `columns` are the data
-    columns = getattr(table, "column_names" if arrow else "columns", ())
-    columns = tuple(columns.tolist() if hasattr(columns, "tolist") else columns)
-    return columns if columns and all(isinstance(c, str) for c in columns) else None
-
-
-def numeric(name: str, value: object) -> Array:
-    """An array of real numbers. JAX arrays on accelerators, or sharded, stay where they are."""
-    if type(value) is np.ndarray:
-        return _real(name, value)
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.Array):
-        value = arrow.chunked_array([value])  # the form that narwhals takes
-    check_not_traced(name, value)
-    if sparse.issparse(value) or hasattr(type(value), "todense"):
-        raise TypeError(f"{name} is sparse, and only X may be, from SciPy. Use .toarray().")
-    if np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values. Drop those rows or fill them.")
-    if (columns := _unusual_columns(name, value)) is not None:
-        array = np.column_stack([_values(_readable(column)) for column in columns])
-        flat = as_frame(value) is None
-        return _real(name, array[:, 0] if flat else array, column_names(value))
-    if isinstance(value, jax.Array) and _placed(value):
-        return _real(name, value)
-    return _real(name, np.asarray(value), column_names(value))
-
-
-def _unusual_columns(name: str, value: object) -> list[nw.Series] | None:
-    """The columns of a frame or a series, unless NumPy can read it whole."""
-    if (frame := as_frame(value)) is None:
-        plain = isinstance(getattr(value, "dtype", None), np.dtype)
-        if plain or not nw.dependencies.is_into_series(value):
-            return None
-        frame = nw.from_native(value, series_only=True).alias(name).to_frame()
-    kinds = frame.schema.values()
-    if any(kind.is_temporal() for kind in kinds):
-        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
-    return None if all(map(_has_numpy_type, kinds)) else list(frame.iter_columns())
-
-
-def check_not_traced(name: str, value: object) -> None:
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(
-            f"{name} is traced by JAX, and this function cannot run under jit, vmap or grad. Use "
-            "the pure functions there: exact.solve to fit and predict, exact.cv_error to choose "
-            "lam, or descent.train."
-        )
-
-
-def as_frame(table: object) -> nw.DataFrame | None:
-    """None if the table is no data frame."""
-    if isinstance(table, Mapping) or nw.dependencies.is_polars_lazyframe(table):
-        remedy = "pandas.DataFrame" if isinstance(table, Mapping) else "collect()"
-        raise TypeError(f"A {type(table).__name__} is not yet a data frame. Use {remedy} on it.")
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(table, arrow.RecordBatch):
-        table = arrow.table(table)
-    if getattr(table, "ndim", None) == 1:  # spares narwhals a slow look at a series
-        return None
-    if nw.dependencies.is_pandas_dataframe(table):
-        names = column_names(table)
-        if names is None or not table.columns.is_unique:  # narwhals wants distinct names
-            table = table.set_axis(list(_labels(table) or positions(table.shape[1])), axis=1)
-    if not nw.dependencies.is_into_dataframe(table):
-        return None
-    frame = nw.from_native(table, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
-def _arrow_type(column: nw.Series) -> object:
-    """None, unless the values lie in an Arrow array."""
-    native = column.to_native()
-    if column.implementation.is_pyarrow():
-        return native.type
-    return getattr(native.dtype, "pyarrow_dtype", None)
-
-
-def _readable(column: nw.Series) -> nw.Series:
-    """The same values, out of the types of Arrow that its own functions or pandas cannot read."""
-    if (kind := _arrow_type(column)) is None:
-        return column
-    pa = nw.dependencies.get_pyarrow()
-    dictionary = isinstance(kind, pa.DictionaryType)
-    view = str(getattr(kind, "value_type", None) if dictionary else kind) == "string_view"
-    if not (view or dictionary):
-        return column
-    pandas = column.implementation.is_pandas()
-    values = pa.chunked_array(pa.array(column.to_native())) if pandas else column.to_native()
-    if view:
-        text = pa.large_string()
-        values = values.cast(pa.dictionary(pa.int64(), text) if dictionary else text)
-    return nw.from_native(values.to_pandas() if pandas else values, series_only=True)
-
-
-def _has_numpy_type(kind: nw.dtypes.DType) -> bool:
-    return (kind.is_numeric() or kind.is_boolean()) and kind not in (nw.Int128, nw.UInt128)
-
-
-def _values(column: nw.Series) -> np.ndarray:
-    """As Python objects, unless NumPy has the type: Arrow would fill a dictionary's nulls."""
-    if _has_numpy_type(column.dtype):
-        return column.to_numpy()
-    return np.fromiter(column.to_list(), object, len(column))
-
-
 def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
-    """The place of each row's value among the distinct ones, or −1 for a gap, and those values."""
+    """The place of each row's value among the distinct ones, or −1 if missing, and those values."""
     if column.implementation.is_pandas():  # ten times as fast as the general way
         native = column.to_native()
         coded = native.dtype == "category" and len(native.cat.categories) <= len(native)
@@ -357,36 +247,4 @@ def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def _is_text_or_date(value: object) -> bool:
-    dated = hasattr(value, "isoformat") or hasattr(value, "to_timestamp")  # the latter, a period
-    return dated or isinstance(value, str | bytes)
-
-
-def _is_missing(value: object) -> bool:
-    return value is None or type(value).__name__ == "NAType"  # pandas's own NaN
-
-
-def _placed(array: jax.Array) -> bool:
-    devices: set = array.sharding.device_set
-    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
-
-
-def _real(name: str, array: Array, columns: Sequence[str] | None = None) -> Array:
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported, and {name} is complex.")
-    if array.dtype.kind in "mM":
-        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
-    if array.dtype.kind not in "OUST":
-        return array
-    text = np.frompyfunc(_is_text_or_date, 1, 1)
-    for place in np.argwhere(np.atleast_1d(text(array)))[:1]:
-        where = f"row {place[0]}"
-        if array.ndim == 2:
-            where += f", column {columns[place[1]] if columns else int(place[1])!r}"
-        remedy = " If that column is a category, name it in categorical= when fitting."
-        raise ValueError(
-            f"{name} must be numeric, but has the text or date "
-            f"'{np.atleast_1d(array)[tuple(place)]}' at {where}.{remedy * (name == 'X')}"
-        )
-    missing = np.frompyfunc(_is_missing, 1, 1)
-    return np.where(np.asarray(missing(array), bool), np.nan, array).astype(float)
+# pandas's own NaN

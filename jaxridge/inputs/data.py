@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from jaxridge.inputs import data_warnings
-from jaxridge.inputs.columns import Columns, check_not_traced, column_names, numeric, positions
+from jaxridge.inputs.columns import Columns
+from jaxridge.inputs.containers import check_not_traced, column_names, numeric, positions
 from jaxridge.inputs.frames import Frames
 from jaxridge.numerics.arrays import Array, PerTarget, on_host
 from jaxridge.problem.data import reduce
@@ -62,7 +63,7 @@ def as_data(
     read = functools.partial(
         _piece,
         text=bool(like.levels if like else model.categorical),
-        gaps=like.encoding.means is not None if like else model.missing == "impute",
+        impute=like.encoding.means is not None if like else model.missing == "impute",
     )
     if isinstance(X, Frames):
         if y is not None or sample_weight is not None:
@@ -97,7 +98,7 @@ def _check_feature_count(layout: Layout, model: Model) -> None:
 
 def as_inputs(X: Table, layout: Layout, unseen: str = "error") -> Array:
     """X in the columns of `layout`."""
-    columns = Columns(X, text=bool(layout.levels), gaps=layout.encoding.means is not None)
+    columns = Columns(X, text=bool(layout.levels), impute=layout.encoding.means is not None)
     inputs = layout.encoding.encode(_cells(columns, layout), unseen)
     return np.asarray(inputs) if isinstance(inputs, Encoded) else inputs
 
@@ -111,9 +112,11 @@ def widest(options: dict) -> Model:
 
 def _whole(piece: _Piece, model: Model) -> Data:
     """A table in memory."""
-    columns, weight = piece.columns, piece.weight
+    columns = piece.columns
+    weight = piece.weight
     coded, single = columns.kinds(model.categorical)
-    cells, encoding = columns.cells(coded), Encoding(columns.names)
+    cells = columns.cells(coded)
+    encoding = Encoding(columns.names)
     if coded or model.missing == "impute":
         survey = Survey(columns.names, coded, model.missing == "impute")
         survey.add(cells, weight)
@@ -129,7 +132,10 @@ def _whole(piece: _Piece, model: Model) -> Data:
 
 def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
     """One pass learns the encoding. Unless the rows are few enough to keep, others apply it."""
-    held, count, size, span = list[tuple[Cells, _Piece]](), 0, 0, None
+    held = list[tuple[Cells, _Piece]]()
+    count = 0
+    size = 0
+    span = None
     for piece in pieces():
         if size == 0:
             coded, single = piece.columns.kinds(model.categorical)
@@ -140,7 +146,8 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
             first = cells
         survey.add(cells, piece.weight)
         span = data_warnings.span(cells.slabs, piece.weight, span)
-        count, size = count + piece.n_counted, size + cells.size + piece.Y.size
+        count = count + piece.n_counted
+        size = size + cells.size + piece.Y.size
         held = [*held, (cells, piece)] if size <= HELD_CELLS else []
     if size == 0:
         raise ValueError("X is empty: its frames have no rows.")
@@ -164,7 +171,8 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
 
 
 def _further(pieces: Iterable[_Piece], layout: Layout, unseen: str) -> Data:
-    parts, count = [], 0
+    parts = []
+    count = 0
     for piece in pieces:
         if len(piece.targets) != len(layout.targets):
             raise ValueError(f"y must have {len(layout.targets)} target(s), as before.")
@@ -187,11 +195,13 @@ def _joined(parts: list[Rows]) -> Rows:
     return Rows.join(parts) if len(parts) > 1 else parts[0]
 
 
-def _piece(X: object, y: object, sample_weight: object, *, text: bool, gaps: bool) -> _Piece:
+def _piece(X: object, y: object, sample_weight: object, *, text: bool, impute: bool) -> _Piece:
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    columns, Y = Columns(X, text=text, gaps=gaps), numeric("y", y)
-    n, flat = columns.shape[0], Y.ndim == 1
+    columns = Columns(X, text=text, impute=impute)
+    Y = numeric("y", y)
+    n = columns.shape[0]
+    flat = Y.ndim == 1
     if Y.ndim not in (1, 2) or 0 in Y.shape[1:]:
         raise ValueError(f"y must be (rows,) or (rows, targets), but its shape is {Y.shape}.")
     if len(Y) != n:

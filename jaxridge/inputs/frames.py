@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from narwhals.typing import IntoDataFrame
 
-from jaxridge.inputs.columns import as_frame
+from jaxridge.inputs.containers import as_frame
 from jaxridge.problem.data.rows import Data, Layout
 from jaxridge.support import checks
 
@@ -35,7 +35,9 @@ class Frames:
     ) -> None:
         if not callable(read):
             raise TypeError("Frames needs a function that returns the pieces: lambda: pieces.")
-        self.read, self.target, self.weights = read, target, weights
+        self.read = read
+        self.target = target
+        self.weights = weights
         self._learnt: tuple[Hashable, Data] | None = None
 
     def pieces(self) -> Iterator[tuple[object, object, object]]:

@@ -40,7 +40,8 @@ class Predictor:
         rows = Rows(inputs, np.zeros((inputs.shape[0], 0)), None).fetch()
         features = self.layout.features(self.model)
         # BLAS sums in an order that depends on the layout, so the layout is always the same.
-        w, b = np.ascontiguousarray(coef.T), np.asarray(intercept)
+        w = np.ascontiguousarray(coef.T)
+        b = np.asarray(intercept)
 
         def predict(block: np.ndarray) -> np.ndarray:
             if low is None:

@@ -68,7 +68,8 @@ class DirectCandidate(Candidate):
         size = 6 * len(lams) * (len(family.spectrum.uz) + len(regression.layout.targets))
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
         if (sharper := family.accurate(regression.rows, lams)) is not family:
-            family, lams = sharper, grid.lams(sharper)
+            family = sharper
+            lams = grid.lams(sharper)
         lams = scheme.refined(family, lams, open_ended=grid.kind is None)
         scores = scheme.score(regression, family, lams)
         return DirectCandidate(regression, lams, scores, scheme, family)
@@ -78,8 +79,12 @@ class DirectCandidate(Candidate):
         return as_digits(self.family.error(self.lams))
 
     def path(self) -> Path:
-        regression, family, lams = self.regression, self.family, self.lams
-        spectrum, layout, model = family.spectrum, regression.layout, regression.model
+        regression = self.regression
+        family = self.family
+        lams = self.lams
+        spectrum = family.spectrum
+        layout = regression.layout
+        model = regression.model
         residuals = functools.partial(self.scheme.residuals, regression)
         return Path(
             lams=lams,

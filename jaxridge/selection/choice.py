@@ -85,7 +85,8 @@ def _cannot_tell(path: Path) -> bool:
 
 def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:
     """The lowest degree that the rule allows, and the least error plus its standard error."""
-    least, limits = [], []
+    least = []
+    limits = []
     for each in candidates:
         assert each.scores is not None
         best = schemes.lowest(each.lams, each.scores.error)
@@ -98,7 +99,8 @@ def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, flo
 def _scored(
     candidate: Candidate, name: str, rule: str, columns: slice, chosen: bool, limit: float
 ) -> Path:
-    scores, lams = candidate.scores, candidate.lams
+    scores = candidate.scores
+    lams = candidate.lams
     assert scores is not None
     if rule == "1se" and np.isnan(scores.se).all():
         raise ValueError('rule="1se" needs a standard error, so cv must give at least two splits.')

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.direct.family import Family
-from jaxridge.inputs.columns import check_not_traced
+from jaxridge.inputs.containers import check_not_traced
 from jaxridge.numerics.arrays import nonzero
 from jaxridge.support import checks
 
@@ -30,7 +30,8 @@ class Grid:
         return Grid(None, np.zeros(0))
 
     def lams(self, family: Family) -> np.ndarray:
-        spectrum, problem = family.spectrum, family.problem
+        spectrum = family.spectrum
+        problem = family.problem
         squares = spectrum.sigma**2 if len(spectrum.sigma) else np.ones(1)
         if self.kind is None:
             # A prior that predicts badly must be let go of further.
@@ -39,7 +40,8 @@ class Grid:
         if self.kind == "lams":
             return self.values
         if self.kind == "df":
-            least, most = spectrum.n_free, spectrum.U.shape[1]
+            least = spectrum.n_free
+            most = spectrum.U.shape[1]
             if self.values.min() <= least or self.values.max() > most:
                 raise ValueError(f"df must be above {least} and at most the rank, {most}.")
             return spectrum.lam_at_df(self.values)

@@ -29,7 +29,8 @@ class HeldOut:
             raise ValueError("held_out needs the rows, which a pickled path does not keep.")
         lams, which = np.unique(lam, return_inverse=True)
         residuals = self.residuals(lams)[:, which, np.arange(len(lam))]
-        parts, start = [], 0
+        parts = []
+        start = 0
         for chunk in self.data.chunks():
             chunk = chunk.fetch()
             counts = np.ones(chunk.n_rows, bool) if chunk.weight is None else chunk.weight > 0

@@ -42,7 +42,8 @@ class KrylovCandidate(Candidate):
     @staticmethod
     def of(scheme: Scheme, model: Model, grid: Grid) -> KrylovCandidate:
         regression = KrylovRegression(model, scheme.data)
-        solver, t = regression.krylov, len(regression.layout.targets)
+        solver = regression.krylov
+        t = len(regression.layout.targets)
         lams = _lams(solver, grid)
         size = len(lams) * len(solver.inverse) * (3 * t + 2)
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
@@ -61,7 +62,9 @@ class KrylovCandidate(Candidate):
         return np.asarray(as_digits(np.max([each.error for each in self.fits], axis=0)))
 
     def path(self) -> Path:
-        regression, problem, lams = self.regression, self.regression.problem, self.lams
+        regression = self.regression
+        problem = self.regression.problem
+        lams = self.lams
         params = problem.params(np.stack([each.theta.T for each in self.fits], axis=-1))
         solved = Solved(lams, params, regression, _fingerprint(regression))
         radius = np.stack([problem.radius(each.theta) for each in self.fits], axis=-1)
@@ -116,7 +119,8 @@ class Solved:
         if scheme.cv is None:
             raise ValueError("With the Krylov solver, held_out needs folds, such as cv=5.")
         rows = regression.collected
-        total, count = np.zeros((rows.n_rows, len(lams), rows.Y.shape[1])), np.zeros(rows.n_rows)
+        total = np.zeros((rows.n_rows, len(lams), rows.Y.shape[1]))
+        count = np.zeros(rows.n_rows)
         for index, found, _ in _over_splits(regression, scheme, lams, _residuals):
             np.add.at(total, index, found)
             np.add.at(count, index, 1)
@@ -163,22 +167,22 @@ def _over_splits(
     measure: Callable[[SparseProblem, np.ndarray, np.ndarray], np.ndarray],
 ) -> list[HeldOutRows]:
     """`measure(test, z, θ)` for each target and split, where θ was fitted without the test rows."""
-    rows, counts = regression.collected, _counted(regression.collected)
+    rows = regression.collected
+    counts = _counted(regression.collected)
 
     def fit(numbered: tuple[int, tuple[np.ndarray, np.ndarray]]) -> HeldOutRows | None:
         number, split = numbered
         train, index = (np.arange(rows.n_rows)[np.asarray(part)] for part in split)
-        train, index = train[counts[train]], index[counts[index]]
+        train = train[counts[train]]
+        index = index[counts[index]]
         if len(index) == 0:
             return None
         if len(train) == 0:
             raise ValueError("A training split has no rows with a weight above zero.")
         solver = Krylov.of(pose_rows(rows.take(train), regression.layout, regression.model))
-        test, found, error = (
-            solver.problem.on_rows(rows.take(index), regression.features),
-            [],
-            0 * lams,
-        )
+        test = solver.problem.on_rows(rows.take(index), regression.features)
+        found = []
+        error = 0 * lams
         for target, z in enumerate(test.z.T):
             with progress.within(f"Split {number}"):
                 fits = solver.solve(lams, target, SPLIT_TOLERANCE)
@@ -200,7 +204,8 @@ def _mse(test: SparseProblem, z: np.ndarray, theta: np.ndarray) -> np.ndarray:
 
 
 def _scores(regression: KrylovRegression, scheme: Scheme, lams: np.ndarray) -> Scores:
-    splits, unit = _over_splits(regression, scheme, lams, _mse), units(regression.problem.y_norm)
+    splits = _over_splits(regression, scheme, lams, _mse)
+    unit = units(regression.problem.y_norm)
     weight = regression.collected.weight
     weights = [len(s.places) if weight is None else float(weight[s.places].sum()) for s in splits]
     errors = [with_mean(split.found) / unit for split in splits]

@@ -122,10 +122,8 @@ class Path(Report):
     def _each_target(self, lam: ArrayLike | None) -> np.ndarray:
         if lam is None and self.best_lam is None:
             raise ValueError("Give a lam: with cv=None, the path has no best one.")
-        values, count = (
-            checks.numbers("lam", self.best_lam if lam is None else lam),
-            len(self._layout.targets),
-        )
+        values = checks.numbers("lam", self.best_lam if lam is None else lam)
+        count = len(self._layout.targets)
         if np.size(values) not in (1, count):
             raise ValueError(f"lam must be one number, or one for each of the {count} target(s).")
         return np.broadcast_to(np.ravel(values), count)

@@ -27,7 +27,8 @@ class Likelihood:
 
     @staticmethod
     def of(spectrum: Spectrum, n_rows: int, centred: bool) -> "Likelihood":
-        m, squares = n_rows - centred - spectrum.n_free, np.asarray(spectrum.sigma) ** 2
+        m = n_rows - centred - spectrum.n_free
+        squares = np.asarray(spectrum.sigma) ** 2
         if m < 1:
             raise ValueError(f"REML needs more than {n_rows} sample(s) for this model.")
         rest = np.asarray(spectrum.rest) * (m > len(squares))
@@ -53,10 +54,12 @@ class Likelihood:
 
     def slope(self, log_lam: float, targets: np.ndarray) -> float:
         """Of m·log V in log lam: m times the penalty's share of J, less the degrees of freedom."""
-        lam, signal = np.exp(log_lam), self.signal[:, targets]
-        kept, lost = self.squares / (self.squares + lam), lam / (self.squares + lam)
-        share = (kept * lost) @ signal / nonzero(self.rest[targets] + lost @ signal)
-        return float(self.m * share.mean() - kept.sum())
+        lam = np.exp(log_lam)
+        signal = self.signal[:, targets]
+        filters = self.squares / (self.squares + lam)
+        shrinkage = lam / (self.squares + lam)
+        share = (filters * shrinkage) @ signal / nonzero(self.rest[targets] + shrinkage @ signal)
+        return float(self.m * share.mean() - filters.sum())
 
     def with_optima(self, lams: np.ndarray, *, per_target: bool, open_ended: bool) -> np.ndarray:
         """The grid, and the best lam between its points. If `open_ended`, below them as well.
@@ -67,7 +70,8 @@ class Likelihood:
         grid = np.unique(lams)
         floor = EPSILON**2 * self.squares.min(initial=1)
         knots = np.log(np.maximum(np.r_[0 if open_ended else grid[0], grid, grid[-1]], floor))
-        error, found = self.scores(grid).error, []
+        error = self.scores(grid).error
+        found = []
         each = np.arange(len(self.rest) if per_target else 0)[:, None]
         for column, targets in enumerate([self.varying, *each]):
             low, best, high = knots[error[:, column].argmin() + np.arange(3)]

@@ -21,7 +21,7 @@ from jaxridge.selection.scores import Scores, gcv
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
 
-FEW_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
+MIN_FOLD_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
 KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too dear
 NAMES = {"loo": "leave-one-out", "gcv": "GCV", "reml": "REML"}
 RULES = ("min", "1se")
@@ -48,7 +48,8 @@ class Scheme:
         per_target: bool = False,
     ) -> None:
         self._per_target = per_target
-        self.data, self._folds = data, list[Summary]()
+        self.data = data
+        self._folds = list[Summary]()
         if isinstance(cv, str) and cv == "auto":
             cv = KRYLOV_FOLDS if krylov else "loo"
         self._in_order = isinstance(cv, Integral) or (
@@ -113,7 +114,8 @@ class Scheme:
         self, regression: DirectRegression, family: Family, lams: np.ndarray
     ) -> Scores | None:
         """For the regression made last."""
-        data, model = self.data, regression.model
+        data = self.data
+        model = regression.model
         if self.cv is None:
             return None
         if self.cv == "loo":
@@ -150,7 +152,9 @@ def _fingerprint(summary: Summary) -> np.ndarray:
 
 def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
     """The same splits, with a warning if the targets are sorted."""
-    means, spreads, least = [], [], np.inf
+    means = []
+    spreads = []
+    least = np.inf
     for split in splits:
         yield split
         test = split.test
@@ -162,9 +166,10 @@ def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
 
 def _warn_if_sorted(means: list[np.ndarray], spreads: list[np.ndarray], least: float) -> None:
     """If each fold's targets lie beyond the last one's. The smallest fold has `least` rows."""
-    gaps, narrower = np.diff(means, axis=0), np.minimum(spreads[1:], spreads[:-1])
-    ordered = ((gaps >= narrower).all(axis=0) | (-gaps >= narrower).all(axis=0)) & gaps.any(axis=0)
-    if least * len(means) >= 2 * FEW_ROWS and least >= FEW_ROWS / 2 and ordered.any():
+    steps = np.diff(means, axis=0)
+    spread = np.minimum(spreads[1:], spreads[:-1])
+    ordered = ((steps >= spread).all(axis=0) | (-steps >= spread).all(axis=0)) & steps.any(axis=0)
+    if least * len(means) >= 2 * MIN_FOLD_ROWS and least >= MIN_FOLD_ROWS / 2 and ordered.any():
         warn(
             "The rows seem to be sorted by the target, so each fold is predicted from rows unlike "
             "its own. Shuffle them: cv=KFold(5, shuffle=True), or --shuffle.",

@@ -13,7 +13,8 @@ import psutil
 Labels: TypeAlias = tuple[tuple[str, tuple], ...]  # an option, and the labels of its values
 
 SMALL = 2**24  # float64 values: too few to be worth asking the system about
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 class TooLargeError(MemoryError, ValueError):

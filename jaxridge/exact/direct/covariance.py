@@ -1,9 +1,9 @@
 """The inverse of H = AᵀA + lam·LᵀL, in a form that serves every variance.
 
-    H⁻¹ = K·Kᵀ + D·(I − VVᵀ)·D        H⁻¹AᵀA·H⁻¹ = K·diag(kept)·Kᵀ
+    H⁻¹ = K·Kᵀ + D·(I − VVᵀ)·D        H⁻¹AᵀA·H⁻¹ = K·diag(filters)·Kᵀ
 
-K's columns are directions that the data see, and `kept` is the share of each that survives the
-penalty. The second term is for wide data: outside the span of the rows only the prior speaks.
+K's columns are directions that the data see, and the filter factors are the share of each that
+survives the penalty. The second term is the prior's variance outside the span of wide rows.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Covariance:
     """Of θ, in units of σ²/Σs. If H is singular, only `df` has a meaning."""
 
     K: np.ndarray
-    kept: np.ndarray
+    filters: np.ndarray
     singular: bool
     rounding: float  # an estimate of the relative error in a standard deviation
     D: np.ndarray | None = None  # the prior's standard deviations, and 0 for a free column
@@ -39,33 +39,35 @@ class Covariance:
         small, basis = _square(problem)
         k = len(small.d)
         checks.fits_in_memory(6 * k * len(problem.d), "The covariance", "Use fewer features.")
-        factor, prior = factorize(small, np.asarray(lam)), np.sqrt(lam) * small.d
+        factor = factorize(small, np.asarray(lam))
+        prior = np.sqrt(lam) * small.d
         K = factor.back(np.eye(k))
         _, sigma, rotation = np.linalg.svd(small.A @ K, full_matrices=len(small.A) < k)
-        K, kept = K @ rotation.T, np.pad(sigma**2, (0, k - len(sigma)))
+        K = K @ rotation.T
+        filters = np.pad(sigma**2, (0, k - len(sigma)))
         unseen = np.asarray(factor.lengths == 0)  # columns of zeros, which the factor leaves out
         rounding = EPSILON * float(amplification(factor.condition, factor.squared))
         singular = not (factor.keep.all() and prior[unseen].all()) or (problem.wide and lam == 0)
         if lam == 0:
-            kept = kept.round()
+            filters = filters.round()
         if basis.Q is None:
             K = np.hstack([K, np.eye(k)[:, unseen] / nonzero(prior[unseen])])
-            kept = np.pad(kept, (0, unseen.sum()))
-            return Covariance(np.asarray(basis.lift(K)), kept, singular, rounding)
+            filters = np.pad(filters, (0, unseen.sum()))
+            return Covariance(np.asarray(basis.lift(K)), filters, singular, rounding)
         V = np.asarray(problem.penalty @ basis.lift(np.eye(k)[:, (prior > 0) & ~unseen]))
         D = np.asarray(basis.inverse) / (lam or 1) ** 0.5
-        return Covariance(np.asarray(basis.lift(K)), kept, singular, rounding, D, V)
+        return Covariance(np.asarray(basis.lift(K)), filters, singular, rounding, D, V)
 
     @property
     def df(self) -> float:
         """The trace of the hat matrix."""
-        return float(self.kept.sum())
+        return float(self.filters.sum())
 
     def root(self, G: np.ndarray, *, sampling: bool = False) -> np.ndarray:
         """Rows whose inner products are the covariances of Gθ."""
         seen = G @ self.K
         if sampling:
-            return seen * np.sqrt(self.kept)
+            return seen * np.sqrt(self.filters)
         if self.D is None or self.V is None:
             return seen
         outside = G * self.D

@@ -53,15 +53,18 @@ def _same(first: object, second: object) -> bool:
 def assigned(values: Mapping[str, T], layout: Layout, model: Model, option: str) -> list[T | None]:
     """The value for each feature, or None.
 
-    A column's name stands for all the features made of it: its monomials and its marker of gaps,
-    or its levels. The name of any other feature stands for that one, and overrides its columns'.
+    A column's name stands for all the features made of it: its monomials and its marker of
+    missing values, or its levels. Any other feature's name stands for that one, and overrides
+    its columns'.
     """
-    features, encoding = layout.names(model), layout.encoding
+    features = layout.names(model)
+    encoding = layout.encoding
     sources = [*encoding.numbers, *(encoding.numbers[j] for j in encoding.marked)]
     sources += encoding.categories
     choices = dict.fromkeys([*encoding.columns, *features])
     checks.known(f"name in {option}:", [name for name in values if name not in choices], choices)
-    claims, plain = defaultdict(list), set(sources)
+    claims = defaultdict(list)
+    plain = set(sources)
     for j, inputs in enumerate(layout.features(model).made_of(len(sources))):
         own = features[j] in values and features[j] not in plain
         for name in [features[j]] if own else {sources[i] for i in inputs} & values.keys():

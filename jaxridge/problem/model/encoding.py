@@ -1,7 +1,7 @@
 """The one encoder: from a table's columns to the inputs that `Features` expands.
 
-    columns    numbers and categories, in any order, with gaps
-    inputs     the numbers, filled in | a marker for each that had gaps | a code for each category
+    columns    numbers and categories, in any order, with missing values
+    inputs     the numbers, filled in | a marker for each with missing values | category codes
 
 A `Survey` of the rows learns the `Encoding`, which never looks at y and is saved with the model.
 """
@@ -21,7 +21,7 @@ from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 GAP = ""  # the level of a missing category
-NO_MEAN_YET = "partial_fit cannot impute a number's gaps: a mean needs all the rows. Fit Frames."
+NO_MEAN_YET = "partial_fit cannot impute missing numbers: a mean needs all the rows. Fit Frames."
 
 
 class Cells(NamedTuple):
@@ -53,8 +53,8 @@ class Encoding:
     columns: tuple[str, ...]  # in the table's order
     coded: tuple[int, ...] = ()  # the places of the categories among them
     levels: tuple[tuple[str, ...], ...] = ()  # of each category
-    means: tuple[float, ...] | None = None  # of each number, if gaps are filled
-    marked: tuple[int, ...] = ()  # the numbers that had gaps
+    means: tuple[float, ...] | None = None  # of each number, if missing values are imputed
+    marked: tuple[int, ...] = ()  # the numbers that had missing values
     span: tuple[tuple[float, float], ...] | None = None  # each number's range, for a polynomial
 
     @cached_property
@@ -96,19 +96,20 @@ class Encoding:
     def _check(
         self, cells: Cells, codes: list[np.ndarray], unseen: str, counted: np.ndarray | None
     ) -> None:
-        """Report the gaps that are not to be filled, or else the levels that have no column."""
-        gaps, new = dict[str, int](), dict[str, dict[str, int]]()
+        """Report missing values that are not to be imputed, or else levels without a column."""
+        missing = dict[str, int]()
+        new = dict[str, dict[str, int]]()
         fills = self.means is not None and unseen != "refuse"
         if not fills and any(np.isnan(slab).any() for slab in cells.slabs):
             if self.means is not None:
                 raise ValueError(NO_MEAN_YET)
-            gaps = {name: np.isnan(x).sum() for name, x in zip(self.numbers, cells.numbers())}
+            missing = {name: np.isnan(x).sum() for name, x in zip(self.numbers, cells.numbers())}
         for k, name in enumerate(self.categories):
             if (codes[k] < 0).any():
                 counts = cells.counts(k, counted) * (codes[k] < 0)
                 new[name] = {cells.texts[k][i]: int(counts[i]) for i in np.flatnonzero(counts)}
-                gaps[name] = new[name].get(GAP, 0) if self.means is None else 0
-        if found := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
+                missing[name] = new[name].get(GAP, 0) if self.means is None else 0
+        if found := [f"{count:,} in {name!r}" for name, count in missing.items() if count]:
             raise ValueError(
                 f"X contains NaN or other missing values: {listing(found)}. Fill them, drop those "
                 'rows, or fit with missing="impute".'
@@ -138,14 +139,16 @@ class Encoded:
         return replace(self, cells=cells)
 
     def __array__(self, dtype: None = None, copy: bool | None = None) -> np.ndarray:
-        X, p, marked = np.empty(self.shape, order="F"), 0, self.encoding.marked
+        X = np.empty(self.shape, order="F")
+        p = 0
+        marked = self.encoding.marked
         for slab in self.cells.slabs:
             X[:, p : p + slab.shape[1]] = slab
             p += slab.shape[1]
         if self.encoding.means is not None:
-            gaps = np.isnan(X[:, :p])
-            X[:, p : p + len(marked)] = gaps[:, marked]
-            np.copyto(X[:, :p], self.encoding.means, where=gaps)
+            missing = np.isnan(X[:, :p])
+            X[:, p : p + len(marked)] = missing[:, marked]
+            np.copyto(X[:, :p], self.encoding.means, where=missing)
         for k, (known, places) in enumerate(zip(self.codes, self.cells.places)):
             X[:, p + len(marked) + k] = known.take(places)
         return X
@@ -153,7 +156,7 @@ class Encoded:
 
 def _report_unseen(new: dict[str, dict[str, int]], unseen: str) -> None:
     def named(texts: Iterable[str]) -> str:
-        return listing([repr(text) if text != GAP else "a gap" for text in texts], 5)
+        return listing([repr(text) if text != GAP else "a missing value" for text in texts], 5)
 
     count = sum(sum(counts.values()) for counts in new.values())
     which = "; ".join(f"{named(counts)} in {name!r}" for name, counts in new.items())
@@ -181,10 +184,14 @@ class Survey:
     """Learns an encoding from any number of blocks. A row of weight 0 is not seen."""
 
     def __init__(self, columns: Sequence[str], coded: Sequence[int], impute: bool) -> None:
-        self._columns, self._coded, self._impute = tuple(columns), tuple(coded), impute
+        self._columns = tuple(columns)
+        self._coded = tuple(coded)
+        self._impute = impute
         p = len(columns) - len(coded)
         self._texts = [set[str]() for _ in coded]
-        self._gaps, self._weights, self._sums = np.zeros(p, bool), np.zeros(p), np.zeros(p)
+        self._missing = np.zeros(p, bool)
+        self._weights = np.zeros(p)
+        self._sums = np.zeros(p)
         # Sums are taken about a value of the column, so that a constant is its own mean.
         self._origin = np.zeros(p)
 
@@ -196,25 +203,26 @@ class Survey:
             return
         weight = np.ones(cells.n_rows) if weight is None else weight
         for j, column in enumerate(cells.numbers()):
-            self._gaps[j] |= weight[np.isnan(column)].any()
+            self._missing[j] |= weight[np.isnan(column)].any()
             if (counted := np.isfinite(column) & (weight > 0)).any():
-                values, s = column[counted].astype(float), weight[counted]
+                values = column[counted].astype(float)
+                s = weight[counted]
                 self._origin[j] = self._origin[j] if self._weights[j] else values[0]
                 self._sums[j] += s @ (values - self._origin[j])
                 self._weights[j] += s.sum()
 
     def encoding(self) -> Encoding:
-        """A column of nothing but gaps is filled with 0."""
+        """A column of nothing but missing values is filled with 0."""
         means = self._origin + self._sums / np.where(self._weights > 0, self._weights, 1)
         return Encoding(
             self._columns,
             self._coded,
             tuple(self._levels(seen) for seen in self._texts),
             means=tuple(means.tolist()) if self._impute else None,
-            marked=tuple(np.flatnonzero(self._gaps).tolist()),
+            marked=tuple(np.flatnonzero(self._missing).tolist()),
         )
 
     def _levels(self, seen: set[str]) -> tuple[str, ...]:
-        """In the order of their texts, each under its first spelling, and the gap last."""
+        """In the order of their texts, each under its first spelling, and a missing one last."""
         spelled = {meaning(text): text for text in sorted(seen - {GAP}, reverse=True)}
         return (*sorted(spelled.values()), *[GAP] * (self._impute and GAP in seen))

@@ -89,7 +89,8 @@ class Model:
         return Features(self.degree, self.passthrough)
 
     def changed(self, option: str) -> bool:
-        value, default = getattr(self, option), getattr(Model, option)
+        value = getattr(self, option)
+        default = getattr(Model, option)
         return value is not None if default is None else value != default
 
 

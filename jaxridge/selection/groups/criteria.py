@@ -90,7 +90,8 @@ class RemlCriterion:
     def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood) -> RemlCriterion:
         varying = likelihood.varying
         size = nonzero(likelihood.rest + likelihood.signal.sum(axis=0))
-        uz, rest = spectrum.uz[spectrum.n_free :] / np.sqrt(size), likelihood.rest / size
+        uz = spectrum.uz[spectrum.n_free :] / np.sqrt(size)
+        rest = likelihood.rest / size
         return RemlCriterion(kernel, uz[:, varying], rest[varying] + EPSILON**2, likelihood.m)
 
     def __call__(self, log_lams: Array) -> Array:
@@ -128,16 +129,19 @@ class LooCriterion:
             "The gradient of the leave-one-out error",
             'Use cv="reml", which needs no rows.',
         )
-        M, parts = spectrum.basis.lift(spectrum.M), []
+        M = spectrum.basis.lift(spectrum.M)
+        parts = []
         for X, Y, weight in data.blocks(block_rows(len(M))):
             A, z = problem.rows(features.expand(X), Y)
             parts.append((A @ M, z, np.ones(len(z)) if weight is None else weight))
         U, z, share = (np.concatenate(part) for part in zip(*parts))
         share = share / share.sum()
-        U, z = np.sqrt(share)[:, None] * U, np.sqrt(share)[:, None] * z
+        U = np.sqrt(share)[:, None] * U
+        z = np.sqrt(share)[:, None] * z
         outside = 1 - (U**2).sum(axis=1) - share * problem.centred
         noise = ROUNDING * EPSILON * amplification(np.asarray(spectrum.condition), problem.squared)
-        apart, size = outside > noise, nonzero(np.linalg.norm(z))
+        apart = outside > noise
+        size = nonzero(np.linalg.norm(z))
         middle = (share.min() + share.max()) / 2
         ratio = max((share.max() - middle) / max(1 - middle, EPSILON), SERIES)
         return LooCriterion(
@@ -153,12 +157,11 @@ class LooCriterion:
 
     def __call__(self, log_lams: Array) -> Array:
         # Kᵢ⁻¹ = (1 − qᵢ)·Σⱼ (qᵢ − middle)ʲ·(CCᵀ)⁻⁽ʲ⁺¹⁾, and each power is one more substitution.
-        C, top, bottom = (
-            self.kernel.factor(log_lams, 1 - self.middle),
-            self.residual,
-            self.outside,
-        )
-        U, uz = self.U, self.uz
+        C = self.kernel.factor(log_lams, 1 - self.middle)
+        top = self.residual
+        bottom = self.outside
+        U = self.U
+        uz = self.uz
         for j in range(self.terms):
             U, uz = (solve_triangular(C, a, lower=True, trans=j % 2) for a in (U, uz))
             factor = (1 - self.share) * (self.share - self.middle) ** j

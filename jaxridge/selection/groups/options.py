@@ -57,9 +57,11 @@ def criterion(cv: object, options: Mapping[str, object]) -> str:
 
 def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
     """Each group's lam multiplies the features' own penalty factors, so a free one stays free."""
-    model, owners = bound(model, data.layout), _labels(groups, data.layout, model)
+    owners = _labels(groups, data.layout, model)
+    model = bound(model, data.layout)
     choose_solver(data, model, needs=[Need.PENALTY_GROUPS])  # refuses, if a factor is too dear
-    problem, p = pose(summarize(data, model, scored=True), model), len(owners)
+    problem = pose(summarize(data, model, scored=True), model)
+    p = len(owners)
     labels = np.array(owners + [REST] * problem.ones, object)
     member = {name: (labels == name) & (problem.d > 0) for name in [*groups, REST]}
     ungrouped = np.array([label is None for label in labels]) & (problem.d > 0)
@@ -98,7 +100,8 @@ def _labels(groups: Groups, layout: Layout, model: Model) -> list[str | None]:
     """Each feature's group, or None."""
     if not isinstance(groups, Mapping) or not groups:
         raise ValueError(f'penalty_groups must be a dict like {{"a": ["x0", "x1"]}}: {groups!r}.')
-    columns, owner = layout.encoding.columns, dict[str, str]()
+    columns = layout.encoding.columns
+    owner = dict[str, str]()
     for group, names in groups.items():
         several = isinstance(names, Iterable) and not isinstance(names, str)
         for name in names if several else [names]:
