@@ -45,32 +45,37 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print it."
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit code."""
     with warnings.catch_warnings():
-        warnings.showwarning = _show
+        warnings.showwarning = _show_warning
         warnings.filterwarnings("always", cache.UNREADABLE.pattern)
         try:
             app(list(arguments), prog_name="jaxridge")
         except SystemExit as end:
             return int(end.code or 0)
         except (ValueError, OSError, MemoryError) as error:
-            terminal.note(f"Error: {_flags(error) or 'There is not enough memory.'}")
+            terminal.note(f"Error: {_in_flags(error) or 'There is not enough memory.'}")
             return 2
     return 0
 
 
-def _show(message: Warning | str, *_: object, **__: object) -> None:
-    if not cache.mended(str(message)):
-        terminal.note(f"Warning: {_flags(message)}")
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not cache.removed_damaged(str(message)):
+        terminal.note(f"Warning: {_in_flags(message)}")
 
 
-def _flags(message: object) -> str:
+def _in_flags(message: object) -> str:
     """The library's advice, in the shell's spelling."""
     return re.sub(r'\b(missing|unseen|solver)="(\w+)"', r"--\1 \2", str(message))
 
 
-def main() -> None:
+def configure_streams() -> None:
+    """A file or a pipe loses no character, and one that a terminal lacks does not stop the run."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a name that the terminal lacks must not stop it
-            stream.reconfigure(errors="replace")
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+
+
+def main() -> None:
+    configure_streams()
     # JAX and Matplotlib read these when first imported. The user's own values stand.
     os.environ.setdefault("MPLBACKEND", "agg")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA logs a false alarm at each cache hit

@@ -1,4 +1,4 @@
-"""The commands keep JAX's compiled code between runs. JAX alone would neither bound nor mend it."""
+"""The commands keep JAX's compiled code between runs, in a cache that they bound and repair."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-MOST_BYTES = 100 * 10**6  # some thousands of programs
+MAX_BYTES = 100 * 10**6  # some thousands of programs
 UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.<>-]+)'")
 FOLDER = "JAX_COMPILATION_CACHE_DIR"
 
@@ -24,20 +24,21 @@ def enabled() -> Iterator[None]:
         os.environ.setdefault(FOLDER, str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     yield
-    trim(home, MOST_BYTES)
+    trim(home, MAX_BYTES)
 
 
-def trim(home: Path, most: int) -> None:
-    """Keep the entries that were used last, of all machines, up to `most` bytes."""
+def trim(home: Path, limit: int) -> None:
+    """Keep the entries that were used last, of all machines, up to `limit` bytes."""
     with contextlib.suppress(OSError):  # another command is trimming too
         entries = {entry: entry.stat() for entry in home.glob("*/*-cache")}
         used = {entry: max(stat.st_atime, stat.st_mtime) for entry, stat in entries.items()}
         for entry in sorted(entries, key=used.__getitem__, reverse=True):
-            if (most := most - entries[entry].st_size) < 0:
+            limit -= entries[entry].st_size
+            if limit < 0:
                 entry.unlink()
 
 
-def mended(warning: str) -> bool:
+def removed_damaged(warning: str) -> bool:
     """Whether this is JAX's warning of a damaged entry, which has now been removed.
 
     It names only the function, so all of that one's entries go. JAX then compiles, and fills the

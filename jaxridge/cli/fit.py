@@ -1,5 +1,6 @@
 """jaxridge fit"""
 
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,8 @@ from jaxridge.cli.groups import given
 if TYPE_CHECKING:
     from jaxridge.numerics.arrays import Scalar
     from jaxridge.selection.path import Path as RidgePath
+
+FIGURES = r"(fit(-\d+)?|path|intervals)\.png"  # those that --out may get
 
 
 def fit(
@@ -44,19 +47,22 @@ def fit(
     if radius is not None and several_degrees:
         raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
     writes = output.tables("coefficients", "path", "held-out", *["intervals"] * intervals)
-    writes += [save] if save else []
+    if save is not None:
+        _refuse_model_among_outputs(save, output.out, writes)
+        writes.append(save)
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
         if intervals:
             settings["solver"] = _solver_for_intervals(data, settings)
-        scheme, path = folds.arguments(choice, data, training.random_state), None
-        search = None
+        scheme = folds.arguments(choice, data, training.random_state)
+        path = search = None
         fitted: jaxridge.Ridge | jaxridge.RidgeCV
         if radius is None and (lam is None or several_degrees):
             how = {name: value for name, value in scheme.items() if name != "groups"}
             how["penalty_groups"] = penalty_groups and values.groups(penalty_groups)
             fitted = jaxridge.RidgeCV(lams if lam is None else [lam], **how, **settings)
             fitted.fit(data, groups=scheme.get("groups"))
-            path, settings["degree"] = fitted.path_, fitted.degree_
+            path = fitted.path_
+            settings["degree"] = fitted.degree_
             if search := fitted.search_:
                 settings["penalty_factor"] = search.penalty_factor
         if path is None or optimizer is not None:
@@ -74,6 +80,8 @@ def fit(
         else:
             held_out = path or _held_out(data, fitted.lam_, scheme, settings)
         table = fitted.coef_table() if intervals else None
+        if output.out is not None:  # the model may be saved inside it
+            output.out.mkdir(parents=True, exist_ok=True)
         if save is not None:
             fitted.save(save, na=files.na or (), decimal=plan.decimal, intervals=intervals)
             terminal.note(f"Saved the model to {save}")
@@ -90,6 +98,15 @@ def _solver_for_intervals(data: "jaxridge.Frames", settings: dict) -> str:
 
     model = Model.of(**settings | {"degree": np.max(settings.get("degree", 1))})
     return choose_solver(as_data(data, None, model=model), model, needs=[Need.INTERVALS])
+
+
+def _refuse_model_among_outputs(save: Path, out: Path | None, tables: list[Path]) -> None:
+    if out is None:
+        return
+    file = save.resolve()
+    is_figure = file.parent == out.resolve() and re.fullmatch(FIGURES, file.name)
+    if is_figure or file in map(Path.resolve, tables) or out.resolve().is_relative_to(file):
+        raise ValueError(f"--out {out} would overwrite the model at {save}. Save it elsewhere.")
 
 
 def _held_out(

@@ -11,7 +11,10 @@ from jaxridge.cli import results, terminal
 from jaxridge.cli.groups import given
 from jaxridge.cli.options import Choice
 from jaxridge.cli.reading import FileFrames
+from jaxridge.files import dates
 from jaxridge.selection.path import Path
+from jaxridge.support.status import DataWarning, warn
+from jaxridge.support.words import listing
 
 FOLDS = 5  # with --shuffle or --groups, and no --cv
 
@@ -19,8 +22,10 @@ FOLDS = 5  # with --shuffle or --groups, and no --cv
 def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
     """Those of `ridge_path` that choose lam."""
     chosen = given(choice)
-    cv, shuffle, column = (chosen.pop(name, None) for name in ("cv", "shuffle", "groups"))
+    cv = chosen.pop("cv", None)
     cv = None if cv == "auto" else cv
+    shuffle = chosen.pop("shuffle", None)
+    column = chosen.pop("groups", None)
     forward = isinstance(cv, str) and cv.startswith("time")
     if not (shuffle or forward or column):
         return chosen if cv is None else chosen | {"cv": cv}
@@ -33,6 +38,7 @@ def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
             raise ValueError(f"--cv {cv} is not like time:5, with 2 or more splits.")
         if (splits := int(found[1] or FOLDS)) >= data.n_rows:
             raise ValueError(f"--cv {cv} needs over {splits} rows, and there are {data.n_rows}.")
+        _check_time_order(data)
         return chosen | {"cv": model_selection.TimeSeriesSplit(splits)}
     if column:
         chosen["groups"] = _groups(data)
@@ -53,21 +59,32 @@ def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
 def write_held_out(
     folder: pathlib.Path, path: Path, lam: ArrayLike | None, data: FileFrames
 ) -> None:
-    """Each row that was used: its place in the table, from 1, its group, y and the prediction."""
+    """For each row that was used: its number in the table, its group, y and the prediction."""
     try:
         predicted = path.held_out(lam)
     except ValueError as error:  # as from a scheme that holds no row out
         return terminal.note(f"There are no held-out predictions. {error}")
-    rows, names = data.labels(), [f"{target} (held out)" for target in data.layout.targets]
+    rows = data.labels()
+    names = [f"{target} (held out)" for target in data.layout.targets]
     beside = pd.DataFrame(predicted.reshape(len(rows), -1), rows.index, names)
     frame = pd.concat([(rows.index.to_series() + 1).rename("row"), rows, beside], axis=1)
     results.write(folder, "held-out", frame)
 
 
+def _check_time_order(data: FileFrames) -> None:
+    if names := dates.unordered(data.table, data.plan.left_out):
+        warn(
+            f"The dates in {listing([repr(name) for name in names])} are not in rising order. "
+            "--cv time takes the rows in the file's order, so it may train on the future and test "
+            "on the past. Sort the rows, oldest first.",
+            DataWarning,
+        )
+
+
 def _groups(data: FileFrames) -> np.ndarray:
     labels = data.labels().iloc[:, 0]
-    if gaps := (labels == "").sum():
-        raise ValueError(f"--groups {labels.name} is empty in {gaps:,} row(s). Fill those.")
+    if empty := (labels == "").sum():
+        raise ValueError(f"--groups {labels.name} is empty in {empty:,} row(s). Fill those.")
     groups, names = labels.factorize(sort=True)
     if len(names) < 2:
         raise ValueError(f"--groups {labels.name} has one value, so no group can be held out.")

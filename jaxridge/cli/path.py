@@ -13,20 +13,9 @@ if TYPE_CHECKING:
     from jaxridge.selection.path import Path
 
 FIELDS = (
-    *(
-        "lams",
-        "df",
-        "df_se",
-        "radius",
-        "train_error",
-        "cv",
-        "cv_error",
-        "cv_se",
-        "lam_min",
-        "lam_1se",
-    ),
-    *("best_lam", "degree", "features", "coefs", "intercepts", "coef_error", "status"),
-)
+    "lams", "df", "df_se", "radius", "train_error", "cv", "cv_error", "cv_se", "lam_min", "lam_1se",
+    "best_lam", "degree", "features", "coefs", "intercepts", "coef_error", "status",
+)  # fmt: skip
 
 
 def path(

@@ -15,12 +15,13 @@ from jaxridge.cli import options, terminal
 from jaxridge.cli.groups import given
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.files import libsvm, source, stream
-from jaxridge.files.plan import Plan, Roles, for_fitting, for_predicting
-from jaxridge.files.table import Table, expand, open_table
+from jaxridge.files.plan import ColumnPlan, Roles, for_fitting, for_predicting
+from jaxridge.files.table import FileTable, expand, open_table
 from jaxridge.inputs.data import as_data
 from jaxridge.inputs.frames import Frames
 from jaxridge.problem.model.encoding import GAP
 from jaxridge.problem.model.options import Model
+from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 WIDE_SCALES = 100  # the ratio of standard deviations from which --standardize is suggested
@@ -30,11 +31,12 @@ Inputs: TypeAlias = pd.DataFrame | csr_array
 
 
 class FileFrames(Frames):
-    """The complete rows of a table, which also know their places in it and their groups."""
+    """The complete rows of a table, which also know their positions in it and their groups."""
 
-    def __init__(self, table: Table, plan: Plan, drop_missing: bool) -> None:
+    def __init__(self, table: FileTable, plan: ColumnPlan, drop_missing: bool) -> None:
         self.table = table
-        self._passes = stream.Passes(table, plan, drop_missing, describe_rows)
+        self.plan = plan
+        self._passes = stream.CompleteRows(table, plan, drop_missing, describe_rows)
         targets = list(plan.targets.values())
         weights = None if plan.weights is None else table.names[plan.weights]
         super().__init__(self.parts, targets if len(targets) > 1 else targets[0], weights)
@@ -45,13 +47,14 @@ class FileFrames(Frames):
     def pieces(self) -> Iterator[tuple[object, object, object]]:
         if not self.table.is_sparse:
             return super().pieces()
-        X, y = libsvm.inputs(self.table.sources), pd.concat(self.parts())[self.target]
+        X = libsvm.inputs(self.table.sources)
+        y = pd.concat(self.parts())[self.target]
         rows = X[y.index.to_numpy()]
         rows.columns = X.columns
         return iter([(rows, y, None)])
 
     def labels(self) -> pd.DataFrame:
-        """Any column of groups, then the targets, indexed by each row's place in the table."""
+        """Any column of groups, then the targets, indexed by each row's position in the table."""
         targets = list(self.layout.targets)
         return pd.concat(
             pd.concat([block.kept, block.frame[targets].copy()], axis=1) for block in self._passes()
@@ -60,24 +63,28 @@ class FileFrames(Frames):
 
 class Loaded(NamedTuple):
     data: FileFrames
-    plan: Plan
+    plan: ColumnPlan
     model: dict  # the model options, for these columns
 
 
 @contextlib.contextmanager
-def opened(files: options.Files, writes: list[Path], na: tuple[str, ...] = ()) -> Iterator[Table]:
+def opened(
+    files: options.Files, writes: list[Path], na: tuple[str, ...] = ()
+) -> Iterator[FileTable]:
     settings: dict = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
     names = expand(files.files)
-    _refuse_overwriting(names, writes)
+    refuse_overwriting(names, writes)
     with terminal.progress_bar(), open_table(names, source.Format(**settings)) as table:
         yield table
 
 
-def _refuse_overwriting(inputs: list[str], writes: list[Path]) -> None:
+def refuse_overwriting(inputs: Sequence[str | Path], writes: list[Path]) -> None:
     for file in filter(Path.exists, writes):
         if any(os.path.samestat(file.stat(), os.stat(0 if i == "-" else i)) for i in inputs):
-            raise ValueError(f"The output would overwrite the data in {file}. Send it elsewhere.")
+            raise ValueError(
+                f"The output would overwrite {file}, which is read. Send it elsewhere."
+            )
 
 
 @contextlib.contextmanager
@@ -97,9 +104,10 @@ def loaded(
         frames = FileFrames(table, plan, files.drop_missing)
         data = as_data(frames, None, model=checked)  # the first pass, which the frames remember
         encoding = data.layout.encoding
-        gaps = [encoding.numbers[j] for j in encoding.marked]
-        if gaps := gaps + [name for name, levels in encoding.categories.items() if GAP in levels]:
-            terminal.note(f"Gaps filled and marked: {listing(gaps)}")
+        imputed = [encoding.numbers[j] for j in encoding.marked]
+        imputed += [name for name, levels in encoding.categories.items() if GAP in levels]
+        if imputed:
+            terminal.note(f"Missing values imputed and marked: {listing(imputed)}")
         if not (model.standardize or table.is_sparse):
             _suggest_standardize(np.asarray(next(data.blocks(SAMPLE)).X), encoding.numbers)
         yield Loaded(frames, plan, settings)
@@ -113,7 +121,8 @@ def test_set(
     if file is None:
         yield None
         return
-    (data, plan, _), encoding = train, train.data.layout.encoding
+    data, plan, _ = train
+    encoding = data.layout.encoding
     if data.table.is_sparse:
         raise ValueError("--test takes a table, not LIBSVM. In Python, pass test=(X, y).")
     with opened(replace(files, files=[file]), writes) as table:
@@ -122,7 +131,7 @@ def test_set(
         yield FileFrames(table, replace(same, impute=plan.impute), files.drop_missing), None
 
 
-def planned(table: Table, fitted: Fitted, roles: Roles) -> Plan:
+def planned(table: FileTable, fitted: Fitted, roles: Roles) -> ColumnPlan:
     """The columns that a saved model reads."""
     encoding = fitted.layout.encoding
     plan = for_predicting(table, encoding.numbers, encoding.categories, fitted.decimal, roles)
@@ -130,7 +139,7 @@ def planned(table: Table, fitted: Fitted, roles: Roles) -> Plan:
     return replace(plan, impute=fitted.model.missing == "impute")
 
 
-def inputs(table: Table, names: Sequence[str]) -> Callable[[pd.DataFrame], Inputs]:
+def inputs(table: FileTable, names: Sequence[str]) -> Callable[[pd.DataFrame], Inputs]:
     """From some of the table's rows to a model's X. LIBSVM's lies apart from them, sparse."""
     if not table.is_sparse:
         return lambda rows: rows[list(names)]
@@ -138,15 +147,12 @@ def inputs(table: Table, names: Sequence[str]) -> Callable[[pd.DataFrame], Input
     return lambda rows: X[rows.index.to_numpy()]
 
 
-def predictions(fitted: Fitted, X: Inputs, unseen: str | None) -> np.ndarray:
-    """(rows, targets)."""
-    return fitted.predict(X, unseen).reshape(X.shape[0], -1)
-
-
-def describe(table: Table, plan: Plan) -> None:
+def describe(table: FileTable, plan: ColumnPlan) -> None:
     for note in dict.fromkeys(note for each in table.sources for note in each.notes.values()):
         terminal.note(note)
-    if not table.sources[0].headed:
+    if warning := next((each.warning for each in table.sources if each.warning), None):
+        warn(warning, DataWarning)
+    if not table.sources[0].has_header:
         terminal.note("There is no header, so columns go by number, from 1.")
     if table.is_sparse:
         terminal.note("Read as LIBSVM: the features go by their indices.")
@@ -171,15 +177,15 @@ def describe(table: Table, plan: Plan) -> None:
             terminal.note(f"{title}: {listing(names)}")
 
 
-def describe_rows(tally: stream.Tally) -> None:
-    weightless = tally.read - tally.empty - tally.incomplete - tally.counted
-    counts = {
-        "empty": tally.empty,
-        "with missing values": tally.incomplete,
+def describe_rows(counts: stream.RowCounts) -> None:
+    weightless = counts.read - counts.empty - counts.incomplete - counts.used
+    reasons = {
+        "empty": counts.empty,
+        "with missing values": counts.incomplete,
         "of weight 0": weightless,
     }
-    left = ", ".join(f"{count:,} {why}" for why, count in counts.items() if count)
-    terminal.note(f"Rows: {tally.counted:,} used" + f"; left out {left}" * bool(left))
+    left = ", ".join(f"{count:,} {why}" for why, count in reasons.items() if count)
+    terminal.note(f"Rows: {counts.used:,} used" + f"; left out {left}" * bool(left))
 
 
 def _suggest_standardize(X: np.ndarray, numbers: tuple[str, ...]) -> None:
@@ -187,7 +193,8 @@ def _suggest_standardize(X: np.ndarray, numbers: tuple[str, ...]) -> None:
         deviation = (X - X[0])[:, : len(numbers)].std(axis=0)
     varying = np.where(deviation > 0, deviation, np.inf)
     if numbers and deviation.max() > WIDE_SCALES * varying.min():
-        low, high = numbers[varying.argmin()], numbers[deviation.argmax()]
+        low = numbers[varying.argmin()]
+        high = numbers[deviation.argmax()]
         ratio = deviation.max() / varying.min()
         terminal.note(
             f"The columns' scales differ widely: {high!r} varies {ratio:,.0f} times as much as "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from jaxridge.files.write import write_csv
 from jaxridge.numerics.arrays import Array
 from jaxridge.plots.report import Report
 from jaxridge.problem.data.rows import Layout
+from jaxridge.support.atomic import replacing
 
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
@@ -46,13 +48,14 @@ def write(
     written = []
     if frame is not None:
         written.append(folder / f"{name}.csv")
-        with written[-1].open("w", encoding="utf-8", newline="") as stream:
-            write_csv(stream, [frame.columns, *frame.itertuples(index=False)])
+        with replacing(written[-1]) as draft:
+            write_csv(draft, chain([frame.columns], frame.itertuples(index=False)))
     if figure is not None:
         from jaxridge.plots.canvas import save
 
         written.append(folder / f"{name}.png")
-        save(figure, written[-1])
+        with replacing(written[-1]) as draft:
+            save(figure, draft)
     terminal.note(f"Wrote {' and '.join(map(str, written))}")
 
 

@@ -4,7 +4,7 @@ import re
 
 import typer
 
-MOST = 100_000
+MAX_COUNT = 100_000  # of the values in a range
 
 
 def numbers(text: str) -> list[float]:
@@ -13,12 +13,12 @@ def numbers(text: str) -> list[float]:
         if ":" not in text:
             return [float(part) for part in text.split(",")]
         low, high, count = text.split(":")
-        if not (float(low) > 0 and float(high) > 0 and 1 < int(count) <= MOST):
+        if not (float(low) > 0 and float(high) > 0 and 1 < int(count) <= MAX_COUNT):
             raise ValueError
     except ValueError:
         raise typer.BadParameter(
             f"{text!r} is neither a list, such as 0.1,1,10, nor LOW:HIGH:COUNT, such as "
-            f"1e-3:10:9, with positive ends and a count from 2 to {MOST}."
+            f"1e-3:10:9, with positive ends and a count from 2 to {MAX_COUNT}."
         ) from None
     import numpy as np
 
@@ -30,7 +30,7 @@ def integers(text: str) -> list[int]:
     try:
         low, dash, high = text.partition("-")
         found = range(int(low), int(high) + 1) if dash else [int(part) for part in text.split(",")]
-        if not 0 < len(found) <= MOST:
+        if not 0 < len(found) <= MAX_COUNT:
             raise ValueError
     except (ValueError, OverflowError):
         raise typer.BadParameter(f"{text!r} is not like 3, 1,2,5 or 1-5.") from None
@@ -51,7 +51,7 @@ def factors(text: str) -> list[float] | dict[str, float]:
 
 
 def matrix(text: str) -> list[list[float]]:
-    """Lists, parted by semicolons."""
+    """Lists, separated by semicolons."""
     rows = [numbers(row) for row in text.split(";")]
     if len(set(map(len, rows))) > 1:
         raise typer.BadParameter(f"The rows of {text!r} differ in length.")

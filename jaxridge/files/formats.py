@@ -1,11 +1,13 @@
 """Which kind of file a name stands for, and how each kind is opened. Others are refused by name."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
@@ -14,14 +16,14 @@ from typing import BinaryIO
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from jaxridge.files import libsvm, parquet, text
+from jaxridge.files import libsvm, text
 from jaxridge.files.source import Format, Source
 from jaxridge.support import checks
 from jaxridge.support.words import listing
 
 SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq", ".parq")
-PACKED: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSED: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Each line: what the format is called, its suffixes, and a pattern for how its files start.
 REFUSED = r"""
 JSON                             json jsonl ndjson  \s*(\[\s*)*(\{\s*"|\[\s*\[)
@@ -42,33 +44,51 @@ Avro or ORC                      avro orc           Obj\x01
 a PDF                            pdf                %PDF-
 a ZIP or other archive           zip tar 7z zst     PK\x03\x04|7z\xbc\xaf|\(\xb5/\xfd
 """
+PARQUET_START = b"PAR1\x15"
 PEEK = 4096  # bytes that show a file's format
 
 
-def opened(name: str, form: Format, copy: Path) -> Source:
+def open_source(name: str, form: Format, scratch: Path) -> Source:
     """A pipe can be read only once, so a format is told by peeking."""
-    label, suffix = "Standard input" if name == "-" else name, Path(name).suffix.lower()
+    label = "Standard input" if name == "-" else name
+    path = Path(name)
+    suffix = path.suffix.lower()
     if suffix in SHEETS:
-        return _sheet(name, form, copy)
+        return _read_sheet(name, form, scratch)
     if form.sheet is not None:
         raise ValueError(f"--sheet is for spreadsheets, and {label} is not one.")
-    with PACKED.get(suffix, open)(os.dup(0) if name == "-" else name, "rb") as stream:
-        try:
-            start = stream.peek(PEEK)[:PEEK]
-            if suffix in PARQUET or start.startswith(b"PAR1\x15"):
-                return parquet.opened(Path(name), label)
-            if suffix in (".svm", ".libsvm") or re.match(libsvm.START, start):
-                return libsvm.opened(stream, label)
-            _refuse_other_formats(label, suffix, start)
-            return text.delimited(_lines(stream, label, form.encoding), label, form, copy)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            if getattr(error, "errno", None):  # the system's, such as a full disk
-                raise
-            raise ValueError(f"{label} is not a whole gzip, bzip2 or xz file: {error}.") from None
+    with open(os.dup(0) if name == "-" else name, "rb") as stream, _reading_errors(label):
+        # A name such as t.parquet.gz mostly means that the pages inside the file are compressed.
+        compressed = suffix in COMPRESSED and not stream.peek(PEEK).startswith(PARQUET_START)
+        content = COMPRESSED[suffix](stream) if compressed else stream
+        start = content.peek(PEEK)[:PEEK]
+        if suffix in PARQUET or start.startswith(PARQUET_START):
+            from jaxridge.files import parquet  # DuckDB is slow to import
+
+            if compressed or not path.is_file():  # Parquet is read from its end
+                with scratch.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+                return parquet.read(scratch, label, path.parent)
+            return parquet.read(path, label, path.parent)
+        if suffix in (".svm", ".libsvm") or re.match(libsvm.START, start):
+            return libsvm.read(content, label)
+        _refuse_other_formats(label, suffix, start)
+        return text.read_delimited(_lines(content, label, form.encoding), label, form, scratch)
+
+
+@contextlib.contextmanager
+def _reading_errors(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):  # from the system, such as a full disk
+            raise OSError(f"Cannot copy {label} to the temporary folder: {error}.") from None
+        raise ValueError(f"{label} is not a whole gzip, bzip2 or xz file: {error}.") from None
 
 
 def _refuse_other_formats(label: str, suffix: str, start: bytes) -> None:
-    for kind, suffixes, pattern in (re.split("  +", row) for row in REFUSED.strip().split("\n")):
+    for row in REFUSED.strip().splitlines():
+        kind, suffixes, pattern = re.split("  +", row)
         if suffix[1:] in suffixes.split() or re.match(pattern.encode(), start):
             raise ValueError(
                 f"{label} is {kind}, which jaxridge does not read. Give it CSV or other delimited "
@@ -92,7 +112,7 @@ def _lines(stream: BinaryIO, label: str, encoding: str | None) -> Iterator[str]:
         ) from None
 
 
-def _sheet(label: str, form: Format, copy: Path) -> Source:
+def _read_sheet(label: str, form: Format, scratch: Path) -> Source:
     """The sheet with this name or number, or else the first with anything in it."""
 
     def cell(value: object) -> str:
@@ -115,7 +135,7 @@ def _sheet(label: str, form: Format, copy: Path) -> Source:
         raise ValueError(f"{f'The sheet {form.sheet!r}' if form.sheet else label} is empty.")
     # Lines are numbered as the spreadsheet shows them, blank ones included.
     rows = ([*map(cell, row[sheet.start[1] :])] for row in sheet.to_python(skip_empty_area=False))
-    source = text.among(islice(enumerate(rows, 1), form.skip, None), label, form, copy)
+    source = text.read_cells(islice(enumerate(rows, 1), form.skip, None), label, form, scratch)
     if len(names) > 1:
         source.notes["sheet"] = f"Read the sheet {sheet.name!r}. --sheet takes {listing(names)}."
     return source

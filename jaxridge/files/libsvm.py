@@ -6,24 +6,26 @@ from typing import BinaryIO
 import numpy as np
 from scipy import sparse
 
-from jaxridge.files.source import Piece, Source
+from jaxridge.files.source import Chunk, Source
+from jaxridge.support.status import DataWarning, warn
+from jaxridge.support.words import listing
 
 # How such a file starts, after any comments and rows that are all 0.
 START = rb"(#.*\n|[-+.\deE]*\s*\n)*+[-+.,\deE]+([ \t]+(qid|\d+):[-+.\w]*)++\s*?(#|\n|\s\d*$|$)"
-MOST_INDICES = 10**7  # each is a feature with a name and a coefficient, whether used or not
+MAX_INDEX = 10**7  # each is a feature with a name and a coefficient, whether used or not
 
 
-def opened(stream: BinaryIO, label: str) -> Source:
+def read(stream: BinaryIO, label: str) -> Source:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     try:
         X, y = load_svmlight_file(stream, zero_based=True)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot read {label} as LIBSVM: {str(error)[:200]}") from None
-    if X.nnz == 0 or X.shape[1] > MOST_INDICES:
-        raise ValueError(f"{label} must hold index:value pairs, at indices below {MOST_INDICES:,}.")
-    piece = Piece([y], np.zeros(len(y), bool))
-    return Source(label, ["y"], lambda wanted, _: iter([piece]), sparse=sparse.csr_array(X))
+    if X.nnz == 0 or X.shape[1] > MAX_INDEX:
+        raise ValueError(f"{label} must hold index:value pairs, at indices below {MAX_INDEX:,}.")
+    chunk = Chunk([y], np.zeros(len(y), bool))
+    return Source(label, ["y"], lambda wanted, _: iter([chunk]), sparse=sparse.csr_array(X))
 
 
 def inputs(sources: list[Source], names: Sequence[str] = ()) -> sparse.csr_array:
@@ -40,7 +42,16 @@ def inputs(sources: list[Source], names: Sequence[str] = ()) -> sparse.csr_array
         )
     indices = np.array([int(name) for name in names] if by_index else own)
     width = max(own.stop, indices.max() + 1)
-    wide = (sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width)) for X in parts)
-    X = sparse.vstack(list(wide), "csr")[:, indices]
+    wide = [sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width)) for X in parts]
+    stacked = sparse.vstack(wide, "csr")
+    X = stacked[:, indices]
+    if ignored := stacked.nnz - X.nnz:
+        unknown = [str(index) for index in np.setdiff1d(stacked.indices, indices)]
+        warn(
+            f"{ignored:,} of the {stacked.nnz:,} entries have an index that the fit did not meet "
+            f"({listing(unknown, 6)}), so they have no effect. The model's indices run from "
+            f"{indices.min()} to {indices.max()}: check that both files count from the same one.",
+            DataWarning,
+        )
     X.columns = tuple(names or map(str, own))  # where a fit looks for a table's names
     return X

@@ -1,4 +1,4 @@
-"""The planned columns as data frames, a block at a time. A cell is read right or is an error."""
+"""The planned columns as data frames, a chunk at a time. A cell is read right or is an error."""
 
 import re
 from collections import Counter
@@ -10,31 +10,31 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.files import cells
-from jaxridge.files.plan import Plan
-from jaxridge.files.table import Table
+from jaxridge.files.plan import ColumnPlan
+from jaxridge.files.table import FileTable
 from jaxridge.support import progress
 from jaxridge.support.words import listing
 
-MOST_FAULTS = 20  # columns that one error describes
+MAX_ERRORS = 20  # columns that one error message describes
 
 
-class Block(NamedTuple):
-    """Consecutive rows, whole or not. The index counts the table's data rows from 0."""
+class ParsedRows(NamedTuple):
+    """Consecutive rows, complete or not. The index counts the table's data rows from 0."""
 
-    frame: pd.DataFrame  # inputs, targets and weights under the plan's names; a gap is NaN
+    frame: pd.DataFrame  # inputs, targets and weights under the plan's names; NaN is missing
     kept: pd.DataFrame  # the text of the plan's `kept` columns
-    complete: np.ndarray  # for each row: it is not empty, and has no gap that stays unfilled
+    complete: np.ndarray  # for each row: it is not empty, and all that it lacks will be imputed
     empty: np.ndarray
 
 
 @dataclass
-class Tally:
+class RowCounts:
     """What a pass over the table met."""
 
     read: int = 0
     empty: int = 0
     incomplete: int = 0
-    counted: int = 0  # complete, with a weight above 0
+    used: int = 0  # complete, with a weight above 0
     missing: Counter[str] = field(default_factory=Counter)
 
     def refuse_missing(self, remedy: str) -> None:
@@ -43,40 +43,42 @@ class Tally:
             raise ValueError(f"{self.incomplete:,} row(s) have missing values ({counts}). {remedy}")
 
 
-class Passes:
+@dataclass
+class CompleteRows:
     """Each call is a pass over the complete rows. The first ends by checking the whole table."""
 
-    def __init__(
-        self, table: Table, plan: Plan, drop_missing: bool, checked: Callable[[Tally], None]
-    ) -> None:
-        self._table, self._plan, self._drop_missing = table, plan, drop_missing
-        self._checked, self._total = checked, 0
+    table: FileTable
+    plan: ColumnPlan
+    drop_missing: bool
+    report: Callable[[RowCounts], None]  # called once that check has passed
+    _total: int = 0  # rows in the table, known after the first pass
 
-    def __call__(self) -> Iterator[Block]:
-        table, plan, tally = self._table, self._plan, Tally()
-        numbers = [*plan.numeric.values(), *plan.targets.values()]
-        sums, last = np.zeros(len(numbers)), np.zeros((0, len(numbers)))
-        for block in blocks(table, plan, tally, self._total):
-            if not block.complete.all():
-                block = Block(*(part[block.complete] for part in block))
+    def __call__(self) -> Iterator[ParsedRows]:
+        counts = RowCounts()
+        numbers = [*self.plan.numeric.values(), *self.plan.targets.values()]
+        sums = np.zeros(len(numbers))
+        last = np.zeros((0, len(numbers)))
+        for rows in parse(self.table, self.plan, counts, self._total):
+            if not rows.complete.all():
+                rows = ParsedRows(*(part[rows.complete] for part in rows))
             if not self._total:
-                values = np.nan_to_num(block.frame[numbers].to_numpy())
-                sums, last = sums + values.sum(axis=0), np.vstack([last[-1:], values[-2:]])
-            if len(block.frame):
-                yield block
+                values = np.nan_to_num(rows.frame[numbers].to_numpy())
+                sums += values.sum(axis=0)
+                last = np.vstack([last, values[-2:]])[-2:]
+            if len(rows.frame):
+                yield rows
         if self._total:
             return
-        if not self._drop_missing:
-            impute = "" if plan.impute else ", --missing impute"
-            tally.refuse_missing(f"Fill them, --drop those columns{impute} or --drop-missing.")
-        if tally.counted == 0:
-            raise ValueError(f"No complete row with a weight above 0 is left in {table.label}.")
-        if tally.counted > 4 and _is_total(sums, *last[-2:]):
-            raise ValueError(
-                f"The last row of {table.label} is the total of the others. Remove it."
-            )
-        self._total = tally.read
-        self._checked(tally)
+        label = self.table.label
+        if not self.drop_missing:
+            impute = "" if self.plan.impute else ", --missing impute"
+            counts.refuse_missing(f"Fill them, --drop those columns{impute} or --drop-missing.")
+        if counts.used == 0:
+            raise ValueError(f"No complete row with a weight above 0 is left in {label}.")
+        if counts.used > 4 and _is_total(sums, *last):
+            raise ValueError(f"The last row of {label} is the total of the others. Remove it.")
+        self._total = counts.read
+        self.report(counts)
 
 
 def _is_total(sums: np.ndarray, before: np.ndarray, last: np.ndarray) -> bool:
@@ -85,47 +87,58 @@ def _is_total(sums: np.ndarray, before: np.ndarray, last: np.ndarray) -> bool:
     return bool(last.any()) and np.allclose(sums - last, last, rtol=1e-3, atol=0) and not doubles
 
 
-def blocks(table: Table, plan: Plan, tally: Tally, total: int = 0) -> Iterator[Block]:
-    """Every row, in order. After a faulty cell it reads on, to name each faulty column at once."""
+def parse(
+    table: FileTable, plan: ColumnPlan, counts: RowCounts, total: int = 0
+) -> Iterator[ParsedRows]:
+    """Every row, in order. After a bad cell it reads on, to name all such columns at once."""
+    form = table.form
     weights = {} if plan.weights is None else {plan.weights: table.names[plan.weights]}
-    numbers, faults, na = plan.numeric | plan.targets | weights, dict[int, str](), table.form.na
-    parse = cells.Numbers(plan.decimal, na, grouped=bool(table.form.decimal), truths=plan.truths)
-    needed = [*(plan.targets | weights).values()] if plan.impute else slice(None)
-    for source, before, piece in table.read(list(numbers), [*plan.categories, *plan.kept]):
-        columns, found, empty = iter(piece.columns), dict[str, object](), piece.empty
+    numbers = plan.numeric | plan.targets | weights
+    required = [*(plan.targets | weights).values()] if plan.impute else slice(None)
+    parser = cells.NumberParser(
+        plan.decimal, form.na, grouped=bool(form.decimal), booleans=plan.booleans
+    )
+    errors: dict[int, str] = {}
+    for source, before, chunk in table.read(list(numbers), [*plan.categories, *plan.kept]):
+        columns = iter(chunk.columns)
+        found: dict[str, object] = {}
         for (i, name), column in zip(numbers.items(), columns):
-            values = parse(column)  # inputs stay float32, so that rank is judged as in Python
+            values = parser(column)  # inputs stay float32, so that rank is judged as in Python
             found[name] = values if i in plan.numeric else values.astype(float)
-            wrong = np.isinf(values) | ((values < 0) & (i in weights))
-            if i not in faults and wrong.any():
-                row, value = wrong.argmax(), str(column[wrong.argmax()]).strip()
-                line = f" (line {piece.lines[row]})" if piece.lines else ""
-                faults[i] = (
+            bad = np.isinf(values) | ((values < 0) & (i in weights))
+            if i not in errors and bad.any():
+                row = bad.argmax()
+                value = str(list(column)[row]).strip()
+                line = f" (line {chunk.lines[row]})" if chunk.lines else ""
+                errors[i] = (
                     f"The column {table.names[i]!r} has {value!r} in data row {before + row + 1} "
                     f"of {source.label}{line}, {_cause(table, plan, i, value)}"
                 )
-        for (name, known), column in zip(plan.categories.values(), columns):
-            found[name] = cells.categories(column, known, na)
-        texts = {name: list(map(str.strip, c)) for name, c in zip(plan.kept.values(), columns)}
-        index = pd.RangeIndex(tally.read, tally.read + len(empty))
-        frame, kept = pd.DataFrame(found, index), pd.DataFrame(texts, index)
-        absent = frame.isna().loc[:, needed] & ~empty[:, None]
-        incomplete = absent.to_numpy().any(axis=1)
-        complete = ~(empty | incomplete)
-        tally.missing += Counter(absent.sum().to_dict() if incomplete.any() else {})
-        tally.read, tally.empty = tally.read + len(empty), tally.empty + int(empty.sum())
-        tally.incomplete += int(incomplete.sum())
-        tally.counted += int(np.sum(complete & (values > 0) if weights else complete))
-        progress.report("Reading rows", tally.read, total)
-        if not (faults or plan.faults):
-            yield Block(frame, kept, complete, empty)
-    progress.report("Reading rows", tally.read, tally.read)
-    if faults or plan.faults:
-        more = [f"So it is in {len(faults) - MOST_FAULTS:,} more."] * (len(faults) > MOST_FAULTS)
-        raise ValueError("\n".join([*faults.values()][:MOST_FAULTS] + more + [*plan.faults]))
+        for (name, levels), column in zip(plan.categories.values(), columns):
+            found[name] = cells.categories(column, levels, form.na)
+        kept = {name: list(map(str.strip, c)) for name, c in zip(plan.kept.values(), columns)}
+        index = pd.RangeIndex(counts.read, counts.read + len(chunk.empty))
+        frame = pd.DataFrame(found, index)
+        missing = frame.isna().loc[:, required] & ~chunk.empty[:, None]
+        incomplete = missing.to_numpy().any(axis=1)
+        complete = ~(chunk.empty | incomplete)
+        counts.missing += Counter(missing.sum().to_dict() if incomplete.any() else {})
+        counts.read += len(index)
+        counts.empty += int(chunk.empty.sum())
+        counts.incomplete += int(incomplete.sum())
+        counts.used += int(np.sum(complete & (values > 0) if weights else complete))
+        progress.report("Reading rows", counts.read, total)
+        if not (errors or plan.errors):
+            yield ParsedRows(frame, pd.DataFrame(kept, index), complete, chunk.empty)
+    progress.report("Reading rows", counts.read, counts.read)
+    messages = [errors[i] for i in numbers if i in errors]
+    if len(errors) > MAX_ERRORS:
+        messages[MAX_ERRORS:] = [f"{len(errors) - MAX_ERRORS:,} more columns have such cells."]
+    if messages or plan.errors:
+        raise ValueError("\n".join([*messages, *plan.errors]))
 
 
-def _cause(table: Table, plan: Plan, column: int, value: str) -> str:
+def _cause(table: FileTable, plan: ColumnPlan, column: int, value: str) -> str:
     if column == plan.weights and re.fullmatch("-" + cells.NUMBER, value):
         return "and a weight must not be negative."
     if cells.is_number(value) and not re.fullmatch(rf"[^.,]*[{plan.decimal}]?\d*[eE].*", value):
@@ -135,7 +148,8 @@ def _cause(table: Table, plan: Plan, column: int, value: str) -> str:
             "which is ambiguous: a mark in it may set off decimals or thousands. Correct it, or "
             "say which is the decimal mark with --decimal . or --decimal ,"
         )
-    other = ", or name the column in --categorical" * (column in plan.numeric and not plan.truths)
+    may_be_category = column in plan.numeric and not plan.booleans
+    other = ", or name the column in --categorical" if may_be_category else ""
     return (
         "which is not a finite number. Correct it, or pass it to --na if it stands for a missing "
         f"value{other}."

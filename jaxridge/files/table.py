@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import fnmatch
 import glob
 import re
 import tempfile
@@ -11,48 +12,54 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxridge.files import formats
-from jaxridge.files.source import Format, Piece, Source
+from jaxridge.files.source import Chunk, Format, Source
 from jaxridge.support.words import listing
 
 INDEX_NAME = r"Unnamed: \d+|__index_level_\d+__"  # how pandas writes an index that has no name
 
 
-class Table:
+class FileTable:
     """The columns go in the first file's order. One with no name goes by its number, from 1."""
 
     def __init__(self, sources: list[Source], form: Format, scratch: Path) -> None:
-        self.sources, self.form, self.scratch = sources, form, scratch
+        self.sources = sources
+        self.form = form
+        self.scratch = scratch
         self.label = sources[0].label if len(sources) == 1 else f"{len(sources)} files"
         self.names = [name or str(i + 1) for i, name in enumerate(sources[0].names)]
         self.is_sparse = any(source.sparse is not None for source in sources)
         self._orders = [_order(source, sources[0]) for source in sources]
 
-    def read(self, wanted: list[int], texts: list[int]) -> Iterator[tuple[Source, int, Piece]]:
-        """A pass over these columns. With each piece come its file and the rows before it there."""
+    def read(self, wanted: list[int], texts: list[int]) -> Iterator[tuple[Source, int, Chunk]]:
+        """A pass over these columns. With each chunk come its file and the rows before it there."""
         for source, order in zip(self.sources, self._orders):
             before = 0
-            for piece in source.read([order[i] for i in wanted], [order[i] for i in texts]):
-                yield source, before, piece
-                before += len(piece.empty)
+            for chunk in source.read([order[i] for i in wanted], [order[i] for i in texts]):
+                yield source, before, chunk
+                before += len(chunk.empty)
 
     def unnamed(self, column: int) -> bool:
         name = self.sources[0].names[column]
-        return self.sources[0].headed and (not name or re.fullmatch(INDEX_NAME, name) is not None)
+        return self.sources[0].has_header and (
+            not name or re.fullmatch(INDEX_NAME, name) is not None
+        )
 
     def matching(self, name: str) -> list[int]:
         """The columns with this name, or else with it in another letter case or spacing."""
-        similar = self._places.get(_loose(name), [])
+        similar = self._positions.get(_normalised(name), [])
         return [i for i in similar if self.names[i] == name] or similar
 
     def find(self, name: str, role: str) -> list[int]:
         if found := self.matching(name):
             return found
         hint = f"The columns are: {listing(self.names)}. If those are a title, pass --skip."
-        near = [other for other in self._places if _loose(name) in other][:3]
-        if near := near or difflib.get_close_matches(_loose(name), self._places, cutoff=0.5):
-            nearest = (repr(self.names[self._places[other][0]]) for other in near)
+        near = [other for other in self._positions if _normalised(name) in other][:3]
+        if near := near or difflib.get_close_matches(
+            _normalised(name), self._positions, cutoff=0.5
+        ):
+            nearest = (repr(self.names[self._positions[other][0]]) for other in near)
             hint = f"Did you mean {' or '.join(nearest)}?"
-        if not self.sources[0].headed:
+        if not self.sources[0].has_header:
             hint = (
                 f"It has no header, so its columns go by number, from 1 to {len(self.names)}. "
                 "If its first row does hold names, pass --header."
@@ -69,43 +76,70 @@ class Table:
         return first
 
     @cached_property
-    def _places(self) -> dict[str, list[int]]:
-        places: dict[str, list[int]] = {}
-        for i, name in enumerate(map(_loose, self.names)):
-            places.setdefault(name, []).append(i)
-        return places
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for i, name in enumerate(map(_normalised, self.names)):
+            positions.setdefault(name, []).append(i)
+        return positions
 
 
 @contextlib.contextmanager
-def open_table(names: Sequence[str], form: Format) -> Iterator[Table]:
+def open_table(names: Sequence[str], form: Format) -> Iterator[FileTable]:
     if form.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {form.decimal!r}.")
     with tempfile.TemporaryDirectory(prefix="jaxridge-") as folder:
-        sources = [formats.opened(n, form, Path(folder, str(i))) for i, n in enumerate(names)]
-        yield Table(sources, form, Path(folder))
+        sources = [formats.open_source(n, form, Path(folder, str(i))) for i, n in enumerate(names)]
+        yield FileTable(sources, form, Path(folder))
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
     """Each pattern is a file's name, a glob, a folder of Parquet, or "-" for standard input."""
-    return [name for pattern in patterns for name in _expand(pattern)]
+    names = [name for pattern in patterns for name in _expand(pattern)]
+    if len(names) > 1 or names != list(patterns):
+        parents = {
+            folder
+            for name in names
+            if _is_parquet(name)
+            for folder in Path(name).absolute().parents
+        }
+        for folder in parents:
+            if (folder / "_delta_log").is_dir():
+                raise ValueError(
+                    f"{folder} is a Delta table: it has a _delta_log, and its Parquet files may "
+                    "hold rows that were deleted or replaced. Export it as plain Parquet."
+                )
+    return names
 
 
 def _expand(pattern: str) -> list[str]:
     if Path(pattern).is_dir():
-        if found := _matching(f"{glob.escape(pattern)}/**/*.parquet"):
+        if found := [name for name in _glob(f"{glob.escape(pattern)}/**/*") if _is_parquet(name)]:
             return found
         raise ValueError(f"{pattern} is a folder. Name its files: '{Path(pattern, '*.csv')}'.")
-    if found := [pattern] if pattern == "-" or Path(pattern).exists() else _matching(pattern):
+    if found := [pattern] if pattern == "-" or Path(pattern).exists() else _glob(pattern):
         return found
     raise FileNotFoundError(f"There is no file {pattern}.")
 
 
-def _matching(pattern: str) -> list[str]:
-    return sorted(name for name in glob.glob(pattern, recursive=True) if Path(name).is_file())
+def _glob(pattern: str) -> list[str]:
+    """As in Spark, a wildcard passes over Parquet whose name or folder starts with _ or a dot."""
+    named = [part for part in Path(pattern).parts if part.startswith("_")]
+
+    def is_hidden(part: str) -> bool:  # _year=2024 is a partition
+        return (
+            part[0] == "_" and "=" not in part and not any(fnmatch.fnmatch(part, n) for n in named)
+        )
+
+    files = (name for name in glob.glob(pattern, recursive=True) if Path(name).is_file())
+    return sorted(n for n in files if not (_is_parquet(n) and any(map(is_hidden, Path(n).parts))))
 
 
-def _loose(name: str) -> str:
-    """NumPy puts a # before the first name."""
+def _is_parquet(name: str) -> bool:
+    return name.lower().removesuffix(".gz").removesuffix(".gzip").endswith(formats.PARQUET)
+
+
+def _normalised(name: str) -> str:
+    """Without letter case, extra spaces, or the # that NumPy puts before the first name."""
     return " ".join(unicodedata.normalize("NFC", name).split()).removeprefix("# ").casefold()
 
 
@@ -113,8 +147,8 @@ def _order(source: Source, first: Source) -> Sequence[int]:
     """Where a file has the first file's columns."""
     if source.names == first.names:
         return range(len(first.names))
-    places = {name: i for i, name in enumerate(source.names)}
-    if sorted(source.names) != sorted(first.names) or len(places) < len(first.names):
+    positions = {name: i for i, name in enumerate(source.names)}
+    if sorted(source.names) != sorted(first.names) or len(positions) < len(first.names):
         differ = listing(sorted(set(source.names) ^ set(first.names)) or ["their number"])
         raise ValueError(f"The columns of {source.label} and {first.label} differ in {differ}.")
-    return [places[name] for name in first.names]
+    return [positions[name] for name in first.names]

@@ -3,14 +3,15 @@
 import csv
 import math
 from collections.abc import Iterable
-from typing import TextIO
+from pathlib import Path
 
 from jaxridge.files.cells import is_number
 
 
-def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
+def write_csv(file: Path, rows: Iterable[Iterable[object]]) -> None:
     """Numbers keep every digit, and NaN becomes an empty cell."""
-    csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: object) -> object:
