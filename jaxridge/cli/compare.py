@@ -17,11 +17,11 @@ UNSHOWN = ("history", "low", "predict")
 
 
 def compare(
-    files: options.Files,
-    columns: options.Columns,
-    model: options.Model,
-    training: options.TrainingAtOneRate,
-    output: options.Output,
+    files: options.FileFlags,
+    columns: options.ColumnFlags,
+    model: options.ModelFlags,
+    training: options.OneRateFlags,
+    output: options.OutputFlags,
     lam: options.Lam = None,
     radius: options.Radius = None,
     optimizers: Annotated[

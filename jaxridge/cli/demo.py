@@ -6,7 +6,7 @@ import jaxridge
 from jaxridge.cli import compare, options, path, terminal
 
 
-def demo(output: options.Output) -> None:
+def demo(output: options.OutputFlags) -> None:
     """Compare optimizers and trace the path on the diabetes data. Figures go to jaxridge-demo/."""
     from jaxridge.cli import results
     from jaxridge.files.diabetes import diabetes

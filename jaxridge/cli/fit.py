@@ -19,12 +19,12 @@ FIGURES = r"(fit(-\d+)?|path|intervals)\.png"  # those that --out may get
 
 
 def fit(
-    files: options.Files,
-    columns: options.Columns,
-    model: options.Model,
-    choice: options.Choice,
-    training: options.TrainingAtOneRate,
-    output: options.Output,
+    files: options.FileFlags,
+    columns: options.ColumnFlags,
+    model: options.ModelFlags,
+    choice: options.SelectionFlags,
+    training: options.OneRateFlags,
+    output: options.OutputFlags,
     lam: options.Lam = None,
     radius: options.Radius = None,
     lams: options.Lams = None,

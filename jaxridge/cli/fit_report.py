@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.cli import folds, results, terminal
-from jaxridge.cli.options import Output
+from jaxridge.cli.options import OutputFlags
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.coef_table import CoefTable, HeldOutError
@@ -40,7 +40,7 @@ def _show(table: pd.DataFrame) -> None:
     terminal.say(f"The {LARGEST} largest of {len(sizes):,}. For all, use --out or --json.")
 
 
-def present(model: Regressor, found: Findings, data: FileFrames, output: Output) -> None:
+def present(model: Regressor, found: Findings, data: FileFrames, output: OutputFlags) -> None:
     layout, degree = data.layout, getattr(model, "degree_", model.degree)
     table = pd.DataFrame(np.vstack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_).T]))
     table.insert(0, "feature", ["intercept", *model.features_])

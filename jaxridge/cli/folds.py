@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.cli import results, terminal
 from jaxridge.cli.groups import given
-from jaxridge.cli.options import Choice
+from jaxridge.cli.options import SelectionFlags
 from jaxridge.cli.reading import FileFrames
 from jaxridge.files import dates
 from jaxridge.selection.path import Path
@@ -19,7 +19,7 @@ from jaxridge.support.words import listing
 FOLDS = 5  # with --shuffle or --groups, and no --cv
 
 
-def arguments(choice: Choice, data: FileFrames, seed: int | None) -> dict:
+def arguments(choice: SelectionFlags, data: FileFrames, seed: int | None) -> dict:
     """Those of `ridge_path` that choose lam."""
     chosen = given(choice)
     cv = chosen.pop("cv", None)

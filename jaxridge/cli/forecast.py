@@ -16,11 +16,11 @@ SHOWN = ("optimizer", "stable", "stability_limit", "loss_gap", "bias", "variance
 
 
 def forecast(
-    files: options.Files,
-    columns: options.Columns,
-    model: options.Model,
-    training: options.TrainingAtOneRate,
-    output: options.Output,
+    files: options.FileFlags,
+    columns: options.ColumnFlags,
+    model: options.ModelFlags,
+    training: options.OneRateFlags,
+    output: options.OutputFlags,
     lam: options.Lam = None,
     optimizer: Annotated[
         str, Option(help="One that is linear in the gradients, such as nesterov:momentum=0.8.")

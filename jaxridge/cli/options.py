@@ -19,8 +19,12 @@ def _panel(title: str) -> Callable[..., object]:
     return functools.partial(Option, rich_help_panel=title, show_default=False)
 
 
-_file, _columns, _model = _panel("The file"), _panel("Columns"), _panel("The model")
-_training, _choice, _output = _panel("Training"), _panel("Choosing lam"), _panel("Output")
+_file = _panel("The file")
+_columns = _panel("Columns")
+_model = _panel("The model")
+_training = _panel("Training")
+_choice = _panel("Choosing lam")
+_output = _panel("Output")
 
 Lam = Annotated[float | None, _model(help="The penalty, in MSE + lam·‖w‖².")]
 Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with ‖w‖ ≤ radius.")]
@@ -39,7 +43,7 @@ Optimizer = Annotated[str | None, _training(help="Train with this one, such as a
 
 
 @dataclass(frozen=True)
-class Files:
+class FileFlags:
     files: Annotated[
         list[str],
         Argument(metavar="FILE...", help="CSV, Parquet, Excel or LIBSVM; a glob; - for stdin."),
@@ -59,7 +63,7 @@ class Files:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnFlags:
     target: Annotated[Names, _columns(help="The column to predict, or several: A,B.")] = None
     features: Annotated[Names, _columns(help="Use only these columns: A,B.")] = None
     drop: Annotated[Names, _columns(help="Leave out these columns: A,B.")] = None
@@ -68,7 +72,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFlags:
     degree: Annotated[
         Parsed,
         _model(
@@ -100,7 +104,7 @@ class Model:
         _model(parser=values.prior, metavar="LIST", help="Shrink to this, or to these, not to 0."),
     ] = None
     missing: Annotated[
-        str | None, _model(help="A gap: error (default), or impute the mean and mark it.")
+        str | None, _model(help="error (default), or impute: fill in the mean, and mark it.")
     ] = None
     unseen: Unseen = None
     solver: Annotated[
@@ -109,7 +113,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingFlags:
     precondition: Annotated[str | None, _training(help="none, diagonal (default) or whiten.")] = (
         None
     )
@@ -131,14 +135,14 @@ class Training:
 
 
 @dataclass(frozen=True)
-class TrainingAtOneRate(Training):
+class OneRateFlags(TrainingFlags):
     learning_rate: Annotated[
         Parsed, _training(parser=values.rate, metavar="RATE", help="A number, or auto (default).")
     ] = None
 
 
 @dataclass(frozen=True)
-class Choice:
+class SelectionFlags:
     cv: Annotated[
         Parsed,
         _choice(
@@ -160,7 +164,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputFlags:
     out: Annotated[Path | None, _output(metavar="DIR", help="Write figures and tables here.")] = (
         None
     )
@@ -175,18 +179,12 @@ class Output:
 
 
 def one_of(**flags: object) -> None:
-    if (
-        len(
-            set_ := [
-                f"--{name}".replace("_", "-") for name, value in flags.items() if value is not None
-            ]
-        )
-        > 1
-    ):
-        raise ValueError(f"Give only one of {' and '.join(set_)}.")
+    names = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value is not None]
+    if len(names) > 1:
+        raise ValueError(f"Give only one of {' and '.join(names)}.")
 
 
-def needs_optimizer(optimizer: str | None, training: Training, choice: Choice) -> None:
+def needs_optimizer(optimizer: str | None, training: TrainingFlags, choice: SelectionFlags) -> None:
     for name, value in vars(training).items():
         if value is not None and not (optimizer or (choice.shuffle and name == "random_state")):
             raise ValueError(

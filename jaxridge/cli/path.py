@@ -19,12 +19,12 @@ FIELDS = (
 
 
 def path(
-    files: options.Files,
-    columns: options.Columns,
-    model: options.Model,
-    choice: options.Choice,
-    training: options.TrainingAtOneRate,
-    output: options.Output,
+    files: options.FileFlags,
+    columns: options.ColumnFlags,
+    model: options.ModelFlags,
+    choice: options.SelectionFlags,
+    training: options.OneRateFlags,
+    output: options.OutputFlags,
     lams: options.Lams = None,
     df: Annotated[Parsed, Option(help="In place of lams: degrees of freedom.", **NUMBERS)] = None,
     radius: Annotated[Parsed, Option(help="In place of lams: values of ‖w‖.", **NUMBERS)] = None,

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 def predict(
     model: options.ModelFile,
-    files: options.Files,
-    output: options.Output,
+    files: options.FileFlags,
+    output: options.OutputFlags,
     keep: Annotated[options.Names, Option(help="Copy these columns beside it: A,B.")] = None,
     unseen: options.Unseen = None,
     interval: Annotated[

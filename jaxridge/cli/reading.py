@@ -69,7 +69,7 @@ class Loaded(NamedTuple):
 
 @contextlib.contextmanager
 def opened(
-    files: options.Files, writes: list[Path], na: tuple[str, ...] = ()
+    files: options.FileFlags, writes: list[Path], na: tuple[str, ...] = ()
 ) -> Iterator[FileTable]:
     settings: dict = given(files) | {"na": (*(files.na or ()), *na)}
     del settings["files"], settings["drop_missing"]
@@ -89,9 +89,9 @@ def refuse_overwriting(inputs: Sequence[str | Path], writes: list[Path]) -> None
 
 @contextlib.contextmanager
 def loaded(
-    files: options.Files,
-    columns: options.Columns,
-    model: options.Model,
+    files: options.FileFlags,
+    columns: options.ColumnFlags,
+    model: options.ModelFlags,
     writes: list[Path],
     groups: str | None = None,
 ) -> Iterator[Loaded]:
@@ -115,7 +115,7 @@ def loaded(
 
 @contextlib.contextmanager
 def test_set(
-    file: str | None, files: options.Files, train: Loaded, writes: list[Path]
+    file: str | None, files: options.FileFlags, train: Loaded, writes: list[Path]
 ) -> Iterator[tuple[Frames, None] | None]:
     """Rows with the same columns as the training rows, read by the same flags."""
     if file is None:

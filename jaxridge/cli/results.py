@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxridge.cli import terminal
-from jaxridge.cli.options import Output
+from jaxridge.cli.options import OutputFlags
 from jaxridge.files.write import write_csv
 from jaxridge.numerics.arrays import Array
 from jaxridge.plots.report import Report
@@ -25,7 +25,7 @@ def present(
     name: str,
     report: Report,
     document: Callable[[], dict],
-    output: Output,
+    output: OutputFlags,
     plot: Callable[[], Figure] | None = None,
 ) -> None:
     if output.json:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def score(
     model: options.ModelFile,
-    files: options.Files,
+    files: options.FileFlags,
     target: Annotated[
         options.Names, Option(help="The true values' column, if not named as in the fit.")
     ] = None,

@@ -11,11 +11,11 @@ from jaxridge.cli.options import NUMBERS, Parsed
 
 
 def sweep(
-    files: options.Files,
-    columns: options.Columns,
-    model: options.Model,
-    training: options.Training,
-    output: options.Output,
+    files: options.FileFlags,
+    columns: options.ColumnFlags,
+    model: options.ModelFlags,
+    training: options.TrainingFlags,
+    output: options.OutputFlags,
     optimizer: Annotated[str, Option(help="Such as adam:b1=0.8.")] = "sgd",
     lams: Annotated[Parsed, Option(help="As 0.1,1 or LOW:HIGH:COUNT.", **NUMBERS)] = "1e-3:10:5",
     learning_rates: Annotated[Parsed, Option(help="Written as lams are.", **NUMBERS)] = "1e-3:10:9",

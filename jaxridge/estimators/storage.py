@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import uuid
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from jaxridge.problem.model.features import one_hot_names
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.objective import Params
 from jaxridge.support import checks
+from jaxridge.support.atomic import replacing
 
 FORMAT = "jaxridge-model"
 VERSION = 2
@@ -90,7 +89,8 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
     if fitted.summary is not None:
         document["intervals"] = _intervals(fitted.summary, fitted.held_out)
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False, default=_plain)
-    _replace(Path(file).resolve(), text + "\n")
+    with replacing(file) as draft:
+        draft.write_text(text + "\n", encoding="utf-8")
 
 
 def read(file: str | os.PathLike) -> Fitted:
@@ -255,22 +255,3 @@ def _require(condition: object, complaint: str) -> None:
 
 def _plain(value: object) -> object:
     return np.asarray(value).tolist()
-
-
-def _replace(path: Path, text: str) -> None:
-    """Write beside the file and rename, so that a failure leaves the earlier file whole."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
-    if path.is_dir():
-        raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Name a file.")
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.is_file():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

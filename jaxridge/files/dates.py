@@ -20,9 +20,7 @@ def unordered(table: FileTable, columns: Iterable[int]) -> list[str]:
     """The names of the dates among these columns, unless one of them is in rising order."""
     columns = list(columns)
     _, _, first = next(table.read([], columns))
-    dated = [
-        i for i, cells in zip(columns, first.columns) if _holds_dates(table, i, cells)
-    ]
+    dated = [i for i, cells in zip(columns, first.columns) if _holds_dates(table, i, cells)]
     chunks = [
         [pd.Series(c, dtype=object) for c in chunk.columns] for *_, chunk in table.read([], dated)
     ]

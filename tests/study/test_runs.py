@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import exact, refit, relative, table, with_spectrum
 
 from jaxridge import Params, Ridge, compare, descent, load, ridge_path
-from jaxridge.cli.options import TrainingAtOneRate
+from jaxridge.cli.options import OneRateFlags
 from jaxridge.descent.batches import Sampler
 from jaxridge.descent.options import TRAINING_OPTIONS, Options, TrainingKeywords
 
@@ -257,7 +257,7 @@ def test_every_training_option_reaches_the_types_the_estimator_and_the_shell():
     defaults = {field.name: field.default for field in dataclasses.fields(Options)}
     del defaults["labels"]  # those of a series: no option
     assert Ridge().get_params().items() >= defaults.items()
-    for names in [TRAINING_OPTIONS, TrainingKeywords.__annotations__, vars(TrainingAtOneRate())]:
+    for names in [TRAINING_OPTIONS, TrainingKeywords.__annotations__, vars(OneRateFlags())]:
         assert set(names) == set(defaults)
 
 
