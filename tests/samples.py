@@ -99,3 +99,19 @@ def case(name):
             X, y, {"penalty_matrix": X[:2], "prior": X[0], "penalize_intercept": True},
         ),
     }[name]  # fmt: skip
+
+
+def wages(n=90):
+    """Two crossed categories of uneven sizes, and a number."""
+    rng = np.random.default_rng(2)
+    school = rng.choice(4, n, p=[0.3, 0.4, 0.2, 0.1])
+    region = rng.integers(6, size=n)
+    age = rng.integers(20, 65, n)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "school": np.array(["BA", "HS", "MA", "PhD"])[school],
+            "region": np.array(list("uvwxyz"))[region],
+            "wage": 20 + age / 3 + 4 * school + 3 * np.sin(region) + rng.normal(0, 3, n),
+        }
+    )

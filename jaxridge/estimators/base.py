@@ -35,7 +35,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """scikit-learn wants each option as an argument. `Model` checks them, and has the defaults."""
 
     degree: int | Sequence[int] = Model.degree
-    standardize: bool = Model.standardize
+    standardize: bool | str = Model.standardize
     fit_intercept: bool = Model.fit_intercept
     penalize_intercept: bool = Model.penalize_intercept
     penalty_factor: ArrayLike | Mapping[str, float] | None = None

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxridge.estimators.contrasts import Contrasts
 from jaxridge.estimators.uncertainty import Uncertainty
 from jaxridge.numerics.arrays import Scalar
 from jaxridge.plots.report import FLOATS, Report, frame
 from jaxridge.support.checks import position
+from jaxridge.support.status import DataWarning, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
     from jaxridge.selection.path import Path
 
 COLUMNS = ("coef", "std_error", "lower", "upper", "standardised")
+# Shares of a level's standard error that come from the mean of all the levels:
+MOSTLY_MEAN = 0.9  # from which the table says so
+ONLY_MEAN = 0.9999  # from which it warns too, since the errors are 70 times those about the mean
 
 
 class HeldOutError(NamedTuple):
@@ -50,17 +55,24 @@ class CoefTable(Report):
     _lines: list[str]
 
     @staticmethod
-    def of(fit: Uncertainty, level: float, held_out: HeldOutError | None) -> CoefTable:
+    def of(
+        fit: Uncertainty, level: float, held_out: HeldOutError | None, contrasts: Contrasts
+    ) -> CoefTable:
         layout = fit.layout
-        first = int(fit.model.fit_intercept)
         quantile = fit.quantile(level)
-        errors = fit.std_errors()
+        errors = fit.std_errors(contrasts)
         margin = quantile[:, None] * errors
-        coef = np.column_stack([fit.solution.intercept, fit.solution.coef])[:, 1 - first :]
+        coef = contrasts.of_terms(np.vstack([fit.solution.intercept, fit.solution.coef.T])).T
         spread = np.where(fit.target_deviation > 0, fit.target_deviation, np.nan)
-        effects = coef * np.r_[[np.nan] * first, fit.summary.deviation] / spread[:, None]
+        effects = coef * np.r_[np.nan, fit.summary.deviation] / spread[:, None]
+        terms = ["intercept", *layout.names(fit.model)]
+        first = int(not fit.model.fit_intercept)
         r2 = 1 - fit.mse / spread**2
-        lines = []
+        lines = [
+            f"The levels of {name!r} are differences from {terms[place]!r}."
+            for name, place in contrasts.baselines.items()
+        ]
+        lines += _about_common_means(fit, contrasts, errors)
         sigma = np.sqrt(float(fit.summary.weight) * fit.mse / fit.residual_df)
         for i, target in enumerate(layout.targets):
             lines.append(
@@ -73,8 +85,8 @@ class CoefTable(Report):
             level,
             layout.shape(r2),
             None if held_out is None else layout.shape(held_out.error),
-            np.stack([coef, errors, coef - margin, coef + margin, effects], axis=-1),
-            ["intercept"] * first + layout.names(fit.model),
+            np.stack([coef, errors, coef - margin, coef + margin, effects], axis=-1)[:, first:],
+            terms[first:],
             None if layout.flat else layout.targets,
             lines,
         )
@@ -124,3 +136,27 @@ class CoefTable(Report):
             f"{100 * self.level:g}% posterior intervals, with lam taken as given.",
             *self._lines,
         ]
+
+
+def _about_common_means(fit: Uncertainty, contrasts: Contrasts, errors: np.ndarray) -> list[str]:
+    """Only the penalty parts the mean of a category's levels from the intercept."""
+    notes = []
+    for name, levels in contrasts.categories.items():
+        typical = np.median(errors[:, levels], axis=1)
+        if (
+            name in contrasts.baselines
+            or not (typical > 0).all()
+            or levels.stop == levels.start + 1
+        ):
+            continue
+        share = (fit.std_error_of_mean(contrasts, name) / typical).max()
+        if share > MOSTLY_MEAN:
+            example = {name: fit.layout.encoding.categories[name][0]}
+            notes.append(
+                f"The standard errors of the levels of {name!r} are mostly the uncertainty of "
+                "their common mean, which the data cannot tell from the intercept. To compare the "
+                f"levels, use baseline={example!r}."
+            )
+        if share > ONLY_MEAN:
+            warn(notes[-1], DataWarning)
+    return notes

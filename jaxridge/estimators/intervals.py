@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from jaxridge.estimators.coef_table import CoefTable
+from jaxridge.estimators.contrasts import Contrasts
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table
@@ -53,18 +54,24 @@ class Intervals:
         fit = self._uncertainty()
         return fit.layout.shape(fit.covariance(kind), 0)
 
-    def coef_table(self, level: float = 0.95) -> CoefTable:
+    def coef_table(
+        self, level: float = 0.95, baseline: Mapping[str, object] | None = None
+    ) -> CoefTable:
         """Each coefficient with its posterior standard error, interval and standardised effect.
 
         Args:
             level: The probability of each interval.
+            baseline: A level for each of some categories, as in {"education": "HS"}. Their rows
+                are then differences from that level. The other rows stay as they are.
 
         >>> from jaxridge import Ridge
         >>> table = Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2).coef_table()
         >>> table.to_frame().loc["x0", ["coef", "lower", "upper"]].round(2).tolist()
         [0.5, -0.5, 1.5]
         """
-        return CoefTable.of(self._uncertainty(), level, self._fitted.held_out)
+        fit = self._uncertainty()
+        contrasts = Contrasts.of(fit.layout, fit.model, baseline)
+        return CoefTable.of(fit, level, self._fitted.held_out, contrasts)
 
     def predict_interval(
         self,
@@ -91,9 +98,9 @@ class Intervals:
         return found[1:]
 
     def __dir__(self) -> list[str]:
-        """scikit-learn's would read every property, and these two cost a factorisation."""
-        names = object.__dir__(self)
-        return [name for name in names if name in ("df_", "sigma2_") or hasattr(self, name)]
+        """scikit-learn's would read every property, and these cost a factorisation."""
+        dear = ("df_", "sigma2_", "variances_")
+        return [name for name in object.__dir__(self) if name in dear or hasattr(self, name)]
 
     def _uncertainty(self) -> Uncertainty:
         check_is_fitted(self)

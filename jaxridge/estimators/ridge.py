@@ -46,7 +46,8 @@ class Ridge(Regressor):
         optimizer: None for the closed form. To train, a name such as "adam:b1=0.8", an optax
             transformation, or a function from a learning rate to one.
         degree: Use all monomials of the numeric inputs up to this degree.
-        standardize: Penalise as if each feature had a standard deviation of 1.
+        standardize: Penalise as if each feature had a standard deviation of 1. "numeric" does
+            that only for the numbers, and not for levels or markers of missing values.
         fit_intercept: Whether there is an intercept.
         penalize_intercept: Put the intercept inside the norm.
         penalty_factor: A multiplier of lam for each feature, or a dict of some by name.

@@ -1,5 +1,6 @@
 """Ridge regression with lam, and the degree, chosen by cross-validation."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
@@ -10,12 +11,13 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.estimators.uncertainty import UnavailableError
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, widest
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.selection.choice import select
 from jaxridge.selection.grid import Grid
-from jaxridge.selection.groups.options import Groups, criterion, learn
+from jaxridge.selection.groups.options import REST, Groups, criterion, learn
 from jaxridge.selection.schemes import CV
 
 
@@ -91,6 +93,24 @@ class RidgeCV(Regressor):
         summary = chosen.regression.summary
         held_out = HeldOutError.along(path, np.asarray(path.best_lam))
         return self._keep(Fitted(model, data.layout, solution, settings, summary, held_out))
+
+    @property
+    def variances_(self) -> dict[str, float | np.ndarray]:
+        """After REML: the variance of each group's effects, σ²/(Σs·lam), and of the "residual".
+
+        Without `penalty_groups`, all the penalised features are the group "rest".
+        """
+        fit = self._uncertainty()
+        if self.path_.cv != "REML":
+            raise UnavailableError('Variance components need a fit with cv="reml".')
+        lams: Mapping = self.group_lams_ or {REST: fit.lams}
+        if "residual" in lams:
+            raise UnavailableError('variances_ calls the noise "residual". Rename that group.')
+        noise = fit.sigma2()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = {name: noise / (fit.summary.weight * lam) for name, lam in lams.items()}
+        found["residual"] = noise
+        return {name: each.item() if fit.layout.flat else each for name, each in found.items()}
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Unless told otherwise, `fit` asks scikit-learn for `groups` if its splitter does."""

@@ -20,7 +20,7 @@ from jaxridge.support import checks
 from jaxridge.support.atomic import replacing
 
 FORMAT = "jaxridge-model"
-VERSION = 2
+VERSION = 3
 REPORT = {"status": str, "method": str, "rank": int, "condition": float, "digits": float}
 # The arguments of `Ridge` that version 1 has, and so that release 0.1 accepts.
 MODEL_1 = (
@@ -36,6 +36,8 @@ SETTINGS_1 = (
 def version(fitted: Fitted) -> int:
     """The oldest that holds the model, so that earlier releases open all that they can."""
     model = fitted.model
+    if model.standardize == "numeric":
+        return 3
     others = [name for name in ALL_OPTIONS if name not in (*MODEL_1, "categorical")]
     new = (
         any(model.changed(name) for name in others)

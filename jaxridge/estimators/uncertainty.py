@@ -1,29 +1,33 @@
 """How sure a fit is: σ², covariances and intervals, from the summary that the fit left.
 
-docs/uncertainty.md has the definitions. Everything here has an axis for the targets.
+docs/uncertainty.md has the definitions. Everything here has an axis for the targets. The terms are
+the intercept, which is 0 if the model has none, and then the coefficients.
 """
 
 from __future__ import annotations
 
 import contextlib
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtrit
 
-from jaxridge.exact.direct.covariance import Covariance
+from jaxridge.estimators.contrasts import Contrasts
+from jaxridge.exact.direct.posterior import DensePosterior, Posterior
 from jaxridge.exact.solution import Solution
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.model.penalty import Diagonal
+from jaxridge.problem.model.penalty import Diagonal, penalty_of
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
-from jaxridge.support.status import AccuracyWarning, warn
+from jaxridge.support.status import AccuracyWarning, DataWarning, warn
+from jaxridge.support.words import listing
 
 MIN_RESIDUAL_DF = 5  # with fewer, σ may well be off by a factor of 2
 DF_ROUNDING = 1e-6  # fewer degrees of freedom are rounding, in n − df
@@ -42,25 +46,22 @@ class Uncertainty:
     solution: Solution
 
     @cached_property
-    def problem(self) -> Problem:
-        return pose(self.summary, self.model)
-
-    @cached_property
     def lams(self) -> np.ndarray:
-        return np.broadcast_to(self.solution.lam, self.summary.c.shape)
+        return np.broadcast_to(self.solution.lam, len(self.layout.targets))
 
     @cached_property
     def df(self) -> np.ndarray:
-        return np.array([self._covariances[lam].df for lam in self.lams])
+        return self._by_target(lambda posterior: posterior.df)
 
     @property
     def residual_df(self) -> np.ndarray:
         """The degrees of freedom that are left for σ²."""
-        return np.maximum(int(self.summary.count) - self.df - self.problem.centred, 0)
+        free_intercept = self.model.fit_intercept and not self.model.penalize_intercept
+        return np.maximum(int(self.summary.count) - self.df - free_intercept, 0)
 
     @cached_property
     def mse(self) -> np.ndarray:
-        return np.asarray(self.problem.loss(self._theta, np.zeros(())))
+        return np.asarray(self._problem.loss(self._theta, np.zeros(())))
 
     @property
     def target_deviation(self) -> np.ndarray:
@@ -70,54 +71,62 @@ class Uncertainty:
         """The variance of the noise in a row of weight 1. NaN where the fit interpolates."""
         left = self.residual_df
         if left.min() < MIN_RESIDUAL_DF:
-            _warn(
+            warn(
                 f"Only {left.min():.2g} degrees of freedom are left for σ², so it is a rough "
-                "guess, and so is every interval. It helps to raise lam or to add rows."
+                "guess, and so is every interval. It helps to raise lam or to add rows.",
+                AccuracyWarning,
             )
-        terms = norms(self.problem.lengths[:, None] * self._theta)
-        if self.summary.squared and (VISIBLE_ERROR * self.mse < EPSILON * terms**2).any():
-            _warn(
+        if self._mse_cancels():
+            warn(
                 "The fit is so nearly perfect that σ² has few correct digits. "
-                "RidgeCV([lam]) keeps more of them than Ridge(lam)."
+                "RidgeCV([lam]) keeps more of them than Ridge(lam).",
+                AccuracyWarning,
             )
         return float(self.summary.weight) * self.mse / np.where(left > DF_ROUNDING, left, np.nan)
 
     def covariance(self, kind: str) -> np.ndarray:
-        """(targets, terms, terms). The terms are any intercept, and then the coefficients."""
+        """(targets, terms, terms), without an intercept that the model lacks."""
         sampling = checks.choice("kind", kind, ["posterior", "sampling"]) == "sampling"
-        m = len(self.problem.d)
-        noise = self._noise()
+        contrasts = Contrasts.of(self.layout, self.model)
+        size = (2 * len(self.lams) + 4) * contrasts.count**2
         remedy = "coef_table() has the standard errors without it."
-        checks.fits_in_memory((len(noise) + 4) * m**2, "The covariance matrix", remedy)
-        terms = np.vstack([self._intercept(), np.eye(self.problem.n_features, m)])
-        found = {}
-        for lam, covariance in self._covariances.items():
-            root = covariance.root(terms, sampling=sampling)
-            found[lam] = root @ root.T
-            found[lam][0, 0] += self.problem.centred  # ȳ is uncorrelated with the coefficients
-        return np.stack([found[lam] * each**2 for lam, each in zip(self.lams, noise)])
+        checks.fits_in_memory(size, "The covariance matrix", remedy)
+        scale = self._noise()[:, None] * self._estimable(contrasts)
+        found = self._by_target(lambda posterior: posterior.matrix(sampling=sampling))
+        found *= scale[:, None] * scale[:, :, None]
+        first = int(not self.model.fit_intercept)
+        return found[:, first:, first:]
 
-    def std_errors(self) -> np.ndarray:
-        """(targets, terms): the roots of the posterior covariance's diagonal."""
-        noise = self._noise()
-        p = self.problem.n_features
-        slopes = {lam: each.deviations()[:p] for lam, each in self._covariances.items()}
-        first = np.sqrt(self._variances(self._intercept())).T
-        return noise[:, None] * np.hstack([first, [slopes[lam] for lam in self.lams]])
+    def std_errors(self, contrasts: Contrasts) -> np.ndarray:
+        """(targets, terms), and NaN for a level that is not estimable."""
+
+        def variances(posterior: Posterior) -> np.ndarray:
+            found = posterior.diagonal()
+            for name in contrasts.baselines:
+                found[contrasts.categories[name]] = posterior.variances(contrasts.differences(name))
+            return found
+
+        scale = self._noise()[:, None] * self._estimable(contrasts)
+        return scale * np.sqrt(self._by_target(variances))
+
+    def std_error_of_mean(self, contrasts: Contrasts, category: str) -> np.ndarray:
+        """Of the mean of a category's levels, for each target."""
+        variance = self._by_target(lambda posterior: posterior.variances(contrasts.mean(category)))
+        return np.sqrt(variance[:, 0] * self.mse / self.residual_df)
 
     def margins(self, rows: Rows, level: float, *, noise: bool) -> np.ndarray:
         """(rows, targets): half the width of the interval for each row, or for its mean."""
-        scale = self.quantile(level) * self._noise()
-        features = self.layout.features(self.model)
-        problem = self.problem
-        p = self.problem.n_features
-        parts = []
-        for block in rows.blocks(block_rows(p)):
-            # Far from 0, a monomial's last digits are all that its distance from the mean has.
-            G = (features.expand_exactly(block.X) - problem.origin[:p]).high - problem.shift[:p]
-            G = np.hstack([G, np.ones((len(G), int(problem.ones)))])
-            parts.append(self._variances(G) + self._of_new_levels(np.asarray(block.X)))
-        variances = np.concatenate(parts)
+        scale = self._noise() * self.quantile(level)
+        blocks = rows.blocks(block_rows(len(self.layout.inputs)))
+        variances = np.concatenate([self._of_rows(np.asarray(block.X)) for block in blocks])
+        if len(unknown := np.flatnonzero(np.isnan(variances).any(axis=1))):
+            warn(
+                f"The predictions for the row(s) {listing(list(map(str, unknown)), 5)} are not "
+                "estimable, so their intervals are infinite: they break a linear dependence among "
+                "the unpenalised features that holds in all the fitted rows.",
+                DataWarning,
+            )
+            variances[np.isnan(variances)] = np.inf
         if noise:
             weight = np.ones(1) if rows.weight is None else rows.weight
             with np.errstate(divide="ignore"):
@@ -127,15 +136,13 @@ class Uncertainty:
     def band(self, X: np.ndarray, level: float) -> np.ndarray | None:
         """The mean's margins for a figure, which does without them if they cannot be trusted."""
         with contextlib.suppress(UnavailableError), warnings.catch_warnings(action="ignore"):
-            if not self._inaccurate:
-                return self.margins(Rows(X, X[:, :0], None), level, noise=False)
+            margins = self.margins(Rows(X, X[:, :0], None), level, noise=False)
+            if np.isfinite(margins).all() and not self._inaccurate:
+                return margins
         return None
 
     def check(self) -> None:
         """Refuse a fit that has no intervals."""
-        for lam, covariance in self._covariances.items():
-            if covariance.singular:
-                raise UnavailableError(_why_singular(lam, self.model))
         if self.residual_df.min() <= DF_ROUNDING:
             raise UnavailableError(
                 "The fit passes through every row, which leaves nothing to estimate σ² from. "
@@ -147,49 +154,103 @@ class Uncertainty:
         return -stdtrit(self.residual_df, (1 - checked_level(level)) / 2)
 
     @cached_property
-    def _covariances(self) -> dict[float, Covariance]:
-        return {lam: Covariance.of(self.problem, lam) for lam in np.unique(self.lams)}
+    def _problem(self) -> Problem:
+        return pose(self.summary, self.model)
 
     @property
     def _theta(self) -> np.ndarray:
-        return np.asarray(self.problem.theta(Params(self.solution.coef, self.solution.intercept)))
+        return np.asarray(self._problem.theta(Params(self.solution.coef, self.solution.intercept)))
+
+    def _mse_cancels(self) -> bool:
+        terms = norms(self._problem.lengths[:, None] * self._theta)
+        return self.summary.squared and bool((VISIBLE_ERROR * self.mse < EPSILON * terms**2).any())
+
+    @cached_property
+    def _posteriors(self) -> dict[float, Posterior]:
+        features = self.layout.features(self.model)
+        return {lam: DensePosterior.of(self._problem, features, lam) for lam in set(self.lams)}
+
+    def _by_target(self, ask: Callable[[Posterior], np.ndarray | float]) -> np.ndarray:
+        """Targets that share a lam share the answer."""
+        found = {lam: ask(posterior) for lam, posterior in self._posteriors.items()}
+        return np.array([found[lam] for lam in self.lams])
 
     @property
     def _inaccurate(self) -> bool:
-        return any(each.rounding > VISIBLE_ERROR for each in self._covariances.values())
+        return any(each.rounding > VISIBLE_ERROR for each in self._posteriors.values())
 
     def _noise(self) -> np.ndarray:
         """σ/√Σs, the unit of every standard deviation."""
         self.check()
         if self._inaccurate:
-            _warn(
+            warn(
                 "The standard errors have few correct digits: the problem is ill-conditioned. "
-                "It helps to centre the inputs, to lower the degree or to raise lam."
+                "It helps to centre the inputs, to lower the degree or to raise lam.",
+                AccuracyWarning,
             )
         return np.sqrt(self.sigma2() / float(self.summary.weight))
 
-    def _intercept(self) -> np.ndarray:
-        """The row of the problem that predicts at 0, if there is an intercept."""
-        zero = np.zeros((int(self.model.fit_intercept), self.problem.n_features))
-        return np.asarray(self.problem.rows(zero, np.zeros((len(zero), len(self.lams))))[0])
+    def _estimable(self, contrasts: Contrasts) -> np.ndarray:
+        """(targets, terms): 1, or NaN for a level that is not. Numbers that are not are refused."""
+        estimable = self._by_target(lambda posterior: contrasts.estimable(*posterior.null))
+        estimable[:, 0] |= not self.model.fit_intercept
+        if not estimable.all():
+            unknown = np.flatnonzero(~estimable.all(axis=0))
+            names = np.array(["intercept", *self.layout.names(self.model)], object)
+            n_terms = contrasts.count - sum(map(len, self.layout.levels))  # before the levels
+            if len(numbers := unknown[(unknown > 0) & (unknown < n_terms)]):
+                raise UnavailableError(self._why_not_estimable(names[numbers].tolist()))
+            warn(
+                f"{listing(list(map(repr, names[unknown])), 5)} are not estimable, so they have no "
+                "standard errors: the unpenalised categories are nested, or fall into groups that "
+                "share no rows. Within such a group, differences from a baseline are estimable.",
+                DataWarning,
+            )
+        return np.where(estimable, 1.0, np.nan)
 
-    def _variances(self, G: np.ndarray) -> np.ndarray:
-        """(rows, targets): of the predictions for these rows of the problem."""
-        found = {lam: (each.root(G) ** 2).sum(axis=1) for lam, each in self._covariances.items()}
-        return np.column_stack([found[lam] for lam in self.lams]) + self.problem.centred
+    def _why_not_estimable(self, names: list[str]) -> str:
+        if self.lams.min() == 0:
+            cause = "at lam 0 the features are linearly dependent"
+            remedy = "Use a lam above 0, or drop such a feature."
+        else:
+            cause = "some combination of the features is fixed by neither the data nor the penalty"
+            remedy = "Penalise or drop such a feature."
+            if self.model.fit_intercept and not self.layout.levels:
+                remedy += " If they sum to a constant, as splines do, use fit_intercept=False."
+        return (
+            f"The coefficients of {listing(list(map(repr, names)), 10)} are not estimable: "
+            f"{cause}. {remedy} Predictions still have their intervals."
+        )
+
+    def _of_rows(self, X: np.ndarray) -> np.ndarray:
+        """(rows, targets): the variances of the predictions, and NaN if one is not estimable."""
+        features = self.layout.features(self.model)
+        of_new_levels = self._of_new_levels(X)
+        n_numbers = X.shape[1] - len(features.levels)
+        magnitudes = np.hstack([abs(X[:, :n_numbers]), X[:, n_numbers:]])
+
+        def variances(posterior: Posterior) -> np.ndarray:
+            null, error = posterior.null
+            if null.size == 0:
+                return posterior.of_rows(X)
+            moved = abs(features.times(X, null[1:]) + null[0])
+            allowed = features.times(magnitudes, error[1:, None]) + error[0]
+            return np.where((moved <= allowed).all(axis=1), posterior.of_rows(X), np.nan)
+
+        found = self._by_target(variances).T + of_new_levels
+        return np.where(np.isinf(of_new_levels), np.inf, found)
 
     def _of_new_levels(self, X: np.ndarray) -> np.ndarray:
         """An unseen level's effect is a draw from the prior of its category, if that has one."""
-        counts = self.layout.features(self.model).levels
-        penalty = self.problem.penalty
-        start = self.problem.n_features - sum(counts)
+        categories = Contrasts.of(self.layout, self.model).categories.values()
         total = np.zeros((len(X), len(self.lams)))
-        for codes, count in zip(X[:, X.shape[1] - len(counts) :].T, counts):
-            d = np.asarray(penalty.lengths[start : start + count])
-            start = start + count
-            proper = isinstance(penalty, Diagonal) and d.all()
-            variance = np.mean(nonzero(d) ** -2.0) / nonzero(self.lams)
-            total[codes < 0] += np.where(proper & (self.lams > 0), variance, np.inf)
+        for codes, levels in zip(X[:, X.shape[1] - len(categories) :].T, categories):
+            if (codes < 0).any():
+                penalty = penalty_of(self.model, self.summary.deviation)
+                d = np.r_[0, hosted(penalty.lengths)][levels]
+                proper = isinstance(penalty, Diagonal) and d.all()
+                variance = np.mean(nonzero(d) ** -2.0) / nonzero(self.lams)
+                total[codes < 0] += np.where(proper & (self.lams > 0), variance, np.inf)
         return total
 
 
@@ -197,19 +258,3 @@ def checked_level(level: float) -> float:
     if not 0 < checks.number("level", level) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
     return float(level)
-
-
-def _why_singular(lam: float, model: Model) -> str:
-    if lam == 0:
-        cause = "at lam 0 the features are linearly dependent"
-        remedy = "Use a lam above 0, or drop the dependent features."
-    else:
-        cause = "some combination of the features is fixed by neither the data nor the penalty"
-        remedy = "Penalise it, or raise lam."
-        if model.fit_intercept:
-            remedy += " If the features sum to a constant, as splines do, use fit_intercept=False."
-    return f"The coefficients have no finite covariance: {cause}. {remedy}"
-
-
-def _warn(message: str) -> None:
-    warn(message, AccuracyWarning)

@@ -152,7 +152,7 @@ class Columns:
                 f"The values of the column {self.names[place]!r} cannot be the levels of a "
                 "category. Convert them to text."
             ) from error
-        return (places + 1).astype(np.min_scalar_type(len(found))), [GAP, *map(_text, found)]
+        return (places + 1).astype(np.min_scalar_type(len(found))), [GAP, *map(level_text, found)]
 
     def _faults(self, place: int, kind: nw.dtypes.DType) -> Iterator[str]:
         """What keeps a column from being numbers, if anything does."""
@@ -226,7 +226,7 @@ def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
     return places.to_numpy(), found.to_numpy() if found.dtype.is_float() else found.to_list()
 
 
-def _text(value: object) -> str:
+def level_text(value: object) -> str:
     """A level as it would stand in a file."""
     if isinstance(value, float | np.floating):
         return GAP if np.isnan(value) else str(value + 0).removesuffix(".0")  # −0 + 0 is 0

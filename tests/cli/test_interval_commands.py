@@ -52,6 +52,7 @@ def test_several_targets_as_json(cli, data):
 def test_what_has_no_intervals_says_why(cli, data):
     cli(*FIT, "--save", "model.json")
     assert "--intervals" in cli("predict", "model.json", "towns.csv", "--interval", 0.9, code=2).err
+    pd.read_csv("towns.csv").eval("twice = 2 * x").to_csv("towns.csv", index=False)
     assert "linearly dependent" in cli(*FIT, "--lam", 0, "--intervals", code=2).err
 
 

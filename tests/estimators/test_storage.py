@@ -74,7 +74,7 @@ def test_a_file_without_any_one_key_is_refused(key, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "newer"),
+        ({"version": 4}, "newer"),
         ({"coef": [[1.0]]}, "coef"),
         ({"intercept": [float("nan")]}, "finite"),
         ({"coef": [[float("inf"), 3.0, -2.0, 2.0]]}, "coef must hold finite"),
@@ -127,9 +127,11 @@ def test_version_2_keeps_the_means_the_levels_and_the_options(imputing, tmp_path
         ({"missing": "impute"}, 2),
         ({"categorical": ["ward"]}, 2),
         ({"prior": [1.0, 2.0]}, 2),
+        ({"solver": "direct"}, 2),
+        ({"standardize": "numeric"}, 3),
     ],
 )
-def test_only_what_is_new_needs_version_2(options, version, tmp_path):
+def test_only_what_is_new_needs_a_later_version(options, version, tmp_path):
     model = Ridge(**options).fit(HOUSES[["ward", "area"]], PRICES)
     assert saved(model, tmp_path)["version"] == version
 

@@ -165,16 +165,7 @@ def test_an_unseen_level_adds_the_variance_between_levels():
     assert_allclose(model.predict_interval(new), right, rtol=1e-10)
 
 
-def test_a_singular_fit_has_a_df_but_no_intervals():
-    X, y = towns()
-    model = Ridge(0).fit(X, y)
-    right = sm.OLS(y, np.c_[X["x"], pd.get_dummies(X["town"])].astype(float)).fit()
-    assert model.df_ == 4 and model.sigma2_ == pytest.approx(right.scale)
-    for ask in [model.covariance, model.coef_table, lambda: model.predict_interval(X)]:
-        with pytest.raises(ValueError, match="at lam 0 the features are linearly dependent"):
-            ask()
-    with pytest.raises(ValueError, match="neither the data nor the penalty"):
-        Ridge(1.0, penalty_factor={"town": 0}).fit(X, y).coef_table()
+def test_a_fit_through_every_row_has_no_intervals():
     with pytest.raises(ValueError, match="passes through every row"):
         Ridge(0).fit(*table(4, 3)).coef_table()
 

@@ -13,7 +13,7 @@ from samples import by_hand, houses
 from sklearn.model_selection import KFold, LeaveOneOut
 from threadpoolctl import threadpool_limits
 
-from jaxridge import DataWarning, Frames, Ridge, RidgeCV, compare, ridge_path, sweep
+from jaxridge import DataWarning, Frames, Ridge, RidgeCV, compare, load, ridge_path, sweep
 from jaxridge.inputs import data as inputs
 
 pytestmark = pytest.mark.filterwarnings("error::jaxridge.DataWarning")
@@ -231,3 +231,17 @@ def test_partial_fit_skips_a_new_level_in_a_row_of_weight_zero():
     np.testing.assert_allclose(model.coef_, dropped.coef_, rtol=1e-12)
     with pytest.raises(ValueError, match="1 cell.*'c' in 'kind'"):
         model.partial_fit(X, y, weight + 1)
+
+
+@pytest.mark.parametrize("solver", ["direct", "krylov"])
+def test_standardize_numeric_scales_only_the_numbers(solver, tmp_path):
+    F = by_hand(GAPPY, degree=2)
+    scale = F.std(ddof=0).where([not ("=" in name or "missing" in name) for name in F], 1)
+    coef, _ = refit((F / scale).to_numpy(), Y.to_numpy(), 0.3, None)
+    right = coef[:, 0] / scale
+    options = {"degree": 2, "missing": "impute", "standardize": "numeric", "solver": solver}
+    model = Ridge(0.3, **options).fit(GAPPY, Y)
+    assert_allclose(model.coef_, right, rtol=1e-7)
+    assert_allclose(ridge_path(GAPPY, Y, [0.3], cv=3, **options).coefs[0], right, rtol=1e-7)
+    model.save(tmp_path / "m.json")
+    assert_allclose(load(tmp_path / "m.json").fit(GAPPY, Y).coef_, right, rtol=1e-7)

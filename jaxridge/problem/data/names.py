@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import jax.numpy as jnp
@@ -18,8 +19,13 @@ T = TypeVar("T")
 
 
 def bound(model: Model, layout: Layout) -> Model:
-    """The model, with a `penalty_factor` by name as an array. Features not named keep 1."""
+    """The model, with its options by name or by kind resolved for these columns.
+
+    A feature that `penalty_factor` does not name keeps a factor of 1.
+    """
     check_order(model.labels, layout, model)
+    if model.standardize == "numeric":
+        model = replace(model, unscaled=layout.markers + sum(map(len, layout.levels)))
     if not isinstance(model.penalty_factor, dict):
         return model
     factors = assigned(model.penalty_factor, layout, model, "penalty_factor")

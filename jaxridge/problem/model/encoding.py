@@ -83,6 +83,14 @@ class Encoding:
         self._check(cells, codes, unseen, None if weight is None else np.asarray(weight) > 0)
         return Encoded(self, cells, codes)
 
+    def place_of(self, category: str, text: str) -> int:
+        """Among that category's levels."""
+        k = list(self.categories).index(category)
+        if (place := int(self._codes(k, [text])[0])) < 0:
+            levels = listing(list(map(repr, self.levels[k])))
+            raise ValueError(f"{category!r} has no level {text!r}. Its levels are {levels}.")
+        return place
+
     def _codes(self, category: int, texts: list[str]) -> np.ndarray:
         """The level of each text, or −1."""
         known = self._known[category]

@@ -21,7 +21,7 @@ from jaxridge.support import checks
 class CommonKeywords(TypedDict, total=False):
     """The model options but for the degree, of which a path takes several."""
 
-    standardize: bool
+    standardize: bool | Literal["numeric"]
     fit_intercept: bool
     penalize_intercept: bool
     penalty_factor: ArrayLike | JaxLike | Mapping[str, float] | None
@@ -46,7 +46,7 @@ class Model:
     """The model options, checked, with their defaults."""
 
     degree: int = field(default=1, metadata=STATIC)
-    standardize: bool = field(default=False, metadata=STATIC)
+    standardize: bool | Literal["numeric"] = field(default=False, metadata=STATIC)
     fit_intercept: bool = field(default=True, metadata=STATIC)
     penalize_intercept: bool = field(default=False, metadata=STATIC)
     penalty_factor: Array | dict[str, float] | None = None
@@ -60,6 +60,8 @@ class Model:
     # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
     labels: checks.Labels = field(default=(), metadata=STATIC)  # nor is this
+    # Nor this: how many of the last features are the markers and levels that "numeric" leaves.
+    unscaled: int = field(default=0, metadata=STATIC)
 
     @staticmethod
     def of(**options: object) -> Model:
@@ -139,6 +141,14 @@ def _columns(name: str, value: object) -> object:
     )
 
 
+def _standardize(name: str, value: object) -> object:
+    if isinstance(value, str) and value == "numeric":
+        return "numeric"
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f'{name} must be "numeric", True or False, not {value!r}.')
+    return bool(value)
+
+
 def _solver(name: str, value: object) -> str:
     if isinstance(value, str) and value == "factor":  # release 0.2's name, and the saved one
         return "direct"
@@ -147,7 +157,7 @@ def _solver(name: str, value: object) -> str:
 
 _CHECKS: dict[str, Callable] = {
     "degree": lambda name, value: checks.integer(name, value, minimum=1),
-    "standardize": checks.flag,
+    "standardize": _standardize,
     "fit_intercept": checks.flag,
     "penalize_intercept": checks.flag,
     "penalty_factor": _factor,

@@ -164,6 +164,8 @@ def penalty_of(model: Model, deviation: Array) -> Penalty:
             )
         return Matrix.of(L)
     d = nonzero(deviation) if model.standardize else xp.ones_like(deviation)
+    if model.unscaled:
+        d = xp.where(xp.arange(len(d)) < len(d) - model.unscaled, d, 1)
     if model.penalty_factor is None:
         return Diagonal(d)
     factor = xp.asarray(model.penalty_factor, d.dtype)
