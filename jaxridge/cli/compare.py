@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import jaxridge
-from jaxridge.cli import options
+from jaxridge.cli import options, values
 from jaxridge.cli.groups import given
 
 if TYPE_CHECKING:
     from jaxridge.inputs.frames import Frames
-    from jaxridge.study.compare import Comparison
+    from jaxridge.study.comparison import Comparison
 
 UNSHOWN = ("history", "low", "predict")
 
@@ -30,6 +30,10 @@ def compare(
     ] = None,
     seeds: options.Seeds = None,
     test: options.Test = None,
+    tune: Annotated[
+        list[str] | None,
+        Option(help="Values to search along with the rate, as adam:b1=0.8,0.9. Repeatable."),
+    ] = None,
     forecast: Annotated[
         bool, Option("--forecast", help="In the figure, lay the expected loss gap over the runs'.")
     ] = False,
@@ -40,7 +44,7 @@ def compare(
     options.one_of(lam=lam, radius=radius)
     if forecast and output.out is None:
         raise ValueError("--forecast adds to the figure, so it needs --out.")
-    chosen: dict = {"seeds": seeds}
+    chosen: dict = {"seeds": seeds, "tune": _grids(tune or [])}
     if optimizers:
         chosen["optimizers"] = "all" if optimizers == ["all"] else ",".join(optimizers).split(",")
     with (
@@ -53,9 +57,20 @@ def compare(
     plot = functools.partial(result.plot, forecast=forecast)
     results.present("compare", result, lambda: document(result, data), output, plot)
     if output.out is not None and test is not None:
-        results.write(output.out, "test-error", None, result.plot(show="test_error"))
+        results.write(output.out, "test-error", None, plot(show="test_error"))
     if output.out is not None and len(result.features) == 2:
         results.write(output.out, "contours", None, result.plot_contours())
+
+
+def _grids(flags: list[str]) -> dict[str, dict[str, list]]:
+    grids: dict[str, dict[str, list]] = {}
+    for flag in flags:
+        label, _, axis = flag.rpartition(":")
+        name, listed = values.axis(axis)
+        if not label or name in grids.setdefault(label, {}):
+            raise ValueError(f"--tune takes LABEL:NAME=VALUES, once for each name, not {flag!r}.")
+        grids[label][name] = listed
+    return grids
 
 
 def document(result: "Comparison", data: "Frames") -> dict[str, object]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxridge.inputs.frames import Frames
     from jaxridge.study.forecast import Forecast
 
-SHOWN = ("optimizer", "stable", "stability_limit", "loss_gap", "bias", "variance")
+SHOWN = ("optimizer", "stable", "stability_limit", "loss_gap", "bias", "variance", "test_error")
 
 
 def forecast(
@@ -25,13 +25,19 @@ def forecast(
     optimizer: Annotated[
         str, Option(help="One that is linear in the gradients, such as nesterov:momentum=0.8.")
     ] = "sgd",
+    test: options.Test = None,
 ) -> None:
     """Give the exact expected loss at every step of training on iid batches, at lam 0.1."""
     from jaxridge.cli import reading, results
 
     lam = 0.1 if lam is None else lam
-    with reading.loaded(files, columns, model, output.tables("forecast")) as (data, _, settings):
-        result = jaxridge.forecast(data, None, lam, optimizer, **settings, **given(training))
+    with (
+        reading.loaded(files, columns, model, writes := output.tables("forecast")) as train,
+        reading.test_set(test, files, train, writes) as held_out,
+    ):
+        data, _, settings = train
+        settings |= given(training)
+        result = jaxridge.forecast(data, None, lam, optimizer, test=held_out, **settings)
     results.present("forecast", result, lambda: _document(result, lam, data), output)
 
 

@@ -25,6 +25,11 @@ class Sampler:
     size: int = field(metadata=STATIC)
     iid: bool = field(metadata=STATIC)
 
+    @staticmethod
+    def of(seed: Array, n_rows: int, size: int, sampling: str) -> Sampler:
+        iid = sampling == "iid"
+        return Sampler(seed, n_rows, size if iid else min(size, n_rows), iid)
+
     @property
     def cycle(self) -> int:
         return math.ceil((BLOCK if self.iid else self.n_rows) / self.size)

@@ -10,7 +10,7 @@ import optax
 from optax import contrib
 
 from jaxridge.descent.baselines import ConjugateState
-from jaxridge.descent.catalogue import REFUSED
+from jaxridge.descent.catalogue import refusal
 from jaxridge.numerics.arrays import Array, Scalar
 
 Kind = TypeVar("Kind")
@@ -21,7 +21,7 @@ LINE_SEARCHES = (
 )
 
 
-class Memory(NamedTuple):
+class OptimizerState(NamedTuple):
     """The state of an adapted transformation."""
 
     inner: optax.OptState
@@ -42,7 +42,7 @@ def adapt(
     """
     inner = optax.with_extra_args_support(transformation)
 
-    def init(u: Array) -> Memory:
+    def init(u: Array) -> OptimizerState:
         synced = optax.LookaheadParams.init_synced(u)
         try:
             paired = _find(jax.eval_shape(inner.init, synced), optax.LookaheadState) is not None
@@ -50,15 +50,20 @@ def adapt(
             paired = False
         state = inner.init(synced if paired else u)
         if _find(state, contrib.DifferentiallyPrivateAggregateState) is not None:
-            raise ValueError(f"dpsgd does not apply here: {REFUSED['dpsgd']}.")
-        return Memory(
+            raise refusal("dpsgd")
+        return OptimizerState(
             jax.tree.map_with_path(functools.partial(_widen, u), state), u if paired else None
         )
 
     def update(
-        gradient: Array, memory: Memory, u: Array, *, value: Array, loss: Callable[[Array], Array]
-    ) -> tuple[Array, Memory]:
-        state, slow = memory
+        gradient: Array,
+        opt_state: OptimizerState,
+        u: Array,
+        *,
+        value: Array,
+        loss: Callable[[Array], Array],
+    ) -> tuple[Array, OptimizerState]:
+        state, slow = opt_state
         params = u if slow is None else optax.LookaheadParams(u, slow)
         extra: dict[str, object] = {
             "value": value,
@@ -75,28 +80,41 @@ def adapt(
             updates, slow = updates.fast, slow + updates.slow
         if share is not None and _find(state, optax.ScaleByRpropState) is not None:
             updates = share * updates  # rprop reads its rate only at `init`
-        return updates, Memory(jax.tree.map(_cast_like, state, memory.inner), slow)
+        return updates, OptimizerState(jax.tree.map(_cast_like, state, opt_state.inner), slow)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
 
-def answer(u: Array, memory: Memory) -> Array:
+def with_intercept_apart(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    """It sees the coefficients as a matrix, and their last row, the intercepts, as a vector."""
+
+    def parts(u: Array) -> tuple[Array, Array]:
+        return u[:-1], u[-1]
+
+    def update(gradient: Array, state: optax.OptState, u: Array) -> tuple[Array, optax.OptState]:
+        updates, state = inner.update(parts(gradient), state, parts(u))
+        return jnp.vstack(updates), state
+
+    return optax.GradientTransformation(lambda u: inner.init(parts(u)), update)  # type: ignore[arg-type]
+
+
+def answer(u: Array, opt_state: OptimizerState) -> Array:
     """The optimizer's result, which is not always its iterate."""
-    if memory.slow is not None:
-        return memory.slow
-    averaged = _find(memory, contrib.ScheduleFreeState)
+    if opt_state.slow is not None:
+        return opt_state.slow
+    averaged = _find(opt_state, contrib.ScheduleFreeState)
     return u if averaged is None else contrib.schedule_free_eval_params(averaged, u)
 
 
-def searches_lines(memory: Memory) -> bool:
-    return _find(memory, LINE_SEARCHES) is not None
+def searches_lines(opt_state: OptimizerState) -> bool:
+    return _find(opt_state, LINE_SEARCHES) is not None
 
 
-def evaluations(memory: Memory) -> Array | int:
+def evaluations(opt_state: OptimizerState) -> Array | int:
     """The gradients that the step which led to this state needed."""
-    if (search := _find(memory, optax.ScaleByZoomLinesearchState)) is not None:
+    if (search := _find(opt_state, optax.ScaleByZoomLinesearchState)) is not None:
         return jnp.int32(search.info.num_linesearch_steps)
-    return 1 if _find(memory, contrib.SAMState) is None else 2
+    return 1 if _find(opt_state, contrib.SAMState) is None else 2
 
 
 def _reinject(path: jax.tree_util.KeyPath, old: Array, new: Array) -> Array:
@@ -108,9 +126,8 @@ def _widen(u: Array, path: jax.tree_util.KeyPath, leaf: Array) -> Array:
     """Some states start in float32 or weakly typed, and a loop cannot change a type."""
     leaf = jnp.asarray(leaf)
     wide = jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize >= 4
-    wide &= (
-        jax.tree_util.GetAttrKey("acc_grads") not in path
-    )  # MultiSteps keeps the type it is given
+    # MultiSteps keeps the type that it is given.
+    wide &= jax.tree_util.GetAttrKey("acc_grads") not in path
     return _cast_like(leaf, u if wide else leaf)
 
 

@@ -24,6 +24,7 @@ class Preset:
         "search"
     )
     scale: float = 1.0  # of the rates worth searching, next to Adam's
+    matrix: bool = False  # it needs several targets, and sees the intercept apart from their matrix
 
     @property
     def full_batch(self) -> bool:
@@ -101,6 +102,7 @@ PRESETS: dict[str, Preset] = {
     "mechanize": Preset(_mechanize),
     "momo": Preset(contrib.momo, scale=10),
     "momo_adam": Preset(contrib.momo_adam),
+    "muon": Preset(contrib.muon, {"adam_eps_root": SMOOTH["eps_root"]}, matrix=True),
     "prodigy": Preset(contrib.prodigy, scale=10),
     "sam": Preset(_sam),
     "schedule_free_adamw": Preset(contrib.schedule_free_adamw),
@@ -110,22 +112,26 @@ PRESETS: dict[str, Preset] = {
 }
 PRESETS["schedule_free"] = PRESETS["schedule_free_adamw"]
 
-OPTIMIZERS = tuple(sorted(PRESETS))
+OPTIMIZERS = tuple(sorted(name for name, preset in PRESETS.items() if not preset.matrix))
 REFUSED = {
     "dpsgd": "it needs a gradient for each example, and would silently clip the wrong thing",
-    "muon": "it orthogonalises matrices, and on a vector of coefficients it is just adamw",
-    "galore": "it projects matrices to low rank, and on a vector of coefficients it is just adam",
+    "muon": "it orthogonalises a matrix of coefficients, so it needs several targets at one lam",
+    "galore": "it projects large matrices to low rank, and for one target it is just adam",
 }
 
 
 def parse(spec: str) -> tuple[str, dict[str, object]]:
     """ "adam:b1=0.8:b2=0.99" → ("adam", {"b1": 0.8, "b2": 0.99})."""
     name, *settings = (part.strip() for part in spec.split(":"))
-    if name in REFUSED:
-        raise ValueError(f"The optimizer {name!r} does not apply here: {REFUSED[name]}.")
-    checks.known("optimizer", [name], OPTIMIZERS)
+    if name in REFUSED and name not in PRESETS:
+        raise refusal(name)
+    checks.known("optimizer", [name], sorted(PRESETS))
     pairs = [setting.partition("=")[::2] for setting in settings]
     return name, {key: _literal(key, text) for key, text in pairs}
+
+
+def refusal(name: str) -> ValueError:
+    return ValueError(f"The optimizer {name!r} does not apply here: {REFUSED[name]}.")
 
 
 def _literal(key: str, text: str) -> object:

@@ -83,7 +83,7 @@ def thinning(steps: int, per_doubling: int) -> np.ndarray:
     return np.unique(np.clip(np.r_[np.arange(per_doubling), later, steps - 1], 0, steps))
 
 
-def schedule(steps: int, count: int, per_doubling: int = 512) -> np.ndarray:
+def recorded_steps(steps: int, count: int, per_doubling: int = 512) -> np.ndarray:
     """At most `count` steps after step 0, thinning out with time."""
     while len(found := thinning(steps, per_doubling)) > count + 1:
         if per_doubling == 1:

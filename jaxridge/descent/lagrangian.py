@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.descent import driver, history
-from jaxridge.descent.driver import Trace
+from jaxridge.descent import history
+from jaxridge.descent.driver import Trajectory
 from jaxridge.descent.history import Record
 from jaxridge.descent.options import Options
 from jaxridge.numerics.arrays import Array, nonzero
@@ -28,9 +28,9 @@ def ascend(
     problem: Problem,
     radius: float,
     options: Options,
-    descend: Callable[[float, Array | None, Options], Trace],
+    descend: Callable[[float, Array | None, Options], Trajectory],
     theta: Array | None,
-) -> Trace:
+) -> Trajectory:
     """Rounds of descent for one target, each from where the last ended, until lam settles."""
     accuracy = max(options.tol * NEAR, BEST_ACCURACY)  # lam is far more sensitive than ‖w‖
     lengths = problem.penalty.lengths
@@ -40,16 +40,16 @@ def ascend(
     whole, tried = None, list[tuple[float, float]]()
     for _ in range(MAX_ROUNDS):
         steps = None if left is None else min(left, max((options.steps or 0) // MIN_ROUNDS, 1))
-        trace = descend(lam, theta, replace(options, tol=accuracy, steps=steps))
-        whole, theta = trace if whole is None else _joined(whole, trace), trace.records.theta[-1]
-        left = None if left is None else left - int(trace.records.step[-1])
+        run = descend(lam, theta, replace(options, tol=accuracy, steps=steps))
+        whole, theta = run if whole is None else _joined(whole, run), run.records.theta[-1]
+        left = None if left is None else left - int(run.records.step[-1])
         norm = float(problem.radius(theta)[0])
         gap = radius / norm - 1 if norm else math.inf  # nearly linear in lam, and 0 at the root
         low, high = (lam, high) if gap < 0 else (low, lam)
         tried.append((lam, gap))
         new = _next(tried, low, high)
         settled = abs(new - lam) <= 0.1 * options.tol * lam or abs(gap) <= accuracy
-        if settled or trace.code == Code.diverged:
+        if settled or run.code == Code.diverged:
             return whole
         if left == 0:
             break
@@ -58,14 +58,13 @@ def ascend(
     return whole._replace(code=Code.max_steps)
 
 
-def _joined(first: Trace, second: Trace) -> Trace:
+def _joined(first: Trajectory, second: Trajectory) -> Trajectory:
     """The second round's first record is the first round's last, at the new lam."""
     later = second.records._replace(step=second.records.step + first.records.step[-1])
     both = Record(*(np.concatenate([a[:-1], b]) for a, b in zip(first.records, later)))
     steps = history.evenly(int(both.step[-1]), history.capacity(second.task.start.size))
-    return driver.combined(
-        second, [first, second], history.without_repeats(history.at(both, steps))
-    )
+    records = history.without_repeats(history.at(both, steps))
+    return second._replace(records=records, cost=first.cost.plus(second.cost))
 
 
 def _next(tried: list[tuple[float, float]], low: float, high: float) -> float:

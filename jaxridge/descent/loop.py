@@ -30,14 +30,14 @@ class Iterate(NamedTuple):
     """What a step changes."""
 
     u: Array
-    memory: bridge.Memory
+    opt_state: bridge.OptimizerState
     mean: Array | None  # of the answers so far, if they are averaged
     evaluations: Array
     batches: Array | None  # those of this cycle, if the loop draws its own
 
     @property
     def answer(self) -> Array:
-        return bridge.answer(self.u, self.memory) if self.mean is None else self.mean
+        return bridge.answer(self.u, self.opt_state) if self.mean is None else self.mean
 
 
 class State(NamedTuple):
@@ -72,7 +72,7 @@ def update(
     window: Array | None = None,
 ) -> Iterate:
     """Take step t, on all the rows or on its batch, and keep the average."""
-    u, memory, mean, evaluations, batches = iterate
+    u, opt_state, mean, evaluations, batches = iterate
     loss, known, sampler = task.loss, None, plan.sampler
     if sampler is not None:
         if window is None:
@@ -83,19 +83,19 @@ def update(
         loss = functools.partial(task.batch_loss, index=index, counted=counted)
     elif iterate.answer is u:  # the judge has just been here
         known = point.losses.sum(), point.gradient
-    u, memory = step(loss, plan.optimizer.at(t), u, memory, known)
+    u, opt_state = step(loss, plan.optimizer.at(t), u, opt_state, known)
     if mean is not None and plan.average_from is not None:
         count = jnp.maximum(t + 2 - plan.average_from, 1).astype(u.dtype)
-        mean += (bridge.answer(u, memory) - mean) / count
-    return Iterate(u, memory, mean, evaluations + bridge.evaluations(memory), batches)
+        mean += (bridge.answer(u, opt_state) - mean) / count
+    return Iterate(u, opt_state, mean, evaluations + bridge.evaluations(opt_state), batches)
 
 
 def judged(task: Task, plan: Plan, state: State) -> State:
-    """Look at the answer on all the rows. A run that is wrecked keeps its last sound point."""
+    """Look at the answer on all the rows. After a failed step, the last good point stays."""
     point = stop.evaluate(task, state.iterate.answer)
-    lines = bridge.searches_lines(state.iterate.memory)
-    code, wrecked = stop.judge(task, plan.goal, state.step, state.point, point, lines=lines)
-    return state._replace(code=code, point=_choose(wrecked, state.point, point))
+    lines = bridge.searches_lines(state.iterate.opt_state)
+    code, failed = stop.judge(task, plan.goal, state.step, state.point, point, lines=lines)
+    return state._replace(code=code, point=_choose(failed, state.point, point))
 
 
 def once(task: Task, plan: Plan, state: State) -> State:
@@ -119,6 +119,8 @@ def advance(
     Given the longest `gap` between stops, the loops have a fixed length, which reverse mode needs.
     """
 
+    repeat = jax.lax.while_loop if gap is None else functools.partial(_bounded_while, gap)
+
     def segment(state: State, bounds: tuple[Array, Array, Array]) -> tuple[State, Record]:
         begin, end, due = bounds
 
@@ -130,12 +132,12 @@ def advance(
                 return at[0] + 1, update(task, plan, *at, state.point, window)
 
             # Runs under vmap share this counter, so none of them needs a mask at each step.
-            _, iterate = _repeat(lambda at: at[0] < end, one, (begin, state.iterate), gap)
+            _, iterate = repeat(lambda at: at[0] < end, one, (begin, state.iterate))
             state = state._replace(step=end, iterate=iterate)
             return _choose(due, judged(task, plan, state), state)
 
         if plan.sampler is None:
-            state = _repeat(going, functools.partial(once, task, plan), state, gap)
+            state = repeat(going, functools.partial(once, task, plan), state)
         elif gap is None:  # this loop runs once, or not at all
             state = jax.lax.while_loop(going, minibatches, state)
         else:
@@ -153,10 +155,8 @@ def record(task: Task, state: State) -> Record:
     return Record(state.step, losses @ task.scale**2, slope, task.theta(u), task.lam)
 
 
-def _repeat(going: Callable[[T], Array], body: Callable[[T], T], carry: T, most: int | None) -> T:
-    """A while loop. With a bound on its length, it can be differentiated in reverse."""
-    if most is None:
-        return jax.lax.while_loop(going, body, carry)
+def _bounded_while(most: int, going: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T:
+    """A while loop of at most this many turns, which can be differentiated in reverse."""
     return jax.lax.fori_loop(
         0, most, lambda _, c: jax.lax.cond(going(c), body, lambda c: c, c), carry
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -15,7 +14,8 @@ import numpy as np
 import optax
 
 from jaxridge.descent import bridge, catalogue
-from jaxridge.descent.options import Options, read_decay
+from jaxridge.descent.options import Options
+from jaxridge.descent.schedule import Schedule, read_decay
 from jaxridge.descent.step import step
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, namespace
 from jaxridge.support import checks
@@ -25,20 +25,19 @@ Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 OptimizerLike: TypeAlias = str | Callable[..., Finished] | Finished
 Pairs: TypeAlias = tuple[tuple[str, object], ...]
 
-FLAT = 0.25  # the share of a decaying run before its rate starts to fall
-FALL = 1e-8  # what the rate has fallen by at the end: far enough for Adam's jitter to be below tol
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Optimizer:
+    """`of` reads a user's choice, and `on` prepares it for one problem's unknowns."""
+
     source: OptimizerLike = field(metadata=STATIC)
-    fixed: Pairs = field(default=(), metadata=STATIC)  # those that set a shape or a branch
-    schedule: optax.Schedule | None = field(default=None, metadata=STATIC)
+    fixed: Pairs = field(default=(), metadata=STATIC)  # hyperparameters that set a shape or branch
     fixed_rate: float | None = field(default=None, metadata=STATIC)  # if it sets a branch too
+    apart: bool = field(default=False, metadata=STATIC)  # the intercept is kept out of the matrix
     traced: dict[str, Scalar] = field(default_factory=dict)  # the other hyperparameters
-    rate: Scalar | None = None  # None until it is tuned
-    decay_steps: Scalar = math.inf  # over which the rate falls; a constant rate never does
+    rate: Scalar | None = None  # the peak; None until it is tuned
+    schedule: Schedule = field(default_factory=Schedule)
 
     @staticmethod
     def of(given: OptimizerLike, options: Options, more: Mapping[str, object] = {}) -> Optimizer:
@@ -49,23 +48,65 @@ class Optimizer:
                 f"transformation, or a transformation, not {given!r}."
             )
         source, values = catalogue.parse(given) if isinstance(given, str) else (given, {})
-        preset, rate = Optimizer(source).preset, options.learning_rate
-        if preset.tuning == "finished" and not options.automatic:
+        rate, schedule = _peak_and_schedule(options)
+        optimizer = Optimizer(source, rate=rate, schedule=schedule)
+        preset = optimizer.preset
+        if preset.tuning == "finished" and (options.schedule or not options.automatic):
             raise ValueError(
-                "A finished transformation has its own learning rate. To set or sweep one, "
-                "pass a name or a function of the rate, such as optax.adam."
+                "A finished transformation has its own learning rate. To set, schedule or sweep "
+                "one, pass a name or a function of the rate, such as optax.adam."
             )
         if preset.full_batch and options.batch_size:
             raise ValueError(f"{source} needs the full gradient, so it takes no batch_size.")
         if preset.tuning == "line_search" and options.average:
             raise ValueError(f"{source} goes downhill at every step, so average would only lag.")
-        optimizer = _divide(source, {**values, **more}, rate if isinstance(rate, float) else None)
-        if callable(rate):
-            return replace(optimizer, schedule=rate, rate=1.0)
-        if not isinstance(rate, str):
-            return replace(optimizer, rate=rate)
-        peak, steps = (None, math.inf) if options.automatic else read_decay(rate)
-        return replace(optimizer, rate=peak, decay_steps=steps)
+        return optimizer.having({**values, **more})
+
+    def having(self, values: Mapping[str, object]) -> Optimizer:
+        """With these hyperparameters too."""
+        if not values:
+            return self
+        accepted = list(inspect.signature(self.preset.build).parameters.values())[1:]
+        if all(each.kind != each.VAR_KEYWORD for each in accepted):
+            kind = f"hyperparameter of {self.family}"
+            checks.known(kind, values, [each.name for each in accepted])
+        return replace(self, fixed=tuple({**self.hyperparameters, **values}.items()), traced={})
+
+    def on(self, features: int, targets: int, intercept: bool) -> Optimizer:
+        """Trace every number that can be traced. Only trying shows which those are.
+
+        With `intercept`, the unknowns have a last row for it.
+        """
+        if self.preset.matrix and targets == 1:
+            raise catalogue.refusal(self.family)
+        values = self.hyperparameters
+        shape = (features + intercept, targets)[: 1 if targets == 1 else 2]
+        plain = replace(self, apart=self.preset.matrix and intercept)
+        if isinstance(self.source, str) and not values:
+            return plain
+
+        def tracing(keys: list[str], fixed_rate: float | None = None) -> Optimizer:
+            fixed = tuple(pair for pair in values.items() if pair[0] not in keys)
+            traced = {key: values[key] for key in keys}
+            return replace(plain, fixed=fixed, fixed_rate=fixed_rate, traced=traced)
+
+        def failure(optimizer: Optimizer) -> str | None:
+            unscheduled = replace(optimizer, rate=1.0, schedule=Schedule())
+            return _failure(jax.tree.structure(unscheduled), shape)
+
+        keys = [key for key, value in values.items() if _numeric(value)]
+        if not failure(tracing(keys)):
+            return tracing(keys)
+        constant = isinstance(self.rate, float) and not self.schedule.varies
+        fixed_rate = float(np.asarray(self.rate)) if constant and failure(tracing([])) else None
+        optimizer = tracing([k for k in keys if not failure(tracing([k], fixed_rate))], fixed_rate)
+        if reason := failure(optimizer):
+            raise ValueError(
+                f"The optimizer {self.name} does not work. Its parameters are one array of shape "
+                f"{shape}{', with the intercept last' * intercept}, and not Params or another "
+                f"pytree. The error was: {reason}"
+            )
+        return optimizer
 
     @property
     def preset(self) -> catalogue.Preset:
@@ -81,43 +122,44 @@ class Optimizer:
         return {**dict(self.fixed), **self.traced}
 
     @property
-    def name(self) -> str:
-        if isinstance(self.source, str):
-            return ":".join([self.source, *(f"{k}={v!r}" for k, v in self.hyperparameters.items())])
-        name = getattr(self.source, "__name__", "")
+    def family(self) -> str:
+        """The name without its hyperparameters."""
+        name = self.source if isinstance(self.source, str) else getattr(self.source, "__name__", "")
         return name if name.isidentifier() else "custom"
 
     @property
-    def decays(self) -> bool:
-        return bool(self.decay_steps < math.inf)
+    def name(self) -> str:
+        shown = self.hyperparameters if isinstance(self.source, str) else {}
+        return ":".join([self.family, *(f"{key}={value!r}" for key, value in shown.items())])
+
+    @property
+    def argument(self) -> OptimizerLike:
+        """What a user would pass to get this optimizer again."""
+        if callable(self.source) and self.hyperparameters:
+            return functools.partial(self.source, **self.hyperparameters)
+        return self.name if isinstance(self.source, str) else self.source
 
     @property
     def learning_rate(self) -> Scalar | str | optax.Schedule:
         """The option that gives this rate again, once it is tuned."""
         if self.preset.tuning == "finished" or self.rate is None:
             return "auto"
-        decay = f"decay:{self.rate!r}:{self.decay_steps:.0f}" if self.decays else None
-        return self.schedule or decay or self.rate
-
-    @property
-    def varies(self) -> bool:
-        return self.schedule is not None or self.decays
+        if self.schedule.decays:
+            return f"decay:{self.rate!r}:{self.schedule.steps:.0f}"
+        return self.schedule.own or self.rate
 
     def rate_at(self, t: Array | int) -> Array:
-        xp = namespace(self.rate, t)
-        peak = xp.asarray(self.rate)
-        if self.schedule is not None:
-            return jnp.asarray(self.schedule(t), peak.dtype)
-        late = xp.maximum(xp.asarray(t, peak.dtype) / self.decay_steps - FLAT, 0)
-        return peak * xp.exp(math.log(FALL) / (1 - FLAT) * late)
+        peak = namespace(self.rate, t).asarray(self.rate)
+        return peak * self.schedule.at(t).astype(peak.dtype)
 
-    def init(self, u: Array) -> bridge.Memory:
+    def init(self, u: Array) -> bridge.OptimizerState:
         return bridge.adapt(self._build(self.rate)).init(u)
 
     def at(self, t: Array | int) -> optax.GradientTransformationExtraArgs:
         """Transformations are stateless closures, so traced numbers can build one at each step."""
-        rate, finished = self.rate_at(t), self.preset.tuning == "finished"
-        return bridge.adapt(self._build(rate), None if finished else rate / jnp.asarray(self.rate))
+        rate = self.rate_at(t)
+        share = None if self.preset.tuning == "finished" else rate / jnp.asarray(self.rate)
+        return bridge.adapt(self._build(rate), share)
 
     def _build(self, rate: Scalar | None) -> optax.GradientTransformation:
         built = self.preset.build(
@@ -125,52 +167,36 @@ class Optimizer:
         )
         if not bridge.is_transformation(built):
             raise ValueError(f"The optimizer returned {built!r}, not a transformation.")
-        return built
+        return bridge.with_intercept_apart(built) if self.apart else built
 
 
-def _divide(source: OptimizerLike, values: dict, rate: float | None) -> Optimizer:
-    """Trace every number that can be traced. Only trying shows which those are."""
-    plain = Optimizer(source)
-    if not values and not callable(source):
-        return plain
-    if values:
-        accepted = list(inspect.signature(plain.preset.build).parameters.values())[1:]
-        if all(each.kind != each.VAR_KEYWORD for each in accepted):
-            checks.known(f"hyperparameter of {plain.name}", values, [p.name for p in accepted])
+def _peak_and_schedule(options: Options) -> tuple[Scalar | None, Schedule]:
+    rate = options.learning_rate
+    if callable(rate):
+        return 1.0, Schedule(own=rate)
+    if isinstance(rate, str) and not options.automatic:
+        peak, steps = read_decay(rate)
+        return peak, Schedule(steps=steps)
+    schedule = Schedule(options.schedule, steps=None) if options.schedule else Schedule()
+    return None if isinstance(rate, str) else rate, schedule
 
-    def tracing(keys: list[str], fixed_rate: float | None = None) -> Optimizer:
-        fixed = tuple(pair for pair in values.items() if pair[0] not in keys)
-        return Optimizer(source, fixed, None, fixed_rate, {key: values[key] for key in keys})
 
-    def failure(optimizer: Optimizer) -> str | None:
-        return _failure(jax.tree.structure(optimizer))
-
-    keys = [
-        key
-        for key, value in values.items()
-        if np.asarray(jax.tree.leaves(value) or None).dtype.kind in "if"
-    ]
-    if not failure(tracing(keys)):
-        return tracing(keys)
-    fixed_rate = rate if failure(tracing([])) else None
-    optimizer = tracing([k for k in keys if not failure(tracing([k], fixed_rate))], fixed_rate)
-    if reason := failure(optimizer):
-        raise ValueError(f"The optimizer {optimizer.name} does not work: {reason}")
-    return optimizer
+def _numeric(value: object) -> bool:
+    return np.asarray(jax.tree.leaves(value) or None).dtype.kind in "if"
 
 
 @functools.lru_cache(maxsize=256)
-def _failure(structure: jax.tree_util.PyTreeDef) -> str | None:
+def _failure(structure: jax.tree_util.PyTreeDef, shape: tuple[int, ...]) -> str | None:
     """optax checks few of its arguments, so a bad one would fail deep inside the loop."""
 
     def one_step(u: Array) -> object:
-        optimizer = replace(structure.unflatten([u[0]] * structure.num_leaves), rate=u[0])
+        optimizer = structure.unflatten([u.sum()] * structure.num_leaves)
         return step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
 
-    try:
-        jax.eval_shape(one_step, jnp.ones(2))
+    try:  # some types, such as a seed's, are checked only when the code is lowered
+        jax.jit(one_step).lower(np.ones(shape))
     except jax.errors.ConcretizationTypeError:
-        return "it branches on its learning rate, so learning_rate must be a number."
+        return "it branches on its learning rate, which must then be a number with no schedule."
     except Exception as error:
         return str(error) or repr(error)
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict, Unpack
@@ -13,15 +12,17 @@ import optax
 from jax.typing import ArrayLike as JaxLike
 from numpy.typing import ArrayLike
 
+from jaxridge.descent.schedule import Shape, checked_shape, read_decay
 from jaxridge.numerics.arrays import STATIC, Array, Scalar
 from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords
 from jaxridge.problem.objective import Params
 from jaxridge.support import checks
 
 
-class SweepKeywords(TypedDict, total=False):
+class RunKeywords(TypedDict, total=False):
     """The training options but for the rate and the steps, which a sweep names itself."""
 
+    schedule: Literal["constant", "linear", "cosine", "wsd"] | Shape | None
     precondition: Literal["none", "diagonal", "whiten"]
     tol: Scalar
     batch_size: int | None
@@ -31,14 +32,14 @@ class SweepKeywords(TypedDict, total=False):
     average: bool | int
 
 
-class TrainingKeywords(SweepKeywords, total=False):
+class TrainingKeywords(RunKeywords, total=False):
     """The training options, as a user passes them. docs/api.md explains each."""
 
     learning_rate: Scalar | str | optax.Schedule
     steps: int | None
 
 
-class Keywords(ModelKeywords, TrainingKeywords, total=False):
+class FitKeywords(ModelKeywords, TrainingKeywords, total=False):
     """The model options and the training options."""
 
 
@@ -56,6 +57,7 @@ class Options:
     coef_init: Params | None = None
     sampling: str = field(default="shuffle", metadata=STATIC)
     average: int = field(default=False, metadata=STATIC)
+    schedule: str | Shape | None = field(default=None, metadata=STATIC)
     labels: checks.Labels = field(default=(), metadata=STATIC)  # not an option
 
     @staticmethod
@@ -66,7 +68,14 @@ class Options:
             for k, v in given.items()
         }
         checked["labels"] = checks.labels(given)
-        return Options(random_state=checked.pop("random_state", 0), **checked)
+        options = Options(random_state=checked.pop("random_state", 0), **checked)
+        rate = options.learning_rate
+        if options.schedule and not options.automatic and (callable(rate) or isinstance(rate, str)):
+            raise ValueError(
+                "This learning_rate is a schedule already, so it excludes schedule=. To use "
+                'that, give the peak rate as a number, or "auto".'
+            )
+        return options
 
     @property
     def automatic(self) -> bool:
@@ -74,7 +83,7 @@ class Options:
 
     def keywords(self) -> dict[str, object]:
         """As a user would pass them. Those that format 1 of a saved model lacks, only if set."""
-        later = ("coef_init", "sampling", "average")
+        later = ("coef_init", "sampling", "average", "schedule")
         values = vars(self) | {"coef_init": self.coef_init and self.coef_init._asdict()}
         del values["labels"]
         return {k: v for k, v in values.items() if k not in later or v != getattr(Options, k)}
@@ -93,15 +102,6 @@ def split(given: Mapping) -> tuple[Model, Options]:
     checks.known("option", given, ALL_OPTIONS + TRAINING_OPTIONS, TypeError)
     model = Model.of(**{k: v for k, v in given.items() if k in ALL_OPTIONS})
     return model, Options.of(**{k: v for k, v in given.items() if k in TRAINING_OPTIONS})
-
-
-def read_decay(text: str) -> tuple[float, int]:
-    """ "decay:0.3:2000" → (0.3, 2000): the schedule that a searched rate follows."""
-    if not (found := re.fullmatch(r"decay:(\d*\.?\d+(?:e[-+]?\d+)?):(\d+)", text)):
-        raise ValueError(
-            f'learning_rate is a number, a schedule, "auto" or "decay:RATE:STEPS", not {text!r}.'
-        )
-    return checks.number("learning_rate", float(found[1]), positive=True), max(int(found[2]), 1)
 
 
 def _rate(name: str, value: object) -> object:
@@ -147,6 +147,7 @@ def _start(name: str, value: object) -> Params | None:
 
 _CHECKS: dict[str, Callable[[str, object], object]] = {
     "learning_rate": _rate,
+    "schedule": checked_shape,
     "precondition": _preconditioner,
     "steps": _count,
     "tol": checks.number,

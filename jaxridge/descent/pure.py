@@ -10,20 +10,23 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxridge.descent import history, loop, tune
+from jaxridge.descent import history, loop, search
 from jaxridge.descent.advice.causes import Advice, diagnose
 from jaxridge.descent.advice.evidence import Case
 from jaxridge.descent.history import History, Record
+from jaxridge.descent.job import Job
 from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
-from jaxridge.descent.options import Keywords, Options, split
+from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
+from jaxridge.numerics.mesh import gathered
 from jaxridge.problem.data.names import bound_to_array
 from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.data.summary import centre
+from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.objective import Params
+from jaxridge.problem.objective import Params, predictions
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.problem.sample import Sample
 from jaxridge.support.display import Brief
@@ -43,6 +46,7 @@ class Training(Brief):
     _plan: Plan
     _state: State
     _options: Options
+    _features: Features = field(metadata=STATIC)
     _flat: bool = field(metadata=STATIC)
     _shown = ("status", "steps", "loss", "coef", "intercept")
 
@@ -65,6 +69,15 @@ class Training(Brief):
     @property
     def status(self) -> Status:
         return Status(self._state.code)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """One prediction for each row of `X`, from the coefficients so far.
+
+        >>> training = init(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
+        >>> training.predict(jnp.array([[1.0]])).tolist()
+        [2.0]
+        """
+        return predictions(self, X, self._features, flat=self._flat)
 
     @property
     @full_precision
@@ -92,6 +105,15 @@ class Trained(Brief):
     _training: Training
     _shown = (*Training._shown, "learning_rate")
 
+    def predict(self, X: ArrayLike) -> Array:
+        """One prediction for each row of `X`, which has the inputs that were trained on.
+
+        >>> fit = train(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
+        >>> round(float(fit.predict(jnp.array([[1.0]]))[0]), 2)
+        3.0
+        """
+        return predictions(self, X, self._training._features, flat=self._training._flat)
+
     @property
     def advice(self) -> Advice | None:
         """Why the run missed, or None. It reads values, so call it outside jit and vmap."""
@@ -109,7 +131,7 @@ def init(
     optimizer: OptimizerLike = "adam",
     *,
     sample_weight: ArrayLike | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[FitKeywords],
 ) -> Training:
     """Summarise the rows, precondition, choose the learning rate, and stand at the start.
 
@@ -124,14 +146,19 @@ def init(
     model = bound_to_array(model, rows.X.shape[1])
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
-    resolved = Optimizer.of(optimizer, training)
+    intercept = model.fit_intercept and (
+        model.penalize_intercept or training.precondition == "none"
+    )
+    features = model.features.count(rows.X.shape[1])
+    resolved = Optimizer.of(optimizer, training).on(features, rows.Y.shape[1], intercept)
     training = replace(
         training,
         learning_rate="auto" if training.automatic else "traced",  # the optimizer holds the number
         steps=DEFAULT_STEPS if training.steps is None else training.steps,
         random_state=jnp.asarray(training.random_state, jnp.uint32),
     )
-    return _init(rows, lam, model, resolved, training, flat=flat, lenient="tol" not in options)
+    lenient = "tol" not in options and rows.X.dtype == jnp.float32
+    return _init(gathered(rows), lam, model, resolved, training, flat=flat, lenient=lenient)
 
 
 @functools.partial(jax.jit, static_argnames=("flat", "lenient"))
@@ -148,31 +175,43 @@ def _init(
     summary = centre(model.features.expand(rows.X), rows.Y, rows.weight).compress()
     problem = pose(summary, model, centring=options.precondition != "none")
     sample = Sample.of(problem, rows, model.features) if options.batch_size else None
-    start, steps = first_theta(problem, options.coef_init), options.steps or 0
-    job = tune.Job(
-        precondition(problem, lam, options.precondition, sample, start), optimizer, options
-    )
-
-    def planned(horizon: Array | int, choice: Array | int) -> Plan:
-        plan = tune.plan(job, horizon, choice)
-        if lenient and rows.X.dtype == jnp.float32:
-            return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
-        return plan
-
-    def attempt(choice: Array, horizon: Array, limit: Array) -> tuple[Array, Record]:
-        task, plan = constant((job.task, planned(horizon, choice)))
-        stops = jnp.minimum(history.thinning(steps, history.PER_DOUBLING).astype("int32"), limit)
-        state, _ = loop.advance(task, plan, loop.init(task, plan), Slice(stops, 0, limit))
-        return state.code, loop.record(task, state)
-
-    task, plan = job.task, planned(steps, 0)
-    if job.tuning == "search":
-        best = tune.search(attempt, steps, options.tol, constant(task.lam))
-        plan = planned(best.horizon, best.choice)
-    state, sound = loop.init(task, plan), valid(rows, task.lam)
+    start = first_theta(problem, options.coef_init)
+    task = precondition(problem, lam, options.precondition, sample, start)
+    plan = _tuned_plan(Job(task, optimizer, options), lenient)
+    state = loop.init(task, plan)
+    sound = valid(rows, task.lam)
     point = state.point._replace(u=jnp.where(sound, state.point.u, jnp.nan))
     code = jnp.where(sound, state.code, jnp.int32(Code.invalid_input))
-    return Training(problem, task, plan, state._replace(code=code, point=point), options, flat)
+    state = state._replace(code=code, point=point)
+    return Training(problem, task, plan, state, options, model.features, flat)
+
+
+def _tuned_plan(job: Job, lenient: bool) -> Plan:
+    """With `lenient`, a run that can go no further has converged if it proves `FLOAT32_TOL`."""
+    task = constant(job.task)
+    stops = history.thinning(job.steps, history.PER_DOUBLING).astype("int32")
+
+    def planned(job: Job, horizon: Array | int) -> Plan:
+        plan = job.plan(horizon)
+        last_tol = jnp.float32(FLOAT32_TOL) if lenient else plan.goal.tol
+        return plan._replace(goal=plan.goal._replace(last_tol=last_tol))
+
+    def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> search.Trial:
+        if rates.ndim:
+            return jax.vmap(lambda rate: attempt(rate, horizon, limit, seed))(rates)
+        plan = constant(planned(job.at_rate(rates).having(random_state=seed), horizon))
+        part = Slice(jnp.minimum(stops, limit), 0, limit)
+        state, _ = loop.advance(task, plan, loop.init(task, plan), part)
+        return search.Trial.of(state.code, loop.record(task, state), rates, horizon)
+
+    if job.tuning != "search":
+        return planned(job, job.steps)
+    low, high = constant(search.span(job))
+    if job.options.batch_size:
+        best = search.minibatch(attempt, low, high, job.steps)
+    else:
+        best = search.full_batch(attempt, low, high, job)
+    return planned(job.at_rate(best.rate), best.horizon)
 
 
 @full_precision
@@ -195,7 +234,7 @@ def train(
     optimizer: OptimizerLike = "adam",
     *,
     sample_weight: ArrayLike | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[FitKeywords],
 ) -> Trained:
     """Minimise MSE + lam·‖w‖² with an optax optimizer, until `tol` is proven or `steps` run out.
 

@@ -52,19 +52,19 @@ def error_bound(task: Task, u: Array, slope: Array) -> Array:
 def judge(
     task: Task, goal: Goal, step: Array, before: Point, now: Point, *, lines: bool
 ) -> tuple[Array, Array]:
-    """The status, and whether `now` is a wreck. `lines` says that a line search sets the steps."""
+    """The status, and whether the step to `now` failed. `lines` says that a line search sets the steps."""
     task, goal, before, now = constant((task, goal, before, now))
     slope = jnp.linalg.norm(now.gradient.reshape(len(now.u), -1), axis=0)
     floor, loss, y_loss = noise(task, now.u), now.losses.sum(), (task.y_norm**2).sum()
     first = jnp.maximum(task.losses(task.start), task.y_norm**2).sum()
     # After a failed line search, L-BFGS steps anyway.
     ceiling = UPHILL * before.losses.sum() + epsilon(loss) * y_loss if lines else BLOWN_UP * first
-    wrecked, spent = ~(loss <= ceiling), step >= goal.steps
+    failed, spent = ~(loss <= ceiling), step >= goal.steps
     # With tol = 0 every step is taken, unless a line search would be searching in noise.
     exhausted = (slope <= floor).all() & ((goal.tol > 0) | lines)
     tol = jnp.where(exhausted | spent, goal.last_tol, goal.tol)
     endings = [
-        (wrecked, Code.stalled if lines else Code.diverged),
+        (failed, Code.stalled if lines else Code.diverged),
         ((error_bound(task, now.u, slope + floor) <= tol) & (tol > 0), Code.converged),
         (exhausted, Code.precision_limit),
         (spent & (loss > goal.leaving * first), Code.diverged),
@@ -73,4 +73,4 @@ def judge(
     code = jnp.int32(Code.running)
     for met, ending in reversed(endings):
         code = jnp.where(met, jnp.int32(ending), code)
-    return code, wrecked
+    return code, failed

@@ -31,12 +31,14 @@ def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
     return 2 * (1 + beta) / M / (1 + 2 * beta * nesterov)
 
 
-def rings(optimizer: Optimizer, m: Scalar) -> bool:
-    """Whether such a method overshoots even along the flattest direction: it is underdamped."""
+def underdamped(optimizer: Optimizer, m: Scalar) -> bool:
+    """Whether such a method overshoots even along the flattest direction."""
     beta, nesterov = momentum(optimizer) or (0, False)
     pull = float(np.asarray(optimizer.rate) * m)
     determinant = beta * (1 - pull * nesterov)
-    return beta >= 1 or (not optimizer.varies and (1 - pull + determinant) ** 2 < 4 * determinant)
+    return beta >= 1 or (
+        not optimizer.schedule.varies and (1 - pull + determinant) ** 2 < 4 * determinant
+    )
 
 
 def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
@@ -46,7 +48,7 @@ def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
         root = float(optimizer.traced["condition"]) ** 0.5
         linear = ((root - 1) / (root + 1)) ** 2, False
         optimizer = replace(optimizer, rate=optimizer.rate_at(0) * (1 + linear[0]))
-    if linear is None or optimizer.varies or plan.sampler or plan.average_from:
+    if linear is None or optimizer.schedule.varies or plan.sampler or plan.average_from:
         return None
     beta, nesterov = linear
     pull = optimizer.rate * np.array([hessian.smallest, hessian.largest])

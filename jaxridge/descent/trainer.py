@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jaxridge.descent import driver, history, lagrangian
-from jaxridge.descent.driver import Trace
+from jaxridge.descent import history, lagrangian, tune
+from jaxridge.descent.driver import Trajectory, run_jobs
 from jaxridge.descent.history import Record
+from jaxridge.descent.job import Cost, Job
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.precondition import first_theta, precondition
-from jaxridge.descent.tune import Job
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem.quadratic import Problem
@@ -28,58 +30,80 @@ class Trainer:
     sample: AnySample | None
     optimizer: Optimizer
     options: Options
+    grid: tune.Grid = field(default_factory=dict)  # hyperparameters to search along with the rate
+
+    def fitted(self, optimizer: Optimizer) -> Optimizer:
+        """Prepared for this problem's unknowns."""
+        return optimizer.on(self.problem.n_features, len(self.problem.c), self.problem.ones)
 
     def job(self, lam: Scalar, start: Array | None = None) -> Job:
-        """The run at one lam, from θ = `start`, or else from `coef_init`."""
-        problem, options = self.problem, self.options
-        start = first_theta(problem, options.coef_init) if start is None else start
-        with np.errstate(over="ignore"), serial_if_small(problem.A):
-            task = precondition(problem, lam, options.precondition, self.sample, start)
-        return Job(task, self.optimizer, options)
+        """The run at one lam, from θ = `start`, or else from `coef_init`. It is not yet tuned."""
+        optimizer = self.fitted(self.optimizer)
+        started = time.perf_counter()
+        start = first_theta(self.problem, self.options.coef_init) if start is None else start
+        with np.errstate(over="ignore"), serial_if_small(self.problem.A):
+            task = precondition(self.problem, lam, self.options.precondition, self.sample, start)
+        return Job(task, optimizer, self.options, Cost(time=time.perf_counter() - started))
 
-    def train(self, lam: Scalar, radius: Scalar | None = None) -> Trace:
-        """At one lam, or at a lam for each target. With a radius, lam is not read."""
+    def tuned(self, job: Job) -> Job:
+        records = history.capacity(job.task.start.size)
+        if not self.grid:
+            return tune.with_best_rates([job], records)[0]
+        each = [self.fitted(job.optimizer.having(cell)) for cell in tune.combinations(self.grid)]
+        return tune.best_of_grid([job._replace(optimizer=one) for one in each], self.grid, records)
+
+    def run(
+        self,
+        lam: Scalar,
+        radius: Scalar | None = None,
+        seeds: Sequence[int] | None = None,
+        start: Array | None = None,
+    ) -> list[Trajectory]:
+        """Tune once, then train with each seed. With a radius, lam is not read."""
+        if seeds and self.sample is None:  # a seed changes nothing
+            return self.run(lam, radius, None, start) * len(seeds)
+        if radius is not None or np.ndim(lam):
+            return self._by_target(lam, radius, seeds)
+        job = self.tuned(self.job(lam, start))
+        jobs = [job.having(random_state=seed) for seed in seeds] if seeds else [job]
+        return run_jobs(jobs, len(jobs), lambda run: run, history.capacity(job.task.start.size))
+
+    def _by_target(
+        self, lam: Scalar, radius: Scalar | None, seeds: Sequence[int] | None
+    ) -> list[Trajectory]:
+        """With a lam for each target, or a radius, each target has runs of its own."""
+        if self.grid:
+            raise ValueError("tune= needs one lam, not a radius or a lam for each target.")
         start = first_theta(self.problem, self.options.coef_init)
-        if radius is None and not np.ndim(lam):
-            return self._descend(lam, start)
-        values, traces = np.broadcast_to(lam if radius is None else radius, len(self.problem.c)), []
-        for one in np.arange(len(values))[:, None]:
+        values = np.broadcast_to(lam if radius is None else radius, len(self.problem.c))
+        found = []
+        for one, value in zip(np.arange(len(values))[:, None], values):
             sample = self.sample and self.sample.targets(one)
             alone = replace(self, problem=self.problem.targets(one), sample=sample)
-            value, own = values[one[0]], None if start is None else start[:, one]
+            own = None if start is None else start[:, one]
             if radius is None:
-                trace = alone._descend(value, own)
+                found.append(alone.run(value, None, seeds, own))
             else:
-                trace = lagrangian.ascend(alone.problem, value, self.options, alone._descend, own)
-            traces.append(trace)
-        return _side_by_side(traces)
+                found.append([alone._within(value, seed, own) for seed in seeds or [None]])
+        return [_side_by_side(runs) for runs in zip(*found)]
 
-    def replicas(self, lam: Scalar, radius: Scalar | None, each: list[Options]) -> list[Trace]:
-        """`train` with each of these options, which differ only in their seeds."""
-        if self.sample is None:  # a seed changes nothing
-            return [self.train(lam, radius)] * len(each)
-        if radius is not None or np.ndim(lam):
-            return [replace(self, options=options).train(lam, radius) for options in each]
-        return _together(self.job(lam), each)
+    def _within(self, radius: float, seed: int | None, start: Array | None) -> Trajectory:
+        def descend(lam: float, start: Array | None, options: Options) -> Trajectory:
+            seeds = None if seed is None else [seed]
+            return replace(self, options=options).run(lam, None, seeds, start)[0]
 
-    def _descend(self, lam: Scalar, start: Array | None, options: Options | None = None) -> Trace:
-        return _together(self.job(lam, start), [options or self.options])[0]
+        return lagrangian.ascend(self.problem, radius, self.options, descend, start)
 
 
-def _together(job: Job, each: list[Options]) -> list[Trace]:
-    jobs = (job._replace(options=options) for options in each)
-    return driver.train(jobs, len(each), lambda trace: trace, history.capacity(job.task.start.size))
-
-
-def _side_by_side(traces: list[Trace]) -> Trace:
+def _side_by_side(runs: Sequence[Trajectory]) -> Trajectory:
     """The worst target's run, with all the targets' records at the steps of the longest."""
 
-    def badness(trace: Trace) -> tuple:
-        return trace.code == Code.diverged, trace.code != Code.converged, trace.records.step[-1]
+    def badness(run: Trajectory) -> tuple:
+        return run.code == Code.diverged, run.code != Code.converged, run.records.step[-1]
 
-    worst = max(traces, key=badness)
-    steps = max((trace.records.step for trace in traces), key=lambda step: step[-1])
-    _, losses, slopes, thetas, lams = zip(*(history.at(trace.records, steps) for trace in traces))
+    steps = max((run.records.step for run in runs), key=lambda step: step[-1])
+    _, losses, slopes, thetas, lams = zip(*(history.at(run.records, steps) for run in runs))
     lam = np.stack(lams, axis=1) if len(lams) > 1 else lams[0]
     records = Record(steps, np.sum(losses, 0), np.hypot.reduce(slopes), np.dstack(thetas), lam)
-    return driver.combined(worst, traces, records)
+    cost = Cost().plus(*(run.cost for run in runs))
+    return max(runs, key=badness)._replace(records=records, cost=cost)

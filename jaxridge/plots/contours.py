@@ -19,7 +19,7 @@ REACH = 4  # the view takes in what is within this many times the distance from 
 BALL = "#f2b134"
 
 
-class Bowl(NamedTuple):
+class Paraboloid(NamedTuple):
     """‖residual + slopes·(w − solution)‖² in the plane."""
 
     residual: Array
@@ -46,9 +46,10 @@ class Plane(NamedTuple):
     names: tuple[str | None, ...]  # None stands for the intercept
     solution: Array
     lam: float
-    error: Bowl
-    penalty: Bowl
+    error: Paraboloid
+    penalty: Paraboloid
     ball: str  # its label
+    precondition: str  # of the runs
     whole: bool  # there are no other coefficients; else they are held at the solution
 
 
@@ -75,8 +76,8 @@ def draw(plane: Plane, paths: Mapping[str, Array], *, ax: Where = None) -> Figur
     axis.grid(False)
     if 1 / 3 < np.divide(*(high - low)) < 3:  # a ball is round where that leaves room to see
         axis.set_aspect("equal")
-    if not plane.whole:
-        axis.set_title("The other coefficients are held at the solution", fontsize="medium")
+    held = "" if plane.whole else "\nThe other coefficients are held at the solution"
+    axis.set_title(f"precondition={plane.precondition}{held}", fontsize="medium")
     if ax is None:
         figure.set_layout_engine("compressed")
         axis.legend(handles=keys, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -23,7 +23,7 @@ TITLES = {
 }
 
 
-class Curve(NamedTuple):
+class ErrorCurve(NamedTuple):
     step: Array
     values: Array  # (seeds, steps)
     predicted_rate: float | None
@@ -31,15 +31,16 @@ class Curve(NamedTuple):
 
 
 @styled
-def alone(curves: dict[str, Curve], measure: str, *, ax: Where = None) -> Figure:
+def alone(curves: dict[str, ErrorCurve], note: str, measure: str, *, ax: Where = None) -> Figure:
     figure, (axis,) = panels(1, width=6.8, ax=ax)
-    _curves(axis, curves, measure)
+    _curves(axis, curves, note, measure)
     return figure
 
 
 @styled
 def with_directions(
-    curves: dict[str, Curve],
+    curves: dict[str, ErrorCurve],
+    note: str,
     tol: float,
     name: str,
     directions: tuple[Array, Array, Array] | None,
@@ -48,7 +49,7 @@ def with_directions(
 ) -> Figure:
     """`directions` holds steps, the Hessian's eigenvalues, and run `name`'s error along each."""
     figure, (left, *others) = panels(2 if directions or ax is not None else 1, ax=ax)
-    _curves(left, curves, "coef_error", tol)
+    _curves(left, curves, note, "coef_error", tol)
     if directions is not None and others:
         (step, values, sizes), right = directions, others[0]
         values = np.maximum(values, values[-1] * np.finfo(float).eps)
@@ -67,7 +68,8 @@ def with_directions(
 
 @styled
 def with_multiplier(
-    curves: dict[str, Curve],
+    curves: dict[str, ErrorCurve],
+    note: str,
     tol: float,
     lams: dict[str, tuple[Array, Array]],
     exact: Scalar,
@@ -76,7 +78,7 @@ def with_multiplier(
 ) -> Figure:
     """`lams` has each run's steps, and its multiplier at each."""
     figure, (left, *others) = panels(2, ax=ax)
-    _curves(left, curves, "coef_error", tol)
+    _curves(left, curves, note, "coef_error", tol)
     for right in others:
         for (step, lam), colour in zip(lams.values(), colours(len(lams))):
             right.plot(step, lam, color=colour, drawstyle="steps-post")
@@ -90,7 +92,10 @@ def with_multiplier(
     return figure
 
 
-def _curves(axis: Axes, curves: dict[str, Curve], measure: str, tol: float = 0) -> None:
+def _curves(
+    axis: Axes, curves: dict[str, ErrorCurve], note: str, measure: str, tol: float = 0
+) -> None:
+    """`note` says under the title what was run."""
     for (name, (step, values, rate, forecast)), colour in zip(curves.items(), colours(len(curves))):
         values = np.maximum(values, FLOOR)
         axis.plot(step, np.median(values, axis=0), color=colour, label=literal(name))
@@ -116,7 +121,7 @@ def _curves(axis: Axes, curves: dict[str, Curve], measure: str, tol: float = 0) 
     )
     margin = max(high / low, 2) ** 0.05
     axis.set(yscale="log", ylim=(low / margin, high * margin))
-    axis.set(ylabel=LABELS[measure], title=TITLES[measure])
+    axis.set(ylabel=LABELS[measure], title=f"{TITLES[measure]}\n{note}")
     step_axis(axis, [curve.step for curve in curves.values()])
     legend_below(axis)
 

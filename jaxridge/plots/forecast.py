@@ -1,4 +1,4 @@
-"""The expected loss gap along a run, in its two parts."""
+"""The expected loss gap along a run, in its two parts, and the expected test error."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,8 +10,15 @@ ABOVE = 1e6  # and at most this factor over the first
 
 
 @styled
-def draw(bias: np.ndarray, variance: np.ndarray, title: str, *, ax: Where = None) -> Figure:
-    figure, (axis,) = panels(1, width=6.6, ax=ax)
+def draw(
+    bias: np.ndarray,
+    variance: np.ndarray,
+    test_error: np.ndarray | None,
+    title: str,
+    *,
+    ax: Where = None,
+) -> Figure:
+    figure, (axis, *others) = panels(1 if test_error is None else 2, width=6.6, ax=ax)
     total = bias + variance
     shown = total[(total > 0) & (total < np.inf)]
     low, high = (shown.min() / BELOW, min(shown.max(), ABOVE * shown[0])) if len(shown) else (1, 10)
@@ -23,8 +30,12 @@ def draw(bias: np.ndarray, variance: np.ndarray, title: str, *, ax: Where = None
         # A logarithmic axis overflows long before a float does.
         drawn = np.where(gap > 0, np.minimum(gap, ABOVE * high), np.nan)
         axis.plot(drawn, dashes, color=colour, label=label)
-    axis.set_xscale("symlog", linthresh=1, linscale=0.3)
-    axis.set(yscale="log", ylim=(low, 3 * high), ylabel="J(w) − J(w*)", title=literal(title, 80))
-    axis.set(xlabel="step", xlim=(0, max(len(total) - 1, 1)))
+    axis.set(yscale="log", ylim=(low, 3 * high), ylabel="J(w) − J(w*)", title=literal(title, 120))
     axis.legend()
+    if test_error is not None and others:
+        others[0].plot(np.minimum(test_error, ABOVE * test_error[0]), color="black")
+        others[0].set(yscale="log", ylabel="test MSE", title="Expected error on the test rows")
+    for each in (axis, *others):
+        each.set_xscale("symlog", linthresh=1, linscale=0.3)
+        each.set(xlabel="step", xlim=(0, max(len(total) - 1, 1)))
     return figure

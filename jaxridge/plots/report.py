@@ -30,17 +30,22 @@ class Report(abc.ABC):
     def _notes(self) -> list[str]:
         """The lines that go under the table."""
 
+    def _heading(self) -> str | None:
+        """The line that goes above the table."""
+        return None
+
     def _brief(self) -> pd.DataFrame:
         """The part of the table that is worth a screen."""
         return self.to_frame()
 
     def __repr__(self) -> str:
         table = self._brief().to_string(index=False, float_format=FLOATS)
-        return "\n".join([table, "", *self._notes()])
+        return "\n".join([*filter(None, [self._heading()]), table, "", *self._notes()])
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
-        return self._brief().to_html(index=False, float_format=FLOATS, border=0) + notes
+        heading = f"<p>{html.escape(text)}</p>" if (text := self._heading()) else ""
+        return heading + self._brief().to_html(index=False, float_format=FLOATS, border=0) + notes
 
 
 def frame(columns: Mapping[str, object]) -> pd.DataFrame:

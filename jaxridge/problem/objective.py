@@ -1,6 +1,7 @@
 """The one objective:  J(w, b) = Σ sᵢ (xᵢ·w + b − yᵢ)² / Σ sᵢ  +  lam · ‖L(w − w₀)‖²."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple, Protocol, Unpack, runtime_checkable
 
 import jax
@@ -9,7 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxridge.numerics.arrays import Array, Scalar, full_precision
 from jaxridge.problem.data.names import bound_to_array
-from jaxridge.problem.data.rows import traceable
+from jaxridge.problem.data.rows import Rows, traceable
+from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.model.penalty import Penalty, deviations, penalty_of, prior_of
 
@@ -71,18 +73,45 @@ def loss(
     if isinstance(params, Mapping):
         params = (params["coef"], params["intercept"])
     coef, intercept = (params.coef, params.intercept) if isinstance(params, HasParams) else params
-    F, Y = model.features.expand(rows.X), rows.Y
-    wanted = F.shape[1:] if flat else (Y.shape[1], F.shape[1])
-    if jnp.shape(coef) != wanted:
-        raise ValueError(f"coef must have shape {wanted}, not {jnp.shape(coef)}.")
-    w = jnp.atleast_2d(jnp.asarray(coef)).T
-    b = jnp.reshape(jnp.asarray(intercept), (1, -1)) * float(model.fit_intercept)
+    coef = jnp.asarray(coef)
+    features = model.features.count(rows.X.shape[1])
+    wanted = (features,) if flat else (rows.Y.shape[1], features)
+    if coef.shape != wanted:
+        raise ValueError(f"coef must have shape {wanted}, not {coef.shape}.")
+    return _loss(Params(coef, jnp.asarray(intercept)), rows, jnp.asarray(lam), model)
+
+
+@jax.jit  # which also lets sharded rows stay where they are
+def _loss(params: Params, rows: Rows, lam: Array, model: Model) -> jax.Array:
+    F = model.features.expand(rows.X)
+    w = jnp.atleast_2d(params.coef).T
+    b = params.intercept.reshape(1, -1) * float(model.fit_intercept)
     share = jnp.ones(len(F), F.dtype) if rows.weight is None else rows.weight
     share /= share.sum()
-    residuals = F @ w + b - Y
+    residuals = F @ w + b - rows.Y
     L = penalty_of(model, deviations(F, share) if model.standardize else jnp.ones(len(w), F.dtype))
     prior = prior_of(model, len(w), residuals.sum(axis=0))
     theta = w if prior is None else w - prior
     if model.penalize_intercept:
         L, theta = L.with_intercept(True), jnp.vstack([theta, jnp.broadcast_to(b, w[:1].shape)])
     return jnp.sum(objective(residuals, L, theta, jnp.asarray(lam, residuals.dtype), share))
+
+
+@full_precision
+def predictions(fit: HasParams, X: ArrayLike, features: Features, *, flat: bool) -> jax.Array:
+    """Of a pure result. `flat` says that y was 1-D. Any axes that vmap gave the fit come first."""
+    X = jnp.asarray(X)
+    coef = jnp.asarray(fit.coef)
+    if X.ndim != 2 or features.count(X.shape[1]) != coef.shape[-1]:
+        raise ValueError(
+            f"X must be (rows, inputs), with the inputs that were fitted. Its shape is {X.shape}, "
+            f"and the fit has {coef.shape[-1]} features."
+        )
+    return _predictions(Params(coef, jnp.asarray(fit.intercept)), X, features, flat)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _predictions(params: Params, X: Array, features: Features, flat: bool) -> jax.Array:
+    F = features.expand(X.astype(jnp.result_type(X, params.coef)))
+    fitted = jnp.matmul(params.coef, F.T) + params.intercept[..., None]
+    return fitted if flat else fitted.swapaxes(-1, -2)

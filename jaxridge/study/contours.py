@@ -46,18 +46,21 @@ def plot_contours(
     theta = problem.theta(Params(best[:, :p], best[:, p]))
     moves = (np.arange(p + 1)[:, None] == both).astype(float)
     own = moves[: len(theta)]
-    error = contours.Bowl((problem.A @ theta - problem.z)[:, 0], problem.A @ own)
+    error = contours.Paraboloid((problem.A @ theta - problem.z)[:, 0], problem.A @ own)
     if problem.centred and p in both:  # centring took the mean residual out; now it is an axis
         mean = np.r_[(problem.origin + problem.shift)[:p], 1]
-        error = contours.Bowl(np.r_[error.residual, 0], np.vstack([error.slopes, mean @ moves]))
+        error = contours.Paraboloid(
+            np.r_[error.residual, 0], np.vstack([error.slopes, mean @ moves])
+        )
     plain = np.array_equal(problem.penalty @ own, own) and problem.prior is None
     plane = contours.Plane(
         names=tuple(names[j] if j < p else None for j in both),
         solution=best[0, both],
         lam=float(np.broadcast_to(exact.lam, t)[i]),
         error=error,
-        penalty=contours.Bowl((problem.penalty @ theta)[:, 0], problem.penalty @ own),
+        penalty=contours.Paraboloid((problem.penalty @ theta)[:, 0], problem.penalty @ own),
         ball="‖w‖ ≤ r" if plain else "‖Lw‖ ≤ r" if problem.prior is None else "‖L(w − w₀)‖ ≤ r",
+        precondition=first.precondition,
         whole=np.count_nonzero(own) == len(theta),
     )
     paths = {

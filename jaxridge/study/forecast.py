@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +12,15 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.descent import tune
 from jaxridge.descent.curvature import Hessian
-from jaxridge.descent.expectation import forecast as expected
 from jaxridge.descent.expectation import stability
-from jaxridge.descent.expectation.noise import Landscape
+from jaxridge.descent.expectation.forecast import checked_work
+from jaxridge.descent.expectation.linear import recurrence_of
+from jaxridge.descent.expectation.moments import expect
+from jaxridge.descent.expectation.noise import NoisyQuadratic
+from jaxridge.descent.job import LEAVING, reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
-from jaxridge.descent.options import Keywords, Options, split
+from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solvers import Need, regression_for
@@ -25,6 +28,8 @@ from jaxridge.inputs.data import Table, as_data
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import full_precision
 from jaxridge.plots.report import Report, frame
+from jaxridge.problem.quadratic import Problem
+from jaxridge.study import grading
 from jaxridge.study.runs import trainer_for
 from jaxridge.support import checks
 from jaxridge.support.status import ConvergenceWarning
@@ -35,16 +40,18 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure, Where
 
 STEPS = 1000  # unless the user says, as in a sweep
+SLICE = 1e10  # operations between two reports of progress: a fraction of a second
 SHOWN = 12  # steps in the printed table
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast(Report):
-    """`loss_gap`, `bias` and `variance` have a value for each t = 0 … steps."""
+    """`loss_gap`, `bias`, `variance` and `test_error` have a value for each t = 0 … steps."""
 
     loss_gap: np.ndarray  # E[J(wₜ)] − J*
     bias: np.ndarray  # J(E[wₜ]) − J*: the error that is left from the start
     variance: np.ndarray  # the rest, which the batches' noise adds
+    test_error: np.ndarray | None  # the expected MSE on the test rows
     coef: np.ndarray  # the expected last ones
     intercept: np.ndarray
     features: list[str]
@@ -54,7 +61,7 @@ class Forecast(Report):
     options: dict[str, object]  # with `optimizer`, they give `compare` this run
     _used: Optimizer
     _batch_size: int | None
-    _landscape: Landscape
+    _quadratic: NoisyQuadratic
 
     @property
     def step(self) -> np.ndarray:
@@ -64,9 +71,10 @@ class Forecast(Report):
     def stability_limit(self) -> float | None:
         """The constant rate above which the expected loss grows without bound, at this batch size.
         None if the optimizer sets its own rate, or changes from step to step."""
-        if not stability.repeats(self._used, len(self.loss_gap) - 1):
+        judge = stability.Stability(self._quadratic)
+        if not stability.repeats(self._used, judge.like, len(self.loss_gap) - 1):
             return None
-        return stability.Stability(self._landscape).limit(self._used, self._batch_size or 1)
+        return judge.limit(self._used, self._batch_size or 1)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each step.
@@ -76,10 +84,13 @@ class Forecast(Report):
         >>> len(expected.to_frame())
         11
         """
-        return frame({key: getattr(self, key) for key in ("step", "loss_gap", "bias", "variance")})
+        keys = ["step", "loss_gap", "bias", "variance"]
+        keys += ["test_error"] * (self.test_error is not None)
+        return frame({key: getattr(self, key) for key in keys})
 
     def plot(self, *, ax: Where = None) -> Figure:
-        """The expected loss gap, its bias and its variance against steps, on `ax` if given.
+        """The expected loss gap, its bias and its variance against steps, and beside them any
+        test error. `ax` is where to draw.
 
         >>> import jaxridge
         >>> expected = jaxridge.forecast([[-1.0], [1.0]], [0.0, 4.0], 1.0, steps=10)
@@ -87,8 +98,9 @@ class Forecast(Report):
         """
         from jaxridge.plots import forecast
 
-        title = self._title + ": unstable" * (not self.stable)
-        return forecast.draw(self.bias, self.variance, title, ax=ax)
+        title = f"{self._title},\nprecondition={self.options['precondition']}"
+        title += ": unstable" * (not self.stable)
+        return forecast.draw(self.bias, self.variance, self.test_error, title, ax=ax)
 
     @property
     def _title(self) -> str:
@@ -96,8 +108,10 @@ class Forecast(Report):
         parts = [self._used.name]
         if isinstance(rate, float):
             parts.append(f"rate {rate:.4g}")
-        elif self._used.decays:
+        elif self._used.schedule.decays:
             parts.append(f"rate {self._used.rate:.4g} decaying")
+        if shape := self._used.schedule.shape:
+            parts.append(f"{shape if isinstance(shape, str) else 'own'} schedule")
         parts.append(f"batches of {self._batch_size:,}" if self._batch_size else "all the rows")
         return ", ".join(parts + [f"averaged from step {first or 0:,}"] * bool(first))
 
@@ -126,7 +140,8 @@ def forecast(
     optimizer: OptimizerLike = "sgd",
     *,
     sample_weight: ArrayLike | None = None,
-    **options: Unpack[Keywords],
+    test: grading.TestSet | None = None,
+    **options: Unpack[FitKeywords],
 ) -> Forecast:
     """The exact expected loss at every step of training on batches drawn with replacement.
 
@@ -137,6 +152,7 @@ def forecast(
         optimizer: As in `compare`. Its update must be linear in the gradients, as those of "sgd",
             "momentum" and "nesterov" are. Any other is refused.
         sample_weight: A weight for each row.
+        test: (X_test, y_test), with any weights as a third, for the expected `test_error`.
         options: The model and the training options: `steps`, `batch_size`, `learning_rate` and so
             on. `sampling` is "iid". No step is left out for `tol`.
 
@@ -150,11 +166,12 @@ def forecast(
     model, training = split(options)
     resolved, lam = Optimizer.of(optimizer, training), checks.number("lam", lam)
     data = as_data(X, y, sample_weight, model)
-    check_request(data.n_rows, Predictor(model, data.layout), training)
+    work_of(data.n_rows, Predictor(model, data.layout), training)  # refuse before the rows are read
     regression = regression_for(data, model, lam, [Need.FORECAST])
-    regression.solve(np.asarray(lam))  # warns if J* is in doubt
+    regression.solve(np.asarray(lam))  # warns if J* is inaccurate
     trainer = trainer_for(regression, resolved, training)
-    result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout))
+    held_out = grading.held_out(regression, trainer.problem, test)
+    result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout), held_out)
     if not result.stable:
         limit = result.stability_limit
         remedy = "Lower the rate" + ("" if limit is None else f" to below {limit:.4g}")
@@ -164,56 +181,63 @@ def forecast(
     return result
 
 
-def check_request(n_rows: int, predictor: Predictor, options: Options) -> None:
+def work_of(n_rows: int, predictor: Predictor, options: Options) -> float:
+    """The operations that the forecast needs. It refuses one that it cannot make."""
     layout = predictor.layout
     features = layout.features(predictor.model).count(len(layout.inputs))
-    expected.check_request(n_rows, features + len(layout.targets), options)
+    return checked_work(n_rows, features + len(layout.targets), options)
 
 
 @full_precision
-def forecast_of(trainer: Trainer, lam: float, predictor: Predictor) -> Forecast:
-    """Of the run that this trainer would make, once `check_request` has passed it."""
+def forecast_of(
+    trainer: Trainer, lam: float, predictor: Predictor, test: Problem | None
+) -> Forecast:
+    """Of the run that this trainer would make. `test` is from `grading.held_out`."""
+    work = work_of(len(trainer.sample or trainer.problem.z), predictor, trainer.options)
     if not trainer.problem.dense:
         raise ValueError('A forecast needs the Hessian as a matrix. Use solver="direct".')
-    job, options, layout = trainer.job(lam), trainer.options, predictor.layout
-    task, steps = job.task, tune.budget(job)
+    job = trainer.job(lam)
+    task = job.task
+    steps = job.steps
     with jax.enable_x64(True):
-        plan = tune.plan(job, steps)
-        system = expected.system_of(task, plan, steps)
-        if job.tuning == "search":  # as training does it, now that the optimizer has passed
-            plan = trainer.train(lam).plan
-            system = expected.system_of(task, plan, steps)
-        landscape = Landscape.of(trainer.problem, task)
-        bias, variance, mean = jax.device_get(expected.expect(task, plan, system, landscape))
+        if job.tuning == "search":  # refuse an optimizer that is not linear before tuning it
+            recurrence_of(job.at_rate(1.0).plan(steps).optimizer, task.start, steps)
+            job = trainer.tuned(job)
+        plan = job.plan(job.steps)  # a tuned decay may end before the forecast does
+        recurrence = recurrence_of(plan.optimizer, task.start, steps)
+        quadratic = NoisyQuadratic.of(trainer.problem, task, test)
+        found = expect(task, plan, recurrence, quadratic, min(math.ceil(work / SLICE), steps + 1))
     with np.errstate(over="ignore", invalid="ignore"):
-        gap, (coef, intercept) = bias + variance, trainer.problem.params(mean)
-    used = jax.tree.map(float, plan.optimizer)
+        gap = np.asarray(found.bias + found.variance)
+        coef, intercept = trainer.problem.params(found.theta)
+    used, again = reproducing(plan, trainer.options)
     return Forecast(
         loss_gap=gap,
-        bias=bias,
-        variance=variance,
-        coef=np.asarray(layout.shape(coef, -2)),
-        intercept=np.asarray(layout.shape(intercept))[()],
+        bias=np.asarray(found.bias),
+        variance=np.asarray(found.variance),
+        test_error=None if test is None else np.asarray(found.test_error),
+        coef=np.asarray(predictor.layout.shape(coef, -2)),
+        intercept=np.asarray(predictor.layout.shape(intercept))[()],
         features=predictor.layout.names(predictor.model),
-        stable=_stable(task, np.asarray(system.steps), landscape, options.batch_size or 1, gap),
+        stable=_stable(task, np.asarray(recurrence.steps), quadratic, again.batch_size or 1, gap),
         hessian=jax.tree.map(float, task.hessian),
-        optimizer=used.name if isinstance(used.source, str) else used.source,
-        options=replace(options, learning_rate=used.learning_rate, steps=steps).keywords(),
+        optimizer=used.argument,
+        options=replace(again, steps=steps).keywords(),
         _used=used,
-        _batch_size=options.batch_size,
-        _landscape=landscape,
+        _batch_size=again.batch_size,
+        _quadratic=quadratic,
     )
 
 
 def _stable(
-    task: Task, steps: np.ndarray, landscape: Landscape, batch_size: int, gap: np.ndarray
+    task: Task, steps: np.ndarray, quadratic: NoisyQuadratic, batch_size: int, gap: np.ndarray
 ) -> bool:
     """A repeated step has an exact test. A changing one is judged as a run is, by its end."""
     first = stability.settled(steps)
     if first > 1:  # some optimizers' very first step is special
         start, at_zero = task.losses(task.start) @ task.scale**2, task.y_norm**2 @ task.scale**2
-        if not start - gap[0] + gap[-1] <= tune.LEAVING * max(start, at_zero):
+        if not start - gap[0] + gap[-1] <= LEAVING * max(start, at_zero):
             return False
     if not len(steps) or first > max(len(steps) // 2, 1):
         return True
-    return stability.Stability(landscape).least_batch(steps[-1]) < batch_size
+    return stability.Stability(quadratic).least_batch(steps[-1]) < batch_size

@@ -7,11 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jaxridge.descent.history import History, Record
 from jaxridge.exact.direct.fit import fit
 from jaxridge.exact.regression import Regression
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
-from jaxridge.problem.objective import Params
+from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.objective import HasParams, Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.status import Code
 
@@ -28,15 +30,44 @@ class Grader:
     exact: Params
     lam: Scalar
     size: Array  # for each target, what an error in w is relative to
+    test: Problem | None = None  # from `held_out`
 
     @staticmethod
-    def of(regression: Regression, problem: Problem, exact: Params, lam: Scalar) -> Grader:
+    def of(
+        regression: Regression,
+        problem: Problem,
+        fit: HasParams,
+        lam: Scalar,
+        test: Problem | None = None,
+    ) -> Grader:
+        exact = Params(np.asarray(fit.coef), np.asarray(fit.intercept))
         centred, eps = regression.problem, epsilon(exact.coef)
         # Where w* is 0 up to rounding, an error relative to it would mean nothing.
         longest, stiffest = nonzero(centred.lengths.max()), centred.penalty.lengths.max()
         natural = centred.y_norm / (longest + lam * stiffest**2 / longest)
         size = np.linalg.norm(exact.coef, axis=-1)
-        return Grader(problem, exact, lam, np.where(size > eps * natural, size, nonzero(natural)))
+        size = np.where(size > eps * natural, size, nonzero(natural))
+        return Grader(problem, exact, lam, size, test)
+
+    def history(self, records: Record, layout: Layout) -> History:
+        coef, intercept = self.problem.params(records.theta)
+        return History(
+            step=records.step.astype(int),  # int32 would overflow in a user's arithmetic
+            loss=records.loss,
+            grad_norm=records.grad_norm,
+            coef=layout.shape(coef, -2),
+            intercept=layout.shape(intercept),
+            lam=records.lam,
+            coef_error=self.coef_error(records.theta),
+            loss_gap=self.loss_gap(records.theta),
+            test_error=self.test_error(records.theta),
+        )
+
+    def test_error(self, theta: Array) -> Array | None:
+        """The MSE on the test rows, as a mean over the targets."""
+        if self.test is None:
+            return None
+        return (_misfit(self.test.A, theta, self.test.z) + self.test.c).mean(axis=1)
 
     def coef_error(self, theta: Array) -> Array:
         return np.linalg.norm(self._apart(theta), axis=-1) / np.linalg.norm(self.size)
@@ -81,13 +112,6 @@ def held_out(regression: Regression, problem: Problem, test: TestSet | None) -> 
     X, y, weight = (*test, None)[:3]
     data = as_data(X, y, weight, regression.model, like=regression.layout)
     return regression.on(problem, data)
-
-
-def mse(test: Problem | None, theta: Array) -> Array | None:
-    """For each record, as a mean over the targets."""
-    if test is None:
-        return None
-    return (_misfit(test.A, theta, test.z) + test.c).mean(axis=1)
 
 
 def _misfit(A: Array, theta: Array, z: Array) -> Array:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxridge.descent.expectation import stability
-from jaxridge.descent.expectation.noise import Landscape
+from jaxridge.descent.expectation.noise import NoisyQuadratic
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.trainer import Trainer
@@ -18,16 +18,19 @@ def with_minibatches(
 ) -> Array | None:
     """`known` has the limits that have a formula, by lam and variant, and NaN for the rest."""
     limits, n = np.reshape(known, (len(lams), -1)).copy(), len(trainer.sample or ())
+    like = trainer.job(lams[0]).task.start
     wanted = {
         j: (optimizer, _independent(options, n))
         for j, (optimizer, options) in enumerate(variants if n and trainer.problem.dense else [])
-        if np.isnan(limits[0, j]) and stability.repeats(optimizer, options.steps or 0)
+        if np.isnan(limits[0, j]) and stability.repeats(optimizer, like, options.steps or 0)
     }
     each = stability.cost(n, trainer.problem.A.shape[1])
     if 0 < len(wanted) * len(lams) * each <= MAX_WORK:
         for i, lam in enumerate(lams):
             with jax.enable_x64(True):
-                judge = stability.Stability(Landscape.of(trainer.problem, trainer.job(lam).task))
+                judge = stability.Stability(
+                    NoisyQuadratic.of(trainer.problem, trainer.job(lam).task)
+                )
             limits[i, list(wanted)] = [judge.limit(*pair) for pair in wanted.values()]
     return None if np.isnan(limits).all() else limits.reshape(known.shape)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # the closed form need not load optax
     from jaxridge.descent.optimizer import OptimizerLike
     from jaxridge.descent.options import TrainingKeywords
 
-    class Keywords(CommonKeywords, TrainingKeywords, total=False):
+    class PathKeywords(CommonKeywords, TrainingKeywords, total=False):
         degree: int | Sequence[int]
 
 
@@ -38,7 +38,7 @@ def ridge_path(
     per_target: bool = False,
     optimizer: OptimizerLike | None = None,
     sample_weight: ArrayLike | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[PathKeywords],
 ) -> Path:
     """The fit and its cross-validation error at every lam, from one factorisation.
 
@@ -73,6 +73,6 @@ def ridge_path(
     chosen.warn_if_inaccurate()
     if optimizer is None:
         return path
-    from jaxridge.study.trained_path import train_along
+    from jaxridge.study.trained_path import trained_path
 
-    return train_along(path, chosen.regression, optimizer, options)
+    return trained_path(path, chosen.regression, optimizer, options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,8 +12,9 @@ from jaxridge.descent import theory
 from jaxridge.descent.advice.causes import Advice, diagnose
 from jaxridge.descent.advice.evidence import Case
 from jaxridge.descent.curvature import Hessian
-from jaxridge.descent.driver import Trace
+from jaxridge.descent.driver import Trajectory
 from jaxridge.descent.history import History
+from jaxridge.descent.job import reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options
 from jaxridge.descent.trainer import Trainer
@@ -24,7 +24,6 @@ from jaxridge.inputs.data import Table
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.data.names import check_order
-from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
 from jaxridge.study.nearest import AlongPath, along_path
@@ -52,19 +51,21 @@ class Run(Brief):
     lam: Array  # with a radius, the multiplier that training found
     advice: Advice | None
     optimizer: OptimizerLike
-    learning_rate: float | None  # the first, if it decays; None if the user's own code sets it
-    schedule: object  # None for a constant rate, "decay:RATE:STEPS", or the user's own
+    learning_rate: float | None  # the peak; None if the user's own code sets it
+    schedule: object  # a name, "decay:RATE:STEPS", the user's own, or None for a constant rate
     momentum: float | None  # of sgd and its kin
     predicted_rate: float | None  # theory's factor on the error per step, for the same
     precondition: str
     hessian: Hessian
     evaluations: int  # of the gradient
-    tuning_steps: int  # spent before this run, in the search for its learning rate
+    tuning_steps: int  # spent before this run, in the search for its settings
+    tuning_edges: tuple[str, ...]  # the chosen settings that lie at an end of those tried
     tuning_time: float
     time: float  # seconds, with tuning and without compilation
     compile_time: float
     options: dict
     history: History
+    _tuned: dict  # the hyperparameters that `tune=` chose
     _problem: Problem
     _predictor: Predictor
     _others: tuple[Run, ...] = ()
@@ -119,7 +120,7 @@ def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) 
     return Trainer(problem, sample, optimizer, options)
 
 
-def train(
+def graded_run(
     regression: Regression,
     trainer: Trainer,
     exact: Solution,
@@ -129,71 +130,54 @@ def train(
     seeds: Sequence[int] | None = None,
 ) -> Run:
     """Train once for each seed. `exact` gives lam, unless there is a radius, and then grades."""
-    answer, given = Params(exact.coef, exact.intercept), trainer.options
-    grader = grading.Grader.of(regression, trainer.problem, answer, exact.lam)
-    each = [replace(given, random_state=seed) for seed in seeds] if seeds else [given]
-    started, traces = time.perf_counter(), trainer.replicas(exact.lam, radius, each)
-    seconds = (time.perf_counter() - started) / (len(each) if trainer.sample else 1)
+    grader = grading.Grader.of(regression, trainer.problem, exact, exact.lam, test)
     single = radius is None and not np.ndim(exact.lam)
     n, p = regression.problem.A.shape  # the Krylov solver knows no rank, but wide rows lack one
     unique = bool(np.all(exact.lam)) or int(n if exact.rank is None else exact.rank) >= p
 
-    def report(trace: Trace, options: Options) -> Run:
-        step, loss, grad_norm, theta, lam = trace.records
-        (coef, intercept), shape = trainer.problem.params(theta), regression.layout.shape
-        past = History(
-            step=step.astype(int),  # int32 would overflow in a user's arithmetic
-            loss=loss,
-            grad_norm=grad_norm,
-            coef=shape(coef, -2),
-            intercept=shape(intercept),
-            lam=lam,
-            coef_error=grader.coef_error(theta),
-            loss_gap=grader.loss_gap(theta),
-            test_error=grading.mse(test, theta),
-        )
+    def report(run: Trajectory, seed: int | Array | None) -> Run:
+        options = replace(trainer.options, random_state=seed)
+        past = grader.history(run.records, regression.layout)
         assert past.coef_error is not None and past.loss_gap is not None
-        status = grader.status(trace.code, theta, options.tol)
-        used = jax.tree.map(float, trace.plan.optimizer)
-        rate = None if used.preset.tuning == "finished" or used.schedule else used.rate
-        schedule = used.learning_rate if used.decays else used.schedule
-        again, source = options, used.source if isinstance(used.source, str) else None
-        if single:  # otherwise each round and each target was tuned for itself
-            steps = int(trace.plan.goal.steps)
-            again = replace(options, learning_rate=used.learning_rate, steps=steps)
+        status = grader.status(run.code, run.records.theta, options.tol)
         distance = past.coef_error * np.linalg.norm(grader.size)
-        case = Case(status, options, trace.task, trace.plan, past, unique, distance)
+        case = Case(status, options, run.task, run.plan, past, unique, distance)
         if not unique and single and status not in ("converged", "diverged"):
-            case = replace(case, unseen=grading.unseen(regression, answer, coef[-1]))
+            coef = trainer.problem.params(run.records.theta[-1]).coef
+            case = replace(case, unseen=grading.unseen(regression, grader.exact, coef))
         with jax.enable_x64(True):
             advice = diagnose(case)
+        used, again = reproducing(run.plan, options)
+        rate = None if used.preset.tuning == "finished" or used.schedule.own else used.rate
         return Run(
             status=status,
-            steps=int(step[-1]),
+            steps=int(past.step[-1]),
             coef_error=float(past.coef_error[-1]),
             loss_gap=float(past.loss_gap[-1]),
             test_error=None if past.test_error is None else float(past.test_error[-1]),
             coef=past.coef[-1],
             intercept=past.intercept[-1],
-            lam=lam[-1],
+            lam=past.lam[-1],
             advice=advice,
-            optimizer=(used if single else trainer.optimizer).name if source else used.source,
+            # Unless there is a single lam, each round and each target was tuned for itself.
+            optimizer=(used if single else trainer.optimizer).argument,
+            options=(again if single else options).keywords(),
             learning_rate=rate,
-            schedule=schedule,
+            schedule=used.learning_rate
+            if used.schedule.decays
+            else used.schedule.own or again.schedule,
             momentum=(theory.momentum(used) or [None])[0],
-            predicted_rate=theory.predicted_rate(trace.plan, trace.task.hessian),
+            predicted_rate=theory.predicted_rate(run.plan, run.task.hessian),
             precondition=options.precondition,
-            hessian=jax.tree.map(float, trace.task.hessian),
-            evaluations=trace.evaluations,
-            tuning_steps=trace.tuning_steps,
-            tuning_time=trace.tuning_time,
-            time=max(seconds - trace.compile_time, trace.tuning_time),
-            compile_time=trace.compile_time,
-            options=again.keywords(),
+            hessian=jax.tree.map(float, run.task.hessian),
+            **run.cost._asdict(),
+            tuning_edges=run.edges,
             history=past,
+            _tuned={name: used.hyperparameters[name] for name in trainer.grid},
             _problem=regression.problem,
             _predictor=Predictor(regression.model, regression.layout),
         )
 
-    first, *others = map(report, traces, each)
+    runs = trainer.run(exact.lam, radius, seeds)
+    first, *others = map(report, runs, seeds or [trainer.options.random_state])
     return replace(first, _others=tuple(others))

@@ -15,17 +15,16 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.descent import driver, history, theory
+from jaxridge.descent import history, theory
+from jaxridge.descent.driver import Trajectory, run_jobs
+from jaxridge.descent.job import Job
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
-from jaxridge.descent.options import Options, SweepKeywords, checked_seeds, split
+from jaxridge.descent.options import Options, RunKeywords, checked_seeds, split
 from jaxridge.descent.trainer import Trainer
-from jaxridge.descent.tune import Job
 from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.model.options import ModelKeywords
-from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading, limits
 from jaxridge.study.runs import trainer_for
 from jaxridge.study.sweep_result import Curves, Sweep
@@ -37,7 +36,7 @@ CURVE = 64  # records kept of each cell
 SWEPT_OPTIONS = ("learning_rate", "random_state", "batch_size", "average")
 
 
-class Keywords(ModelKeywords, SweepKeywords, total=False):
+class SweepKeywords(ModelKeywords, RunKeywords, total=False):
     """The model and training options that a sweep takes."""
 
 
@@ -63,13 +62,14 @@ def sweep(
     seeds: Iterable[int] | None = None,
     sample_weight: ArrayLike | None = None,
     test: grading.TestSet | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[SweepKeywords],
 ) -> Sweep:
     """Train for `steps` steps at each of `lams`, `learning_rates`, `over` and `seeds`.
 
     `X`, `y`, `sample_weight`, `test` and `options` are as in `compare`. `optimizer` is a name or a
     function of the rate. `over` maps "batch_size", "average", or a hyperparameter of the name or
-    an argument of the function, to its values. A cell equals the same run made alone.
+    an argument of the function, to its values. With a `schedule`, the rates are its peaks. A cell
+    equals the same run made alone.
 
     >>> X, y = [[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0]
     >>> sweep(X, y, "sgd", lams=[0.1], learning_rates=[0.5, 2.5], steps=200).status.tolist()
@@ -96,15 +96,14 @@ def sweep(
     regression = regression_for(data, model, lams, training_needs(training.precondition))
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     trainer = trainer_for(regression, variants[0][0], batched)
-    graders = {}
-    for lam in lams:
-        exact = regression.solve(lam)
-        graders[lam] = grading.Grader.of(
-            regression, trainer.problem, Params(exact.coef, exact.intercept), lam
-        )
+    variants = [(trainer.fitted(each), settings) for each, settings in variants]
     held_out = grading.held_out(regression, trainer.problem, test)
-    marks = history.schedule(steps, CURVE, history.PER_DOUBLING)
-    found = _train(trainer, lams, variants, lambda trace: _cell(trace, marks, graders, held_out))
+    graders = {
+        lam: grading.Grader.of(regression, trainer.problem, regression.solve(lam), lam, held_out)
+        for lam in lams
+    }
+    marks = history.recorded_steps(steps, CURVE, history.PER_DOUBLING)
+    found = _cells(trainer, lams, variants, lambda run: _cell(run, marks, graders))
     all_ = jax.tree.map(lambda *parts: np.reshape(parts, grid + np.shape(parts[0])), *found)
 
     coefs, intercepts = trainer.problem.params(all_.theta)
@@ -126,6 +125,7 @@ def sweep(
         status=all_.status,
         steps=all_.steps,
         precondition=training.precondition,
+        schedule=training.schedule,
         history=Curves(marks, all_.loss, all_.coef_error, all_.test_error, labels),
         _tol=float(training.tol),
         _limits=functools.partial(limits.with_minibatches, limit, trainer, lams, at_one_rate),
@@ -159,11 +159,11 @@ def _variant(optimizer: OptimizerLike, options: Options, cell: dict) -> tuple[Op
     return Optimizer.of(optimizer, options, cell), options
 
 
-def _train(
+def _cells(
     trainer: Trainer,
     lams: Array,
     variants: list[tuple[Optimizer, Options]],
-    report: Callable[[driver.Trace], Cell],
+    report: Callable[[Trajectory], Cell],
 ) -> list[Cell]:
     """A cell for each lam and variant. Variants that differ only in numbers share a compilation."""
     groups, cells = defaultdict(list), dict[tuple[int, int], Cell]()
@@ -180,22 +180,20 @@ def _train(
 
     for members in groups.values():
         places = list(itertools.product(range(len(lams)), members))
-        cells.update(zip(places, driver.train(jobs(members), len(places), report, CURVE)))
+        cells.update(zip(places, run_jobs(jobs(members), len(places), report, CURVE)))
     return [cells[place] for place in sorted(cells)]
 
 
-def _cell(
-    trace: driver.Trace, marks: Array, graders: dict[float, grading.Grader], test: Problem | None
-) -> Cell:
-    grader, plan, M = graders[float(trace.task.lam)], trace.plan, trace.task.hessian.largest
-    curve = history.at(trace.records, marks)
+def _cell(run: Trajectory, marks: Array, graders: dict[float, grading.Grader]) -> Cell:
+    grader, plan, M = graders[float(run.task.lam)], run.plan, run.task.hessian.largest
+    curve = history.at(run.records, marks)
     limit = None if plan.sampler else theory.stability_limit(plan.optimizer, M)
     return Cell(
         theta=curve.theta[-1].copy(),
-        status=grader.status(trace.code, curve.theta, plan.goal.tol),
+        status=grader.status(run.code, curve.theta, plan.goal.tol),
         steps=int(curve.step[-1]),
         stability_limit=float(limit or np.nan),
         loss=curve.loss,
         coef_error=grader.coef_error(curve.theta),
-        test_error=grading.mse(test, curve.theta),
+        test_error=grader.test_error(curve.theta),
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxridge.descent.tune import at_edge
 from jaxridge.numerics.arrays import Array
 from jaxridge.plots.report import Report, frame
 from jaxridge.support import checks
@@ -59,6 +60,7 @@ class Sweep(Report):
     status: Array
     steps: Array
     precondition: str
+    schedule: object  # the option, which makes each rate a peak
     history: Curves
     _tol: float
     _limits: Callable[[], Array | None]
@@ -110,7 +112,7 @@ class Sweep(Report):
             limit = np.broadcast_to(limit[:, None], self._score.shape)
             limit = self._plane(limit, x, y) if "learning_rate" in (x, y) else None
         across, up = (heat.Side(n, self._axes[n], self._best[names.index(n)]) for n in (x, y))
-        title = ", ".join([self.optimizer, f"precondition={self.precondition}", *self._held(x, y)])
+        title = ", ".join([self.optimizer, *self._held(x, y)])
         error = self._plane(self._score, x, y)
         return heat.draw(across, up, error, limit, measure=self._measure, title=title, ax=ax)
 
@@ -143,11 +145,10 @@ class Sweep(Report):
             return None
         ends = []
         for name, value in self.best.items():
-            values = {np.inf if each is None else each for each in self._axes[name].tolist()}
-            floor = 1 if name == "batch_size" else 0
+            values = [np.inf if each is None else each for each in self._axes[name].tolist()]
             # Without a test set the largest lam is merely the easiest problem.
-            chosen = len(values) > 2 and (name != "lam" or self.test_error is not None)
-            if chosen and value in (min(values), max(values)) and value != floor:
+            chosen = name != "lam" or self.test_error is not None
+            if chosen and at_edge(value, values, floor=int(name == "batch_size")):
                 ends.append(f"{name}={value:g}")
         text = f"The best cell lies on the grid's edge, at {' and '.join(ends)}. Widen the grid."
         return text if ends else None
@@ -169,7 +170,11 @@ class Sweep(Report):
         return plane if names.index(y) < names.index(x) else plane.T
 
     def _held(self, x: str, y: str) -> list[str]:
-        return [f"{k}={_label(v)}" for k, v in self.best.items() if k not in (x, y)]
+        """The settings that a table or a map over x and y does not vary."""
+        held = [f"precondition={self.precondition}"]
+        if self.schedule:
+            held.append(f"schedule={self.schedule if isinstance(self.schedule, str) else 'own'}")
+        return held + [f"{k}={_label(v)}" for k, v in self.best.items() if k not in (x, y)]
 
     def _brief(self) -> pd.DataFrame:
         x, y = self._pair("learning_rate", None)
@@ -182,10 +187,7 @@ class Sweep(Report):
 
     def _notes(self) -> list[str]:
         counts = zip(*np.unique(self.status, return_counts=True))
-        held = [
-            f"precondition={self.precondition}",
-            *self._held(*self._pair("learning_rate", None)),
-        ]
+        held = self._held(*self._pair("learning_rate", None))
         median = "" if self.seeds is None else ", the median over the seeds"
         best = ", ".join(f"{name}={_label(value)}" for name, value in self.best.items())
         return [

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.descent import driver
+from jaxridge.descent.driver import Trajectory, run_jobs
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
 from jaxridge.descent.trainer import Trainer
+from jaxridge.descent.tune import with_best_rates
 from jaxridge.exact.regression import Regression
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
@@ -19,13 +20,13 @@ from jaxridge.study.runs import trainer_for
 from jaxridge.support.status import Code, ConvergenceWarning
 
 
-def train_along(
+def trained_path(
     path: Path, regression: Regression, optimizer: OptimizerLike, options: Mapping[str, object]
 ) -> Path:
     training = split(options)[1]
     trainer = trainer_for(regression, Optimizer.of(optimizer, training), training)
     if trainer.problem.dense:
-        ends = driver.train(map(trainer.job, path.lams), len(path.lams), _end, 1)
+        ends = run_jobs(map(trainer.job, path.lams), len(path.lams), _end, 1, with_best_rates)
     else:
         ends = _one_after_another(trainer, path.lams)
     graded = []
@@ -51,10 +52,12 @@ def _one_after_another(trainer: Trainer, lams: Array) -> list[tuple[int, Array]]
     """From the largest lam down, each from its neighbour's answer."""
     ends, start = {}, None
     for lam in np.unique(lams)[::-1]:
-        code, theta = ends[lam] = driver.train([trainer.job(lam, start)], 1, _end, 1)[0]
+        code, theta = ends[lam] = run_jobs([trainer.job(lam, start)], 1, _end, 1, with_best_rates)[
+            0
+        ]
         start = start if code == Code.diverged else theta[0]
     return [ends[lam] for lam in lams]
 
 
-def _end(trace: driver.Trace) -> tuple[int, Array]:
-    return trace.code, trace.records.theta[-1:]
+def _end(run: Trajectory) -> tuple[int, Array]:
+    return run.code, run.records.theta[-1:]

@@ -150,7 +150,7 @@ def sgd(X, y, lam=0.1, **options):
     return only
 
 
-def test_a_momentum_that_rings_is_not_called_a_low_rate(diabetes):
+def test_an_underdamped_momentum_is_not_called_a_low_rate(diabetes):
     options = {"learning_rate": 0.1, "steps": 1000}
     for beta in (0.99, 0.999, 1.0, 1.05):
         advice = sgd(*diabetes, optimizers=f"sgd:momentum={beta}", **options).advice

@@ -28,8 +28,8 @@ def posed(X, y, kind="diagonal", **model):
 
 def trained(problem, lam, name, **options):
     options = Options.of(**options)
-    trace = Trainer(problem, None, Optimizer.of(name, options), options).train(lam)
-    return Code(trace.code).name, problem.params(trace.records.theta[-1]).coef[0]
+    (run,) = Trainer(problem, None, Optimizer.of(name, options), options).run(lam)
+    return Code(run.code).name, problem.params(run.records.theta[-1]).coef[0]
 
 
 @jax.tree_util.register_dataclass
@@ -126,7 +126,7 @@ def test_training_needs_only_products():
         trained(problem, 0.1, "sgd", precondition="whiten")
 
 
-def test_a_wreck_keeps_its_last_sound_point():
+def test_a_run_that_overflows_keeps_its_last_finite_point():
     status, coef = trained(posed(*table()), 0.1, "sgd", learning_rate=1e200)
     assert status == "diverged" and not coef.any()
 

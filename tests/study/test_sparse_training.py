@@ -43,9 +43,9 @@ def test_the_steps_are_those_on_dense_rows(solver, options):
 def test_a_run_stops_on_its_own_bound():
     X, y = words(400, 150)
     regression, options = regression_for(as_data(X, y), Model.of(solver="krylov")), Options.of()
-    trace = trainer_for(regression, Optimizer.of("momentum", options), options).train(1e-3)
-    assert trace.code == 1 and trace.records.step[-1] < trace.plan.goal.steps
-    assert relative(trace.records.theta[-1], oracles.refit(X.toarray(), y, 1e-3)[0]) < 1e-6
+    (run,) = trainer_for(regression, Optimizer.of("momentum", options), options).run(1e-3)
+    assert run.code == 1 and run.records.step[-1] < run.plan.goal.steps
+    assert relative(run.records.theta[-1], oracles.refit(X.toarray(), y, 1e-3)[0]) < 1e-6
 
 
 @slow

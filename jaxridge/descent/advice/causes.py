@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
-from jaxridge.descent import stop, theory, tune
+from jaxridge.descent import search, stop, theory
 from jaxridge.descent.advice import evidence
 from jaxridge.descent.advice.evidence import Case
+from jaxridge.descent.job import MIN_STEPS, Job
 from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
 
 ILL_CONDITIONED = 1e4  # from this κ, gradient descent gains under a digit in its least budget
@@ -61,8 +62,10 @@ def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) 
         options["precondition"] = "whiten"
     if not given.automatic:
         options["learning_rate"] = "auto"
+    if given.schedule:
+        options["schedule"] = None
     finished = case.plan.optimizer.preset.tuning == "finished"  # then its fault would only last
-    if given.steps is not None and given.steps < tune.MIN_STEPS and not finished:
+    if given.steps is not None and given.steps < MIN_STEPS and not finished:
         options.setdefault("steps", None)
     settings = ", ".join(f"{k}={v and json.dumps(v)}" for k, v in options.items())
     return Advice(cause, found, remedy + f" Try {settings}." * bool(options), **options)
@@ -73,7 +76,7 @@ def _too_high(case: Case) -> Advice | None:
     rate, limit = case.rates.max(), theory.stability_limit(optimizer, M)
     diverged = case.status == "diverged"  # a run from near the answer may not have, so far
     if optimizer.preset.tuning == "line_search" or not (
-        diverged or (limit and not optimizer.varies)
+        diverged or (limit and not optimizer.schedule.varies)
     ):
         return None
     if limit is None:
@@ -105,7 +108,7 @@ def _momentum(case: Case) -> Advice | None:
     if (
         case.status == "diverged"
         or case.plan.sampler
-        or not theory.rings(optimizer, hessian.smallest)
+        or not theory.underdamped(optimizer, hessian.smallest)
     ):
         return None
     if not best ** (case.steps / 4) < _tol(case) < beta ** (case.steps / 2):
@@ -155,12 +158,13 @@ def _ran_out(case: Case) -> Advice | None:
     if optimizer.preset.tuning == "finished":  # its schedule is hidden, but w shows it
         gap = np.linalg.norm((coef - coef[-1]).reshape(len(coef), -1), axis=1)
         alive = (gap > SPENT * gap.max()) & (case.level and case.stride < SPENT)
-    elif case.options.automatic:  # it lasts as long as its run, or as each round of a radius
-        return None
+    elif case.options.automatic and not callable(case.options.schedule):
+        return None  # it lasts as long as its run, or as each round of a radius
     else:
         alive = case.rates > SPENT * case.rates.max()
     last = int(step[alive].max(initial=-1))
-    if not 0 <= last < 0.9 * case.steps or case.steps <= optimizer.decay_steps < math.inf:
+    by_design = optimizer.schedule.decays and case.steps <= np.asarray(optimizer.schedule.steps)
+    if by_design or not 0 <= last < 0.9 * case.steps:
         return None
     if case.moved((last + 1) / case.steps) > NOISY * case.moved(0):  # a later round began it again
         return None
@@ -195,7 +199,7 @@ def _batch_noise(case: Case) -> Advice | None:
     if sampler is None or (sampler.cycle == 1 and not sampler.iid):
         return None
     # A falling rate freezes the noise in, so it shows only earlier. An average hides it always.
-    jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.varies else 0)
+    jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.schedule.varies else 0)
     if jitter < (NOISY / 10 if case.options.average else NOISY):
         return None
     found = (
@@ -243,12 +247,12 @@ def _too_low(case: Case) -> Advice | None:
     if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
         # Batches have good reason to keep well below the limit, so long as they get somewhere.
         low = rate < limit / TIMID ** (2 if case.plan.sampler and left < 0.5 else 1)
-        low = low and not theory.rings(optimizer, case.task.hessian.smallest)
+        low = low and not theory.underdamped(optimizer, case.task.hessian.smallest)
     elif optimizer.preset.tuning == "finished":
         low = left > 0.5 and case.steps >= MANY and _steady(case)
     else:
-        low = rate < tune.span(case.task, optimizer)[0]
-    if not low or (optimizer.decays and case.options.automatic) or not case.steps:
+        low = rate < search.span(Job(case.task, optimizer, case.options))[0]
+    if not low or (optimizer.schedule.varies and case.options.automatic) or not case.steps:
         return None
     found = f"In {case.steps:,} steps the run has " + (
         f"hardly moved: {min(left, 1):.0%} of the way is left." if left > 0.5 else "only crept on."
@@ -281,7 +285,7 @@ def _too_few_steps(case: Case) -> Advice | None:
         return None
     found = f"In {case.steps:,} steps the gradient went from {slope[0]:.2g} to {slope[-1]:.2g}."
     steps = _steps_for(case, rate)
-    if (optimizer.varies or case.plan.sampler) and not case.options.automatic:
+    if (optimizer.schedule.varies or case.plan.sampler) and not case.options.automatic:
         remedy = "Raise steps, with a rate that decays over all of them."
         return _afresh(case, "too few steps", found, remedy, steps=steps)
     if case.options.average and case.plan.sampler is None:
@@ -305,7 +309,7 @@ def _steps_for(case: Case, rate: float | None) -> int:
     if rate is not None and 0 < rate < 1:  # twice theory's count, which covers the proof of tol
         steps = 2 * math.log(_tol(case)) / math.log(rate)
     else:
-        steps = max(10 * case.steps, tune.MIN_STEPS)
+        steps = max(10 * case.steps, MIN_STEPS)
     return min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
 
 

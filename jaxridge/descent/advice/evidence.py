@@ -18,7 +18,7 @@ from jaxridge.descent.precondition import Task
 from jaxridge.descent.step import step
 from jaxridge.numerics.arrays import Array, epsilon, nonzero
 
-FEW = 8  # records, below which a median says little
+MIN_RECORDS = 8  # records, below which a median says little
 PROBE_STEPS = 20  # enough for a momentum or a short warm-up to have started
 
 
@@ -66,7 +66,7 @@ class Case:
     def rates(self) -> Array:
         """The learning rate at each record."""
         optimizer = self.plan.optimizer
-        if optimizer.schedule is None:
+        if not (optimizer.schedule.own or callable(optimizer.schedule.shape)):
             return optimizer.rate_at(self.history.step)
         return np.asarray(jax.vmap(optimizer.rate_at)(self.history.step))
 
@@ -82,7 +82,7 @@ class Case:
     def jitter(self, first: float, last: float = 1.0) -> float:
         """How far w strays from a smooth course, as a share of its distance from the answer."""
         part = self.during(first, last)
-        if part.sum() < FEW:
+        if part.sum() < MIN_RECORDS:
             return 0.0
         bends = np.diff(self.history.coef[part].reshape(part.sum(), -1), 2, axis=0)
         # The second difference of independent noise is √6 times the noise.
@@ -107,26 +107,28 @@ class Case:
         """The second half of the run gained less than one step of gradient descent would."""
         late = self.history.loss[self.during(0.5)]
         one_step = self.history.grad_norm[-1] ** 2 / (2 * self.task.hessian.largest)
-        return bool(len(late) >= FEW and late[0] - late[-1] < one_step / 2)
+        return bool(len(late) >= MIN_RECORDS and late[0] - late[-1] < one_step / 2)
 
 
 def first_rates(optimizer: Optimizer, like: Array) -> tuple[float, float]:
     """−update/gradient in the first two steps. For plain gradient descent, both are its rate."""
     u = jnp.zeros_like(like)
-    once, memory = step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
-    twice, _ = step(lambda u: 3 * u.sum(), optimizer.at(0), once, memory)
+    once, opt_state = step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
+    twice, _ = step(lambda u: 3 * u.sum(), optimizer.at(0), once, opt_state)
     return -float(once.mean()), float((once - twice).mean()) / 3
 
 
 @jax.jit
 def pull(optimizer: Optimizer, u: Array) -> Array:
     """By what share a step pulls the parameters towards 0 when the gradient is 0."""
-    if bridge.searches_lines(memory := optimizer.init(u)):
+    if bridge.searches_lines(opt_state := optimizer.init(u)):
         return jnp.zeros(())
 
-    def rest(_: int, carry: tuple[Array, bridge.Memory]) -> tuple[Array, bridge.Memory]:
+    def rest(
+        _: int, carry: tuple[Array, bridge.OptimizerState]
+    ) -> tuple[Array, bridge.OptimizerState]:
         return step(lambda v: 0 * v.sum() + 1, optimizer.at(0), *carry)
 
-    moved = (jax.lax.fori_loop(0, PROBE_STEPS, rest, (u, memory))[0] - u) / PROBE_STEPS
+    moved = (jax.lax.fori_loop(0, PROBE_STEPS, rest, (u, opt_state))[0] - u) / PROBE_STEPS
     inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
     return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards, 0)

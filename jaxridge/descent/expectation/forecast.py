@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import jax
@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxridge.descent import pure
-from jaxridge.descent.expectation.linear import System, linearize
-from jaxridge.descent.expectation.moments import Moments, propagate
-from jaxridge.descent.expectation.noise import Landscape, work
-from jaxridge.descent.loop import Plan
+from jaxridge.descent.expectation.linear import Recurrence, recurrence_of
+from jaxridge.descent.expectation.moments import expect
+from jaxridge.descent.expectation.noise import NoisyQuadratic, work
 from jaxridge.descent.optimizer import OptimizerLike
-from jaxridge.descent.options import Keywords, Options
-from jaxridge.descent.precondition import Task
-from jaxridge.numerics.arrays import Array, Scalar, full_precision
+from jaxridge.descent.options import FitKeywords, Options
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.objective import predictions
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
 from jaxridge.support.status import Code
@@ -28,18 +28,20 @@ SETUP, PRODUCTS = 50, 10  # times p³: the factorisations, and a step's products
 COPIES = 64  # of a p × p matrix, in the covariance of a state and its gradient
 
 
-def check_request(n: int, width: int, options: Options) -> None:
-    """Refuse what has no forecast, or would take too long. `width` counts features and targets."""
-    steps, batch_size = options.steps or 0, options.batch_size
-    if batch_size and options.sampling != "iid":
+def checked_work(n: int, width: int, options: Options) -> float:
+    """The operations that a forecast needs, or a refusal. `width` counts features and targets."""
+    steps = options.steps or 0
+    if options.batch_size and options.sampling != "iid":
         raise ValueError(
             'A forecast needs sampling="iid". The batches of a shuffled epoch depend on each '
             "other, so it would not be exact."
         )
-    total, held = SETUP * width**3 + steps * (STEP_WORK + 4 * width**2), COPIES * width**2
-    if batch_size:
-        noise = min(work(n, width, steps, tabled=each) for each in (True, False))
-        total, held = total + noise + steps * PRODUCTS * width**3, held + 4 * n * width
+    total = SETUP * width**3 + steps * (STEP_WORK + 4 * width**2)
+    held = COPIES * width**2
+    if options.batch_size:
+        total += min(work(n, width, steps, tabled=each) for each in (True, False))
+        total += steps * PRODUCTS * width**3
+        held += 4 * n * width
     what = f"A forecast of {steps:,} steps on {n:,} rows of {width:,} columns"
     remedy = "Use fewer steps or features, or average real runs with compare and its seeds."
     if total > MAX_WORK:
@@ -48,43 +50,7 @@ def check_request(n: int, width: int, options: Options) -> None:
             f"{MAX_WORK:.0e}. {remedy}"
         )
     checks.fits_in_memory(held, what, remedy)
-
-
-def system_of(task: Task, plan: Plan, steps: int) -> System:
-    """The optimizer's matrices. If its numbers are traced, `linear` is left to the caller."""
-    system = linearize(plan.optimizer, task.start, steps)
-    if not checks.traced(system.linear) and not system.linear:
-        name = plan.optimizer.name.partition(":")[0]
-        raise ValueError(
-            f"There is no forecast for the optimizer {name!r}: its update is "
-            "not linear in the gradients, or differs between coordinates. Scaling by the "
-            "gradients' size as Adam does, clipping, signs, line searches and added noise all "
-            "rule one out. sgd, momentum and nesterov have one, with any schedule and averaging."
-        )
-    return system
-
-
-@jax.jit
-def _expect(
-    system: System,
-    landscape: Landscape,
-    scale: Array,
-    batch_size: Scalar,
-    average_from: Array | None,
-) -> Moments:
-    system = system._replace(start=system.start * scale)
-    system = system if average_from is None else system.averaged(average_from)
-    bias, variance, mean = propagate(system, landscape, batch_size)
-    # After an overflow, a difference of infinities is NaN.
-    bias, variance = (jnp.where(jnp.isnan(part), jnp.inf, part) for part in (bias, variance))
-    return Moments(bias, variance, mean / scale)
-
-
-def expect(task: Task, plan: Plan, system: System, landscape: Landscape) -> Moments:
-    """The expected gap along this run, and the mean of its last θ."""
-    batch_size = 1 if plan.sampler is None else plan.sampler.size
-    found = _expect(system, landscape, task.scale, batch_size, plan.average_from)
-    return found._replace(mean=task.theta(found.mean))
+    return total
 
 
 @jax.tree_util.register_dataclass
@@ -97,7 +63,18 @@ class Expected(Brief):
     variance: Array  # the rest, which the batches' noise adds
     coef: Array  # the expected last ones
     intercept: Array
+    _features: Features = field(metadata=STATIC)
+    _flat: bool = field(metadata=STATIC)
     _shown = ("loss_gap", "coef", "intercept")
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The expected prediction for each row of `X`, after the last step.
+
+        >>> X, y = jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0])
+        >>> round(float(forecast(X, y, 1.0, steps=5).predict(X)[1]), 2)
+        3.0
+        """
+        return predictions(self, X, self._features, flat=self._flat)
 
 
 @full_precision
@@ -108,7 +85,7 @@ def forecast(
     optimizer: OptimizerLike = "sgd",
     *,
     sample_weight: ArrayLike | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[FitKeywords],
 ) -> Expected:
     """The expected loss gap at every step of `train`, under iid batches. It can be differentiated.
 
@@ -124,11 +101,14 @@ def forecast(
     """
     options.setdefault("sampling", "iid")
     run = pure.init(X, y, lam, optimizer, sample_weight=sample_weight, **options)
-    task, plan, steps = run._task, run._plan, run._options.steps or 0
-    n, width = len(task.sample or task.z), len(task.start) + len(task.scale)
-    check_request(n, width, run._options)
-    system = system_of(task, plan, steps)
-    found = expect(task, plan, system, Landscape.of(run._problem, task))
-    sound = system.linear & (run._state.code != int(Code.invalid_input))
-    bias, variance, mean = (part * jnp.where(sound, 1, jnp.nan) for part in found)
-    return Expected(bias + variance, bias, variance, *run._params(mean))
+    task = run._task
+    checked_work(len(task.sample or task.z), len(task.start) + len(task.scale), run._options)
+    return _expected(run, recurrence_of(run._plan.optimizer, task.start, run._options.steps or 0))
+
+
+@jax.jit
+def _expected(run: pure.Training, recurrence: Recurrence) -> Expected:
+    found = expect(run._task, run._plan, recurrence, NoisyQuadratic.of(run._problem, run._task))
+    sound = recurrence.linear & (run._state.code != int(Code.invalid_input))
+    bias, variance, _, theta = jax.tree.map(lambda a: a * jnp.where(sound, 1, jnp.nan), found)
+    return Expected(bias + variance, bias, variance, *run._params(theta), run._features, run._flat)

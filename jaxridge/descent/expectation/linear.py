@@ -18,6 +18,7 @@ from jaxridge.descent import bridge
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.step import step
 from jaxridge.numerics.arrays import Array, epsilon
+from jaxridge.support import checks
 
 # As powers of the largest float: beyond any threshold for clipping, and with finite squares.
 PROBE_SIZES = np.array([0.4, 0.4, 0, 0, -0.4])
@@ -25,7 +26,7 @@ PROBE_SIGNS = np.array([1, -1, 1, -1, 1])
 ULPS = 256  # by which a linear update may differ from its matrix through rounding
 
 
-class System(NamedTuple):
+class Recurrence(NamedTuple):
     """x ← steps[t]·(x, g), with the gradient g taken at x₁. The result is answers[t]·x."""
 
     start: Array  # (k, coordinates, targets)
@@ -33,7 +34,7 @@ class System(NamedTuple):
     answers: Array  # (steps + 1, k)
     linear: Array  # whether the matrices are the optimizer
 
-    def averaged(self, first: Array | int) -> System:
+    def averaged(self, first: Array | int) -> Recurrence:
         """With one more vector as the result: the mean of the answers from step `first` on."""
         count = jnp.arange(len(self.answers), dtype=self.steps.dtype) - first + 1
         share = 1 / jnp.maximum(count[1:, None], 1)
@@ -47,8 +48,21 @@ class System(NamedTuple):
         )
 
 
+def recurrence_of(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
+    """`linearize`, or a refusal. If the optimizer is traced, `linear` is left to the caller."""
+    recurrence = linearize(optimizer, u, steps)
+    if not checks.traced(recurrence.linear) and not recurrence.linear:
+        raise ValueError(
+            f"There is no forecast for the optimizer {optimizer.family!r}: its update is "
+            "not linear in the gradients, or differs between coordinates. Scaling by the "
+            "gradients' size as Adam does, clipping, signs, line searches and added noise all "
+            "rule one out. sgd, momentum and nesterov have one, with any schedule and averaging."
+        )
+    return recurrence
+
+
 @functools.partial(jax.jit, static_argnums=2)
-def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
+def linearize(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
     """The matrices of a run from u."""
     leaves, tree = jax.tree.flatten((u, optimizer.init(u)))
     places = [i for i, leaf in enumerate(leaves) if leaf.shape == u.shape and _real(leaf)]
@@ -56,7 +70,7 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
     scalars = {i: leaf for i, leaf in enumerate(leaves) if i not in places}  # counts and rates
     inputs = _inputs(k + 1, u)
 
-    def whole(x: Array, scalars: dict[int, Array]) -> tuple[Array, bridge.Memory]:
+    def whole(x: Array, scalars: dict[int, Array]) -> tuple[Array, bridge.OptimizerState]:
         known = scalars | dict(zip(places, x))
         return jax.tree.unflatten(tree, [known[i] for i in range(len(leaves))])
 
@@ -82,7 +96,7 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> System:
     last, found = jax.lax.scan(matrix, scalars, jnp.arange(steps, dtype=jnp.int32))
     Ms, answers, linear = found
     answers = jnp.vstack([answers, answer(last)])
-    return System(vectors.reshape(k, len(u), -1), Ms, answers, jnp.all(linear))
+    return Recurrence(vectors.reshape(k, len(u), -1), Ms, answers, jnp.all(linear))
 
 
 def _inputs(count: int, u: Array) -> Array:

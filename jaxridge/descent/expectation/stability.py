@@ -12,9 +12,11 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse.linalg
 
-from jaxridge.descent.expectation.linear import System, linearize
-from jaxridge.descent.expectation.noise import Landscape, Noise, work
+from jaxridge.descent.expectation.linear import Recurrence, linearize
+from jaxridge.descent.expectation.noise import GradientNoise, NoisyQuadratic, work
 from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.schedule import Schedule
+from jaxridge.numerics.arrays import Array
 
 SLACK = 1e-12  # growth in a step that is rounding, as along a direction of no curvature
 RTOL = 1e-7  # of a limit
@@ -25,13 +27,15 @@ DOUBLINGS = 64  # no useful limit is further than this from 1/M
 
 
 class Stability:
-    """Of the optimizers that run on one landscape. A `step` is one matrix of a `System`."""
+    """Of the optimizers that run on one quadratic. A `step` is one matrix of a `Recurrence`."""
 
-    def __init__(self, landscape: Landscape) -> None:
-        root, _, _, _, rows = landscape
+    def __init__(self, quadratic: NoisyQuadratic) -> None:
+        self.like = quadratic.centre[:, 0] if quadratic.centre.shape[1] == 1 else quadratic.centre
+        root = quadratic.gap.root
+        rows = quadratic.rows
         self.curvatures = np.asarray(2 * (root**2).sum(axis=0))
         # The residuals add noise, but no more of it for a larger error.
-        self.noise = None if rows is None else Noise.of(rows[:, : root.shape[1]], USES)
+        self.noise = None if rows is None else GradientNoise.of(rows[:, : root.shape[1]], USES)
 
     def least_batch(self, step: np.ndarray) -> float:
         """The run is stable with any larger batch. Infinite if even the full batch diverges."""
@@ -63,7 +67,7 @@ class Stability:
         """The constant rate at which an optimizer that `repeats` its step turns unstable."""
 
         def margin(rate: float) -> float:  # from 1, through 0 at the limit, to −1
-            least = self.least_batch(np.asarray(_held(optimizer, rate, 2).steps)[-1])
+            least = self.least_batch(np.asarray(_held(optimizer, rate, self.like, 2).steps)[-1])
             return -1 if least == np.inf else 2 / (1 + least / batch_size) - 1
 
         rate = 1 / (self.curvatures.max() or 1)
@@ -80,18 +84,19 @@ def cost(n: int, p: int) -> float:
     return min(work(n, p, USES, tabled=each) for each in (True, False)) + USES * LYAPUNOV * p**2
 
 
-def repeats(optimizer: Optimizer, steps: int) -> bool:
+def repeats(optimizer: Optimizer, like: Array, steps: int) -> bool:
     """It is linear, takes a rate, and at a constant one makes the same step all through a run."""
     if optimizer.preset.tuning == "finished" or optimizer.fixed_rate:
         return False
-    system = _held(optimizer, 1.0, max(steps, PERIOD))
-    return bool(system.linear) and settled(np.asarray(system.steps)) <= 1
+    recurrence = _held(optimizer, 1.0, like, max(steps, PERIOD))
+    return bool(recurrence.linear) and settled(np.asarray(recurrence.steps)) <= 1
 
 
-def _held(optimizer: Optimizer, rate: float, steps: int) -> System:
-    held = replace(optimizer, schedule=None, rate=rate, decay_steps=np.inf)
+def _held(optimizer: Optimizer, rate: float, like: Array, steps: int) -> Recurrence:
+    """At a constant rate, on unknowns shaped `like` these."""
+    held = replace(optimizer, rate=rate, schedule=Schedule())
     with jax.enable_x64(True):
-        return linearize(jax.tree.map(np.float64, held), np.ones(2), steps)
+        return linearize(jax.tree.map(np.float64, held), np.ones_like(like), steps)
 
 
 def settled(steps: np.ndarray) -> int:

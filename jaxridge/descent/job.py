@@ -1,0 +1,145 @@
+"""From a run as the user asked for it to its numbers: the steps, and the rate if theory has one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxridge.descent.batches import Sampler
+from jaxridge.descent.loop import Plan
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.options import Options
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.schedule import Schedule
+from jaxridge.descent.stop import Goal
+from jaxridge.numerics.arrays import Array, Scalar, namespace
+
+MIN_STEPS = 10_000
+WORK = 4e9  # multiplications in a budget: a few seconds
+STEP_COST = 2000  # of the loop itself, in multiplications
+STEPS_PER_KAPPA = 50  # gradient descent gains a digit in about κ steps, and Nesterov may lag
+SEARCHED_STEPS = 128_000  # less than WORK allows, as a search repeats them
+SEARCHED_BATCHES = 32_000  # the same, with minibatches
+MARGIN = 1e-3  # of M, which keeps gradient descent off the edge of stability
+LEAVING = 1 + 1e-3  # of its first loss: a run that ends higher was diverging, if slowly
+NOISE_LEAVING = 4  # the same for minibatches, whose noise doubles the loss at half the stable rate
+
+
+class Cost(NamedTuple):
+    evaluations: int = 0  # of the gradient
+    time: float = 0.0  # seconds, with tuning and without compilation
+    compile_time: float = 0.0
+    tuning_steps: int = 0
+    tuning_time: float = 0.0
+
+    def plus(self, *others: Cost) -> Cost:
+        return Cost._make(map(sum, zip(self, *others)))
+
+
+class Job(NamedTuple):
+    """One optimizer on one task."""
+
+    task: Task
+    optimizer: Optimizer
+    options: Options
+    cost: Cost = Cost()  # of preparing and tuning it
+    edges: tuple[str, ...] = ()  # the tuned settings that lie at an end of those tried
+
+    @property
+    def tuning(self) -> str:
+        """How the rate is found. Theory holds only for the plain method, on all the rows."""
+        if self.optimizer.rate is not None:
+            return "given"
+        tuning = self.optimizer.preset.tuning
+        changed = self.optimizer.hyperparameters or self.options.batch_size
+        return "search" if changed and tuning in ("gradient", "momentum") else tuning
+
+    @property
+    def steps(self) -> int:
+        """As given, or enough for gradient descent at this conditioning, within a few seconds."""
+        task = self.task
+        batch_size = self.options.batch_size or 0
+        if self.options.steps is not None:
+            return self.options.steps
+        if self.optimizer.preset.tuning == "line_search":
+            return MIN_STEPS
+        work = task.A.size * len(task.c) * (1 + batch_size / len(task.z)) + STEP_COST
+        most = max(int(WORK / work), MIN_STEPS)
+        if self.tuning == "search":
+            return min(most, SEARCHED_BATCHES if batch_size else SEARCHED_STEPS)
+        return int(np.clip(STEPS_PER_KAPPA * task.hessian.condition, MIN_STEPS, most))
+
+    def having(self, **options: object) -> Job:
+        return self._replace(options=replace(self.options, **options))  # type: ignore[arg-type]
+
+    def at_rate(self, peak: Scalar) -> Job:
+        """With a rate that a search proposes, and the library's schedule unless one was named.
+
+        Under noise a linear fall ends lowest. On all the rows, an exponential one reaches tol.
+        """
+        if self.tuning != "search":
+            return self
+        shape = self.options.schedule or ("linear" if self.options.batch_size else None)
+        optimizer = replace(self.optimizer, rate=peak, schedule=Schedule(shape, steps=None))
+        return self._replace(optimizer=optimizer)
+
+    def plan(self, steps: Array | int) -> Plan:
+        """The run in numbers."""
+        options = self.options
+        xp = namespace(self.task.lam)
+        dtype = self.task.lam.dtype
+        length = xp.maximum(xp.asarray(steps, dtype), 1)
+        optimizer = self._by_theory(length)
+        optimizer = replace(optimizer, schedule=optimizer.schedule.over(length))
+        sampler = None
+        if options.batch_size and self.task.sample is not None:
+            seed = xp.asarray(options.random_state, np.uint32)
+            sampler = Sampler.of(seed, len(self.task.sample), options.batch_size, options.sampling)
+        leaving = NOISE_LEAVING if sampler else LEAVING
+        if self.tuning == "momentum":  # Polyak's values are stable, but their first steps climb
+            leaving = np.inf
+        tol = xp.asarray(options.tol, dtype)
+        return Plan(
+            jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
+            Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(leaving, dtype)),
+            sampler,
+            np.asarray(options.average, np.int32) if options.average else None,
+        )
+
+    def _by_theory(self, steps: Array) -> Optimizer:
+        """The optimizer, with whatever the Hessian's extreme eigenvalues m and M decide."""
+        optimizer = self.optimizer
+        hessian = self.task.hessian
+        xp = namespace(self.task.lam)
+        m, M = hessian.smallest, hessian.largest
+        # A singular Hessian has no best momentum, so it gets the most that the steps can resolve.
+        kappa = xp.where(m > 0, hessian.condition, xp.maximum(steps / 10, 1) ** 2)
+        rate = 1.0 if optimizer.rate is None else optimizer.rate
+        values = {}
+        if optimizer.preset.tuning == "chebyshev":
+            values = {"condition": kappa}
+        elif optimizer.preset.tuning == "momentum" and not optimizer.hyperparameters:
+            values = dict(optimizer.preset.defaults)  # traced as Polyak's is, to compile once
+        if self.tuning == "gradient":
+            rate = 2 / (M + xp.maximum(m, MARGIN * M))
+        elif self.tuning == "momentum":  # Polyak's values
+            root = xp.sqrt(kappa)
+            rate = 4 / M / (1 + 1 / root) ** 2
+            values = {"momentum": ((root - 1) / (root + 1)) ** 2}
+        elif self.tuning == "chebyshev":
+            rate = 2 / M / (1 + 1 / kappa)
+        return replace(optimizer, rate=rate, traced=values | optimizer.traced)
+
+
+def reproducing(plan: Plan, options: Options) -> tuple[Optimizer, Options]:
+    """The optimizer, in Python's floats, and the options that give this plan with no search."""
+    used = jax.tree.map(float, plan.optimizer)
+    return used, replace(
+        options,
+        learning_rate=used.learning_rate,
+        schedule=used.schedule.shape,
+        steps=int(plan.goal.steps),
+    )

@@ -1,0 +1,167 @@
+"""The search for a learning rate where theory has none. It runs on NumPy, and traced by JAX.
+
+Trials are judged by the training loss and its gradient alone, never by the closed form or by test
+rows. The caller says how a trial is run, in an `Attempt`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from jaxridge.descent.history import Record
+from jaxridge.descent.job import Job
+from jaxridge.numerics.arrays import Array, T, epsilon, namespace
+from jaxridge.support.status import Code
+
+LOWEST, HIGHEST = 3e-3, 3.0  # of the rates searched, on a problem of unit scale
+PROVEN, FINISHED, UNFINISHED, DIVERGED, UNTRIED = range(5)  # ranks; the second ended at rounding
+TIED = 0.7  # the share of their digits in which two losses agree if only rounding parts them
+
+# On all the rows.
+OFFSETS = np.array([0, -1, 1, 2, -2, 3, -3, 4, 5], np.int32)  # notches down, in the order tried
+NEIGHBOURS = 4  # how many of the offsets are tried after the first round
+FIRST_HORIZON = 500
+GROWTH = 4  # of the horizon, from one round to the next
+
+# With minibatches.
+WIDTH = 8  # rates that are tried side by side, on the same batches
+SHORTER = 8  # times, that the runs of the first two rounds are
+MIN_HORIZON = 100  # steps, below which a short run says little
+SEEDS = np.array([1, 1, 1, 3], np.int32)  # in each round
+FIRST_SEED = 0x7A5E0000  # of the search's own seeds, far from any that a user would type
+
+
+class Trial(NamedTuple):
+    """How a run ended. A lower rank wins, then fewer steps, a lower loss and a lower gradient."""
+
+    rank: Array
+    steps: Array  # negated for a run that diverged, where later is better
+    loss: Array
+    grad_norm: Array
+    rate: Array
+    horizon: Array  # the length of its schedule
+
+    @staticmethod
+    def of(code: Array, last: Record, rate: Array, horizon: Array) -> "Trial":
+        xp = namespace(code)
+        ends = [code == int(end) for end in (Code.converged, Code.precision_limit, Code.diverged)]
+        ranks = np.array([PROVEN, FINISHED, DIVERGED], np.int32)
+        rank = xp.select(ends, ranks, np.int32(UNFINISHED))
+        steps = xp.where(rank == DIVERGED, -last.step, last.step).astype(rate.dtype)
+        return Trial(rank, steps, last.loss, last.grad_norm, rate, horizon + 0 * rank)
+
+
+class Attempt(Protocol):
+    def __call__(self, rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
+        """A run at each of the peak `rates`, for `horizon` steps. None can win after `limit`."""
+
+
+def span(job: Job) -> tuple[Array, Array]:
+    """The lowest and the highest rate worth searching.
+
+    Rates that scale the gradient go as 1/M, and those that normalise it as the distance to go.
+    Preconditioning makes both about 1; without it the span covers the two.
+    """
+    xp = namespace(job.task.lam)
+    scales = job.task.distance, 1 / job.task.hessian.largest
+    scale = job.optimizer.preset.scale
+    return scale * LOWEST * xp.minimum(*scales), scale * HIGHEST * xp.maximum(*scales)
+
+
+def best_of(trials: Trial) -> Array:
+    """The winner's place along the first axis. Among equals it is the first."""
+    xp = namespace(trials.loss)
+    ahead = xp.ones_like(trials.rank, bool)
+    # Near the minimum, losses differ only by rounding, and the gradient says more.
+    slacks = 0, 0, epsilon(trials.loss) ** TIED, 0
+    for values, slack in zip(trials, slacks):
+        least = xp.where(ahead, values, xp.inf).min(axis=0)
+        ahead &= values <= least * (1 + slack)
+    return xp.argmax(ahead, axis=0)
+
+
+def full_batch(attempt: Attempt, low: Array, high: Array, job: Job) -> Trial:
+    """Try each rate on a short run, then those near the best on longer ones, until one finishes.
+
+    `low` and `high` have a value for each search that runs side by side. `job` is the longest.
+    """
+    xp = namespace(low)
+    steps = job.steps
+    notch = (low / high) ** (1 / (len(OFFSETS) - 1))
+
+    def round_(horizon: Array, count: Array, best: Trial) -> tuple[Array, Array, Trial]:
+        centre = best.rate
+        settled = best.rank <= FINISHED
+
+        def trial(k: Array, best: Trial) -> tuple[Array, Trial]:
+            limit = xp.where(best.rank <= FINISHED, best.steps.astype(np.int32), horizon)
+            rate = centre * notch ** xp.asarray(OFFSETS, low.dtype)[k]
+            new = attempt(rate, horizon, limit.max(), xp.uint32(0))
+            wins = (best_of(Trial(*map(xp.stack, zip(best, new)))) == 1) & ~settled
+            return k + 1, Trial(*(xp.where(wins, *pair) for pair in zip(new, best)))
+
+        best = best._replace(rank=xp.where(settled, best.rank, np.int32(UNTRIED)))
+        _, best = _while(low, lambda k, _: k < count, trial, (np.int32(0), best))
+        count = xp.where((horizon < steps) & (best.rank > FINISHED).any(), np.int32(NEIGHBOURS), 0)
+        return xp.minimum(GROWTH * xp.minimum(horizon, (2**31 - 1) // GROWTH), steps), count, best
+
+    # A short run can win only by reaching tol, and a named schedule spans the steps given.
+    short = (job.options.tol > 0) & (job.options.schedule is None or job.options.steps is None)
+    horizon = xp.where(short, np.int32(min(FIRST_HORIZON, steps)), np.int32(steps))
+    first = horizon, np.int32(len(OFFSETS)), _untried(high * notch ** -int(OFFSETS.min()))
+    return _while(low, lambda _, count, __: count > 0, round_, first)[2]
+
+
+def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
+    """Four rounds of `WIDTH` rates, each spaced evenly in the logarithm about the last one's best.
+
+    Two rounds of short runs cover the span, and then the gap between the best rate's neighbours.
+    Longer runs favour lower rates, so the third round, at full length, looks mostly below, in
+    steps of 2. The last, in steps of 2^(1/3), takes the mean over several seeds.
+    """
+    xp = namespace(low)
+    places = np.arange(WIDTH) - (WIDTH - 1) / 2
+    coarse = xp.log2(high / low) / (WIDTH - 1) * xp.asarray(places, low.dtype)
+    fine = xp.asarray([places - 2, places / 3], low.dtype)
+    octaves = xp.vstack([coarse, coarse * 2 / (WIDTH - 1), fine])
+    short = max(steps // SHORTER, min(steps, MIN_HORIZON))
+    horizons = xp.asarray([short, short, steps, steps], np.int32)
+
+    def round_(k: Array, best: Trial) -> tuple[Array, Trial]:
+        trials = over_seeds(attempt, best.rate * 2 ** octaves[k], horizons[k], k)
+        return k + 1, Trial(*(field[best_of(trials)] for field in trials))
+
+    first = np.int32(0), _untried(xp.sqrt(low * high))
+    return _while(low, lambda k, _: k < len(SEEDS), round_, first)[1]
+
+
+def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | int) -> Trial:
+    """For each rate, the worst rank and the totals of the rest, on the seeds of this round."""
+    xp = namespace(rates)
+
+    def add(k: Array, total: Trial) -> tuple[Array, Trial]:
+        new = attempt(rates, horizon, horizon, (FIRST_SEED + k).astype(np.uint32))
+        sums = (a + b for a, b in zip(total[1:4], new[1:4]))
+        return k + 1, Trial(xp.maximum(total.rank, new.rank), *sums, rates, new.horizon)
+
+    last = xp.asarray(SEEDS.cumsum(), np.int32)[round_]
+    zero = _untried(rates)._replace(rank=xp.zeros_like(rates, np.int32))
+    return _while(rates, lambda k, _: k < last, add, (last - xp.asarray(SEEDS)[round_], zero))[1]
+
+
+def _untried(rate: Array) -> Trial:
+    xp = namespace(rate)
+    zero = xp.zeros_like(rate)
+    count = xp.zeros_like(rate, np.int32)
+    return Trial(count + UNTRIED, zero, zero, zero, rate, count)
+
+
+def _while(like: Array, going: Callable[..., Array], body: Callable[..., T], carry: T) -> T:
+    """A loop over a tuple, which is traced if `like` is a JAX array."""
+    if namespace(like) is not np:
+        return jax.lax.while_loop(lambda at: going(*at), lambda at: body(*at), carry)  # type: ignore[misc]
+    while going(*carry):  # type: ignore[misc]
+        carry = body(*carry)  # type: ignore[misc]
+    return carry

@@ -1,0 +1,60 @@
+"""Which optimizer did best over the seeds, and whether luck could explain it.
+
+All the optimizers get the same batches from a seed, so their differences are paired.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import stdtrit
+
+from jaxridge.plots.report import frame
+from jaxridge.study.runs import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CONFIDENCE = 0.95  # of the paired t-test by which a lead is clear
+
+
+def ranking(runs: Mapping[str, Run], metric: str) -> pd.DataFrame:
+    values = np.array(
+        [[getattr(each, metric) for each in run.replicas] for run in runs.values()], float
+    )
+    with np.errstate(over="ignore", invalid="ignore"):  # a run that diverged may be infinite
+        mean = values.mean(axis=1)
+        order = np.argsort(mean, kind="stable")
+        behind = values - values[order[0]]
+        columns = {
+            "optimizer": list(runs),
+            "mean": mean,
+            "se": _standard_error(values),
+            "behind": behind.mean(axis=1),
+            "behind_se": _standard_error(behind),
+        }
+    return frame(columns).iloc[order].set_index("optimizer")
+
+
+def verdict(runs: Mapping[str, Run]) -> str:
+    """On the best of two or more runs and the next, by their loss gaps over two or more seeds."""
+    table = ranking(runs, "loss_gap")
+    best, second = table.index[:2]
+    if all(each.status == "converged" for name in (best, second) for each in runs[name].replicas):
+        return (
+            f"{best} and {second} both reach tol, so neither is clearly ahead: compare their steps."
+        )
+    lead, error = table[["behind", "behind_se"]].iloc[1]
+    clear = lead > error * stdtrit(len(runs[best].replicas) - 1, (1 + CONFIDENCE) / 2)
+    return (
+        f"{best} is {'' if clear else 'not '}clearly ahead of {second}: its lead is {lead:.2g}, "
+        f"with a standard error of {error:.2g}."
+    )
+
+
+def _standard_error(values: np.ndarray) -> np.ndarray:
+    """Of each row's mean. One seed has none."""
+    k = values.shape[1]
+    return values.std(axis=1, ddof=1) / k**0.5 if k > 1 else np.full(len(values), np.nan)
