@@ -1,6 +1,7 @@
 """jaxridge compare"""
 
 import functools
+import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -51,7 +52,8 @@ def compare(
         reading.loaded(files, columns, model, writes := output.tables("compare")) as train,
         reading.test_set(test, files, train, writes) as held_out,
     ):
-        data, lam = train.data, 0.1 if lam is None else lam
+        data = train.data
+        lam = 0.1 if lam is None else lam
         chosen |= {"radius": radius, "test": held_out, **train.model}
         result = jaxridge.compare(data, None, lam, **chosen, **given(training))
     plot = functools.partial(result.plot, forecast=forecast)
@@ -65,10 +67,14 @@ def compare(
 def _grids(flags: list[str]) -> dict[str, dict[str, list]]:
     grids: dict[str, dict[str, list]] = {}
     for flag in flags:
-        label, _, axis = flag.rpartition(":")
-        name, listed = values.axis(axis)
-        if not label or name in grids.setdefault(label, {}):
-            raise ValueError(f"--tune takes LABEL:NAME=VALUES, once for each name, not {flag!r}.")
+        if not (parts := re.fullmatch(r"(.+):([\w-]+=.*)", flag)):
+            raise ValueError(
+                f"--tune takes LABEL:NAME=VALUES, as in adam:b1=0.8,0.9, not {flag!r}."
+            )
+        label = parts[1]
+        name, listed = values.axis(parts[2])
+        if name in grids.setdefault(label, {}):
+            raise ValueError(f"--tune names {label}'s {name} twice. List all its values at once.")
         grids[label][name] = listed
     return grids
 

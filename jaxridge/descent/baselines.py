@@ -38,7 +38,8 @@ def cg(rate: Scalar, memory_size: int = 100) -> optax.GradientTransformationExtr
         value_fn: Callable[[Array], Array],
         **_: object,
     ) -> tuple[Array, ConjugateState]:
-        slot, new = state.steps % len(state.directions), gradient
+        slot = state.steps % len(state.directions)
+        new = gradient
         D, HD = state.directions.at[slot].set(0), state.products.at[slot].set(0)
         for _pass in range(2):  # the second removes what rounding left of the first
             new -= _combine(D, HD, new)
@@ -77,7 +78,8 @@ def chebyshev(rate: Scalar, condition: Scalar = 100.0) -> optax.GradientTransfor
     def update(
         gradient: Array, state: ChebyshevState, _: Array | None = None
     ) -> tuple[Array, ChebyshevState]:
-        spread, first = ((condition - 1) / (condition + 1)) ** 2, state.weight == 0
+        spread = ((condition - 1) / (condition + 1)) ** 2
+        first = state.weight == 0
         weight = jnp.where(first, 1, 1 / (1 - spread * state.weight / 4))
         move = (weight - 1) * state.last - weight * rate * gradient
         return move, ChebyshevState(jnp.where(first, 2, weight), move)

@@ -50,10 +50,8 @@ class Sampler:
 
     def window(self, first: int, last: int) -> np.ndarray:
         """The batches of `window_steps` steps from `first`. Those from `last` on are not drawn."""
-        window, block = (
-            np.zeros((self.window_steps, self.size), np.int32),
-            self.cycle * self._per_block,
-        )
+        window = np.zeros((self.window_steps, self.size), np.int32)
+        block = self.cycle * self._per_block
         drawn = [_block(self, step // self.cycle) for step in range(first, last, block)]
         for i, random in enumerate(drawn):
             window[i * block : (i + 1) * block] = self._batches(np.asarray(random))
@@ -78,7 +76,8 @@ class Sampler:
         """From `_random` of some cycles."""
         if self.iid:
             return random.reshape(-1, self.size)
-        xp, order = namespace(random), _argsort(random[:, 0])
+        xp = namespace(random)
+        order = _argsort(random[:, 0])
         for keys in random.swapaxes(0, 1)[1:]:
             order = xp.take_along_axis(order, _argsort(keys), axis=1)
         filler = [(0, 0), (0, -self.n_rows % self.size)]

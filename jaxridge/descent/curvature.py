@@ -38,13 +38,16 @@ class Hessian(Brief):
 
     def __str__(self) -> str:
         above, below = "≥≤" if self.bounds else "=="
-        m, M, kappa = self.smallest, self.largest, self.condition
+        m = self.smallest
+        M = self.largest
+        kappa = self.condition
         return f"m {above} {m:.4g}, M = {M:.4g}, κ {below} {kappa:.4g}"
 
     @property
     def condition(self) -> Array:
         """κ = M/m."""
-        xp, m = namespace(self.smallest), self.smallest
+        xp = namespace(self.smallest)
+        m = self.smallest
         return xp.where(m > 0, self.largest / nonzero(m), xp.inf)[()]
 
 
@@ -61,7 +64,8 @@ def measure(problem: Problem, lam: Array, T: Array, lengths: Array) -> Hessian:
     large = problem.wide and T.ndim == 1 and len(T) > MAX_DENSE
     if not problem.dense or (large and isinstance(problem.penalty, Diagonal)):
         return _bounds(problem, lam, T)
-    xp, H = namespace(T), matrix(problem, lam, T)
+    xp = namespace(T)
+    H = matrix(problem, lam, T)
     # A column of zeros never moves, so it gets a harmless curvature.
     H += xp.diag(xp.where(lengths == 0, nonzero(xp.diag(H).max()), 0))
     values, vectors = xp.linalg.eigh(H)
@@ -75,7 +79,8 @@ def measure(problem: Problem, lam: Array, T: Array, lengths: Array) -> Hessian:
 
 def _bounds(problem: Problem, lam: Array, T: Array) -> Hessian:
     """With no features × features matrix."""
-    xp, d = namespace(T), problem.penalty.lengths
+    xp = namespace(T)
+    d = problem.penalty.lengths
     M = 2 * (_largest(problem, T) + lam * xp.max((d * T) ** 2))
     least = lam  # the curvature in Lθ outside the rows' span, where only the penalty acts
     if problem.penalty.free and not problem.dense:

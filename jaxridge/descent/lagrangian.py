@@ -36,12 +36,16 @@ def ascend(
     lengths = problem.penalty.lengths
     slope = (problem.A.T @ problem.z)[lengths > 0, 0] / lengths[lengths > 0]
     lam = float(nonzero(np.linalg.norm(slope))) / radius  # the multiplier if A were negligible
-    low, high, left = 0.0, math.inf, options.steps
-    whole, tried = None, list[tuple[float, float]]()
+    low = 0.0
+    high = math.inf
+    left = options.steps
+    whole = None
+    tried = list[tuple[float, float]]()
     for _ in range(MAX_ROUNDS):
         steps = None if left is None else min(left, max((options.steps or 0) // MIN_ROUNDS, 1))
         run = descend(lam, theta, replace(options, tol=accuracy, steps=steps))
-        whole, theta = run if whole is None else _joined(whole, run), run.records.theta[-1]
+        whole = run if whole is None else _joined(whole, run)
+        theta = run.records.theta[-1]
         left = None if left is None else left - int(run.records.step[-1])
         norm = float(problem.radius(theta)[0])
         gap = radius / norm - 1 if norm else math.inf  # nearly linear in lam, and 0 at the root

@@ -56,7 +56,8 @@ class Slice(NamedTuple):
 
 
 def init(task: Task, plan: Plan, *, draws: bool = True) -> State:
-    u, zero = task.start, jnp.zeros((), jnp.int32)
+    u = task.start
+    zero = jnp.zeros((), jnp.int32)
     batches = plan.sampler.draw(0) if plan.sampler and draws else None
     mean = None if plan.average_from is None else u
     iterate = Iterate(u, plan.optimizer.init(u), mean, zero, batches)
@@ -73,7 +74,9 @@ def update(
 ) -> Iterate:
     """Take step t, on all the rows or on its batch, and keep the average."""
     u, opt_state, mean, evaluations, batches = iterate
-    loss, known, sampler = task.loss, None, plan.sampler
+    loss = task.loss
+    known = None
+    sampler = plan.sampler
     if sampler is not None:
         if window is None:
             cycle, place = jnp.divmod(t, sampler.cycle)

@@ -80,7 +80,8 @@ class Task:
     def batch_loss(self, u: Array, index: Array, counted: Array) -> Array:
         """An estimate of J from some rows. `counted` is 1 for a row, and 0 for a filler."""
         assert self.sample is not None
-        (X, Y, weight), theta = self.sample.batch(index), self.origin + self.move(u)
+        X, Y, weight = self.sample.batch(index)
+        theta = self.origin + self.move(u)
         share = (counted if weight is None else weight * counted) / len(index)
         residuals = share[:, None] ** 0.5 * (X @ theta - Y / self.scale[None])
         return objective(residuals, self.penalty, theta, self.lam * counted.mean()).sum()
@@ -94,10 +95,15 @@ def precondition(
     start: Array | None = None,
 ) -> Task:
     """Change variables. The run will begin at θ = `start`, or at 0."""
-    xp, fixed, L = namespace(problem.z), constant(problem), problem.penalty
+    xp = namespace(problem.z)
+    fixed = constant(problem)
+    L = problem.penalty
     lam = xp.asarray(lam, problem.z.dtype)
     columns = xp.hypot(fixed.lengths, xp.sqrt(constant(lam)) * fixed.penalty.lengths)
-    A, T, lengths, rounding = problem.A, xp.ones_like(columns), columns, xp.zeros_like(lam)
+    A = problem.A
+    T = xp.ones_like(columns)
+    lengths = columns
+    rounding = xp.zeros_like(lam)
     if kind == "diagonal":
         T = xp.where(columns > 0, UNIT_LENGTH / nonzero(columns), 0)
         T, lengths = _with_derivative(T, problem, lam), columns * T
@@ -106,7 +112,8 @@ def precondition(
             raise ValueError('precondition="whiten" needs a dense factor. Use "diagonal".')
         T, rounding = _whitener(fixed, constant(lam))
         T = _with_derivative(T, problem, lam)
-        A, lengths = A @ T, xp.where(norms(T) > 0, UNIT_LENGTH, 0).astype(lam.dtype)
+        A = A @ T
+        lengths = xp.where(norms(T) > 0, UNIT_LENGTH, 0).astype(lam.dtype)
 
     zero = xp.zeros((len(columns), len(problem.c)), lam.dtype)
     # No step could undo a start in a direction that has no gradient, or that T cannot reach.
@@ -117,9 +124,13 @@ def precondition(
     z = problem.z - problem.A @ start
     gradient = 2 * _times(T.T, lam * L.adjoint(L @ start) - problem.A.T @ z)
     if kind == "none":
-        origin, u, z, scale = zero, start, problem.z, xp.ones_like(problem.c)
+        origin = zero
+        u = start
+        z = problem.z
+        scale = xp.ones_like(problem.c)
     else:
-        origin, u = start, xp.zeros_like(gradient)
+        origin = start
+        u = xp.zeros_like(gradient)
         scale = xp.maximum(nonzero(norms(gradient)), epsilon(lam) * fixed.y_norm)
     return Task(
         A=A,
@@ -147,7 +158,9 @@ def first_theta(problem: Problem, coef_init: Params | None) -> Array | None:
     """The option `coef_init`, as the problem's unknowns."""
     if coef_init is None:
         return None
-    xp, t, p = namespace(problem.z), len(problem.c), problem.n_features
+    xp = namespace(problem.z)
+    t = len(problem.c)
+    p = problem.n_features
     coef, intercept = (xp.asarray(part, problem.z.dtype) for part in coef_init)
     if coef.shape not in ((p,), (t, p)) or intercept.shape not in ((), (t,)):
         raise ValueError(

@@ -251,7 +251,9 @@ def train(
 
 @jax.jit
 def _finish(run: Training) -> Trained:
-    task, plan, steps = run._task, run._plan, run._options.steps or 0
+    task = run._task
+    plan = run._plan
+    steps = run._options.steps or 0
     stops = history.evenly(steps, history.capacity(task.start.size))
     gap = int(max(stops[1:] - stops[:-1], default=1))
     part = Slice(jnp.minimum(stops, plan.goal.steps), 0, steps)

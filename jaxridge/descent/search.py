@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxridge.descent.history import Record
 from jaxridge.descent.job import Job
-from jaxridge.numerics.arrays import Array, T, epsilon, namespace
+from jaxridge.numerics.arrays import Array, epsilon, namespace
 from jaxridge.support.status import Code
 
 LOWEST, HIGHEST = 3e-3, 3.0  # of the rates searched, on a problem of unit scale
@@ -143,8 +143,12 @@ def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | i
 
     def add(k: Array, total: Trial) -> tuple[Array, Trial]:
         new = attempt(rates, horizon, horizon, (FIRST_SEED + k).astype(np.uint32))
-        sums = (a + b for a, b in zip(total[1:4], new[1:4]))
-        return k + 1, Trial(xp.maximum(total.rank, new.rank), *sums, rates, new.horizon)
+        return k + 1, new._replace(
+            rank=xp.maximum(total.rank, new.rank),
+            steps=total.steps + new.steps,
+            loss=total.loss + new.loss,
+            grad_norm=total.grad_norm + new.grad_norm,
+        )
 
     last = xp.asarray(SEEDS.cumsum(), np.int32)[round_]
     zero = _untried(rates)._replace(rank=xp.zeros_like(rates, np.int32))
@@ -158,10 +162,12 @@ def _untried(rate: Array) -> Trial:
     return Trial(count + UNTRIED, zero, zero, zero, rate, count)
 
 
-def _while(like: Array, going: Callable[..., Array], body: Callable[..., T], carry: T) -> T:
+def _while(
+    like: Array, going: Callable[..., Array], body: Callable[..., tuple], carry: tuple
+) -> tuple:
     """A loop over a tuple, which is traced if `like` is a JAX array."""
     if namespace(like) is not np:
-        return jax.lax.while_loop(lambda at: going(*at), lambda at: body(*at), carry)  # type: ignore[misc]
-    while going(*carry):  # type: ignore[misc]
-        carry = body(*carry)  # type: ignore[misc]
+        return jax.lax.while_loop(lambda at: going(*at), lambda at: body(*at), carry)
+    while going(*carry):
+        carry = body(*carry)
     return carry

@@ -52,14 +52,17 @@ def error_bound(task: Task, u: Array, slope: Array) -> Array:
 def judge(
     task: Task, goal: Goal, step: Array, before: Point, now: Point, *, lines: bool
 ) -> tuple[Array, Array]:
-    """The status, and whether the step to `now` failed. `lines` says that a line search sets the steps."""
+    """The status, and whether the step to `now` failed. With `lines`, a line search set it."""
     task, goal, before, now = constant((task, goal, before, now))
     slope = jnp.linalg.norm(now.gradient.reshape(len(now.u), -1), axis=0)
-    floor, loss, y_loss = noise(task, now.u), now.losses.sum(), (task.y_norm**2).sum()
+    floor = noise(task, now.u)
+    loss = now.losses.sum()
+    y_loss = (task.y_norm**2).sum()
     first = jnp.maximum(task.losses(task.start), task.y_norm**2).sum()
     # After a failed line search, L-BFGS steps anyway.
     ceiling = UPHILL * before.losses.sum() + epsilon(loss) * y_loss if lines else BLOWN_UP * first
-    failed, spent = ~(loss <= ceiling), step >= goal.steps
+    failed = ~(loss <= ceiling)
+    spent = step >= goal.steps
     # With tol = 0 every step is taken, unless a line search would be searching in noise.
     exhausted = (slope <= floor).all() & ((goal.tol > 0) | lines)
     tol = jnp.where(exhausted | spent, goal.last_tol, goal.tol)

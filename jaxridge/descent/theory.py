@@ -43,7 +43,8 @@ def underdamped(optimizer: Optimizer, m: Scalar) -> bool:
 
 def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
     """By how much a step of such a method shrinks the error along its slowest direction."""
-    optimizer, linear = plan.optimizer, momentum(plan.optimizer)
+    optimizer = plan.optimizer
+    linear = momentum(plan.optimizer)
     if optimizer.source == "chebyshev":  # in the limit, it is momentum
         root = float(optimizer.traced["condition"]) ** 0.5
         linear = ((root - 1) / (root + 1)) ** 2, False

@@ -76,6 +76,7 @@ class Trainer:
             raise ValueError("tune= needs one lam, not a radius or a lam for each target.")
         start = first_theta(self.problem, self.options.coef_init)
         values = np.broadcast_to(lam if radius is None else radius, len(self.problem.c))
+        each = seeds or [int(self.options.random_state or 0)]
         found = []
         for one, value in zip(np.arange(len(values))[:, None], values):
             sample = self.sample and self.sample.targets(one)
@@ -84,13 +85,12 @@ class Trainer:
             if radius is None:
                 found.append(alone.run(value, None, seeds, own))
             else:
-                found.append([alone._within(value, seed, own) for seed in seeds or [None]])
+                found.append([alone._within(value, seed, own) for seed in each])
         return [_side_by_side(runs) for runs in zip(*found)]
 
-    def _within(self, radius: float, seed: int | None, start: Array | None) -> Trajectory:
+    def _within(self, radius: float, seed: int, start: Array | None) -> Trajectory:
         def descend(lam: float, start: Array | None, options: Options) -> Trajectory:
-            seeds = None if seed is None else [seed]
-            return replace(self, options=options).run(lam, None, seeds, start)[0]
+            return replace(self, options=options).run(lam, None, [seed], start)[0]
 
         return lagrangian.ascend(self.problem, radius, self.options, descend, start)
 

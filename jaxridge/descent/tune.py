@@ -83,7 +83,7 @@ def _on_all_the_rows(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
 
 def _with_minibatches(job: Job) -> tuple[Job, Trial]:
     costs = []
-    tried = []
+    tried: list[float] = []
 
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
         settings = {"steps": int(horizon), "random_state": int(seed)}

@@ -90,7 +90,8 @@ def _contours(axis: Axes, plane: Plane, grid: tuple[Array, ...]) -> list[Artist]
     move = np.stack(grid, axis=-1) - plane.solution
     depth = max(-float(plane.error.rise(plane.error.bottom)), 0)
     # Even steps in the root of the height are even steps across the plane.
-    height, touching = np.sqrt(np.maximum(plane.error.rise(move) + depth, 0)), np.sqrt(depth)
+    height = np.sqrt(np.maximum(plane.error.rise(move) + depth, 0))
+    touching = np.sqrt(depth)
     keys: list[Artist] = [Line2D([], [], color="0.75", linewidth=0.8, label="contours of the MSE")]
     if spacing := np.ptp(height) / LEVELS:
         levels = touching + spacing * np.arange(-LEVELS, LEVELS + 1)

@@ -51,7 +51,8 @@ def with_directions(
     figure, (left, *others) = panels(2 if directions or ax is not None else 1, ax=ax)
     _curves(left, curves, note, "coef_error", tol)
     if directions is not None and others:
-        (step, values, sizes), right = directions, others[0]
+        step, values, sizes = directions
+        right = others[0]
         values = np.maximum(values, values[-1] * np.finfo(float).eps)
         norm = mpl.colors.LogNorm(values[0] / 1.1, values[-1] * 1.1)
         shade = mpl.cm.ScalarMappable(norm, "viridis")

@@ -93,7 +93,8 @@ def _loss(params: Params, rows: Rows, lam: Array, model: Model) -> jax.Array:
     prior = prior_of(model, len(w), residuals.sum(axis=0))
     theta = w if prior is None else w - prior
     if model.penalize_intercept:
-        L, theta = L.with_intercept(True), jnp.vstack([theta, jnp.broadcast_to(b, w[:1].shape)])
+        L = L.with_intercept(True)
+        theta = jnp.vstack([theta, jnp.broadcast_to(b, w[:1].shape)])
     return jnp.sum(objective(residuals, L, theta, jnp.asarray(lam, residuals.dtype), share))
 
 

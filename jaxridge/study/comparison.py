@@ -184,7 +184,8 @@ class Comparison(Report):
         return ErrorCurve(step, values, rate and rate ** (2 if show == "loss_gap" else 1))
 
     def _directions(self, name: str) -> tuple[Array, Array, Array] | None:
-        run, t = self.runs[name], len(self._problem.c)
+        run = self.runs[name]
+        t = len(self._problem.c)
 
         def theta(coef: Array, intercept: Array) -> Array:
             return self._problem.theta(Params(coef.reshape(t, -1), np.reshape(intercept, t)))
@@ -233,7 +234,8 @@ class Comparison(Report):
     def _notes(self) -> list[str]:
         exact = self.exact
         first = self._first
-        lam, hessian = "multiplier" if self._constrained else "lam", self.hessian
+        lam = "multiplier" if self._constrained else "lam"
+        hessian = self.hessian
         account = f"method krylov, {exact.digits:.0f} proven digits."
         if exact.rank is not None:
             account = (

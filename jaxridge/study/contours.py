@@ -28,14 +28,16 @@ def plot_contours(
     from jaxridge.plots import contours
 
     first = next(iter(runs.values()))
-    model, layout = first._predictor.model, first._predictor.layout
+    model = first._predictor.model
+    layout = first._predictor.layout
     names = layout.names(model) + ["intercept"] * model.fit_intercept
     if len(names) < 2:
         raise ValueError("Contours need two coefficients, and this model has one.")
     both = [position("feature", each, names) for each in pair]
     if both[0] == both[1]:
         raise ValueError(f"x and y must be different features, but both are {names[both[0]]!r}.")
-    i, t = position("target", target, layout.targets), len(layout.targets)
+    i = position("target", target, layout.targets)
+    t = len(layout.targets)
     problem = first._problem.targets(np.array([i]))
     p = problem.n_features
 

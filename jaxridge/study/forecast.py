@@ -104,7 +104,8 @@ class Forecast(Report):
 
     @property
     def _title(self) -> str:
-        rate, first = self.options["learning_rate"], self.options.get("average")
+        rate = self.options["learning_rate"]
+        first = self.options.get("average")
         parts = [self._used.name]
         if isinstance(rate, float):
             parts.append(f"rate {rate:.4g}")
@@ -120,7 +121,8 @@ class Forecast(Report):
         return self.to_frame().iloc[np.unique(shown)]
 
     def _notes(self) -> list[str]:
-        M, limit = self.hessian.largest, self.stability_limit
+        M = self.hessian.largest
+        limit = self.stability_limit
         notes = [
             f"The expected J(w) − J(w*) of {self._title}, with precondition="
             f"{self.options['precondition']}. Its bias is left from the start, and its variance "
@@ -164,7 +166,8 @@ def forecast(
     options.setdefault("sampling", "iid")
     options["steps"] = STEPS if options.get("steps") is None else options["steps"]
     model, training = split(options)
-    resolved, lam = Optimizer.of(optimizer, training), checks.number("lam", lam)
+    resolved = Optimizer.of(optimizer, training)
+    lam = checks.number("lam", lam)
     data = as_data(X, y, sample_weight, model)
     work_of(data.n_rows, Predictor(model, data.layout), training)  # refuse before the rows are read
     regression = regression_for(data, model, lam, [Need.FORECAST])
@@ -235,7 +238,8 @@ def _stable(
     """A repeated step has an exact test. A changing one is judged as a run is, by its end."""
     first = stability.settled(steps)
     if first > 1:  # some optimizers' very first step is special
-        start, at_zero = task.losses(task.start) @ task.scale**2, task.y_norm**2 @ task.scale**2
+        start = task.losses(task.start) @ task.scale**2
+        at_zero = task.y_norm**2 @ task.scale**2
         if not start - gap[0] + gap[-1] <= LEAVING * max(start, at_zero):
             return False
     if not len(steps) or first > max(len(steps) // 2, 1):

@@ -41,9 +41,11 @@ class Grader:
         test: Problem | None = None,
     ) -> Grader:
         exact = Params(np.asarray(fit.coef), np.asarray(fit.intercept))
-        centred, eps = regression.problem, epsilon(exact.coef)
+        centred = regression.problem
+        eps = epsilon(exact.coef)
         # Where w* is 0 up to rounding, an error relative to it would mean nothing.
-        longest, stiffest = nonzero(centred.lengths.max()), centred.penalty.lengths.max()
+        longest = nonzero(centred.lengths.max())
+        stiffest = centred.penalty.lengths.max()
         natural = centred.y_norm / (longest + lam * stiffest**2 / longest)
         size = np.linalg.norm(exact.coef, axis=-1)
         size = np.where(size > eps * natural, size, nonzero(natural))

@@ -17,7 +17,8 @@ def with_minibatches(
     known: Array, trainer: Trainer, lams: Array, variants: list[tuple[Optimizer, Options]]
 ) -> Array | None:
     """`known` has the limits that have a formula, by lam and variant, and NaN for the rest."""
-    limits, n = np.reshape(known, (len(lams), -1)).copy(), len(trainer.sample or ())
+    limits = np.reshape(known, (len(lams), -1)).copy()
+    n = len(trainer.sample or ())
     like = trainer.job(lams[0]).task.start
     wanted = {
         j: (optimizer, _independent(options, n))

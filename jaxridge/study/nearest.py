@@ -61,7 +61,8 @@ class AlongPath(Report):
         """
         from jaxridge.plots import early_stopping
 
-        layout, spectrum = self._predictor.layout, decompose(self._problem)
+        layout = self._predictor.layout
+        spectrum = decompose(self._problem)
         i = position("target", target, layout.targets)
         inside = (self.lam > 0) & (self.lam < np.inf)
         ends = self.lam[inside] if inside.any() else np.ones(1)
@@ -80,7 +81,8 @@ class AlongPath(Report):
 def along_path(history: History, problem: Problem, predictor: Predictor) -> AlongPath:
     if not problem.dense:
         raise ValueError('along_path needs the whole spectrum. Train with solver="direct".')
-    spectrum, count = decompose(problem), len(history.step)
+    spectrum = decompose(problem)
+    count = len(history.step)
     iterates = history.coef.reshape(count, -1)
 
     def path(lams: Array) -> Array:

@@ -135,7 +135,7 @@ def graded_run(
     n, p = regression.problem.A.shape  # the Krylov solver knows no rank, but wide rows lack one
     unique = bool(np.all(exact.lam)) or int(n if exact.rank is None else exact.rank) >= p
 
-    def report(run: Trajectory, seed: int | Array | None) -> Run:
+    def report(run: Trajectory, seed: int) -> Run:
         options = replace(trainer.options, random_state=seed)
         past = grader.history(run.records, regression.layout)
         assert past.coef_error is not None and past.loss_gap is not None
@@ -162,7 +162,7 @@ def graded_run(
             # Unless there is a single lam, each round and each target was tuned for itself.
             optimizer=(used if single else trainer.optimizer).argument,
             options=(again if single else options).keywords(),
-            learning_rate=rate,
+            learning_rate=None if rate is None else float(rate),
             schedule=used.learning_rate
             if used.schedule.decays
             else used.schedule.own or again.schedule,
@@ -179,5 +179,5 @@ def graded_run(
         )
 
     runs = trainer.run(exact.lam, radius, seeds)
-    first, *others = map(report, runs, seeds or [trainer.options.random_state])
+    first, *others = map(report, runs, seeds or [int(trainer.options.random_state or 0)])
     return replace(first, _others=tuple(others))

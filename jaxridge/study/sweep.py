@@ -81,10 +81,13 @@ def sweep(
     model, training = split({**options, "steps": steps, "learning_rate": 1.0})
     lams = np.atleast_1d(checks.numbers("lams", lams))
     rates = np.atleast_1d(checks.numbers("learning_rates", learning_rates, positive=True))
-    more, chosen = _axes({} if over is None else over), checked_seeds(seeds)
+    more = _axes({} if over is None else over)
+    chosen = checked_seeds(seeds)
     axes = {"learning_rate": rates.tolist(), **more, **({"random_state": chosen} if chosen else {})}
-    grid, data = (len(lams), *map(len, axes.values())), as_data(X, y, sample_weight, model)
-    layout, cells = data.layout, math.prod(grid)
+    grid = (len(lams), *map(len, axes.values()))
+    data = as_data(X, y, sample_weight, model)
+    layout = data.layout
+    cells = math.prod(grid)
     values = (layout.features(model).count(len(layout.inputs)) + 1) * len(layout.targets)
     checks.fits_in_memory(
         cells * (3 * values + 8 * CURVE), f"A sweep of {cells:,} runs", "Use a coarser grid."
@@ -166,7 +169,8 @@ def _cells(
     report: Callable[[Trajectory], Cell],
 ) -> list[Cell]:
     """A cell for each lam and variant. Variants that differ only in numbers share a compilation."""
-    groups, cells = defaultdict(list), dict[tuple[int, int], Cell]()
+    groups = defaultdict(list)
+    cells = dict[tuple[int, int], Cell]()
     for i, (optimizer, options) in enumerate(variants):
         groups[jax.tree.structure(optimizer), options.batch_size, bool(options.average)].append(i)
 
@@ -185,7 +189,9 @@ def _cells(
 
 
 def _cell(run: Trajectory, marks: Array, graders: dict[float, grading.Grader]) -> Cell:
-    grader, plan, M = graders[float(run.task.lam)], run.plan, run.task.hessian.largest
+    grader = graders[float(run.task.lam)]
+    plan = run.plan
+    M = run.task.hessian.largest
     curve = history.at(run.records, marks)
     limit = None if plan.sampler else theory.stability_limit(plan.optimizer, M)
     return Cell(

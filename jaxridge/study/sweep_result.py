@@ -107,7 +107,8 @@ class Sweep(Report):
         from jaxridge.plots import heat
 
         x, y = self._pair(x, y)
-        limit, names = self.stability_limit, list(self._axes)
+        limit = self.stability_limit
+        names = list(self._axes)
         if limit is not None:
             limit = np.broadcast_to(limit[:, None], self._score.shape)
             limit = self._plane(limit, x, y) if "learning_rate" in (x, y) else None

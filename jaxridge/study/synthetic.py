@@ -42,7 +42,8 @@ class Synthetic:
         return miss**2 @ self.eigenvalues + np.square(intercept) + self.noise**2
 
     def __repr__(self) -> str:
-        (n, p), least = self.X.shape, self.eigenvalues[-1]
+        n, p = self.X.shape
+        least = self.eigenvalues[-1]
         return f"Synthetic({n:,}×{p:,}, eigenvalues from 1 to {least:.3g}, noise {self.noise:g})"
 
 
@@ -71,7 +72,8 @@ def make_problem(
     array([0.0625, 0.1111, 0.25  , 1.    ])
     """
     n, p = checks.integer("n", n, minimum=1), checks.integer("p", p, minimum=1)
-    decay, noise = checks.number("decay", decay), checks.number("noise", noise)
+    decay = checks.number("decay", decay)
+    noise = checks.number("noise", noise)
     checks.fits_in_memory(3 * n * p, f"A problem of {n:,}×{p:,}", "Make a smaller one.")
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)

@@ -50,7 +50,8 @@ def trained_path(
 
 def _one_after_another(trainer: Trainer, lams: Array) -> list[tuple[int, Array]]:
     """From the largest lam down, each from its neighbour's answer."""
-    ends, start = {}, None
+    ends = {}
+    start = None
     for lam in np.unique(lams)[::-1]:
         code, theta = ends[lam] = run_jobs([trainer.job(lam, start)], 1, _end, 1, with_best_rates)[
             0

@@ -57,7 +57,8 @@ def diagnose(case: Case) -> Advice | None:
 
 def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) -> Advice:
     """A remedy must not just uncover the next fault, so it also hands back rate and steps."""
-    given, dense = case.options, isinstance(case.task.A, Array)
+    given = case.options
+    dense = isinstance(case.task.A, Array)
     if dense and given.precondition != "whiten" and case.task.hessian.condition >= ILL_CONDITIONED:
         options["precondition"] = "whiten"
     if not given.automatic:
@@ -72,7 +73,9 @@ def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) 
 
 
 def _too_high(case: Case) -> Advice | None:
-    optimizer, M, loss = case.plan.optimizer, case.task.hessian.largest, case.history.loss
+    optimizer = case.plan.optimizer
+    M = case.task.hessian.largest
+    loss = case.history.loss
     rate, limit = case.rates.max(), theory.stability_limit(optimizer, M)
     diverged = case.status == "diverged"  # a run from near the answer may not have, so far
     if optimizer.preset.tuning == "line_search" or not (
@@ -99,8 +102,10 @@ def _too_high(case: Case) -> Advice | None:
 
 
 def _momentum(case: Case) -> Advice | None:
-    optimizer, hessian = case.plan.optimizer, case.task.hessian
-    beta, root = (theory.momentum(optimizer) or [0])[0], float(hessian.condition) ** 0.5
+    optimizer = case.plan.optimizer
+    hessian = case.task.hessian
+    beta = (theory.momentum(optimizer) or [0])[0]
+    root = float(hessian.condition) ** 0.5
     best = (1 - 2 / (root + 1)) ** 2  # Polyak's
     if beta >= 1:
         found = f"A momentum of {beta:.4g} forgets no past gradient, so no rate can settle it."
@@ -136,11 +141,13 @@ def _not_unique(case: Case) -> Advice | None:
 
 
 def _precision(case: Case) -> Advice | None:
-    task, tol = case.task, float(case.plan.goal.tol)
+    task = case.task
+    tol = float(case.plan.goal.tol)
     noise = norms(stop.noise(task, np.ones_like(task.start))[:, None] * task.scale[:, None])[0]
     if case.status != "precision_limit" and case.history.grad_norm[-1] > 10 * noise:
         return None
-    single, kappa = task.z.dtype != np.float64, float(task.hessian.condition)
+    single = task.z.dtype != np.float64
+    kappa = float(task.hessian.condition)
     if not single and kappa > SINGULAR:
         return None
     return Advice(
@@ -154,7 +161,8 @@ def _precision(case: Case) -> Advice | None:
 
 
 def _ran_out(case: Case) -> Advice | None:
-    optimizer, (step, _, _, coef, *_) = case.plan.optimizer, case.history
+    optimizer = case.plan.optimizer
+    step, _, _, coef, *_ = case.history
     if optimizer.preset.tuning == "finished":  # its schedule is hidden, but w shows it
         gap = np.linalg.norm((coef - coef[-1]).reshape(len(coef), -1), axis=1)
         alive = (gap > SPENT * gap.max()) & (case.level and case.stride < SPENT)
@@ -195,7 +203,8 @@ def _decay(case: Case) -> Advice | None:
 
 
 def _batch_noise(case: Case) -> Advice | None:
-    sampler, optimizer = case.plan.sampler, case.plan.optimizer
+    sampler = case.plan.sampler
+    optimizer = case.plan.optimizer
     if sampler is None or (sampler.cycle == 1 and not sampler.iid):
         return None
     # A falling rate freezes the noise in, so it shows only earlier. An average hides it always.
@@ -242,7 +251,8 @@ def _constant_rate(case: Case) -> Advice | None:
 
 
 def _too_low(case: Case) -> Advice | None:
-    optimizer, rate = case.plan.optimizer, case.rates.max()
+    optimizer = case.plan.optimizer
+    rate = case.rates.max()
     left = case.distance[-1] / nonzero(case.distance[0])
     if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
         # Batches have good reason to keep well below the limit, so long as they get somewhere.
@@ -279,7 +289,9 @@ def _conditioning(case: Case) -> Advice | None:
 
 
 def _too_few_steps(case: Case) -> Advice | None:
-    loss, slope, optimizer = case.history.loss, case.history.grad_norm, case.plan.optimizer
+    loss = case.history.loss
+    slope = case.history.grad_norm
+    optimizer = case.plan.optimizer
     rate = theory.predicted_rate(case.plan, case.task.hessian)
     if case.status != "max_steps" or not (case.steps == 0 or loss.min() < loss[0] or rate):
         return None

@@ -41,7 +41,8 @@ class Case:
 
         A bound on κ from above is no evidence, nor are the zero eigenvalues that no step meets.
         """
-        task, gap = self.task, self.history.loss_gap
+        task = self.task
+        gap = self.history.loss_gap
         if not task.hessian.bounds and (self.unique or self.unseen is None):
             return float(task.hessian.condition), False
         least = 2 * task.lengths[task.lengths > 0].min(initial=np.inf) ** 2

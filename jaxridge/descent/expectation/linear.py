@@ -66,7 +66,8 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
     """The matrices of a run from u."""
     leaves, tree = jax.tree.flatten((u, optimizer.init(u)))
     places = [i for i, leaf in enumerate(leaves) if leaf.shape == u.shape and _real(leaf)]
-    k, vectors = len(places), jnp.stack([leaves[i] for i in places])
+    k = len(places)
+    vectors = jnp.stack([leaves[i] for i in places])
     scalars = {i: leaf for i, leaf in enumerate(leaves) if i not in places}  # counts and rates
     inputs = _inputs(k + 1, u)
 

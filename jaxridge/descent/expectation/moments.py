@@ -57,7 +57,7 @@ def expect(
         bias, variance, *test = xp.where(xp.isnan(curves), xp.inf, curves)
         last = quadratic.axes @ xp.tensordot(answers[-1, -1], xp.asarray(moments.mean), 1)
         return ExpectedCurves(
-            bias, variance, sum(test) if test else None, task.theta(last / task.scale)
+            bias, variance, test[0] + test[1] if test else None, task.theta(last / task.scale)
         )
 
 

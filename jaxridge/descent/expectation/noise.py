@@ -41,10 +41,13 @@ class NoisyQuadratic(NamedTuple):
 
     @staticmethod
     def of(problem: Problem, task: Task, test: Problem | None = None) -> NoisyQuadratic:
-        xp, L, ridge = namespace(problem.z), problem.penalty, task.lam**0.5
+        xp = namespace(problem.z)
+        L = problem.penalty
+        ridge = task.lam**0.5
         small, basis = narrow(constant(problem))
         best = basis.lift(factorize(small, constant(task.lam)).minimiser())
-        origin, T = task.origin * task.scale[None], xp.diag(task.T) if task.T.ndim == 1 else task.T
+        origin = task.origin * task.scale[None]
+        T = xp.diag(task.T) if task.T.ndim == 1 else task.T
 
         def stacked(theta: Array) -> Array:
             return xp.vstack([problem.A @ theta, ridge * (L @ theta)])
@@ -89,7 +92,8 @@ class GradientNoise(NamedTuple):
         return GradientNoise(rows, rows.T @ rows / n, _fourth_moments(rows) if tabled else None)
 
     def __call__(self, S: Array, p: int) -> Array:
-        xp, (n, q) = namespace(S, self.rows), self.rows.shape
+        xp = namespace(S, self.rows)
+        n, q = self.rows.shape
         if self.table is None:
             squares = ((self.rows @ S) * self.rows).sum(axis=1)
             second = (self.rows[:, :p].T * squares) @ self.rows[:, :p] / n
@@ -108,7 +112,8 @@ def work(n: int, q: int, uses: int, *, tabled: bool) -> float:
 
 
 def _fourth_moments(rows: Array) -> Array:
-    xp, (i, j) = namespace(rows), np.triu_indices(rows.shape[1])
+    xp = namespace(rows)
+    i, j = np.triu_indices(rows.shape[1])
 
     def gram(block: Array) -> Array:
         products = block[:, i] * block[:, j]

@@ -39,7 +39,8 @@ class Stability:
 
     def least_batch(self, step: np.ndarray) -> float:
         """The run is stable with any larger batch. Infinite if even the full batch diverges."""
-        (k, _), p = step.shape, len(self.curvatures)
+        k, _ = step.shape
+        p = len(self.curvatures)
         gain = step[:, k]
         F = step[:, :k] + self.curvatures[:, None, None] * np.outer(gain, np.eye(k)[0])
         if not abs(np.linalg.eigvals(F)).max() <= 1 + SLACK / 4:
