@@ -126,6 +126,9 @@ class TrainingFlags:
     sampling: Annotated[
         str | None, _training(help="Batches: shuffle (default), or iid, with replacement.")
     ] = None
+    schedule: Annotated[
+        str | None, _training(help="The rate's shape: constant, linear, cosine or wsd.")
+    ] = None
     average: Annotated[
         int | None, _training(metavar="STEP", help="Report the iterates' mean from this step on.")
     ] = None

@@ -37,6 +37,8 @@ def present(
 
 
 def show(report: Report) -> None:
+    if heading := report._heading():
+        terminal.say(heading + "\n")
     terminal.table(report._brief())
     terminal.say("\n" + "\n".join(report._notes()))
 

@@ -81,6 +81,11 @@ class Options:
     def automatic(self) -> bool:
         return isinstance(self.learning_rate, str) and self.learning_rate == "auto"
 
+    @property
+    def has_functions(self) -> bool:
+        """Then they cannot be saved."""
+        return callable(self.learning_rate) or callable(self.schedule)
+
     def keywords(self) -> dict[str, object]:
         """As a user would pass them. Those that format 1 of a saved model lacks, only if set."""
         later = ("coef_init", "sampling", "average", "schedule")

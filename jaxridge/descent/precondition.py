@@ -106,7 +106,8 @@ def precondition(
     rounding = xp.zeros_like(lam)
     if kind == "diagonal":
         T = xp.where(columns > 0, UNIT_LENGTH / nonzero(columns), 0)
-        T, lengths = _with_derivative(T, problem, lam), columns * T
+        lengths = columns * T
+        T = _with_derivative(T, problem, lam)
     elif kind == "whiten":
         if not problem.dense:
             raise ValueError('precondition="whiten" needs a dense factor. Use "diagonal".')

@@ -33,6 +33,7 @@ from jaxridge.support.status import ConvergenceWarning
 if TYPE_CHECKING:
     import optax
 
+    from jaxridge.descent.schedule import Shape
     from jaxridge.study.runs import Run
 
 
@@ -67,6 +68,8 @@ class Ridge(Regressor):
         coef_init: The coefficients to start from, in the data's units.
         sampling: "shuffle" for epochs, or "iid" to draw each batch with replacement.
         average: Report the mean of the iterates from this step on. True is 1.
+        schedule: What multiplies the learning rate: "constant", "linear", "cosine", "wsd", or a
+            function of t / steps.
 
     >>> model = Ridge(1.0).fit([[-1.0], [1.0]], [0.0, 4.0])
     >>> model.coef_.round(9).tolist(), round(float(model.intercept_), 9), model.status_
@@ -86,6 +89,7 @@ class Ridge(Regressor):
     coef_init: ArrayLike | None = None
     sampling: str = Options.sampling
     average: bool | int = Options.average
+    schedule: str | Shape | None = Options.schedule
 
     def fit(self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model, and return it.
@@ -176,12 +180,12 @@ class Ridge(Regressor):
             options = Options.of(**training)
             trainer = runs.trainer_for(regression, Optimizer.of(self.optimizer, options), options)
             exact = regression.solve(lam, radius)
-            run = runs.train(regression, trainer, exact, radius)
+            run = runs.graded_run(regression, trainer, exact, radius)
             solution = _trained(exact, run, trainer.optimizer.name)
             if run.status != "converged":
                 message = f"{solution.method} ended as {run.status!r}. {run.advice}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
-            if isinstance(self.optimizer, str) and not callable(options.learning_rate):
+            if isinstance(self.optimizer, str) and not options.has_functions:
                 settings = {"optimizer": self.optimizer, **options.keywords()}
         self._summary = regression.summary
         self.run_ = run
