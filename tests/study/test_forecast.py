@@ -1,5 +1,6 @@
 """The forecast against every sequence of batches, against real runs, and against theory."""
 
+import importlib
 import itertools
 import pickle
 import runpy
@@ -25,15 +26,25 @@ from jaxridge import (
     make_problem,
     sweep,
 )
+from jaxridge.descent.expectation import noise
+from jaxridge.support import progress
 
 X = np.array([[1.0, -0.4], [0.3, 1.2], [-0.8, 0.5]])
 Y = np.array([0.7, -1.1, 2.0])
 LAM, STEPS, BATCH = 0.3, 4, 2
 TEXTBOOK = {"precondition": "none", "steps": STEPS, "batch_size": BATCH}
+HELD_OUT = np.array([[0.2, 2.0], [-1.5, 0.1], [0.9, 0.7], [3.0, -1.0]])
+
+
+def held_out(y):
+    """Test rows, with as many targets as y, and their weights."""
+    return HELD_OUT, np.cos(np.multiply.outer(np.arange(4.0), y[0])), np.array([1, 2, 0.5, 1])
 
 
 def enumerated(transformation, *, y=Y, weight=None, start=0.0, average=0, L=None, prior=0.0):
-    """E[J] − J* at each step, and the mean last (w, b): plain optax on all 9⁴ sequences."""
+    """E[J] − J* at each step, the mean last (w, b), and the mean test error at each step: plain
+    optax on all 9⁴ sequences of batches."""
+    X_test, y_test, w_test = held_out(y)
     A, y = np.c_[X, np.ones(3)], y.reshape(3, -1)
     s = np.ones((3, 1)) if weight is None else (weight / weight.mean())[:, None]
     L = np.pad(np.eye(2) if L is None else L, [(0, 0), (0, 1)])
@@ -43,6 +54,10 @@ def enumerated(transformation, *, y=Y, weight=None, start=0.0, average=0, L=None
         errors = jnp.asarray(s)[rows] * (jnp.asarray(A)[rows] @ w - jnp.asarray(y)[rows]) ** 2
         return errors.mean(axis=0).sum() + LAM * ((L @ (w - centre)) ** 2).sum()
 
+    def test_error(w):
+        residuals = np.c_[X_test, np.ones(4)] @ w - y_test.reshape(4, -1)
+        return (w_test @ residuals**2).mean() / w_test.sum()
+
     def run(batches):
         path = [jnp.zeros_like(centre).at[:2].set(np.reshape(start, (-1, 1)))]
         state = transformation.init(path[0])
@@ -51,14 +66,14 @@ def enumerated(transformation, *, y=Y, weight=None, start=0.0, average=0, L=None
             path.append(path[-1] + updates)
         path = jnp.stack(path)
         means = [path[min(average or t, t) : t + 1].mean(axis=0) for t in range(STEPS + 1)]
-        return jax.vmap(J)(jnp.stack(means)), means[-1]
+        return jax.vmap(J)(jnp.stack(means)), means[-1], jax.vmap(test_error)(jnp.stack(means))
 
     P = LAM * L.T @ L
     best = np.linalg.solve(A.T @ (s * A) / 3 + P, A.T @ (s * y) / 3 + P @ centre)
     every = np.reshape(list(itertools.product(range(3), repeat=STEPS * BATCH)), (-1, STEPS, BATCH))
     with jax.enable_x64(True):
-        losses, last = jax.device_get(jax.jit(jax.vmap(run))(every))
-        return losses.mean(axis=0) - float(J(best)), last.mean(axis=0)
+        losses, last, errors = jax.device_get(jax.jit(jax.vmap(run))(every))
+        return losses.mean(axis=0) - float(J(best)), last.mean(axis=0), errors.mean(axis=0)
 
 
 def falling(t):
@@ -78,6 +93,12 @@ CASES = {
         optax.sgd(falling, 0.7, nesterov=True),
         {},
     ),
+    "a named schedule": (
+        "sgd",
+        {"schedule": "linear"},
+        optax.sgd(lambda t: 0.2 * (1 - jnp.asarray(t, float) / STEPS)),
+        {},
+    ),
     "weighted": ("sgd", {"sample_weight": W}, optax.sgd(0.2), {"weight": W}),
     "averaged": ("sgd:momentum=0.5", {"average": 2}, optax.sgd(0.2, 0.5), {"average": 2}),
     "a start, a matrix and a prior": (
@@ -94,8 +115,10 @@ CASES = {
 def test_it_equals_the_mean_over_every_sequence_of_batches(case):
     optimizer, options, transformation, oracle = CASES[case]
     options = {"learning_rate": 0.2, **TEXTBOOK, **options}
-    found = forecast(X, oracle.get("y", Y), LAM, optimizer, **options)
-    gap, last = enumerated(transformation, **oracle)
+    y = oracle.get("y", Y)
+    found = forecast(X, y, LAM, optimizer, test=held_out(y), **options)
+    gap, last, test_error = enumerated(transformation, **oracle)
+    assert found.test_error == pytest.approx(test_error, rel=1e-12, abs=0)
     assert found.loss_gap == pytest.approx(gap, rel=1e-12, abs=0)
     assert np.ravel(found.coef) == pytest.approx(last[:2].T.ravel(), rel=1e-12)
     assert np.ravel(found.intercept) == pytest.approx(last[2], rel=1e-12)
@@ -123,6 +146,47 @@ def test_the_bias_is_the_full_batch_run_and_the_whole_is_the_mean_of_runs(diabet
     assert share_within_three_errors(found, runs) >= 0.95
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("precondition", ["diagonal", "whiten"])
+def test_without_noise_the_test_error_is_that_of_the_run(diabetes, precondition):
+    X, y = diabetes
+    options = {"precondition": precondition, "learning_rate": 0.1, "steps": 30, "tol": 0}
+    options |= {"test": (X[300:], y[300:]), "schedule": "cosine", "coef_init": np.ones(10)}
+    result = compare(X[:300], y[:300], 0.1, optimizers="sgd", prior=0.5, **options)
+    found = forecast(X[:300], y[:300], 0.1, prior=0.5, **options)
+    assert found.test_error == pytest.approx(result.runs["sgd"].history.test_error, rel=1e-10)
+    assert result.forecast().test_error == pytest.approx(found.test_error, rel=1e-12)
+    assert "test_error" in found.to_frame() and len(found.plot().axes) == 2
+    assert len(result.plot(show="test_error", forecast=True).axes[0].lines) == 2
+
+
+def test_a_long_forecast_goes_in_slices_that_report_and_can_be_interrupted(monkeypatch):
+    def listen(task, done, total):
+        heard.append((task, done, total))
+        if task == stop_at:
+            raise KeyboardInterrupt
+
+    options = TEXTBOOK | {"steps": 40, "learning_rate": 0.1, "average": 7, "test": held_out(Y)}
+    whole = forecast(X, Y, LAM, **options)
+    monkeypatch.setattr(importlib.import_module("jaxridge.study.forecast"), "SLICE", 1.5e7)
+    monkeypatch.setattr(noise, "FLOPS_PER_READ", 0)  # so that the fourth moments are tabled
+    heard = []
+    stop_at = None
+    token = progress.listener.set(listen)
+    try:
+        sliced = forecast(X, Y, LAM, **options)
+        assert heard[0] == ("Measuring the gradient noise", 1, 1)
+        assert heard[1:4] == [("Forecasting", i, 3) for i in (1, 2, 3)]
+        stop_at = "Forecasting"
+        with pytest.raises(KeyboardInterrupt):
+            forecast(X, Y, LAM, **options)
+    finally:
+        progress.listener.reset(token)
+    assert heard[-1] == ("Forecasting", 1, 3)
+    for field in ("loss_gap", "test_error", "coef"):
+        assert getattr(sliced, field) == pytest.approx(getattr(whole, field), rel=1e-12)
+
+
 def share_within_three_errors(found, run):
     gaps = np.array([each.history.loss_gap for each in run.replicas])
     miss = abs(gaps.mean(axis=0) - found.loss_gap[run.history.step])[1:]
@@ -145,7 +209,7 @@ def test_an_automatic_rate_is_that_of_training_and_the_options_give_the_run_agai
     options = {"steps": 50, "batch_size": 8, "sampling": "iid"}
     found = forecast(*diabetes, 0.1, "sgd", **options)
     run = compare(*diabetes, 0.1, optimizers="sgd", **options).runs["sgd"]
-    assert found.options["learning_rate"] == run.options["learning_rate"]
+    assert found.options == run.options and found.options["schedule"] == "linear"
     again = forecast(*diabetes, 0.1, found.optimizer, **found.options)
     assert again.loss_gap == pytest.approx(found.loss_gap, rel=1e-12)
 
@@ -317,6 +381,10 @@ def test_the_command(cli):
     assert found["coef"] == pytest.approx(dict(zip("ab", expected.coef)))
     assert list(pd.read_csv("results/forecast.csv")["bias"]) == pytest.approx(expected.bias)
     assert Path("results/forecast.png").is_file() and "is stable" in cli(*command).out
+    pd.DataFrame({"a": X[:, 1], "b": X[:, 0], "y": Y}).to_csv("test.csv", index=False)
+    found = cli(*command, "--test", "test.csv", "--schedule", "wsd", "--json").json
+    options = {"test": (X[:, ::-1], Y), "schedule": "wsd", "learning_rate": 0.02, **TEXTBOOK}
+    assert found["test_error"] == pytest.approx(forecast(X, Y, LAM, **options).test_error)
     overlay = ["compare", *command[1:], "--optimizers", "sgd", "--sampling", "iid", "--forecast"]
     assert "needs --out" in cli(*overlay, code=2).err
     cli(*overlay, "--steps", 100, "--out", "results")

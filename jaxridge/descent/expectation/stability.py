@@ -5,6 +5,7 @@ at every step, and let that build up to the covariance K(S)/batch_size. The run 
 mean converges and the largest eigenvalue of K is below the batch size.
 """
 
+import itertools
 from dataclasses import replace
 
 import jax
@@ -17,6 +18,7 @@ from jaxridge.descent.expectation.noise import GradientNoise, NoisyQuadratic, wo
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.schedule import Schedule
 from jaxridge.numerics.arrays import Array
+from jaxridge.support import progress
 
 SLACK = 1e-12  # growth in a step that is rounding, as along a direction of no curvature
 RTOL = 1e-7  # of a limit
@@ -31,6 +33,7 @@ class Stability:
 
     def __init__(self, quadratic: NoisyQuadratic) -> None:
         self.like = quadratic.centre[:, 0] if quadratic.centre.shape[1] == 1 else quadratic.centre
+        self._products = itertools.count(1)
         root = quadratic.gap.root
         rows = quadratic.rows
         self.curvatures = np.asarray(2 * (root**2).sum(axis=0))
@@ -52,6 +55,7 @@ class Stability:
         lasting = np.linalg.solve((1 + SLACK) * np.eye(k * k) - pairs, np.kron(gain, gain))[..., 0]
 
         def K(flat: np.ndarray) -> np.ndarray:
+            progress.report("Testing stability", next(self._products), 0)
             S = flat.reshape(p, p)
             return (lasting * noise(S + S.T, p) / 2).ravel()
 
@@ -62,6 +66,7 @@ class Stability:
         values = scipy.sparse.linalg.eigs(
             operator, 1, v0=first, ncv=min(8, p * p), tol=RTOL, return_eigenvectors=False
         )
+        progress.report("Testing stability", 0, 0)
         return float(abs(values[0]))
 
     def limit(self, optimizer: Optimizer, batch_size: float) -> float:
