@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 FIELDS = (
     "lams", "df", "df_se", "radius", "train_error", "cv", "cv_error", "cv_se", "lam_min", "lam_1se",
-    "best_lam", "degree", "features", "coefs", "intercepts", "coef_error", "status",
+    "best_lam", "degree", "features", "coefs", "intercepts", "coef_error", "status", "test_error",
 )  # fmt: skip
 
 
@@ -32,18 +32,23 @@ def path(
         Parsed, Option(help="In place of lams: fractions of the least-squares norm.", **NUMBERS)
     ] = None,
     optimizer: options.Optimizer = None,
+    test: options.Test = None,
 ) -> None:
     """Compute the fit and its cross-validation error at every lam."""
     from jaxridge.cli import folds, reading, results
 
     options.needs_optimizer(optimizer, training, choice)
     writes = output.tables("path", "held-out")
-    with reading.loaded(files, columns, model, writes, choice.groups) as (data, _, settings):
+    with (
+        reading.loaded(files, columns, model, writes, choice.groups) as train,
+        reading.test_set(test, files, train, writes) as held_out,
+    ):
+        data, _, settings = train
         settings |= {"lams": lams, "df": df, "radius": radius, "fraction": fraction}
         settings |= folds.arguments(choice, data, training.random_state)
         if optimizer is not None:
             settings |= {"optimizer": optimizer, **given(training)}
-        result = jaxridge.ridge_path(data, None, **settings)
+        result = jaxridge.ridge_path(data, None, test=held_out, **settings)
         results.present("path", result, lambda: document(result, data), output)
         if output.out is not None:
             folds.write_held_out(output.out, result, result.best_lam, data)

@@ -51,6 +51,7 @@ class Path(Report):
     _held_out: HeldOut
     _deviation: Array | None = None  # of each feature, if the model is standardised
     df_se: np.ndarray | None = None  # the Krylov solver estimates df, with this standard error
+    test_error: np.ndarray | None = None  # the closed form's MSE on rows given as `test`
     # From cross-validation:
     cv: str | None = None
     cv_error: np.ndarray | None = None
@@ -195,7 +196,7 @@ class Path(Report):
         radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)
         estimated = {} if self.df_se is None else {"df_se": self.df_se}
         columns = {"lam": self.lams, "df": self.df, **estimated, "radius": radius}
-        for name in ("train_error", "cv_error", "cv_se", "coef_error", "status"):
+        for name in ("train_error", "cv_error", "cv_se", "test_error", "coef_error", "status"):
             if getattr(self, name) is not None:
                 columns[name] = getattr(self, name)
         return columns

@@ -64,7 +64,7 @@ def compare(
     lam, radius = lam_or_radius(lam, radius, data)
     regression = regression_for(data, model, lam, training_needs(training.precondition))
     trainer = trainer_for(regression, next(iter(labelled.values())), training)
-    held_out = grading.held_out(regression, trainer.problem, test)
+    held_out = None if test is None else grading.held_out(regression, trainer.problem, test)
     for optimizer in labelled.values():
         trainer.fitted(optimizer)  # refuse any that cannot run, before the first has run
     exact = regression.solve(lam, radius)

@@ -173,7 +173,7 @@ def forecast(
     regression = regression_for(data, model, lam, [Need.FORECAST])
     regression.solve(np.asarray(lam))  # warns if J* is inaccurate
     trainer = trainer_for(regression, resolved, training)
-    held_out = grading.held_out(regression, trainer.problem, test)
+    held_out = None if test is None else grading.held_out(regression, trainer.problem, test)
     result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout), held_out)
     if not result.stable:
         limit = result.stability_limit

@@ -15,6 +15,7 @@ from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.objective import HasParams, Params
 from jaxridge.problem.quadratic import Problem
+from jaxridge.selection.path import Path
 from jaxridge.support.status import Code
 
 TestSet: TypeAlias = tuple[Table, Table] | tuple[Table, Table, Table]  # X, y and any weights
@@ -66,10 +67,7 @@ class Grader:
         )
 
     def test_error(self, theta: Array) -> Array | None:
-        """The MSE on the test rows, as a mean over the targets."""
-        if self.test is None:
-            return None
-        return (_misfit(self.test.A, theta, self.test.z) + self.test.c).mean(axis=1)
+        return None if self.test is None else _mse(self.test, theta)
 
     def coef_error(self, theta: Array) -> Array:
         return np.linalg.norm(self._apart(theta), axis=-1) / np.linalg.norm(self.size)
@@ -105,15 +103,25 @@ def unseen(regression: Regression, exact: Params, coef: Array) -> float | None:
     return float(np.linalg.norm(coef - shortest) / nonzero(np.linalg.norm(coef - exact.coef)))
 
 
-def held_out(regression: Regression, problem: Problem, test: TestSet | None) -> Problem | None:
+def held_out(regression: Regression, problem: Problem, test: TestSet) -> Problem:
     """The same unknowns on the test rows, reduced once so that each record costs little."""
-    if test is None:
-        return None
     if not isinstance(test, tuple | list) or len(test) not in (2, 3):
         raise ValueError("test must be (X_test, y_test), with sample weights as a third if any.")
     X, y, weight = (*test, None)[:3]
     data = as_data(X, y, weight, regression.model, like=regression.layout)
     return regression.on(problem, data)
+
+
+def errors_along(path: Path, regression: Regression, test: TestSet) -> Array:
+    """The closed form's MSE on the test rows, at each lam."""
+    problem = regression.problem
+    theta = np.array([problem.theta(Params(*each)) for each in zip(*path._closed_form)])
+    return _mse(held_out(regression, problem, test), theta)
+
+
+def _mse(test: Problem, theta: Array) -> Array:
+    """As a mean over the targets."""
+    return (_misfit(test.A, theta, test.z) + test.c).mean(axis=1)
 
 
 def _misfit(A: Array, theta: Array, z: Array) -> Array:

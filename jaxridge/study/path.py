@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.solvers import training_needs
@@ -19,6 +21,7 @@ from jaxridge.selection.path import Path
 if TYPE_CHECKING:  # the closed form need not load optax
     from jaxridge.descent.optimizer import OptimizerLike
     from jaxridge.descent.options import TrainingKeywords
+    from jaxridge.study.grading import TestSet
 
     class PathKeywords(CommonKeywords, TrainingKeywords, total=False):
         degree: int | Sequence[int]
@@ -38,6 +41,7 @@ def ridge_path(
     per_target: bool = False,
     optimizer: OptimizerLike | None = None,
     sample_weight: ArrayLike | None = None,
+    test: TestSet | None = None,
     **options: Unpack[PathKeywords],
 ) -> Path:
     """The fit and its cross-validation error at every lam, from one factorisation.
@@ -57,6 +61,7 @@ def ridge_path(
         per_target: Choose a lam for each target.
         optimizer: Train at every lam as well, and compare with the exact path.
         sample_weight: A weight for each row, in the fits and in the held-out error.
+        test: (X_test, y_test), with any weights as a third, for the `test_error` at every lam.
         **options: The model options, where `degree` may be a list to choose from, and with an
             `optimizer` the training options.
 
@@ -71,6 +76,10 @@ def ridge_path(
     needs = training_needs(options.get("precondition"))
     path, chosen = select(data, grid, cv, rule, groups, per_target, model, needs)
     chosen.warn_if_inaccurate()
+    if test is not None:
+        from jaxridge.study.grading import errors_along
+
+        path = replace(path, test_error=np.asarray(errors_along(path, chosen.regression, test)))
     if optimizer is None:
         return path
     from jaxridge.study.trained_path import trained_path

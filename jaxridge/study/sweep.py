@@ -100,7 +100,7 @@ def sweep(
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     trainer = trainer_for(regression, variants[0][0], batched)
     variants = [(trainer.fitted(each), settings) for each, settings in variants]
-    held_out = grading.held_out(regression, trainer.problem, test)
+    held_out = None if test is None else grading.held_out(regression, trainer.problem, test)
     graders = {
         lam: grading.Grader.of(regression, trainer.problem, regression.solve(lam), lam, held_out)
         for lam in lams

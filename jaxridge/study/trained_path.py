@@ -53,9 +53,8 @@ def _one_after_another(trainer: Trainer, lams: Array) -> list[tuple[int, Array]]
     ends = {}
     start = None
     for lam in np.unique(lams)[::-1]:
-        code, theta = ends[lam] = run_jobs([trainer.job(lam, start)], 1, _end, 1, with_best_rates)[
-            0
-        ]
+        (ends[lam],) = run_jobs([trainer.job(lam, start)], 1, _end, 1, with_best_rates)
+        code, theta = ends[lam]
         start = start if code == Code.diverged else theta[0]
     return [ends[lam] for lam in lams]
 
