@@ -85,7 +85,9 @@ def fit(
         if save is not None:
             fitted.save(save, na=files.na or (), decimal=plan.decimal, intervals=intervals)
             terminal.note(f"Saved the model to {save}")
-        fit_report.present(fitted, fit_report.Findings(path, held_out, search, table), data, output)
+        fit_report.present(
+            fit_report.FitResult(fitted, path, held_out, search, table), data, output
+        )
 
 
 def _solver_for_intervals(data: "jaxridge.Frames", settings: dict) -> str:

@@ -1,5 +1,7 @@
 """What `jaxridge fit` prints and draws."""
 
+import functools
+import pathlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +13,7 @@ from jaxridge.cli.options import OutputFlags
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.coef_table import CoefTable, HeldOutError
-from jaxridge.estimators.fit_plot import DRAWN
+from jaxridge.estimators.fit_plot import MAX_DRAWN
 from jaxridge.plots.report import lam_text
 from jaxridge.selection.groups.options import Search
 from jaxridge.selection.path import Path
@@ -19,88 +21,141 @@ from jaxridge.selection.path import Path
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
 
+MAX_LISTED = 40  # features that are printed in full
+LARGEST = 20  # features that are printed of a longer table
 
-LISTED, LARGEST = 2000, 20  # of more coefficients than anyone reads, only the largest are printed
 
-
-class Findings(NamedTuple):
-    """What there is to say besides the model."""
-
+class FitResult(NamedTuple):
+    model: Regressor
     path: Path | None  # along which lam was chosen
     held_out: Path | None  # with the held-out error at that lam
     search: Search | None
     intervals: CoefTable | None
 
+    @property
+    def degree(self) -> object:
+        return getattr(self.model, "degree_", self.model.degree)
 
-def _show(table: pd.DataFrame) -> None:
-    if len(table) <= LISTED:
-        return terminal.table(table, digits=8)
-    sizes = table.iloc[1:, 1:].abs().max(axis=1)
-    terminal.table(table.iloc[[0, *sizes.nlargest(LARGEST).index]], digits=8)
-    terminal.say(f"The {LARGEST} largest of {len(sizes):,}. For all, use --out or --json.")
+    @property
+    def error(self) -> HeldOutError | None:
+        if self.held_out is None:
+            return None
+        return HeldOutError.along(self.held_out, np.asarray(self.model.lam_))
 
 
-def present(model: Regressor, found: Findings, data: FileFrames, output: OutputFlags) -> None:
-    layout, degree = data.layout, getattr(model, "degree_", model.degree)
+def present(result: FitResult, data: FileFrames, output: OutputFlags) -> None:
+    model = result.model
     table = pd.DataFrame(np.vstack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_).T]))
     table.insert(0, "feature", ["intercept", *model.features_])
-    table.columns = ["feature", *(["coef"] if layout.flat else layout.targets)]
-    path, held_out, search, intervals = found
-    error = None if held_out is None else HeldOutError.along(held_out, np.asarray(model.lam_))
+    table.columns = ["feature", *(["coef"] if data.layout.flat else data.layout.targets)]
     if output.json:
-        terminal.print_json(
-            results.named(layout, model.features_, model.coef_, model.intercept_)
-            | {"lam": model.lam_, "n_rows": data.n_rows, "degree": degree}
-            | {"cv": error and error.cv, "cv_error": error and error.error.mean()}
-            | {"status": model.status_, "method": model.method_, "digits": model.digits_}
-            | {"rank": model.rank_}
-            | ({"group_lams": search.lams, "search_converged": search.converged} if search else {})
-            | (_intervals(model, intervals) if intervals else {})
-        )
+        terminal.print_json(_document(result, data))
     else:
-        if intervals is None:
-            _show(table)
+        terminal.say("\n".join(_summary(result, data)) + "\n")
+        if result.intervals is None:
+            _show_coefficients(table, result.held_out)
         else:
-            results.show(intervals)
-        terminal.say(
-            f"\n{_lams(model, found)}; degree {degree}; {data.n_rows:,} rows.\nStatus "
-            f"{model.status_}; method {model.method_}; about {model.digits_:.0f} correct digits."
-        )
-        if error is not None:
-            for name, mse in zip(layout.targets, error.error):
-                terminal.say(
-                    f"Held-out error of {name} ({error.cv}): MSE {mse:.6g}, RMSE {mse**0.5:.6g}."
-                )
+            _show_intervals(result.intervals)
     if output.out is not None:
         results.write(output.out, "coefficients", table)
-        if intervals is not None:
-            frame = intervals.to_frame().reset_index()
-            results.write(output.out, "intervals", frame, intervals.plot() if layout.flat else None)
-        for i, figure in enumerate(_figures(model, data)):
-            results.write(output.out, "fit" if layout.flat else f"fit-{i + 1}", None, figure)
-        if path is not None and len(path.lams) > len(layout.targets):
-            results.write(output.out, "path", path.to_frame(), path.plot())
-        if held_out is not None:
-            folds.write_held_out(output.out, held_out, model.lam_, data)
+        _write_details(output.out, result, data)
 
 
-def _lams(model: Regressor, found: Findings) -> str:
-    path, search = found.path, found.search
-    by = ", chosen by " + ("REML" if path and path.cv == "REML" else "cross-validation")
+def _summary(result: FitResult, data: FileFrames) -> Iterator[str]:
+    model, path, _, search, _ = result
+    lams = lam_text(model.lam_)
     if search is not None:
-        return "lam " + ", ".join(f"{lam:.6g} for {name}" for name, lam in search.lams.items()) + by
-    return f"lam {lam_text(model.lam_)}" + by * bool(path and len(path.lams) > np.size(model.lam_))
+        lams = ", ".join(f"{lam:.6g} for {name}" for name, lam in search.lams.items())
+    if path and (search or len(path.lams) > np.size(model.lam_)):
+        lams += ", chosen by " + ("REML" if path.cv == "REML" else "cross-validation")
+    yield f"lam {lams}; degree {result.degree}; {data.n_rows:,} rows."
+    digits = f"about {model.digits_:.0f} correct digits"
+    yield f"Status {model.status_}; method {model.method_}; {digits}."
+    if error := result.error:
+        for name, mse in zip(data.layout.targets, error.error):
+            yield f"Held-out error of {name} ({error.cv}): MSE {mse:.6g}, RMSE {mse**0.5:.6g}."
 
 
-def _intervals(model: Regressor, table: CoefTable) -> dict:
-    rows = table.to_frame().reset_index().to_dict("records")
-    return {"df": model.df_, "sigma2": model.sigma2_, "r2": table.r2, "intervals": rows}
+def _show_coefficients(table: pd.DataFrame, path: Path | None) -> None:
+    """The first row is the intercept. Only a path knows the features' standard deviations."""
+    count = len(table) - 1
+    if count <= MAX_LISTED:
+        return terminal.table(table, digits=8)
+    effects = table.iloc[1:, 1:] * (1 if path is None else path._to_standardised.T)
+    rows = [0, *effects.abs().max(axis=1).nlargest(LARGEST).index]
+    if path is not None and effects.shape[1] == 1:
+        table = table.assign(standardised=effects.iloc[:, 0].map("{:.4g}".format)).fillna("")
+    _say_largest(count, "coefficients" if path is None else "standardised coefficients")
+    terminal.table(table.iloc[rows], digits=8)
 
 
-def _figures(model: Regressor, data: FileFrames) -> Iterator["Figure"]:
-    layout, stride = data.layout, -(-data.n_rows // DRAWN)
-    counted = (part[part[data.weights] > 0] if data.weights else part for part in data.parts())
-    # Copied, or each sample would keep its whole block in memory.
-    sample = pd.concat(part.iloc[::stride].copy() for part in counted)
-    X = inputs(data.table, layout.encoding.columns)(sample)
-    return (model.plot(X, sample[list(layout.targets)], target) for target in layout.targets)
+def _show_intervals(intervals: CoefTable) -> None:
+    table = intervals._brief()
+    sizes = intervals.to_frame()["standardised"].abs().groupby("feature").max()
+    if len(sizes) - 1 > MAX_LISTED:
+        _say_largest(len(sizes.drop("intercept", errors="ignore")), "standardised coefficients")
+        order = dict(zip(["intercept", *sizes.nlargest(LARGEST).index], range(LARGEST + 1)))
+        table = table.loc[table["feature"].map(order).dropna().sort_values(kind="stable").index]
+    terminal.table(table)
+    terminal.say("\n" + "\n".join(intervals._notes()))
+
+
+def _say_largest(count: int, what: str) -> None:
+    terminal.say(f"The {LARGEST} largest of {count:,} {what}. For all, use --out or --json.\n")
+
+
+def _document(result: FitResult, data: FileFrames) -> dict:
+    model = result.model
+    error = result.error
+    document = results.named(data.layout, model.features_, model.coef_, model.intercept_) | {
+        "lam": model.lam_,
+        "n_rows": data.n_rows,
+        "degree": result.degree,
+        "cv": error and error.cv,
+        "cv_error": error and error.error.mean(),
+        "status": model.status_,
+        "method": model.method_,
+        "digits": model.digits_,
+        "rank": model.rank_,
+    }
+    if search := result.search:
+        document |= {"group_lams": search.lams, "search_converged": search.converged}
+    if table := result.intervals:
+        rows = table.to_frame().reset_index().to_dict("records")
+        document |= {"df": model.df_, "sigma2": model.sigma2_, "r2": table.r2, "intervals": rows}
+    return document
+
+
+def _write_details(folder: pathlib.Path, result: FitResult, data: FileFrames) -> None:
+    model, path, held_out, _, intervals = result
+    flat = data.layout.flat
+    if intervals is not None:
+        frame = intervals.to_frame().reset_index()
+        results.write(folder, "intervals", frame, intervals.plot() if flat else None)
+    if path is not None and len(path.lams) > len(data.layout.targets):
+        results.write(folder, "path", path.to_frame(), path.plot())
+    predicted = None
+    if held_out is not None:
+        predicted = folds.write_held_out(folder, held_out, model.lam_, data)
+    for i, figure in enumerate(_figures(model, data, predicted)):
+        results.write(folder, "fit" if flat else f"fit-{i + 1}", None, figure)
+
+
+def _figures(model: Regressor, data: FileFrames, held_out: np.ndarray | None) -> Iterator["Figure"]:
+    """`held_out` has a prediction for each complete row and each target."""
+    from jaxridge.plots.fit import with_held_out
+
+    targets = list(data.layout.targets)
+    stride = -(-data.n_rows // MAX_DRAWN)
+    samples = []
+    observed = []
+    for part in data.parts():
+        used = part[data.weights] > 0 if data.weights else pd.Series(True, part.index)
+        samples.append(part[used].iloc[::stride].copy())  # or it would keep its chunk in memory
+        observed.append(part[targets].where(used).to_numpy())
+    sample = pd.concat(samples)
+    X = inputs(data.table, data.layout.encoding.columns)(sample)
+    y = np.concatenate(observed)
+    for i, target in enumerate(targets):
+        plot = functools.partial(model.plot, X, sample[targets], target)
+        yield plot() if held_out is None else with_held_out(plot, y[:, i], held_out[:, i], stride)

@@ -58,17 +58,19 @@ def arguments(choice: SelectionFlags, data: FileFrames, seed: int | None) -> dic
 
 def write_held_out(
     folder: pathlib.Path, path: Path, lam: ArrayLike | None, data: FileFrames
-) -> None:
-    """For each row that was used: its number in the table, its group, y and the prediction."""
+) -> np.ndarray | None:
+    """Writes each row's number, group, y and prediction, and returns the predictions."""
     try:
         predicted = path.held_out(lam)
     except ValueError as error:  # as from a scheme that holds no row out
-        return terminal.note(f"There are no held-out predictions. {error}")
+        terminal.note(f"There are no held-out predictions. {error}")
+        return None
     rows = data.labels()
     names = [f"{target} (held out)" for target in data.layout.targets]
     beside = pd.DataFrame(predicted.reshape(len(rows), -1), rows.index, names)
     frame = pd.concat([(rows.index.to_series() + 1).rename("row"), rows, beside], axis=1)
     results.write(folder, "held-out", frame)
+    return beside.to_numpy()
 
 
 def _check_time_order(data: FileFrames) -> None:

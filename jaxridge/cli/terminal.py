@@ -9,11 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.progress import Progress, TaskID
-from rich.table import Table
-from rich.text import Text
+from jaxridge.support import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +28,10 @@ def say(text: str = "") -> None:
 
 def table(frame: pd.DataFrame, digits: int = 4) -> None:
     """At its full width, since a number that is cut short misleads."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
     def cell(value: object) -> Text:
         text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
@@ -61,11 +61,14 @@ def _plain(value: object) -> object:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[None]:
     """One bar, for whatever the library last reported. It shows only on a terminal."""
-    from jaxridge.support import progress
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
 
-    console = Console(stderr=True, markup=False)
     bar = Progress(
-        console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+        console=Console(stderr=True, markup=False), transient=True, redirect_stdout=False
     )
     shown: dict[str, TaskID] = {}
 

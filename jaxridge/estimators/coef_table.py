@@ -63,7 +63,7 @@ class CoefTable(Report):
         errors = fit.std_errors(contrasts)
         margin = quantile[:, None] * errors
         coef = contrasts.of_terms(np.vstack([fit.solution.intercept, fit.solution.coef.T])).T
-        spread = np.where(fit.target_deviation > 0, fit.target_deviation, np.nan)
+        spread = np.where(fit.summary.target_deviation > 0, fit.summary.target_deviation, np.nan)
         effects = coef * np.r_[np.nan, fit.summary.deviation] / spread[:, None]
         terms = ["intercept", *layout.names(fit.model)]
         first = int(not fit.model.fit_intercept)

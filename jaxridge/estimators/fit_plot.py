@@ -16,7 +16,7 @@ from jaxridge.support.checks import position
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure, Where
 
-DRAWN = 5_000  # rows in a figure
+MAX_DRAWN = 5_000  # rows in a figure
 GRID = 400  # points on a fitted curve
 LEVEL = 0.95  # of its band
 
@@ -32,25 +32,27 @@ def plot_fit(
     """The fit to some of these rows. `solution` has an axis for the targets."""
     from jaxridge.plots import fit
 
-    layout, stride = predictor.layout, slice(None, None, -(-data.n_rows // DRAWN))
-    i, blocks = (
-        position("target", target, layout.targets),
-        data.blocks(block_rows(len(layout.inputs))),
-    )
+    layout = predictor.layout
+    i = position("target", target, layout.targets)
+    stride = slice(None, None, -(-data.n_rows // MAX_DRAWN))
+    blocks = data.blocks(block_rows(len(layout.inputs)))
     # Copied, or each sample would keep its whole block in memory.
-    rows, curve = Rows.join([Rows.join([block.take(stride)]) for block in blocks]), None
+    rows = Rows.join([Rows.join([block.take(stride)]) for block in blocks])
     reduce.check_values(rows, layout, predictor.model)
 
     def predict(X: np.ndarray) -> np.ndarray:
         found = predictor.of_inputs(X, solution.coef, solution.intercept, solution.low)
         return found.reshape(len(X), -1)[:, i]
 
-    X, y = np.asarray(rows.X), np.asarray(rows.Y)[:, i]
+    X = np.asarray(rows.X)
+    y = np.asarray(rows.Y)[:, i]
+    curve = None
     if len(layout.inputs) == 1 and not layout.levels:
         grid = np.linspace(X.min(), X.max(), GRID)
-        middle, band = predict(grid[:, None]), None
+        middle = predict(grid[:, None])
+        band = None
         if uncertainty and (margins := uncertainty.band(grid[:, None], LEVEL)) is not None:
-            ends = middle - margins[:, i], middle + margins[:, i]
-            band = fit.Band(f"{LEVEL:.0%} interval of the mean", *ends)
-        curve = fit.Curve(layout.inputs[0], X[:, 0], grid, middle, band)
+            label = f"{LEVEL:.0%} interval of the mean"
+            band = fit.Band(label, middle - margins[:, i], middle + margins[:, i])
+        curve = fit.FittedCurve(layout.inputs[0], X[:, 0], grid, middle, band)
     return fit.draw(layout.targets[i], y, predict(X), curve, ax=ax)

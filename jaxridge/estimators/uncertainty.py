@@ -63,10 +63,6 @@ class Uncertainty:
     def mse(self) -> np.ndarray:
         return np.asarray(self._problem.loss(self._theta, np.zeros(())))
 
-    @property
-    def target_deviation(self) -> np.ndarray:
-        return np.hypot(norms(self.summary.z), np.sqrt(self.summary.c))
-
     def sigma2(self) -> np.ndarray:
         """The variance of the noise in a row of weight 1. NaN where the fit interpolates."""
         left = self.residual_df

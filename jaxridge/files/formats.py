@@ -11,6 +11,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
+from operator import methodcaller
 from pathlib import Path
 from typing import BinaryIO
 
@@ -102,7 +103,7 @@ def _lines(stream: BinaryIO, label: str, encoding: str | None) -> Iterator[str]:
             first = lines.readline().removeprefix("\ufeff")
             if re.search("\0[^\0]\0", first):  # UTF-16 passes for UTF-8, with NULs between letters
                 raise UnicodeError
-            yield from (line.replace("\0", " ") for line in chain([first], lines))
+            yield from map(methodcaller("replace", "\0", " "), chain([first], lines))
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding.") from None
     except UnicodeError:

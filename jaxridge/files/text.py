@@ -31,6 +31,7 @@ HEAD = 1000  # lines that show the table's shape
 HEAD_SIZE = 2**18  # characters, past which MORE_LINES are enough for that
 MORE_LINES = 4
 MIN_ROWS = 100  # in a chunk, since each of its columns has a fixed cost
+MIN_COMPILED_ROWS = 200  # in a chunk, for pandas to make up for its own cost for each column
 # Before 3.1, pandas rounds correctly only on request. Since then it warns of that request.
 EXACT = (
     {}
@@ -136,7 +137,7 @@ def _split_at_once(
 ) -> SavedChunk | None:
     """The lines by one call of pandas, unless `bounds.rows` might take one of them for no row."""
     width = len(bounds.names)
-    if bounds.pending:
+    if bounds.pending or len(lines) < MIN_COMPILED_ROWS:
         return None
     text = "".join(lines)
     try:

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from jaxridge.plots.canvas import Where, literal, panels, styled
 
-SHOWN = 20  # more names than this overprint
+MAX_SHOWN = 20  # more names than this overprint
 
 
 @styled
@@ -13,11 +13,12 @@ def draw(
     names: np.ndarray, effects: np.ndarray, margins: np.ndarray, level: float, *, ax: Where = None
 ) -> Figure:
     figure, (axis,) = panels(1, ax=ax)
-    order = np.argsort(abs(effects))[-SHOWN:]
-    places = np.arange(len(order))
+    order = np.argsort(abs(effects))[-MAX_SHOWN:]
+    positions = np.arange(len(order))
     axis.axvline(0, color="black", linewidth=1)
-    axis.errorbar(effects[order], places, xerr=margins[order], fmt="o")
-    axis.set_yticks(places, [literal(str(name)) for name in names[order]])
-    which = f"The {SHOWN} largest of {len(names):,} effects" if len(names) > SHOWN else "Effects"
+    axis.errorbar(effects[order], positions, xerr=margins[order], fmt="o")
+    axis.set_yticks(positions, [literal(str(name)) for name in names[order]])
+    which = f"The {len(order)} largest of {len(names):,} effects"
+    which = which if len(names) > MAX_SHOWN else "Effects"
     axis.set(xlabel="standardised coefficient", title=f"{which}, with {100 * level:g}% intervals")
     return figure

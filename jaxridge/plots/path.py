@@ -12,9 +12,10 @@ from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
 LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey
+NEAR = 3  # the vertical axis fits the coefficients at all lams above the chosen one over this
 
 
-class Trace(NamedTuple):
+class CoefficientPaths(NamedTuple):
     lams: Array
     df: Array
     coefs: Array  # (lams, features)
@@ -23,7 +24,7 @@ class Trace(NamedTuple):
     label: str  # of the vertical axis
 
 
-class Errors(NamedTuple):
+class ErrorCurve(NamedTuple):
     label: str
     error: Array
     se: Array
@@ -34,12 +35,12 @@ class Errors(NamedTuple):
 
 
 @styled
-def draw(trace: Trace, errors: Errors | None, *, ax: Where = None) -> Figure:
+def draw(trace: CoefficientPaths, errors: ErrorCurve | None, *, ax: Where = None) -> Figure:
     figure, axes = panels(1 if errors is None else 2, width=6.4, height=4.8, ax=ax)
     order = np.argsort(trace.lams)
     for axis in axes:
         _lam_axis(axis, trace.lams[order], trace.df[order])
-    _coefficients(axes[0], trace, order)
+    _coefficients(axes[0], trace, order, 0 if errors is None else errors.lam_min)
     # Our own figure makes room for legends beside the data. A user's may have none to spare.
     if ax is None:
         axes[0].legend(handlelength=1.2, loc="center left", bbox_to_anchor=(1, 0.5))
@@ -63,10 +64,11 @@ def draw(trace: Trace, errors: Errors | None, *, ax: Where = None) -> Figure:
     return figure
 
 
-def _coefficients(axis: Axes, trace: Trace, order: Array) -> None:
-    lams, coefs = trace.lams[order], trace.coefs[order]
-    ranked = np.argsort(-abs(coefs).max(axis=0))
-    named, rest = ranked[:LABELLED], ranked[LABELLED:]
+def _coefficients(axis: Axes, trace: CoefficientPaths, order: Array, chosen: float) -> None:
+    lams = trace.lams[order]
+    coefs = trace.coefs[order]
+    near = coefs[lams >= chosen / NEAR]
+    named, rest = np.split(np.argsort(-abs(near).max(axis=0)), [LABELLED])
     marker = "o" if len(lams) == 1 else None
     for j, colour in zip(named, colours(len(named))):
         label = literal(trace.features[j], 22)
@@ -77,13 +79,19 @@ def _coefficients(axis: Axes, trace: Trace, order: Array) -> None:
         axis.add_collection(LineCollection(lines, label=label, color="0.75", lw=0.5, zorder=1))
     if trace.trained is not None:
         some = order[:: -(-len(order) // 25)]
-        x, y = np.repeat(trace.lams[some], len(named)), trace.trained[some][:, named].ravel()
+        x = np.repeat(trace.lams[some], len(named))
+        y = trace.trained[some][:, named].ravel()
         axis.plot(x, y, "o", color="black", fillstyle="none", markersize=4, label="trained")
+    # Towards lam = 0, correlated features can take coefficients that dwarf those of interest.
+    if np.ptp(coefs) > 2 * np.ptp(near) > 0:
+        margin = 0.05 * np.ptp(near)
+        axis.set_ylim(near.min() - margin, near.max() + margin)
     axis.set_ylabel(literal(trace.label))
 
 
-def _errors(axis: Axes, lams: Array, errors: Errors, order: Array) -> None:
-    error, se = errors.error[order], errors.se[order]
+def _errors(axis: Axes, lams: Array, errors: ErrorCurve, order: Array) -> None:
+    error = errors.error[order]
+    se = errors.se[order]
     axis.plot(lams, error, marker="o" if len(lams) == 1 else None)
     axis.fill_between(lams, error - se, error + se, alpha=0.2, label="± one standard error")
     # At tiny lams the error can be orders of magnitude above any that is of interest.
@@ -108,8 +116,10 @@ def _lam_axis(axis: Axes, lams: Array, df: Array) -> None:
     if lams[-1] > lams[0]:
         axis.set(xlim=(lams[0], lams[-1]))
     axis.set_xlabel("lam")
-    place = axis.xaxis.get_transform().transform(lams)
-    ticks = np.unique(abs(place - np.linspace(place[0], place[-1], 7)[:, None]).argmin(axis=1))
+    position = axis.xaxis.get_transform().transform(lams)
+    ticks = np.unique(
+        abs(position - np.linspace(position[0], position[-1], 7)[:, None]).argmin(axis=1)
+    )
     above = axis.secondary_xaxis("top")
     above.set_xticks(lams[ticks], [f"{value:.1f}" for value in df[ticks]])
     above.minorticks_off()

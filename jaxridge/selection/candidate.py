@@ -97,5 +97,6 @@ class DirectCandidate(Candidate):
             _predictor=Predictor(model, layout),
             _solutions=family,
             _held_out=HeldOut(regression.data, residuals, family.predict),
-            _deviation=regression.summary.deviation if model.standardize else None,
+            _deviation=regression.summary.deviation,
+            _target_deviation=regression.summary.target_deviation,
         )

@@ -18,6 +18,7 @@ from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import norms
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.objective import Params
 from jaxridge.problem.sparse.design import AT_ONCE
 from jaxridge.problem.sparse.features import expand
@@ -68,6 +69,7 @@ class KrylovCandidate(Candidate):
         params = problem.params(np.stack([each.theta.T for each in self.fits], axis=-1))
         solved = Solved(lams, params, regression, _fingerprint(regression))
         radius = np.stack([problem.radius(each.theta) for each in self.fits], axis=-1)
+        rows = regression.collected.counted()
         residuals = functools.partial(solved.residuals, self.scheme)
         return Path(
             lams=lams,
@@ -81,7 +83,8 @@ class KrylovCandidate(Candidate):
             _predictor=Predictor(regression.model, regression.layout),
             _solutions=solved,
             _held_out=HeldOut(regression.data, residuals, solved.predict),
-            _deviation=problem.deviation if regression.model.standardize else None,
+            _deviation=np.asarray(problem.deviation),
+            _target_deviation=deviations(np.asarray(rows.Y, float), problem.A.root**2),
         )
 
 

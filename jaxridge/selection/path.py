@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.inputs.data import Table
 from jaxridge.inputs.predictor import Predictor
-from jaxridge.numerics.arrays import Array, hosted
+from jaxridge.numerics.arrays import Array, hosted, nonzero
 from jaxridge.plots.report import Report, frame, lam_text
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.objective import Params
@@ -49,7 +49,8 @@ class Path(Report):
     _predictor: Predictor
     _solutions: Solutions
     _held_out: HeldOut
-    _deviation: Array | None = None  # of each feature, if the model is standardised
+    _deviation: Array  # of each feature
+    _target_deviation: Array
     df_se: np.ndarray | None = None  # the Krylov solver estimates df, with this standard error
     test_error: np.ndarray | None = None  # the closed form's MSE on rows given as `test`
     # From cross-validation:
@@ -84,6 +85,11 @@ class Path(Report):
     @cached_property
     def _closed_form(self) -> Params:
         return self._solutions.path(self.lams)
+
+    @property
+    def _to_standardised(self) -> np.ndarray:
+        """(targets, features): each feature's standard deviation over each target's."""
+        return hosted(self._deviation) / nonzero(hosted(self._target_deviation))[:, None]
 
     @property
     def _layout(self) -> Layout:
@@ -166,10 +172,12 @@ class Path(Report):
         names = self._layout.targets
         i = position("target", target, names)
         of = f" of {names[i]}" * (len(names) > 1)
-        scale, kind = (1, "") if self._deviation is None else (self._deviation, "standardised ")
+        standardised = self._predictor.model.standardize
+        scale = self._to_standardised[i] if standardised else 1
+        kind = "standardised " if standardised else ""
         coefs = self._closed_form.coef[:, i] * scale
         trained = self._trained and self._trained.coef[:, i] * scale
-        trace = path.Trace(
+        trace = path.CoefficientPaths(
             self.lams, self.df, coefs, trained, self.features, f"{kind}coefficient{of}"
         )
         if self.cv is None:
@@ -181,7 +189,7 @@ class Path(Report):
             for degree, other in self.by_degree.items()
             if degree != self.degree and other.cv_error_per_target is not None
         }
-        errors = path.Errors(
+        errors = path.ErrorCurve(
             label=f"{self.cv} error{of}" + f", degree {self.degree}" * bool(others),
             error=self.cv_error_per_target[:, i],
             se=self._cv_se_per_target[:, i],

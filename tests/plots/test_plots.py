@@ -17,7 +17,9 @@ def test_a_standardised_path_ranks_and_draws_standardised_coefficients(diabetes)
     X = X * np.r_[1e-6, np.ones(9)]  # the raw coefficient of x0 is now by far the largest
     path = ridge_path(X, y, [0.01, 0.1, 1], standardize=True, cv=None)
     axis = path.plot().axes[0]
-    scaled = ridge_path(X / X.std(axis=0), y, path.lams, cv=None).coefs[np.argsort(path.lams)]
+    scaled = ridge_path(X / X.std(axis=0), y / y.std(), path.lams, cv=None).coefs[
+        np.argsort(path.lams)
+    ]
     drawn = lines(axis)
     assert list(drawn) == [f"x{j}" for j in np.argsort(-abs(scaled).max(axis=0))]
     assert drawn["x0"] == pytest.approx(scaled[:, 0]) and "standardised" in axis.get_ylabel()
@@ -34,6 +36,19 @@ def test_a_path_draws_the_error_of_the_target_that_it_draws(diabetes):
     assert "all targets" in both.lines[0].get_label()
     with pytest.raises(ValueError, match="target"):
         ridge_path(X, Y, lams).plot(2)
+
+
+def test_a_path_and_a_table_mean_the_same_by_standardised(diabetes):
+    drawn = lines(ridge_path(*diabetes, [0.1], standardize=True, cv=None).plot().axes[0])
+    table = Ridge(0.1, standardize=True).fit(*diabetes).coef_table().to_frame()
+    assert np.ravel([*drawn.values()]) == pytest.approx(table["standardised"][list(drawn)].tolist())
+
+
+def test_a_path_of_spectra_is_scaled_to_the_coefficients_near_the_chosen_lam(gasoline):
+    path = ridge_path(*gasoline)
+    low, high = path.plot().axes[0].get_ylim()
+    chosen = path.coefs[path.lams == path.lam_min]
+    assert low < chosen.min() and chosen.max() < high < low + 4 * np.ptp(chosen)
 
 
 def test_legends_and_offsets_cover_nothing(diabetes):

@@ -56,6 +56,10 @@ class Summary:
         return norms(self.R)
 
     @property
+    def target_deviation(self) -> np.ndarray:
+        return np.hypot(norms(self.z), np.sqrt(self.c))
+
+    @property
     def mean(self) -> Double:
         return Double.of(self.origin) + self.shift
 
