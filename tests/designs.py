@@ -1,11 +1,13 @@
 """Designs as tables really are, each with the values that were meant before rounding."""
 
 import decimal
+import functools
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
+import ml_dtypes
 import numpy as np
 
 CONTEXT = decimal.Context(prec=300)
@@ -28,6 +30,7 @@ class Design:
         weight = None if self.weight is None else np.tile(self.weight, self.repeats)
         return np.tile(self.X, (self.repeats, 1)), np.tile(self.y, self.repeats), weight
 
+    @functools.cached_property
     def features(self):
         degrees = range(1, self.model.get("degree", 1) + 1)
         choose = itertools.combinations_with_replacement
@@ -39,7 +42,7 @@ class Design:
     def solve(self, lam, times=1):
         """Coefficients, every row's residual, and the rank, with each row counted `times`."""
         with decimal.localcontext(CONTEXT):
-            F, y = self.features(), decimals(self.y)
+            F, y = self.features, decimals(self.y)
             s = decimals(np.ones(len(y)) * times) * decimals(
                 1.0 if self.weight is None else self.weight
             )
@@ -53,7 +56,12 @@ class Design:
                 F, y = (M - M[s.argmax()] for M in (F, y))
                 F, y = F - s @ F / s.sum(), y - s @ y / s.sum()
             gram, cross = (F.T * s) @ F / s.sum(), (F.T * s) @ y / s.sum()
-            w = _solve(gram + np.diag(scale * (Decimal(lam) or LIMIT)), cross)
+            penalty = np.diag(scale)
+            if "penalty_matrix" in self.model:  # a far smaller identity breaks what ties are left
+                L = decimals(self.model["penalty_matrix"])
+                penalty = L.T @ L + penalty * LIMIT.sqrt()
+            prior = decimals(np.broadcast_to(self.model.get("prior", 0.0), len(gram)))
+            w = prior + _solve(gram + penalty * (Decimal(lam) or LIMIT), cross - gram @ prior)
             return w.astype(float), (y - F @ w).astype(float), _rank(gram)
 
 
@@ -105,6 +113,72 @@ def draw(seed, most_rows=300_000):
         lam=float(rng.choice([0, 0, 1e-12, 1e-6, 1e-2, 10])),
         kinds=kinds,
     )
+
+
+def draw_harder(seed, most_rows=300_000):
+    """The design of this seed, with each of several further troubles at some chance."""
+    design = draw(seed, most_rows)
+    rng = np.random.default_rng([seed, 1])
+    if rng.random() < 0.15:
+        design = _narrow(design, rng)
+    elif design.model["degree"] == 1:
+        for trouble in (_near_copy, _far_scales):
+            design = trouble(design, rng) if rng.random() < 0.3 else design
+    if rng.random() < 0.25:
+        design = replace(design, weight=10 ** rng.uniform(-6, 6, len(design.y)))
+    F = design.features.astype(float)
+    p = F.shape[1]
+    if rng.random() < 0.25 and p > 1 and not design.model.get("standardize"):
+        L = [np.diff(np.eye(p), axis=0), rng.integers(-3, 4, (p + 1, p)) * 1.0][rng.integers(2)]
+        design.model["penalty_matrix"] = L
+    if rng.random() < 0.2:
+        design.model["prior"] = rng.normal(size=p) / np.maximum(abs(F).max(axis=0), 1)
+    return design
+
+
+def _near_copy(design, rng):
+    """A further number, and one that differs from it by little, but by more than its rounding."""
+    x = rng.normal(size=len(design.y))
+    pair = np.c_[x, x + 10.0 ** -rng.integers(3, 9) * rng.normal(size=len(x))]
+    pair[:, 0] += rng.choice([0, 1e4])
+    X = np.c_[design.X, pair]
+    return replace(design, X=X, meant=np.c_[design.meant, decimals(pair)], y=design.y + x)
+
+
+def _far_scales(design, rng):
+    """Powers of two round nothing. Whole numbers are exact only while they stay whole."""
+    fractional = (design.X % 1 != 0).any(axis=0) | (abs(design.X).max(axis=0) <= 1)
+    scale = 2.0 ** (rng.choice([-30, 0, 30], design.X.shape[1]) * fractional)
+    with decimal.localcontext(CONTEXT):
+        return replace(design, X=design.X * scale, meant=design.meant * decimals(scale))
+
+
+def _narrow(design, rng):
+    """Numbers of a narrow dtype, with levels, a constant, and one of them again in another unit."""
+    dtype = [np.float32, np.float32, np.float16, ml_dtypes.bfloat16][rng.integers(4)]
+    n = max(len(design.y), 20)
+    x = rng.normal(rng.choice([0, 3]), 1, (n, 2)).astype(dtype).astype(float)
+    third = float(dtype(1 / 3))
+    with decimal.localcontext(CONTEXT):
+        choices = [
+            [(x[:, 0] * 3.28084, decimals(x[:, 0]) * Decimal("3.28084"))],
+            [(x.sum(axis=1), decimals(x).sum(axis=1))],
+            [
+                (
+                    rng.choice([third, float(np.nextafter(dtype(third), dtype(1)))], n),
+                    decimals([third] * n),
+                )
+            ],
+            _one_hot(rng.integers(3, size=n)),
+        ]
+    degree = min(design.model["degree"], 2)
+    picked = rng.choice(len(choices), 3 - degree, replace=False)
+    columns = _exact(*x.T) + [column for i in picked for column in choices[i]]
+    X, meant = (np.array(part).T for part in zip(*columns))
+    y = x @ rng.normal(size=2) + rng.normal(3, 0.5, n)
+    weight = None if design.weight is None else rng.lognormal(0, 1, n)
+    model = design.model | {"degree": degree}
+    return replace(design, X=X.astype(dtype), meant=meant, y=y, weight=weight, model=model)
 
 
 def _exact(*columns):

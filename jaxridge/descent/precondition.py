@@ -25,10 +25,11 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
     on_host,
-    rank_tolerance,
 )
-from jaxridge.problem.dual import narrow
-from jaxridge.problem.factor import factorize, rounding_error
+from jaxridge.problem import rank
+from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.factor import factorize
+from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.penalty import Penalty
 from jaxridge.problem.objective import Params, objective
 from jaxridge.problem.quadratic import Problem
@@ -205,13 +206,15 @@ def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
     T = basis.lift(factor.shortest(factor.back(xp.eye(len(factor.R), dtype=factor.R.dtype))))
     # Only the error's size relative to θ matters, and any θ of a typical shape shows that.
     typical = factor.back(xp.ones_like(factor.z) * small.y_norm / len(factor.z) ** 0.5)
-    error = rounding_error(replace(small, z=small.A @ typical), factor, typical, epsilon(T))
-    rounding = xp.max(norms(error) / nonzero(norms(typical)))
+    fitted = replace(small, z=small.A @ typical, prior=None, centred=False)
+    rounding = 10 ** -Factorization(fitted, lam, Basis(certain=basis.certain), factor).digits(
+        typical
+    )
     if factor.null is not None and not on_host(T):
         # Traced rows cannot be looked at again, so a direction that was dropped though it is
         # longer than one column's rounding may be a real one. Then nothing can be proven.
         length = norms(small.A @ factor.null) / nonzero(
             norms(factor.lengths[:, None] * factor.null)
         )
-        rounding = xp.where(length.max() > rank_tolerance(T[:, :1]) / 2, xp.inf, rounding)
+        rounding = xp.where(length.max() > rank.tolerance(T[:, :1]) / 2, xp.inf, rounding)
     return T * UNIT_LENGTH, rounding

@@ -21,13 +21,13 @@ from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
 from jaxridge.numerics.mesh import gathered
+from jaxridge.problem import traced
 from jaxridge.problem.data.names import bound_to_array
 from jaxridge.problem.data.rows import Rows, traceable, valid
-from jaxridge.problem.data.summary import centre
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params, predictions
-from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import Sample
 from jaxridge.support.display import Brief
 from jaxridge.support.status import Code, Status
@@ -158,10 +158,20 @@ def init(
         random_state=jnp.asarray(training.random_state, jnp.uint32),
     )
     lenient = "tol" not in options and rows.X.dtype == jnp.float32
-    return _init(gathered(rows), lam, model, resolved, training, flat=flat, lenient=lenient)
+    roundoff = traced.input_roundoff(X, rows)
+    return _init(
+        gathered(rows),
+        lam,
+        model,
+        resolved,
+        training,
+        roundoff=roundoff,
+        flat=flat,
+        lenient=lenient,
+    )
 
 
-@functools.partial(jax.jit, static_argnames=("flat", "lenient"))
+@functools.partial(jax.jit, static_argnames=("roundoff", "flat", "lenient"))
 def _init(
     rows: Rows,
     lam: Scalar,
@@ -169,11 +179,13 @@ def _init(
     optimizer: Optimizer,
     options: Options,
     *,
+    roundoff: float,
     flat: bool,
     lenient: bool,
 ) -> Training:
-    summary = centre(model.features.expand(rows.X), rows.Y, rows.weight).compress()
-    problem = pose(summary, model, centring=options.precondition != "none")
+    problem, rows = traced.pose_for_training(
+        rows, model, roundoff, centring=options.precondition != "none"
+    )
     sample = Sample.of(problem, rows, model.features) if options.batch_size else None
     start = first_theta(problem, options.coef_init)
     task = precondition(problem, lam, options.precondition, sample, start)

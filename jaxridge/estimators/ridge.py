@@ -17,11 +17,12 @@ from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.regression import Regression
-from jaxridge.exact.solution import MAX_DIGITS, Solution
+from jaxridge.exact.solution import Solution
 from jaxridge.exact.solvers import Need, regression_for, training_needs
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
+from jaxridge.problem.accuracy import MAX_DIGITS
 from jaxridge.problem.data.names import bound
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.data.summary import Summary

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
+from jax.typing import DTypeLike
 from scipy import sparse
 
 from jaxridge.inputs.containers import (
@@ -28,8 +29,9 @@ from jaxridge.inputs.containers import (
     real_numbers,
     values_of,
 )
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import EPSILON, Array
 from jaxridge.problem.model.encoding import GAP, Cells
+from jaxridge.problem.rank import roundoff
 from jaxridge.problem.sparse.features import canonical
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, warn
@@ -39,11 +41,12 @@ from jaxridge.support.words import listing
 # no copy, and a wide frame is spared a call for each.
 SLAB_CELLS = 2**15
 FEW_COLUMNS = 32  # whose types are translated faster than they are grouped
+NARROW = {"Float32": np.float32, "Float16": np.float16}  # by their names in narwhals
 
 
 class Kinds(NamedTuple):
     coded: tuple[int, ...]  # the places of the categories
-    single: tuple[int, ...]  # the places, among the numbers, of those in float32
+    roundoff: tuple[float, ...]  # of each number's dtype, or empty if none is narrower than float64
 
 
 class Columns:
@@ -76,7 +79,7 @@ class Columns:
         """Text is a category, and so is whatever `categorical` names."""
         asked = {self._place(column) for column in categorical or ()}
         if self._frame is None:
-            return Kinds((), tuple(range(self.shape[1] * (self._array.dtype == np.float32))))
+            return Kinds((), _roundoffs([self._array.dtype]) * self.shape[1])
         types = self._types
         self.check_distinct(self.names)
         others = [i for i, kind in enumerate(types) if i not in asked and not kind.is_numeric()]
@@ -85,8 +88,8 @@ class Columns:
             if place not in coded and types[place] in (nw.Categorical, nw.Enum):
                 self._warn_if_numbers(place)
         numbers = [t for i, t in enumerate(types) if i not in coded]
-        single = (j for j, kind in enumerate(numbers) if kind == nw.Float32)
-        return Kinds(tuple(sorted(coded)), tuple(single))
+        dtypes = [NARROW.get(type(kind).__name__, np.float64) for kind in numbers]
+        return Kinds(tuple(sorted(coded)), _roundoffs(dtypes))
 
     def check_distinct(self, wanted: Sequence[str]) -> None:
         """Refuse a frame in which one of these names stands for two columns."""
@@ -231,6 +234,11 @@ def level_text(value: object) -> str:
     if isinstance(value, float | np.floating):
         return GAP if np.isnan(value) else str(value + 0).removesuffix(".0")  # −0 + 0 is 0
     return str(value).strip()
+
+
+def _roundoffs(dtypes: Sequence[DTypeLike]) -> tuple[float, ...]:
+    known = {dtype: roundoff(np.dtype(dtype)) for dtype in set(dtypes)}
+    return tuple(map(known.__getitem__, dtypes)) if max(known.values(), default=0) > EPSILON else ()
 
 
 def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -114,7 +114,7 @@ def _whole(piece: _Piece, model: Model) -> Data:
     """A table in memory."""
     columns = piece.columns
     weight = piece.weight
-    coded, single = columns.kinds(model.categorical)
+    coded, roundoff = columns.kinds(model.categorical)
     cells = columns.cells(coded)
     encoding = Encoding(columns.names)
     if coded or model.missing == "impute":
@@ -125,7 +125,7 @@ def _whole(piece: _Piece, model: Model) -> Data:
         encoding = replace(encoding, span=data_warnings.span(cells.slabs, weight))
     if columns.given or coded:
         data_warnings.about_columns(encoding, cells, piece.n_counted, model.categorical)
-    layout = _layout(piece, encoding, single)
+    layout = _layout(piece, encoding, roundoff)
     # A level that only rows of weight 0 have gets no column.
     return Data(_rows(encoding.encode(cells, "quiet"), piece, layout), piece.n_counted, layout)
 
@@ -138,9 +138,9 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
     span = None
     for piece in pieces():
         if size == 0:
-            coded, single = piece.columns.kinds(model.categorical)
+            coded, roundoff = piece.columns.kinds(model.categorical)
             survey = Survey(piece.columns.names, coded, model.missing == "impute")
-            layout = _layout(piece, Encoding(piece.columns.names, coded), single)
+            layout = _layout(piece, Encoding(piece.columns.names, coded), roundoff)
         cells = _cells(piece.columns, layout)
         if size == 0:
             first = cells
@@ -153,7 +153,7 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
         raise ValueError("X is empty: its frames have no rows.")
     encoding = replace(survey.encoding(), span=span)
     data_warnings.about_columns(encoding, first, count, model.categorical)
-    layout = _layout(piece, encoding, single)
+    layout = _layout(piece, encoding, roundoff)
 
     def again() -> Iterator[Rows]:
         seen = 0
@@ -215,9 +215,9 @@ def _piece(X: object, y: object, sample_weight: object, *, text: bool, impute: b
         return _Piece(columns, Y[:, None] if flat else Y, weight, count, targets, flat)
 
 
-def _layout(piece: _Piece, encoding: Encoding, single: tuple[int, ...]) -> Layout:
+def _layout(piece: _Piece, encoding: Encoding, roundoff: tuple[float, ...]) -> Layout:
     named = piece.columns.given is not None
-    return Layout.of(encoding, piece.targets, named=named, flat=piece.flat, single=single)
+    return Layout.of(encoding, piece.targets, named=named, flat=piece.flat, roundoff=roundoff)
 
 
 def _cells(columns: Columns, layout: Layout) -> Cells:

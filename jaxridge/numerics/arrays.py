@@ -38,8 +38,11 @@ def on_host(array: object) -> bool:
     return type(array) is np.ndarray or not isinstance(array, jax.Array)  # the second is slow
 
 
-def hosted(array: Array) -> np.ndarray:
-    """Marks where code for NumPy alone takes an array from code for both. Nothing is converted."""
+def hosted(array: Array | None) -> np.ndarray:
+    """Marks where code for NumPy alone takes an array from code for both. Nothing is converted.
+
+    Some fields are None under JAX, and always hold an array on the host.
+    """
     return cast(np.ndarray, array)
 
 
@@ -123,17 +126,30 @@ def pivoted_qr(matrix: Array) -> tuple[Array, Array, Array]:
     xp = namespace(matrix)
     rows = xp.argsort(-xp.max(abs(matrix), axis=1, initial=0))
     if xp is np:
-        qr = functools.partial(scipy.linalg.qr, check_finite=False)
+        Q, R, order = scipy.linalg.qr(
+            matrix[rows], mode="economic", pivoting=True, check_finite=False
+        )
     else:
-        qr = functools.partial(jax.scipy.linalg.qr)
-    Q, R, order = qr(matrix[rows], mode="economic", pivoting=True)
+        order = _pivot_order(constant(matrix))
+        Q, R = jnp.linalg.qr(matrix[rows][:, order])
     return Q[xp.argsort(rows)], R, order
 
 
-def rank_tolerance(matrix: Array) -> float:
-    """A unit column this close to the span of the others is taken to lie in it."""
-    factor = 32 if matrix.dtype == np.float64 else 4  # float32 has few digits to give away
-    return factor * epsilon(matrix) * max(matrix.shape[1], 1) ** 0.5
+def _pivot_order(matrix: Array) -> jax.Array:
+    """By Gram-Schmidt, longest remainder first. LAPACK's pivoting runs on no accelerator."""
+    p = matrix.shape[1]
+
+    def eliminate(
+        step: jax.Array, state: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        rest, turn = state
+        squares = jnp.where(turn == p, (rest * rest).sum(axis=0), -1)
+        j = jnp.argmax(squares)
+        rest -= jnp.outer(rest[:, j] / nonzero(squares[j]), rest[:, j] @ rest)
+        return rest, turn.at[j].set(step)
+
+    start = jnp.asarray(matrix / nonzero(jnp.max(jnp.abs(matrix), initial=0))), jnp.full(p, p)
+    return jnp.argsort(jax.lax.fori_loop(0, min(matrix.shape), eliminate, start)[1])
 
 
 def smallest_singular_value(R: Array) -> Array:
@@ -145,3 +161,18 @@ def smallest_singular_value(R: Array) -> Array:
     for _ in range(8):
         v = solve_upper(R, solve_upper(R, v / np.linalg.norm(v), transpose=True))
     return np.linalg.norm(v) ** -0.5
+
+
+def cached_on_host(method: Callable[[T], Array]) -> property:
+    """A property that keeps a NumPy result. A JAX one may be traced, and must not outlive that."""
+    key = f"_{method.__name__}"
+
+    def get(self: T) -> Array:
+        if key in vars(self):
+            return vars(self)[key]
+        found = method(self)
+        if on_host(found):
+            vars(self)[key] = found
+        return found
+
+    return property(get, doc=method.__doc__)

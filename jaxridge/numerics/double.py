@@ -12,9 +12,6 @@ import numpy as np
 from jaxridge.numerics.arrays import Array
 
 EPSILON = 2.0**-104
-SPLIT_BITS = 21
-SPLIT_EPSILON = 2.0 ** -(52 + SPLIT_BITS)
-SPLIT_TERMS = 2 ** (53 - 2 * SPLIT_BITS) - 1
 Index: TypeAlias = int | slice | list[int] | np.ndarray | EllipsisType | None
 
 
@@ -93,53 +90,6 @@ class Double:
 
     def scaled(self, powers_of_two: np.ndarray) -> Double:
         return Double(self.high * powers_of_two, self.low * powers_of_two)
-
-
-@dataclass(frozen=True)
-class Split:
-    """A matrix as a slice of 21 bits on a grid for each column, and a rest: good to 22 digits.
-
-    It is several times quicker than `Double`, and BLAS multiplies such slices exactly, in sums of
-    up to 2,047 terms.
-    """
-
-    high: np.ndarray
-    low: np.ndarray
-    top: np.ndarray  # a power of two above each column
-
-    @staticmethod
-    def of(high: np.ndarray, low: np.ndarray | None = None) -> Split:
-        top = power_of_two(np.maximum(high.max(axis=0, initial=0), -high.min(axis=0, initial=0)))
-        rounder = top * (1.5 * 2.0 ** (52 - SPLIT_BITS))  # adding it rounds to the grid
-        part = high + rounder
-        part -= rounder
-        rest = high - part
-        return Split(part, rest if low is None else np.add(rest, low, out=rest), top)
-
-    @staticmethod
-    def join(parts: Sequence[Split]) -> Split:
-        fields = ([part.high, part.low, part.top] for part in parts)
-        return Split(*(np.concatenate(each, axis=-1) for each in zip(*fields)))
-
-    def __getitem__(self, index: tuple[slice, slice | np.ndarray]) -> Split:
-        return Split(self.high[index], self.low[index], self.top[index[1]])
-
-    def __mul__(self, other: Split) -> Split:
-        rest = self.high + self.low
-        rest *= other.low
-        rest += self.low * other.high
-        return Split.of(self.high * other.high, rest)
-
-    def __matmul__(self, w: Double) -> Double:
-        top = self.top[:, None]
-        right = Split.of(w.high * top, w.low * top)
-        rest = self.high @ (right.low / top) + self.low @ w.high
-        return _two_sum(self.high @ (right.high / top), rest)
-
-    def cross(self, r: Double) -> Double:
-        """The transpose times r."""
-        right = Split.of(r.high, r.low)
-        return _two_sum(self.high.T @ right.high, self.high.T @ right.low + self.low.T @ r.high)
 
 
 Operand: TypeAlias = Double | Array | float

@@ -1,12 +1,13 @@
-"""The fast route: a Cholesky factor of MᵀM in place of a QR of M, when the conditioning allows."""
+"""A Cholesky factor of MᵀM, which is quicker than a QR of M but squares its condition number."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dpstrf
 
 from jaxridge.numerics.arrays import nonzero, smallest_singular_value
 from jaxridge.numerics.parallel import serial_if_brief
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
+TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 digits
 FEW_COLUMNS = 64  # up to which a factorisation takes less time than the calls around it
 SMALLEST = 1e-140  # below it, a square underflows
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
@@ -31,3 +32,22 @@ def cholesky(gram: np.ndarray) -> np.ndarray | None:
         return None
     R *= scale
     return R
+
+
+def pivoted_cholesky(
+    gram: np.ndarray, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """R, the columns whose pivots exceed their `least`, and the rest. R[:, those] is triangular."""
+    scale = nonzero(least)
+    scaled = gram / scale
+    scaled /= scale[:, None]
+    rank, order, factor = 0, np.arange(len(gram)), scaled
+    if np.diag(scaled).max(initial=0) > 1:  # LAPACK takes a first pivot of any size
+        with serial_if_brief(gram):
+            factor, order, rank, _ = dpstrf(scaled.T, tol=1.0, lower=1, overwrite_a=1)
+        order = order - 1
+    for i in range(1, rank):  # in place, since this matrix can be the largest that a fit holds
+        factor[:i, i] = 0
+    R = factor.T[:rank].take(np.argsort(order), axis=1)
+    R *= scale
+    return R, order[:rank], np.sort(order[rank:])

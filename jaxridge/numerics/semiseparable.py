@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxridge.numerics.arrays import norms, solve_upper
+from jaxridge.numerics.arrays import solve_upper
 
 BLOCK = 64  # rows: enough to keep BLAS busy
 
@@ -48,11 +48,3 @@ class Semiseparable:
             X[rows] = solve_upper(R, V[rows] - outer[rows] @ done, transpose=transpose)
             done += inner[rows].T @ X[rows]
         return X
-
-    def inverse_lengths(self, scale: np.ndarray) -> np.ndarray:
-        """The length of each row of R⁻¹·diag(scale)."""
-        G, lengths = self.G * scale[:, None], np.empty(len(scale))
-        for rows, R in self.blocks:
-            within, beyond = solve_upper(R, np.diag(scale[rows])), self.C[rows] @ G[rows.stop :].T
-            lengths[rows] = norms(np.hstack([within, beyond]).T)
-        return lengths

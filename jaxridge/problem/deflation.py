@@ -12,15 +12,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
 from jaxridge.numerics.semiseparable import Semiseparable
 from jaxridge.problem.data.null import Null
-from jaxridge.problem.data.ulps import ULPS
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
-GLOOM = 30  # by about this much, bounds on that rounding exceed what it does
 MAX_COUPLING = 2  # columns are exchanged until C is this small, which keeps K well conditioned
 
 
@@ -31,11 +28,10 @@ class Deflation:
     basic: np.ndarray
     dependent: np.ndarray
     C: np.ndarray
-    doubt: np.ndarray  # of C's entries
+    error: np.ndarray  # of C's entries
     R: Semiseparable
     d: np.ndarray  # the penalty of each of θ's entries, with none quite 0
     unit: np.ndarray  # the same for v's
-    misfit: float  # how far the rows may be from obeying C, relative to a dependent column
 
     def lift(self, v: np.ndarray) -> np.ndarray:
         theta = np.empty((len(self.d), v.shape[1]))
@@ -49,28 +45,11 @@ class Deflation:
         basic = g[self.basic] + self.C @ g[self.dependent]
         return self.unit[:, None] * self.R.solve(basic, transpose=True)
 
-    def bound(self, error: np.ndarray) -> np.ndarray:
-        """For each entry of θ, from independent errors of these sizes in v."""
-        scale, sizes = self.unit * error.max(axis=1, initial=0), np.empty(len(self.d))
-        sizes[self.basic] = self.R.inverse_lengths(scale)
-        sizes[self.dependent] = norms(scale[:, None] * self.R.G)
-        return np.outer(
-            sizes / self.d, error.max(axis=0, initial=0) / nonzero(error.max(initial=0))
-        )
-
-    def tilt(self, condition: float) -> float:
-        """The relative error that C's doubt brings, to a problem of this condition number."""
-        return max(float(np.linalg.norm(self.doubt)), self.magnified(condition))
-
-    def magnified(self, condition: float) -> float:
-        """Rows that are dependent only up to rounding cannot give more digits than this leaves."""
-        return condition * self.misfit
-
     def drift(self, theta: np.ndarray) -> np.ndarray:
-        """How far each entry of θ could move if C were off by its doubt."""
+        """How far each entry of θ could move if C were off by its error."""
         size, moved = abs(theta) * self.d[:, None], np.zeros_like(theta)
-        moved[self.dependent] = dependent = self.doubt.T @ size[self.basic]
-        moved[self.basic] = self.doubt @ size[self.dependent] + abs(self.C) @ dependent
+        moved[self.dependent] = dependent = self.error.T @ size[self.basic]
+        moved[self.basic] = self.error @ size[self.dependent] + abs(self.C) @ dependent
         return moved / self.d[:, None]
 
 
@@ -87,10 +66,10 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
             break
         null = null.exchange(int(i), int(j))
     # In this order R mixes only smaller columns into larger ones, and so loses neither.
-    order = np.lexsort([-norms(problem.A) / d, ~free])
+    order = np.lexsort([-problem.lengths / d, ~free])
     basic = order[~np.isin(order, null.dependent)]
     ratio = d[basic, None] / d[null.dependent]
-    C, doubt = -null.vectors[basic] * ratio, null.doubt[basic] * ratio
+    C, error = -null.vectors[basic] * ratio, null.error[basic] * ratio
     R = Semiseparable.of(C)
     unit, n_free = np.where(free[basic], d[basic], 1), int(free[basic].sum())
     columns = np.asarray(problem.A).T[basic]
@@ -98,20 +77,5 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     A = R.multiply(columns).T
     A *= unit
     penalty = Diagonal.standard(n_free, len(basic) - n_free, d)
-    small = replace(problem, A=A, penalty=penalty, null=Null.empty(len(basic) - 1))
-    return small, Deflation(basic, null.dependent, C, doubt, R, d, unit, _misfit(problem, null))
-
-
-def _misfit(problem: Problem, null: Null) -> float:
-    """An entry that was cleared as noise may have mattered, if its column is far the longest.
-
-    The dependence was made exact, which hides the rounding of columns that lie far from 0.
-    """
-    if not null.doubt.any():
-        return 0.0
-    terms = nonzero(norms(problem.A) @ abs(null.vectors))
-    mean = np.abs(problem.origin + problem.shift)[: problem.n_features]
-    rounding = EPSILON * mean @ abs(null.vectors[: len(mean)])
-    hidden = np.minimum(rounding, norms(problem.A) @ null.doubt) / GLOOM
-    missed = np.maximum(norms(problem.A @ null.vectors), hidden)
-    return max(float((missed / terms).max()), ULPS * EPSILON)
+    small = replace(problem, A=A, penalty=penalty, null=Null.empty(len(basic)))
+    return small, Deflation(basic, null.dependent, C, error, R, d, unit)

@@ -19,9 +19,9 @@ from jaxridge.numerics.arrays import (
     norms,
     on_host,
     pivoted_qr,
-    rank_tolerance,
     solve_upper,
 )
+from jaxridge.problem import rank
 from jaxridge.problem.deflation import Deflation, deflate
 from jaxridge.problem.model.penalty import Diagonal, Matrix
 from jaxridge.problem.quadratic import Problem, for_every_lam
@@ -39,6 +39,7 @@ class Basis:
     deflation: Deflation | None = None  # applied next: to the unknowns with their null directions
     T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
     sizes: Array | None = None  # what the narrow columns' errors go with, if not their own lengths
+    certain: bool = True  # False if the rank could not be decided
 
     @property
     def identity(self) -> bool:
@@ -60,6 +61,22 @@ class Basis:
         rest = rest if self.R is None else solve_upper(self.R, rest, transpose=True)
         return namespace(g).vstack([g[np.array(self.free, int)], rest])
 
+    def drift(self, v: Array) -> Array:
+        """A bound on how far the errors of the deflated null vectors move each entry of θ."""
+        if self.deflation is None:
+            return 0 * self.lift(v)
+        moved = self.deflation.drift(self.deflation.lift(np.asarray(v)))
+        return moved if self.T is None else abs(self.T) @ moved
+
+    def outside(self, errors: Array) -> Array:
+        """How far each entry of θ moves outside the rows' span, given these errors in LᵀLθ."""
+        assert self.Q is not None and self.inverse is not None
+        xp = namespace(errors)
+        errors = errors if self.T is None else errors @ xp.abs(self.T)
+        share = 1 if self.R is not None else xp.sqrt(abs(1 - (self.Q**2).sum(axis=1)))
+        moved = self.inverse * norms((errors * self.inverse * share)[:, None]) / len(errors) ** 0.5
+        return moved if self.T is None else abs(self.T) @ moved
+
     def _widen(self, v: Array) -> Array:
         if self.Q is None:
             return v
@@ -79,14 +96,16 @@ def narrow(problem: Problem) -> tuple[Problem, Basis]:
     Under JAX a penalty matrix's problem stays as wide as it is: its free directions have no shape.
     """
     if isinstance(problem.penalty, Matrix):
-        diagonal, form = standard(problem)
+        diagonal, T = standard(problem)
         small, basis = narrow(diagonal) if on_host(problem.A) else (diagonal, Basis())
-        return small, replace(basis, T=form.T)
-    if on_host(problem.A) and problem.null and 0 < len(problem.null.dependent) < len(problem.d):
+        return small, replace(basis, T=T)
+    null = problem.null if on_host(problem.A) else None
+    if null and 0 < len(null.dependent) < len(problem.d):
         deflated, deflation = deflate(problem)
-        small, basis = narrow(deflated)
-        return small, replace(basis, deflation=deflation)
-    return _narrow(problem) if problem.wide else (problem, Basis())
+        return deflated, Basis(deflation=deflation, certain=null.certain)
+    if problem.wide and not null:
+        return _narrow(problem)
+    return problem, Basis(certain=not null or null.certain)
 
 
 @for_every_lam
@@ -122,6 +141,6 @@ def _by_qr(B: Array, inverse: Array, free: tuple[int, ...]) -> tuple[Basis, Arra
     sizes = xp.sort(norms(B))
     top = nonzero(sizes[-1])
     remaining = top * xp.sqrt(xp.cumsum((sizes / top) ** 2))[::-1][: len(R)]
-    keep = (abs(xp.diag(R)) > rank_tolerance(R) * remaining).astype(R.dtype)
+    keep = (abs(xp.diag(R)) > rank.tolerance(R) * remaining).astype(R.dtype)
     square = (R * keep[:, None]).T[xp.argsort(order)]
     return Basis(Q * keep[None], None, inverse, free, sizes=remaining), square[:k]

@@ -17,11 +17,11 @@ import jax
 import numpy as np
 
 from jaxridge.numerics.arrays import (
-    EPSILON,
     STATIC,
     Array,
     Scalar,
     T,
+    cached_on_host,
     epsilon,
     namespace,
     nonzero,
@@ -51,7 +51,7 @@ class Problem:
     ones: bool = field(metadata=STATIC)  # the intercept is θ's last row
     squared: bool = field(metadata=STATIC)  # A came through a Gram product
     prior: Array | None = None  # w₀, (features, targets); None stands for 0
-    null: Null | None = None  # proven: A·null.vectors = 0. None if none were looked for
+    null: Null | None = None  # A·null.vectors = 0. None if none were looked for
 
     @property
     def d(self) -> Array:
@@ -66,7 +66,7 @@ class Problem:
         """Otherwise A is an operator, with only `shape`, `lengths`, A @ V and A.T @ R."""
         return isinstance(self.A, Array)
 
-    @property
+    @cached_on_host
     def lengths(self) -> Array:
         """Of A's columns."""
         return norms(self.A) if self.dense else self.A.lengths  # type: ignore[union-attr]
@@ -79,7 +79,7 @@ class Problem:
     def wide(self) -> bool:
         return self.A.shape[0] + self.penalty.n_free < self.A.shape[1]
 
-    @property
+    @cached_on_host
     def y_norm(self) -> Array:
         """For each target, the root of J at θ = 0."""
         xp = namespace(self.z)
@@ -116,7 +116,7 @@ class Problem:
     def cancels(self, theta: Array) -> bool:
         """Whether the terms of a prediction are so large that float64 would lose its digits."""
         mean = np.abs(self.origin + self.shift)[: self.n_features]
-        sizes = norms(self.A)
+        sizes = np.array(self.lengths)
         sizes[: len(mean)] += mean
         level = np.hypot(self.spread, (self.origin + self.shift)[len(mean) :])
         return bool((norms(sizes[:, None] * theta) > CANCELLATION * level).any())
@@ -199,19 +199,7 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
         summary.R, summary.z, summary.c, penalty, origin, shift, centred, ones, summary.squared
     )
     problem = replace(problem, prior=prior_of(model, p, summary.c))
-    null = summary.null and _for_unknowns(summary.null, centred, ones)
+    null = summary.null if ones else summary.null and summary.null.without_constant(centred=centred)
     if centred:
         return replace(problem, z=problem._less_prior(summary.R, summary.z), null=null)
     return replace(problem.on(summary), null=null)
-
-
-def _for_unknowns(null: Null, centred: bool, ones: bool) -> Null:
-    """A combination that is a constant other than 0 is null only beside an intercept."""
-    if ones:
-        return null
-    if not centred and null.vectors[-1].any():
-        level = abs(null.vectors[-1])
-        j = int(np.argmax(level / nonzero(null.doubt[-1] + EPSILON * level)))  # the surest
-        null = null.exchange(len(null.vectors) - 1, j)
-        null = Null(*(np.delete(part, j, axis=-1) for part in null))
-    return null._replace(vectors=null.vectors[:-1], doubt=null.doubt[:-1])

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxridge.exact.direct.family import Family
 from jaxridge.exact.direct.regression import DirectRegression
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.regression import Regression
-from jaxridge.exact.solution import as_digits, few_digits
 from jaxridge.inputs.predictor import Predictor
+from jaxridge.problem.accuracy import as_digits, few_digits
 from jaxridge.problem.model.options import Model
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.held_out import HeldOut
@@ -40,8 +40,8 @@ class Candidate(ABC):
 
     @property
     def cv_digits(self) -> np.ndarray | None:
-        doubt = None if self.scores is None else self.scores.doubt
-        return None if doubt is None else as_digits(doubt)
+        error = self.scores and self.scores.rounding
+        return None if error is None else as_digits(error)
 
     def warn_if_inaccurate(self, among: np.ndarray | bool = True) -> None:
         for digits, what in [(self.digits, "coefficients"), (self.cv_digits, "held-out errors")]:
@@ -58,31 +58,31 @@ class Candidate(ABC):
 @dataclass(frozen=True)
 class DirectCandidate(Candidate):
     regression: DirectRegression
-    family: Family
+    svd: SvdPath
 
     @staticmethod
     def of(scheme: Scheme, model: Model, grid: Grid) -> DirectCandidate:
         regression = scheme.regression(model)
-        family = Family.of(regression.summary, regression.model, regression.problem)
-        lams = grid.lams(family)
-        size = 6 * len(lams) * (len(family.spectrum.uz) + len(regression.layout.targets))
+        svd = SvdPath.of(regression.summary, regression.model, regression.problem)
+        lams = grid.lams(svd)
+        size = 6 * len(lams) * (len(svd.spectrum.uz) + len(regression.layout.targets))
         checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
-        if (sharper := family.accurate(regression.rows, lams)) is not family:
-            family = sharper
-            lams = grid.lams(sharper)
-        lams = scheme.refined(family, lams, open_ended=grid.kind is None)
-        scores = scheme.score(regression, family, lams)
-        return DirectCandidate(regression, lams, scores, scheme, family)
+        if (precise := svd.accurate(regression.rows, lams)) is not svd:
+            svd = precise
+            lams = grid.lams(precise)
+        lams = scheme.refined(svd, lams, open_ended=grid.kind is None)
+        scores = scheme.score(regression, svd, lams)
+        return DirectCandidate(regression, lams, scores, scheme, svd)
 
     @functools.cached_property
     def digits(self) -> np.ndarray:
-        return as_digits(self.family.error(self.lams))
+        return as_digits(self.svd.error(self.lams))
 
     def path(self) -> Path:
         regression = self.regression
-        family = self.family
+        svd = self.svd
         lams = self.lams
-        spectrum = family.spectrum
+        spectrum = svd.spectrum
         layout = regression.layout
         model = regression.model
         residuals = functools.partial(self.scheme.residuals, regression)
@@ -95,8 +95,8 @@ class DirectCandidate(Candidate):
             degree=model.degree,
             features=regression.names,
             _predictor=Predictor(model, layout),
-            _solutions=family,
-            _held_out=HeldOut(regression.data, residuals, family.predict),
+            _solutions=svd,
+            _held_out=HeldOut(regression.data, residuals, svd.predict),
             _deviation=regression.summary.deviation,
             _target_deviation=regression.summary.target_deviation,
         )

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxridge.exact.direct.family import ACCEPTABLE, Family
 from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.exact.direct.svd_path import ACCEPTABLE, SvdPath
 from jaxridge.numerics.arrays import epsilon, hosted, nonzero, norms
 from jaxridge.numerics.double import power_of_two
 from jaxridge.problem.data import shards
@@ -99,28 +99,29 @@ def score(
 ) -> Scores:
     """The mean squared error over all held-out rows, with each split as one observation of it."""
     y_norm: float | np.ndarray = 0.0
-    errors, slips, weights, doubt = [], [], [], 0.0
+    floor = np.zeros(len(lams))
+    errors, roundings, weights = [], [], []
     for split in splits:
-        family = Family.of(split.train, model)
-        spectrum, held_out = family.spectrum, family.problem.on(split.test)
-        directions = hosted(held_out.A @ spectrum.basis.lift(spectrum.M))
-        error = _errors(spectrum, directions, held_out, lams)
-        slip = spectrum.prediction_error(lams, np.maximum(norms(directions), 1))
-        spread = hosted(family.problem.spread)
-        if reread and relative(slip, error, spread, spectrum.doubt).max() > ACCEPTABLE:
-            spectrum, error, slip = _from_rows(split, model, lams)
+        path = SvdPath.of(split.train, model)
+        held_out = path.problem.on(split.test)
+        error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
+        spread = hosted(path.problem.spread)
+        if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
+            path, held_out = _from_rows(split, model)
+            error, rounding = _scored(path, hosted(held_out.A), held_out, lams)
         errors.append(with_mean(error))
-        slips.append(slip * np.sqrt(error))
+        roundings.append(rounding * np.sqrt(error))
         weights.append(float(split.test.weight))
-        y_norm, doubt = np.maximum(y_norm, spread), max(doubt, spectrum.doubt)
+        y_norm = np.maximum(y_norm, spread)
+        floor = np.maximum(floor, path.errors.floor(lams))
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     unit = power_of_two(np.max(errors, axis=0))
     moments = (np.average((errors / unit) ** k, axis=0, weights=weights) for k in (1, 2))
     scores = pooled(next(moments), next(moments), len(errors), unit)
     error = scores.error[:, 1:]
-    slip = np.average(slips, axis=0, weights=weights) / nonzero(np.sqrt(error))
-    return scores._replace(doubt=relative(slip, error, y_norm, doubt))
+    rounding = np.average(roundings, axis=0, weights=weights) / nonzero(np.sqrt(error))
+    return scores._replace(rounding=relative(rounding, error, y_norm, floor))
 
 
 def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: int) -> np.ndarray:
@@ -128,9 +129,9 @@ def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: i
     total, times = np.zeros((n_rows, 1, 1)), np.zeros((n_rows, 1, 1))
     for split in splits:
         train, test = split.rows()
-        family = Family.of(summarize(train, model), model).accurate(train, lams)
-        blocks = test.blocks(block_rows(len(family.problem.d)))
-        found = np.concatenate([family.residuals(block, lams) for block in blocks])
+        path = SvdPath.of(summarize(train, model), model).accurate(train, lams)
+        blocks = test.blocks(block_rows(len(path.problem.d)))
+        found = np.concatenate([path.residuals(block, lams) for block in blocks])
         total = total + np.zeros(found.shape[1:])
         places = np.arange(n_rows)[split.places]
         np.add.at(total, places, found)
@@ -138,17 +139,21 @@ def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: i
     return np.where(times > 0, total / nonzero(times), np.nan)
 
 
-def _from_rows(
-    split: Split, model: Model, lams: np.ndarray
-) -> tuple[Spectrum, np.ndarray, np.ndarray]:
-    """The fits, their held-out MSE, and the error in its residuals."""
+def _from_rows(split: Split, model: Model) -> tuple[SvdPath, Problem]:
+    """A re-orthogonalised path, and the held-out rows in its directions."""
     train, test = split.rows()
-    family = Family.of(summarize(train, model, scored=True), model).sharpened(train)
-    blocks = test.blocks(block_rows(len(family.problem.d), 2**15))
-    summary = by_qr(centre(*family.directions(block), block.weight) for block in blocks)
-    held_out = pose(summary, Model(fit_intercept=False))
-    slip = family.spectrum.prediction_error(lams, np.maximum(norms(held_out.A), 1))
-    return family.spectrum, _errors(family.spectrum, hosted(held_out.A), held_out, lams), slip
+    path = SvdPath.of(summarize(train, model, scored=True), model).reorthogonalised(train)
+    blocks = test.blocks(block_rows(len(path.problem.d), 2**15))
+    summary = by_qr(centre(*path.directions(block), block.weight) for block in blocks)
+    return path, pose(summary, Model(fit_intercept=False))
+
+
+def _scored(
+    path: SvdPath, directions: np.ndarray, held_out: Problem, lams: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(lams, targets): the held-out MSE, and the rounding error in its residuals."""
+    rounding = path.errors.of_predictions(lams, np.maximum(norms(directions), 1))
+    return _errors(path.spectrum, directions, held_out, lams), rounding
 
 
 def _errors(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.exact.direct.family import Family
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.inputs.containers import check_not_traced
 from jaxridge.numerics.arrays import nonzero
 from jaxridge.support import checks
@@ -29,9 +29,9 @@ class Grid:
             return Grid(kind, np.atleast_1d(checks.numbers(kind, values, positive=kind != "lams")))
         return Grid(None, np.zeros(0))
 
-    def lams(self, family: Family) -> np.ndarray:
-        spectrum = family.spectrum
-        problem = family.problem
+    def lams(self, svd: SvdPath) -> np.ndarray:
+        spectrum = svd.spectrum
+        problem = svd.problem
         squares = spectrum.sigma**2 if len(spectrum.sigma) else np.ones(1)
         if self.kind is None:
             # A prior that predicts badly must be let go of further.

@@ -12,10 +12,10 @@ import numpy as np
 from jaxridge.exact.krylov import probes
 from jaxridge.exact.krylov.regression import KrylovRegression
 from jaxridge.exact.krylov.solver import Fits, Krylov, lam_at_radius
-from jaxridge.exact.solution import as_digits
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import norms
+from jaxridge.problem.accuracy import as_digits
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import deviations
@@ -216,5 +216,5 @@ def _scores(regression: KrylovRegression, scheme: Scheme, lams: np.ndarray) -> S
         raise ValueError("cv gave no split with held-out rows.")
     mean, square = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))
     return pooled(mean, square, len(errors), unit)._replace(
-        doubt=np.max([s.error for s in splits], axis=0)
+        rounding=np.max([s.error for s in splits], axis=0)
     )

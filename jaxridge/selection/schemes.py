@@ -7,8 +7,8 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.exact.direct.family import Family
 from jaxridge.exact.direct.regression import DirectRegression
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.numerics.arrays import hosted, norms
 from jaxridge.problem.data import reduce
 from jaxridge.problem.data.rows import Data, Rows
@@ -99,31 +99,29 @@ class Scheme:
         reduce.check_size(self.data, model)
         self._folds = folds.consecutive(self.data, model, int(self.cv))
         whole = self._folds[0].merge(*self._folds[1:])
-        if whole.null is not None and (whole.null.doubt[:-1].any() or not whole.squared):
+        if whole.null is not None and (whole.null.error[:-1].any() or not whole.squared):
             whole = reduce.summarize(self.data, model, scored=True)  # only the rows can settle it
         return DirectRegression(model, whole, self.data)
 
-    def refined(self, family: Family, lams: np.ndarray, *, open_ended: bool) -> np.ndarray:
+    def refined(self, svd: SvdPath, lams: np.ndarray, *, open_ended: bool) -> np.ndarray:
         """REML costs so little at any lam that the grid can gain its very best."""
         if self.cv != "reml":
             return lams
-        likelihood = Likelihood.of(family.spectrum, self.data.n_rows, family.problem.centred)
+        likelihood = Likelihood.of(svd.spectrum, self.data.n_rows, svd.problem.centred)
         return likelihood.with_optima(lams, per_target=self._per_target, open_ended=open_ended)
 
-    def score(
-        self, regression: DirectRegression, family: Family, lams: np.ndarray
-    ) -> Scores | None:
+    def score(self, regression: DirectRegression, svd: SvdPath, lams: np.ndarray) -> Scores | None:
         """For the regression made last."""
         data = self.data
         model = regression.model
         if self.cv is None:
             return None
         if self.cv == "loo":
-            return LeaveOneOut(data, model, regression.summary, family).scores(lams)
+            return LeaveOneOut(data, svd).scores(lams)
         if self.cv == "reml":
-            return Likelihood.of(family.spectrum, data.n_rows, family.problem.centred).scores(lams)
+            return Likelihood.of(svd.spectrum, data.n_rows, svd.problem.centred).scores(lams)
         if self.cv == "gcv":
-            return gcv(family.spectrum, data.n_rows, family.problem, lams)
+            return gcv(svd, data.n_rows, lams)
         splits = _watched(self._splits(model)) if self._in_order else self._splits(model)
         scores = folds.score(splits, model, lams, reread=not data.sharded)
         self._folds = []
@@ -137,8 +135,8 @@ class Scheme:
             raise ValueError("The rows have changed since this path was made. Make it again.")
         if isinstance(self.cv, int | Integral | list):
             return folds.residuals(self._splits(model), model, lams, self.data.n_rows)
-        family = Family.of(now.summary, model).accurate(now.rows, lams)
-        return LeaveOneOut(self.data, model, now.summary, family).residuals(lams)
+        svd = SvdPath.of(now.summary, model).accurate(now.rows, lams)
+        return LeaveOneOut(self.data, svd).residuals(lams)
 
     def _splits(self, model: Model) -> Iterator[folds.Split]:
         if isinstance(self.cv, list):

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.numerics.double import power_of_two
-from jaxridge.problem.quadratic import Problem
 
 PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
 
@@ -15,7 +14,7 @@ PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of la
 class Scores(NamedTuple):
     error: np.ndarray  # (lams, 1 + targets): the mean over the targets, then each target
     se: np.ndarray  # its standard error
-    doubt: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
+    rounding: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
 
 
 def with_mean(per_target: Array) -> np.ndarray:
@@ -27,10 +26,12 @@ def units(y_norm: Array) -> np.ndarray:
     return power_of_two(with_mean(y_norm**2))
 
 
-def relative(slip: np.ndarray, error: np.ndarray, y_norm: Scalar, least: float) -> np.ndarray:
-    """For each lam, the worst relative error of mean squares whose residuals are `slip` off."""
+def relative(
+    residual_error: np.ndarray, error: np.ndarray, y_norm: Scalar, floor: np.ndarray
+) -> np.ndarray:
+    """For each lam, the worst relative error of mean squares, given that of their residuals."""
     size = np.maximum(np.sqrt(error), PERFECT * y_norm)
-    return np.clip(2 * slip / nonzero(size), least, 1).max(axis=1)
+    return np.clip(2 * residual_error / nonzero(size), floor[:, None], 1).max(axis=1)
 
 
 def pooled(
@@ -41,13 +42,15 @@ def pooled(
     return Scores(mean * unit, np.sqrt(variance) * unit)
 
 
-def gcv(spectrum: Spectrum, n_rows: int, problem: Problem, lams: np.ndarray) -> Scores:
+def gcv(path: SvdPath, n_rows: int, lams: np.ndarray) -> Scores:
     """MSE / (1 − df/n)², with no intercept in df, as in MASS::lm.ridge.
 
     That form tends to 0 when the model can interpolate, so then the intercept does count.
     """
-    centred = problem.centred
-    spare, squares = n_rows - spectrum.U.shape[1], spectrum.sigma**2
+    spectrum = path.spectrum
+    centred = path.problem.centred
+    spare = n_rows - spectrum.U.shape[1]
+    squares = spectrum.sigma**2
     left = spare + (lams[:, None] / (squares + lams[:, None])).sum(axis=1)
     if spare > centred:
         error = spectrum.mse(lams) * (n_rows / left[:, None]) ** 2
@@ -57,7 +60,12 @@ def gcv(spectrum: Spectrum, n_rows: int, problem: Problem, lams: np.ndarray) -> 
         error *= (n_rows / inverse.sum(axis=1, keepdims=True)) ** 2
     else:
         raise ValueError(f"GCV needs more than {n_rows} sample(s) for this model.")
+    residual_error = path.errors.of_predictions(lams, np.ones(len(spectrum.uz)))
+    rounding = relative(
+        residual_error,
+        spectrum.mse(lams) if spare > centred else error,
+        path.problem.spread,
+        path.errors.floor(lams),
+    )
     # A mean of squared normal errors with this many degrees of freedom has this spread.
-    slip = spectrum.prediction_error(lams, np.ones(len(spectrum.uz)))
-    doubt = relative(slip, spectrum.mse(lams) if spare > centred else error, problem.spread, 0.0)
-    return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], doubt)
+    return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], rounding)

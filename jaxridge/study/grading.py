@@ -8,11 +8,11 @@ from typing import TypeAlias
 import numpy as np
 
 from jaxridge.descent.history import History, Record
-from jaxridge.exact.direct.fit import fit
 from jaxridge.exact.regression import Regression
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
 from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.objective import HasParams, Params
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.path import Path
@@ -99,7 +99,7 @@ def unseen(regression: Regression, exact: Params, coef: Array) -> float | None:
     if not problem.dense:
         return None
     alike = replace(problem, z=problem.A @ problem.theta(Params(coef, exact.intercept)))
-    shortest = fit(alike, regression.model, 0.0, None).coef
+    shortest = problem.params(Factorization.of(alike, 0.0).minimiser()).coef
     return float(np.linalg.norm(coef - shortest) / nonzero(np.linalg.norm(coef - exact.coef)))
 
 

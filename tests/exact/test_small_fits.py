@@ -9,7 +9,7 @@ from oracles import exact, held_out, relative, table
 from sklearn.model_selection import KFold
 
 from jaxridge import Ridge, ridge_path
-from jaxridge.exact.direct import easy, refine
+from jaxridge.exact.direct import easy
 
 MODELS = [{}, {"standardize": True}, {"penalize_intercept": True}, {"fit_intercept": False}]
 
@@ -32,17 +32,14 @@ def test_a_small_fit_equals_the_general_one(seed, lam, model):
 
 
 @pytest.mark.parametrize("model", MODELS[1:])
-def test_gradients_of_22_digits_give_the_digits_that_they_claim(model, monkeypatch):
-    rng, used = np.random.default_rng(0), []
-    X = rng.uniform(0, 2, (40, 2))
-    y, quickly = np.sin(2 * X).prod(axis=1), refine._quickly
-    monkeypatch.setattr(refine, "_quickly", lambda *a: used.append(1) or quickly(*a))
-    fit = Ridge(1e-6, degree=5, **model).fit(np.tile(X, (200, 1)), np.tile(y, 200))
-    assert used and fit.digits_ >= 14
-    assert (
-        relative(np.r_[fit.coef_, fit.intercept_], np.r_[exact(X, y, 1e-6, degree=5, **model)])
-        < 1e-14
-    )
+@pytest.mark.parametrize(("repeats", "digits"), [(200, 14), (3000, 10.5)])
+def test_refinement_in_either_precision_gives_the_digits_that_it_claims(model, repeats, digits):
+    X = np.random.default_rng(0).uniform(0, 2, (40, 2))
+    y = np.sin(2 * X).prod(axis=1)
+    fit = Ridge(1e-6, degree=5, **model).fit(np.tile(X, (repeats, 1)), np.tile(y, repeats))
+    assert fit.method_ == "refined" and fit.digits_ >= digits
+    right = np.r_[exact(X, y, 1e-6, degree=5, **model)]
+    assert relative(np.r_[fit.coef_, fit.intercept_], right) < 10**-digits
 
 
 @pytest.mark.parametrize("k", [6, 23])

@@ -1,11 +1,9 @@
 """One rule for rank, and held-out errors that are right, on data as tables really are."""
 
-import collections
 import pickle
 import warnings
 
 import designs
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,83 +11,11 @@ from numpy.testing import assert_allclose
 from oracles import exact, monomials, rational, relative, table
 from samples import nist
 from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit, cross_val_predict
+from verdicts import DIRECT, RIGHT, check_designs, verdicts
 
-import jaxridge
 from jaxridge import AccuracyWarning, DataWarning, Ridge, RidgeCV, ridge_path
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
-RIGHT = 1e-5  # a result that does not warn claims 6 digits, and may overstate by one
-NEEDLESS = 1e-8  # a warning about a result this good was not needed
-
-
-def verdicts(design, pure=False):
-    """For each way to the answer: its relative error, and whether it warned."""
-    (X, y, weight), lam, model, n = design.repeated(), design.lam, design.model, len(design.y)
-    right, _, rank = design.solve(lam)
-    s = np.ones(n) if design.weight is None else design.weight
-
-    def error(coef, found_rank):
-        return np.linalg.norm(coef - right) / (np.linalg.norm(right) or 1) + (found_rank != rank)
-
-    def fit():
-        found = Ridge(lam, **model).fit(X, y, weight)
-        return error(found.coef_, found.rank_)
-
-    def in_parts():
-        found = Ridge(lam, **model)
-        for part in np.array_split(np.arange(len(y)), 3):
-            caught.clear()  # only the last fit is judged
-            found.partial_fit(X[part], y[part], None if weight is None else weight[part])
-        return error(found.coef_, found.rank_)
-
-    def path():
-        found = ridge_path(X, y, [lam], cv=None, sample_weight=weight, **model)
-        ranks = (
-            ridge_path(X, y, [0], cv=None, sample_weight=weight, **model).df[0]
-            if lam == 0
-            else rank
-        )
-        return error(found.coefs[0], round(ranks))
-
-    def held_out(cv, tests):
-        total = 0.0
-        for test in tests:  # how many copies of each row are held out
-            total += (s * test) @ design.solve(lam, design.repeats - test)[1] ** 2
-        total /= s @ sum(tests)
-        found = ridge_path(X, y, [lam], cv=cv, sample_weight=weight, **model).cv_error[0]
-        return abs(found - total) / max(total, 1e-10 * (s @ y[:n] ** 2) / s.sum())  # or it is 0
-
-    def solve():
-        with jax.enable_x64(True):
-            found = jaxridge.exact.solve(X, y, lam, sample_weight=weight, **model)
-        if found.status != "converged":
-            warnings.warn("inaccurate", AccuracyWarning, stacklevel=1)
-        return error(np.asarray(found.coef), int(found.rank))
-
-    folds = [np.bincount(test % n, minlength=n) for _, test in KFold(3).split(y)]
-    ways = {"fit": fit, "partial_fit": in_parts, "path": path, "folds": lambda: held_out(3, folds)}
-    if n <= 12 and not model.get("standardize"):
-        ways["loo"] = lambda: held_out("loo", list(np.eye(n, dtype=int)))
-    if pure:
-        ways["solve"] = solve
-    found = {}
-    for name, way in ways.items():
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", AccuracyWarning)
-            warnings.simplefilter("ignore", DataWarning)
-            found[name] = way(), any(w.category is AccuracyWarning for w in caught)
-    return found
-
-
-def check_designs(seeds, most_rows, pure=False):
-    """Nothing is wrong in silence. Returns, by degree, whether each result warned needlessly."""
-    needless = collections.defaultdict(list)
-    for seed in seeds:
-        design = designs.draw(seed, most_rows)
-        for way, (error, warned) in verdicts(design, pure).items():
-            assert error <= RIGHT or warned, (seed, way, error)
-            needless[design.model["degree"]].append(warned and error < NEEDLESS)
-    return needless
 
 
 def test_every_way_meets_exact_arithmetic_on_the_values_as_meant():
@@ -127,7 +53,7 @@ def test_and_on_many_more_designs_with_many_more_rows():
 
 @pytest.mark.slow
 def test_and_so_does_the_pure_function():
-    check_designs(range(500, 530), 100_000, pure=True)
+    check_designs(range(500, 530), 100_000, (*DIRECT, "solve"))
 
 
 @pytest.mark.parametrize(("n", "seed"), [(5000, 0), (5000, 1), (50_000, 2), (1_000_000, 0)])

@@ -32,13 +32,12 @@ X, F, Y = sales()
 @given(st.integers(1, 200), st.sampled_from([1, 4, 70]))
 def test_the_semiseparable_factor_is_the_dense_one(n, m):
     rng = np.random.default_rng(n)
-    C, V, scale = rng.uniform(-2, 2, (n, m)), rng.normal(size=(n, 3)), rng.lognormal(0, 3, n)
+    C, V = rng.uniform(-2, 2, (n, m)), rng.normal(size=(n, 3))
     found, R = Semiseparable.of(C), np.linalg.cholesky(np.eye(n) + C @ C.T).T
     inverse = np.linalg.inv(R)
     assert relative(found.multiply(V.copy()), R @ V) < 1e-12
     assert relative(found.solve(V), inverse @ V) < 1e-12
     assert relative(found.solve(V, transpose=True), inverse.T @ V) < 1e-12
-    assert_allclose(found.inverse_lengths(scale), np.linalg.norm(inverse * scale, axis=1), 1e-9)
 
 
 @pytest.mark.parametrize(("lam", "standardize"), [(0, False), (1e-4, False), (1e-2, True)])

@@ -89,6 +89,6 @@ class Covariance:
 def _square(problem: Problem) -> tuple[Problem, Basis]:
     """As `narrow`, but null directions stay: the prior gives them a variance."""
     if isinstance(problem.penalty, Matrix):
-        diagonal, form = standard(problem)
-        return diagonal, Basis(T=form.T)
+        diagonal, T = standard(problem)
+        return diagonal, Basis(T=T)
     return narrow(replace(problem, null=None))

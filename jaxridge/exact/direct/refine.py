@@ -1,158 +1,148 @@
-"""Iterative refinement: Newton steps whose gradient is computed from the rows to 32 digits.
+"""Iterative refinement (Björck, 1967): Newton steps whose gradient is computed from the rows.
 
-The float64 factor only has to point roughly the right way. Each step gains about 16 − log10(κ)
-digits, so the result is the exact solution for the given inputs whenever κ is below about 1e14.
+The float64 factor only has to point roughly the right way. With gradients in double-double, the
+result is the exact solution for the given inputs whenever κ is below about 1e14. Gradients in
+float64 are much quicker, and win back only the digits that a Gram product lost.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.exact.solution import digits
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem.data import shards
+from jaxridge.problem.data.blocks import Block, block_size
 from jaxridge.problem.data.rows import Data, Rows, block_rows
-from jaxridge.problem.dual import Basis
-from jaxridge.problem.factor import Factor, rounding_error
+from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Diagonal, Penalty
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support import progress
 
+ENOUGH_DIGITS = 10.5  # for a large problem
 MAX_STEPS = 30
 SETTLED = 1e-19  # a relative error that leaves even small coefficients their digits
-FEW = 2**15  # entries whose gradient is quick at any precision
-QUICK_DIGITS = 14  # gradients of 22 digits will do if they leave this many
+STALLED = 0.7  # a step that is this much of the smallest before it gains nothing more
+SATURATED = 1e13  # a condition number that may be the rounding of a long sum, and hide a worse one
+MANY_ENTRIES = 2**21  # of the features, from which a pass in double-double takes a noticeable time
+CELLS = 2**15  # of a block in double-double, so that its many slices stay in cache
+STANDARDISED_DIGITS = 14.0  # the standard deviations in the penalty are only float64
 
 
-@dataclass(frozen=True)
-class Refined:
+class Refined(NamedTuple):
     coef: Double  # (features, targets)
     intercept: Double
     digits: float
 
 
 def refine(
-    data: Data,
-    model: Model,
-    problem: Problem,
-    basis: Basis,
-    factor: Factor,
-    lam: float,
-    start: np.ndarray,
+    data: Data, model: Model, system: Factorization, start: np.ndarray, noise: np.ndarray | None
 ) -> Refined:
-    """From θ = `start`, with steps from the factor of the problem in that basis."""
-    p, t = problem.n_features, problem.z.shape[1]
-    theta, level = Double.of(start), Double.of(np.zeros((1, t)))  # level: the residual's offset
-    lengths = np.hypot(norms(problem.A), np.sqrt(lam) * problem.d)[:, None]
+    """From θ = `start`. `noise` is the summary's."""
+    problem = system.problem
+    lam = float(system.lam)
+    p = problem.n_features
+    features = data.layout.features(model)
     mean = problem.origin + problem.shift
-    missed = (Double.of(problem.origin) + problem.shift - mean).high[:p]
-    floor = EPSILON * problem.spread  # below it, a coefficient is 0 for any purpose
+    mean_error = (Double.of(problem.origin) + problem.shift - mean).high[:p]
+    lengths = np.hypot(problem.lengths, np.sqrt(lam) * problem.d)[:, None]
 
-    best, change, kappa = np.inf, 0.0, float(factor.condition)
-    shrink = min(16 * EPSILON * kappa**2, 1)  # at worst, the share of its error that a step leaves
+    precision = double.EPSILON
+    settled = SETTLED
+    if data.n_rows * p > MANY_ENTRIES and not problem.cancels(start):
+        # Monomials are rounded before they are centred.
+        rounded = noise
+        if not features.linear:
+            rounded = EPSILON * np.abs(mean[:p]) + (0 if noise is None else noise)
+        if (expected := system.digits(start, rounded, precision=EPSILON)) >= ENOUGH_DIGITS:
+            precision = EPSILON
+            noise = rounded
+            settled = 10 ** -float(expected)
+    gradient = _in_float64 if precision == EPSILON else _in_double_double
 
-    def size_of(theta: Double) -> np.ndarray:
-        return np.maximum(norms(lengths * _with_prior(problem, theta).high), floor)
-
-    def digits_of(theta: Double, pending: np.ndarray | float, precision: float) -> float:
-        """With this much of a step still to take, and gradients of this precision."""
-        if basis.identity:
-            error = rounding_error(problem, factor, theta.high, precision)
-        else:  # the same bound, on the original columns
-            size = np.maximum(norms(lengths * theta.high), floor)
-            error = 2 * precision * kappa * (size + (1 + kappa) * problem.y_norm)
-            error = error * (lengths > 0) / nonzero(lengths)
-        error, w = np.maximum(pending, error), _with_prior(problem, theta).high[:p]
-        return min(
-            float(digits(norms(lengths * error), size_of(theta))),
-            float(digits(norms(error[:p]), np.maximum(norms(w), floor / nonzero(lengths.max())))),
-            14.0 if model.standardize and lam > 0 else np.inf,  # the deviations are float64
-        )
-
-    # The quick gradient centres nothing, so an offset costs it digits.
-    coarse = double.SPLIT_EPSILON * np.max(1 + (mean[:p] / nonzero(lengths[:p, 0])) ** 2)
-    quick = isinstance(data.source, Rows) and data.source.weight is None and data.n_rows * p > FEW
-    quick = quick and p < double.SPLIT_TERMS and digits_of(theta, 0.0, coarse) >= QUICK_DIGITS
-    settled = max(coarse * kappa**2, SETTLED) if quick else SETTLED
+    kappa = float(system.factor.condition)
+    # At worst, a step leaves this share of the error.
+    contraction = min(16 * EPSILON * kappa**2, 1)
+    theta = Double.of(start)
+    level = Double.of(np.zeros((1, len(problem.c))))  # the intercept of the centred rows
+    smallest = np.inf
+    change = 0.0
     for count in range(MAX_STEPS):
         progress.report("Refining", count, MAX_STEPS)
-        g, offset = _descent(data, model, problem, theta, level, lam, quick)
-        g = g - missed[:, None] * offset if problem.centred else g
-        step = basis.lift(factor.solve(basis.lower(g)))
-        level += offset - missed @ step if problem.centred else 0.0
+        w = _with_prior(problem, theta)
+        sums, weight = gradient(data, features, problem, w, level)
+        descent = (
+            sums[: len(start)] - _penalty_gradient(problem.penalty, theta) * lam * weight
+        ).high
+        offset = sums.high[len(start) :]  # the sum of the residuals, if the rows are centred
+        step = system.solve(descent - mean_error[:, None] * offset if problem.centred else descent)
+        step /= weight.high
         theta += step
-        # Right after a large step, rounding can hide this much of what is left to do.
-        hidden = (EPSILON * kappa) ** 2 * change
-        change = max(np.max(norms(lengths * step) / nonzero(size_of(theta))), hidden)
-        if shrink * change < settled or (count > 2 and not change < 0.7 * best):
+        if problem.centred:
+            level += offset / weight.high - mean_error @ step
+        size = np.maximum(norms(lengths * w.high), EPSILON * problem.spread)
+        # Right after a large step, rounding can hide some of what is left to do.
+        change = max(np.max(norms(lengths * step) / nonzero(size)), (EPSILON * kappa) ** 2 * change)
+        if contraction * change < settled or (count > 2 and not change < STALLED * smallest):
             break
-        best = min(best, change) if count else np.inf
+        smallest = min(smallest, change) if count else np.inf
     progress.report("Refining", MAX_STEPS, MAX_STEPS)
 
-    found = digits_of(theta, shrink * np.abs(step), coarse if quick else double.EPSILON)
+    digits = float(
+        system.digits(theta.high, noise, precision=precision, correction=contraction * step)
+    )
+    if not system.factor.keep.all() or (kappa > SATURATED and digits < ENOUGH_DIGITS):
+        digits = 0.0
+    if model.standardize and lam > 0:
+        digits = min(digits, STANDARDISED_DIGITS)
     w = _with_prior(problem, theta)
-    intercept = w[p] if problem.ones else Double.of(np.zeros(t))
+    intercept = w[p] if problem.ones else Double.of(np.zeros(len(problem.c)))
     if problem.centred:
         intercept = level[0] + mean[p:] - (w * mean[:p, None]).sum()
-    return Refined(w[:p], intercept, float(found))
+    return Refined(w[:p], intercept, digits)
 
 
-def misfit(data: Data, model: Model, w: Double, intercept: Double) -> float:
+def squared_error(data: Data, model: Model, w: Double, intercept: Double) -> float:
     """The weighted sum of squared errors of the predictions themselves."""
-    total, features = 0.0, data.layout.features(model)
-    for X, Y, s in data.blocks(block_rows(len(w.high), 2**15)):
+    features = data.layout.features(model)
+    total = 0.0
+    for X, Y, s in data.blocks(block_rows(len(w.high), CELLS)):
         squares = ((features.predict_exactly(X, w, intercept) - Y) ** 2).sum(axis=1)
         total += squares.sum() if s is None else s @ squares
     return total
 
 
-def _descent(
-    data: Data,
-    model: Model,
-    problem: Problem,
-    theta: Double,
-    level: Double,
-    lam: float,
-    quick: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """−∇J/2 for θ, and for the level."""
-    p, n, features = problem.n_features, len(problem.d), data.layout.features(model)
-    w = _with_prior(problem, theta)
-    size = min(block_rows(p, 2**16 if quick else 2**15), double.SPLIT_TERMS)
-    if quick:
-        g, weight = _quickly(data, features, problem, w, level, size), Double.of(data.n_rows)
-    else:
-        g, weight = _fully(data, features, problem, w, level, size)
-    descent = g[:n] - _penalty_gradient(problem.penalty, theta) * lam * weight
-    return descent.high / weight.high, g.high[n:] / weight.high
-
-
-def _quickly(
-    data: Data, features: Features, problem: Problem, w: Double, level: Double, size: int
-) -> Double:
-    """[F | 1]ᵀr to 22 digits. The rows are used as they lie, and the sums are centred."""
-    p, mean = problem.n_features, (problem.origin + problem.shift)[:, None]
-    if not problem.ones:
-        w = Double.join([w, level + mean[p:].T - (w * mean[:p]).sum()], 0)
-
-    def terms(block: Rows) -> list[Double]:
-        F = features.expand_split(block.X)
-        return [F.cross(-(F @ w) + block.Y)]
-
-    (g,) = shards.total_of(data, terms, size)
-    return Double.join([g[:p] - g[p:] * mean[:p], g[p:]], 0)
-
-
-def _fully(
-    data: Data, features: Features, problem: Problem, w: Double, level: Double, size: int
+def _in_float64(
+    data: Data, features: Features, problem: Problem, w: Double, level: Double
 ) -> list[Double]:
-    """[F | 1]ᵀSr to 32 digits, and the sum of the weights."""
-    p, mean, sizes = problem.n_features, problem.origin + problem.shift, norms(problem.A)
-    scale = power_of_two(np.r_[sizes, 1.0] if problem.centred else sizes)
+    """[F | 1]ᵀSr for the centred features F, and the sum of the weights."""
+    p = problem.n_features
+    mean = hosted(problem.origin + problem.shift)
+    origin = features.without_levels(mean[:p])
+    rest = (mean[:p] - origin)[:, None]
+    constant = mean[p:] + level.high + w.high[p:].sum(axis=0) - rest.T @ w.high[:p]
+
+    def terms(rows: Rows) -> list[np.ndarray]:
+        block = Block.of(rows, features, origin)
+        r = rows.Y - constant - block.times(w.high[:p])
+        total = block.weighted(r).sum(axis=0, keepdims=True)
+        weight = rows.n_rows if rows.weight is None else rows.weight.sum()
+        return [np.vstack([block.cross(r) - rest * total, total]), np.asarray(weight, float)]
+
+    size = block_size(next(data.chunks()).fetch(), features)
+    return [Double.of(each) for each in shards.total_of(data, terms, size)]
+
+
+def _in_double_double(
+    data: Data, features: Features, problem: Problem, w: Double, level: Double
+) -> list[Double]:
+    """The same to 32 digits."""
+    p = problem.n_features
+    mean = problem.origin + problem.shift
+    scale = power_of_two(np.r_[problem.lengths, 1.0] if problem.centred else problem.lengths)
     unknowns = (Double.join([w, level], 0) if problem.centred else w).scaled(scale[:, None])
 
     def terms(block: Rows) -> list[Double]:
@@ -165,8 +155,8 @@ def _fully(
             return [F.T @ r, Double.of(len(Y))]
         return [F.T @ (r * s[:, None]), Double.of(np.append(s, 0)).sum()]
 
-    g, weight = shards.total_of(data, terms, size)
-    return [g.scaled(scale[:, None]), weight]
+    sums, weight = shards.total_of(data, terms, block_rows(p, CELLS))
+    return [sums.scaled(scale[:, None]), weight]
 
 
 def _penalty_gradient(penalty: Penalty, theta: Double) -> Double:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from jaxridge.exact.direct.fit import fit, fit_radius
+from jaxridge.exact.direct.fit import DirectSolver
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import PerTarget
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Layout
 from jaxridge.problem.data.summary import Summary
-from jaxridge.problem.factor import factorize
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.problem.sample import AnySample, Sample
 from jaxridge.problem.sparse.quadratic import SparseSample, pose_rows
@@ -58,22 +57,18 @@ class DirectRegression(Regression):
         return Sample.of(problem, rows.floats(), self.features)
 
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
-        if radius is None:
-            assert lam is not None
-            solution = fit(self.problem, self.model, lam, self.rows)
-        else:
-            radii = np.broadcast_to(radius, self.problem.c.shape)
-            solution = fit_radius(self.problem, self.model, radii, self.rows)
-        if not self.summary.unsure:
-            return solution
-        # No direction was proven null, which does not make the rank full.
-        solution = replace(solution, rank=int(factorize(self.problem, 0.0).rank))
-        return replace(solution, status="inaccurate", digits=0.0) if self.rows is None else solution
+        solver = DirectSolver(self.problem, self.summary, self.model, self.rows)
+        if radius is not None:
+            return solver.fit_radius(np.broadcast_to(radius, self.problem.c.shape))
+        assert lam is not None
+        return solver.fit(lam)
 
     def _accuracy_warning(self, solution: Solution) -> str:
         cause = f"condition number {solution.condition:.1e}"
         if solution.rank is not None and solution.rank < min(self.problem.A.shape):
             cause = f"columns that are collinear to within rounding leave rank {solution.rank}"
+        if self.summary.null and not self.summary.null.certain:
+            cause = "rounding hides whether some columns are collinear"
         text = (
             f"The coefficients have only about {solution.digits:.0f} correct digits: the "
             f"problem is ill-conditioned ({cause}). "

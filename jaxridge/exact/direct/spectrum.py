@@ -10,20 +10,18 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxridge.exact.direct.svd import svd
 from jaxridge.numerics.arrays import (
-    EPSILON,
     hosted,
     nonzero,
     norms,
-    rank_tolerance,
 )
 from jaxridge.numerics.roots import find_lam, multiplier_bound
-from jaxridge.numerics.svd import svd
+from jaxridge.problem import rank
+from jaxridge.problem.data.reduce import LARGEST
 from jaxridge.problem.dual import Basis, narrow
-from jaxridge.problem.factor import CLEAR_RANK, amplification
+from jaxridge.problem.factorization import MAX_CLEAR
 from jaxridge.problem.quadratic import Problem
-
-NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it were this large
 
 
 @dataclass(frozen=True)
@@ -38,51 +36,15 @@ class Spectrum:
     uz: np.ndarray  # Uᵀz
     rest: np.ndarray  # the MSE of least squares
     condition: float  # of the columns scaled to unit length
-    # What rounding does to it:
+    # What `PathError` needs:
     kappa: np.ndarray  # for each direction, how far the columns cancel to make it
     squared: bool  # A came through a Gram product
-    skew: float  # how far U is from orthonormal
-    doubt: float  # the relative error of the basis
-    lost: float  # a bound on the σ of any direction that was dropped without proof
+    orthogonality: float  # how far U is from orthonormal
+    lost: float  # a bound on the σ of any direction that was dropped but may be real
 
     @cached_property
     def y_norm(self) -> np.ndarray:
         return norms(np.vstack([self.uz, np.sqrt(self.rest)]))
-
-    @cached_property
-    def amplified(self) -> np.ndarray:
-        return hosted(amplification(np.maximum(self.kappa, 1), self.squared))
-
-    def error(self, lams: np.ndarray) -> np.ndarray:
-        """For each lam, an estimate of the coefficients' relative error, in the worst target."""
-        penalty = np.r_[np.zeros(self.n_free), 1 / self.sigma]
-        uz = np.hypot(self.uz / nonzero(self.y_norm), NO_SIGNAL)
-        errors = [np.full(len(lams), max(self.doubt, EPSILON))]
-        for weights in (penalty, self.kappa):  # in the penalty's norm, and on unit columns
-            size = _lengths(self.kept(lams) * weights, uz) * self.y_norm
-            error = self._slip(lams, weights)
-            if weights is penalty and self.lost:
-                worst = np.minimum(self.lost, np.sqrt(lams))[:, None]
-                error += worst / nonzero(worst**2 + lams[:, None]) * np.sqrt(self.mse(lams))
-                error[lams == 0] = np.inf
-            errors.append((error / nonzero(size)).max(axis=1))
-        return np.minimum(np.max(errors, axis=0), 1)
-
-    def prediction_error(self, lams: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """(lams, targets): the same for predictions, on rows of these sizes in each direction."""
-        missing = (self.lost**2 / nonzero(self.lost**2 + lams))[:, None] * self.y_norm
-        return self._slip(lams, sizes) + missing
-
-    def _slip(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """δθ = H⁻¹(δAᵀr − AᵀδA·θ) for columns rounded by δA, direction by direction."""
-        kept, ones = self.kept(lams), np.ones((len(weights), 1))
-        size = _lengths(kept * self.kappa, self.uz) + self.y_norm
-        gain = EPSILON * self.amplified / np.maximum(self.kappa, 1)
-        return 2 * (
-            _lengths(kept * weights * EPSILON * self.kappa, ones) * np.sqrt(self.mse(lams))
-            + _lengths(kept * weights * gain, ones) * size
-            + _lengths(kept * weights, ones) * self.skew * self.y_norm
-        )
 
     def kept(self, lams: np.ndarray) -> np.ndarray:
         """(lams, directions): the share of each least-squares component that survives."""
@@ -127,48 +89,53 @@ class Spectrum:
         return self.sigma / (self.sigma**2 + lams[:, None])
 
 
-def _lengths(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """‖row∘column‖ for every pair, safe from overflow."""
-    down, across = nonzero(abs(rows).max(axis=1, initial=0))[:, None], nonzero(norms(columns))
-    return np.sqrt((rows / down) ** 2 @ (columns / across) ** 2) * down * across
-
-
 def decompose(problem: Problem) -> Spectrum:
     small, basis = narrow(problem)
-    A, free = hosted(small.A), hosted(small.d) == 0
-    d, lengths = hosted(small.d)[~free], norms(A)
+    A = hosted(small.A)
+    free = hosted(small.d) == 0
+    d = hosted(small.d)[~free]
+    lengths = hosted(small.lengths)
     first = svd(A[:, free], lengths[free])
-    B, overlap = A if not free.any() and (d == 1).all() else A[:, ~free] / d, 0.0
-    for _ in range(2 if len(first.sigma) else 0):  # twice, to be orthogonal to rounding level
+    n_free = len(first.sigma)
+    B = A if not free.any() and (d == 1).all() else A[:, ~free] / d
+    overlap = np.zeros((n_free, len(d)))
+    for _ in range(2 if n_free else 0):  # twice, to be orthogonal to rounding level
         part = first.U.T @ B
-        B, overlap = B - first.U @ part, overlap + part
-    U, sigma, M, condition, skew, lost = svd(B, lengths[~free] / d)
-    M /= sigma
+        B = B - first.U @ part
+        overlap += part
+    second = svd(B, lengths[~free] / d)
+    U = second.U
+    M = np.divide(second.V, second.sigma, out=second.V)
     if free.any():
-        M_free, M_rest, k = first.V / first.sigma, M, len(first.sigma)
-        U, M = np.hstack([first.U, U]), np.zeros((len(free), k + len(sigma)))
-        M[free, :k], M[~free, k:] = M_free, M_rest
-        M[free, k:] = -M_free @ (overlap @ M_rest) if k else 0
+        U = np.hstack([first.U, U])
+        M_free = first.V / first.sigma
+        M = np.zeros((len(free), U.shape[1]))
+        M[free] = np.hstack([M_free, -M_free @ (overlap @ second.V)])
+        M[~free, n_free:] = second.V
     M *= ((lengths > 0) / nonzero(small.d))[:, None]
-    uz, condition = U.T @ small.z, max(condition, first.condition)
+    uz = hosted(U.T @ small.z)
     rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
-    dropped = np.count_nonzero(lengths) > U.shape[1] or (basis.Q is not None and not lengths.all())
-    unproven = dropped and (
-        (problem.null is not None and basis.T is None) or condition > CLEAR_RANK
-    )
-    largest = (lengths[~free] / d).max(initial=0)
+
+    # A known null space is gone already, so whatever the SVD drops then may be real.
+    condition = max(first.condition, second.condition)
+    lost = max(second.lost, np.inf if first.lost else 0.0)
+    if basis.sizes is not None and not lengths.all():  # the dual form dropped some
+        lost = max(lost, rank.tolerance(A) * hosted(basis.sizes)[lengths == 0].max())
+    if basis.T is not None:  # the columns of standard form are sums, whose terms are rounded
+        kappa = norms(problem.lengths[:, None] * basis.lift(M))
+    else:
+        kappa = norms((lengths if basis.sizes is None else basis.sizes)[:, None] * M)
     return Spectrum(
         U=U,
         M=M,
         basis=basis,
-        sigma=sigma,
-        n_free=len(first.sigma),
-        uz=hosted(uz),
+        sigma=second.sigma,
+        n_free=n_free,
+        uz=uz,
         rest=hosted(rest),
         condition=condition,
-        kappa=norms((lengths if basis.sizes is None else hosted(basis.sizes))[:, None] * M),
+        kappa=hosted(kappa),
         squared=small.squared,
-        skew=max(skew, first.skew),
-        doubt=0.0 if basis.deflation is None else basis.deflation.tilt(condition),
-        lost=(lost or rank_tolerance(A) * largest) if unproven else 0.0,
+        orthogonality=max(first.orthogonality, second.orthogonality),
+        lost=min(lost, LARGEST) if problem.null is not None or condition > MAX_CLEAR else 0.0,
     )

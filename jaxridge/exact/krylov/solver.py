@@ -21,10 +21,12 @@ from scipy.optimize import brentq
 
 from jaxridge.exact.direct.spectrum import Spectrum, decompose
 from jaxridge.exact.krylov import lanczos
-from jaxridge.exact.solution import Solution, as_digits, few_digits
+from jaxridge.exact.solution import Solution
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import hosted, nonzero, norms
 from jaxridge.numerics.roots import multiplier_bound
+from jaxridge.problem.accuracy import as_digits, few_digits
+from jaxridge.problem.data.noise import FLOAT64
 from jaxridge.problem.sparse.design import AT_ONCE
 from jaxridge.problem.sparse.quadratic import SparseProblem
 
@@ -127,7 +129,28 @@ class Krylov:
                     v[wanted] = lanczos.interpolation(distinct[known], distinct[wanted]) @ v[known]
                 for some in np.array_split(wanted, math.ceil(len(wanted) / AT_ONCE)):
                     improve(some)
-        return Fits(theta.T, mse[back], error[back])
+        hidden = self._hidden_dependency(theta.T, mse[back], lams)
+        return Fits(theta.T, mse[back], np.maximum(error[back], hidden))
+
+    @np.errstate(divide="ignore", over="ignore", invalid="ignore")
+    def _hidden_dependency(
+        self, theta: np.ndarray, mse: np.ndarray, lams: np.ndarray
+    ) -> np.ndarray:
+        """The error if some columns are dependent up to their rounding, where that would matter.
+
+        Products cannot reveal such a dependency. Its rounding is a direction of some length σ,
+        which the rule for rank would drop, and which adds up to σ·‖residual‖/lam to v.
+        """
+        problem = self.problem
+        assert problem.uncertainty is not None and problem.magnitude is not None
+        p = problem.n_features
+        inverse = (problem.d > 0)[:p] * (problem.lengths > 0)[:p] / nonzero(problem.d[:p])
+        moves = problem.uncertainty * problem.magnitude * inverse**2
+        error = np.nan_to_num(moves.max() * np.sqrt(mse) / lams / norms(theta[:p]))
+        narrow = problem.uncertainty[moves.argmax()] > FLOAT64 * EPSILON**-0.25
+        return np.where(
+            as_digits(error) < few_digits(np.zeros(0, "f4" if narrow else "f8")), error, 0
+        )
 
     def improve(
         self,

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 
-from jaxridge.exact.pure import rounding
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
+from jaxridge.problem import traced
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.dual import Basis, narrow
@@ -31,6 +31,7 @@ class Objective:
     fixed: Problem
     rows: Problem  # A and z are the data's rows, centred but not scaled
     share: Array  # of the weight
+    changes: Array  # to each column, by the rule for rank
     lost: Array  # for each column, the size of a part that was dropped without proof
 
     @staticmethod
@@ -39,18 +40,25 @@ class Objective:
         F, Y, weight = features
         # Without the barrier, XLA would spend minutes folding sums over a million ones.
         share = jax.lax.optimization_barrier(jnp.ones_like(Y[:, 0])) if weight is None else weight
-        share, noise = share / share.sum(), model.degree * rounding.uncertainty(F, eps)
-        F = rounding.with_constants(F, share, noise)
-        problem = pose(rounding.summarize(F, Y, share), model)
+        share = share / share.sum()
+        uncertainty = traced.uncertainty(F, share, eps / 2, model.degree)
+        F = traced.with_constants(F, share, uncertainty)
+        problem = pose(traced.summarize(F, Y, share), model)
         if model.standardize:
             penalty = penalty_of(model, deviations(F, share))
             penalty = penalty.with_intercept(model.penalize_intercept) if problem.ones else penalty
             problem = replace(problem, penalty=penalty)
         A, z = problem.rows(F, Y)
-        fixed, lost = rounding.without_noise(
-            constant(problem), constant(share), noise, monomials=model.degree > 1
-        )
-        return Objective(fixed, replace(problem, A=A, z=z), share, lost)
+        fixed = constant(problem)
+        changes = lost = 0 * fixed.d
+        if len(fixed.A):
+            found = traced.Dependencies.of(fixed, traced.column_noise(fixed, F, share, uncertainty))
+            fixed, changes, lost = (
+                found.rotated(fixed),
+                found.changes,
+                found.lost(monomials=model.degree > 1),
+            )
+        return Objective(fixed, replace(problem, A=A, z=z), share, changes, lost)
 
     def with_penalty_of(self, other: "Objective") -> "Objective":
         fixed = replace(self.fixed, penalty=other.fixed.penalty)
@@ -88,7 +96,7 @@ class System:
         # Where H is singular, the least penalty decides: LᵀLθ stays in the span of the rows.
         drift = A.T @ constant(J.share[:, None] * (A @ self._within(pull))) - pull
         step += jnp.where(self._interpolates(), self._outside(drift), 0)
-        if (N := self.factor.orthonormal_null) is not None:
+        if (N := self.factor.null) is not None:
             step += self.basis.lift(N @ (N.T @ self.basis.lower(drift)))
         return _with_value(theta, step)
 

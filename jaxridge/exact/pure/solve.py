@@ -11,12 +11,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxridge.exact.pure.implicit import Objective, System, compact
-from jaxridge.exact.solution import Solution, digits, few_digits, predicted_digits
+from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision, nonzero
 from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.problem import traced
+from jaxridge.problem.accuracy import few_digits
 from jaxridge.problem.data.names import bound_to_array
 from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.factor import factorize
+from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.model.penalty import prior_of
 from jaxridge.support import checks
@@ -62,14 +65,8 @@ def solve(
     given = jnp.asarray(radius if lam is None else lam, rows.X.dtype)
     if given.shape not in [(), rows.Y.shape[1:]]:
         raise ValueError("lam or radius must be one number, or one for each target.")
-    model, eps = _hedged(model, rows), _rounded_to(X, rows)
+    model, eps = _hedged(model, rows), 2 * traced.input_roundoff(X, rows)
     return _solve(_gathered(rows), given, model, eps=eps, constrained=lam is None, flat=flat)
-
-
-def _rounded_to(X: ArrayLike, rows: Rows) -> float:
-    """The inputs' eps. A float64 y does not give a float32 X more digits."""
-    single = getattr(X, "dtype", None) == np.float32
-    return float(np.finfo(np.float32).eps) if single else epsilon(rows.X)
 
 
 def _gathered(rows: Rows) -> Rows:
@@ -164,14 +161,14 @@ def _solve(
 
 def _digits(system: System, theta: Array) -> Array:
     """A direction of length σ that was dropped would have added up to σ/(σ² + lam)·‖y‖ to Lθ."""
-    problem, lost = system.objective.fixed, system.objective.lost
-    found = predicted_digits(problem, system.small, system.basis, system.factor)
-    sigma, lam = (
-        lost / nonzero(problem.d),
-        jnp.where(problem.penalty.floor > 0, constant(system.lam), 0),
-    )
-    missed = jnp.max(sigma / nonzero(sigma**2 + lam)) * problem.y_norm
-    return jnp.minimum(found, digits(missed, problem.radius(theta)))
+    objective = system.objective
+    problem = objective.fixed
+    lam = constant(system.lam)
+    sigma = objective.lost / nonzero(problem.d)
+    missed = sigma / nonzero(sigma**2 + jnp.where(problem.penalty.floor > 0, lam, 0))
+    lost = (missed / nonzero(problem.d))[:, None] * problem.y_norm[None]
+    factorization = Factorization(problem, lam, system.basis, system.factor)
+    return factorization.digits(theta, objective.changes, lost=lost)
 
 
 def _multiplier(objective: Objective, radius: Array) -> Array:
@@ -223,7 +220,7 @@ def cv_error(
         raise ValueError(f"cv={cv!r} needs at least {folds or 2} rows, not {len(rows.X)}.")
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap or ridge_path.")
-    model, eps = _hedged(model, rows), _rounded_to(X, rows)
+    model, eps = _hedged(model, rows), 2 * traced.input_roundoff(X, rows)
     return _cv_error(_gathered(rows), jnp.asarray(lam, rows.X.dtype), model, eps, folds)
 
 

@@ -1,4 +1,4 @@
-"""The dependencies that were proven among the features."""
+"""The dependencies among the features, as a basis of their null space."""
 
 from __future__ import annotations
 
@@ -10,26 +10,43 @@ from jaxridge.numerics.arrays import EPSILON
 
 
 class Null(NamedTuple):
-    """Combinations of the features and a last column of ones that are 0 in every row."""
+    """Combinations that are 0 in every row. In a summary, the last entry is a constant's."""
 
-    vectors: np.ndarray  # (features + 1, nullity)
+    vectors: np.ndarray  # (columns, nullity)
     dependent: np.ndarray  # vectors[dependent] is the identity
-    doubt: np.ndarray  # how far each entry may be off
+    error: np.ndarray  # how far each entry may be off
+    certain: bool = True  # False if the rank could not be decided
 
     @staticmethod
-    def empty(n_features: int) -> Null:
-        nothing = np.zeros((n_features + 1, 0))
-        return Null(nothing, np.zeros(0, int), nothing)
+    def empty(n_columns: int, *, certain: bool = True) -> Null:
+        nothing = np.zeros((n_columns, 0))
+        return Null(nothing, np.zeros(0, int), nothing, certain)
 
     def exchange(self, i: int, j: int) -> Null:
-        """The same span, with row i as the dependent one of vector j."""
-        V, doubt, dependent = self.vectors, self.doubt, self.dependent.copy()
+        """The same span, with column i as the dependent one of vector j: a Gauss-Jordan step."""
+        V = self.vectors
         pivot = V[:, j] / V[i, j]
-        unsure = (doubt[:, j] + abs(pivot) * doubt[i, j]) / abs(V[i, j])
-        unsure[i], change = 0, np.outer(pivot, V[i])
-        doubt = doubt + np.outer(abs(pivot), doubt[i]) + np.outer(unsure, abs(V[i]))
+        pivot_error = (self.error[:, j] + abs(pivot) * self.error[i, j]) / abs(V[i, j])
+        pivot_error[i] = 0
+        change = np.outer(pivot, V[i])
+        error = self.error + np.outer(abs(pivot), self.error[i]) + np.outer(pivot_error, abs(V[i]))
         V = V - change
-        cancelled = abs(V) <= doubt + 4 * EPSILON * abs(change)
-        V[cancelled] = 0
-        V[:, j], doubt[:, j], dependent[j] = pivot, unsure, i
-        return Null(V, dependent, doubt)
+        V[abs(V) <= error + 4 * EPSILON * abs(change)] = 0  # entries that have cancelled
+        V[:, j] = pivot
+        error[:, j] = pivot_error
+        dependent = self.dependent.copy()
+        dependent[j] = i
+        return Null(V, dependent, error, self.certain)
+
+    def without_constant(self, *, centred: bool) -> Null:
+        """Without an intercept, a combination that equals a constant other than 0 is not null."""
+        null = self
+        constants = abs(self.vectors[-1])
+        if not centred and constants.any():
+            surest = int(np.argmax(constants / (self.error[-1] + EPSILON * constants.max())))
+            null = self.exchange(len(self.vectors) - 1, surest)
+            rest = np.arange(len(constants)) != surest
+            null = Null(
+                null.vectors[:, rest], null.dependent[rest], null.error[:, rest], null.certain
+            )
+        return null._replace(vectors=null.vectors[:-1], error=null.error[:-1])

@@ -8,14 +8,15 @@ import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrf
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import Array, namespace, on_host, solve_upper
+from jaxridge.numerics.arrays import EPSILON, Array, namespace, on_host, solve_upper
 from jaxridge.numerics.double import Double
-from jaxridge.problem.data import dependence, shards
+from jaxridge.problem.data import dependencies, shards
 from jaxridge.problem.data.blocks import Block, block_size, unpack
+from jaxridge.problem.data.noise import FAR, far_inputs, input_uncertainty
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.rows import Data, Layout, Rows, block_rows
+from jaxridge.problem.data.sources import RowSource, Scatter, sample
 from jaxridge.problem.data.summary import CANCELLED, Summary, centre, stack
-from jaxridge.problem.data.ulps import OFFSET, evenness, far_inputs, input_ulps, with_whole
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
@@ -24,7 +25,7 @@ LARGEST = 1e150  # beyond it, a square overflows
 NEAR = 3  # deviations from 0, up to which an offset cancels no more than a digit
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
 PLAIN_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
-PLAIN = 1e-5  # of a column's deviation: rounding this small cannot make such columns dependent
+PLAIN = 3e-6  # of a column's deviation: rounding this small cannot make such columns dependent
 MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
 
 
@@ -86,7 +87,7 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
 def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:
     """A few columns of plain numbers, far from dependent, whose time would be all overhead."""
     (n, p), t = rows.X.shape, rows.Y.shape[1]
-    plain = isinstance(rows.X, np.ndarray) and features.degree == 1 and not features.levels
+    plain = isinstance(rows.X, np.ndarray) and features.linear and not features.levels
     if not (plain and p < n and p + t <= gram.FEW_COLUMNS and n * p <= FEW_CELLS):
         return None
     weight = n if rows.weight is None else rows.weight.sum(dtype=float)
@@ -98,12 +99,12 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     M = M if rows.weight is None else M * np.sqrt(n * share)[:, None]
     scatter = M.T @ M / n - shift * shift[:, None]
     sizes = np.sqrt(scatter.diagonal())
-    ulps = input_ulps(rows, features, layout.single)
-    offset = (abs(origin) / sizes).max()
+    offsets = abs(origin) / sizes
+    offset = offsets.max()
     if not (
         sizes.min() > gram.SMALLEST
         and sizes.max() * (1 + offset) < LARGEST
-        and offset * ulps.max() < PLAIN
+        and offset * max(layout.roundoff, default=EPSILON) < PLAIN
     ):
         return None
     T, failed = dpotrf(scatter[:p, :p] / (sizes[:p] * sizes[:p, None]))
@@ -113,10 +114,11 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     c = sizes[p:] ** 2 - (z * z).sum(axis=0)
     if scored and (c * PLAIN_CONDITION < sizes[p:] ** 2).any():
         return None
-    if offset > OFFSET:
-        ulps = _ulps(rows, layout, features, sizes[:p], origin[:p])
-    R, c, null = T * sizes[:p], np.maximum(c, 0), Null.empty(p)
-    return Summary(weight, rows.n_counted, origin, shift, R, z, c, True, null=null, ulps=ulps)
+    summary = Summary(
+        weight, rows.n_counted, origin, shift, T * sizes[:p], z, np.maximum(c, 0), True
+    )
+    uncertainty = input_uncertainty(rows, layout, offsets[:p] > FAR)
+    return replace(summary, uncertainty=uncertainty, null=Null.empty(p + 1))
 
 
 def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
@@ -129,27 +131,28 @@ def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
     if not all(a.min(initial=0) > -LARGEST and a.max(initial=0) < LARGEST for a in parts):
         check_values(rows, layout, model)
         raise ValueError("The data overflow float64. Rescale them, or the weights.")
-    mean = summary.mean.high
-    ulps = _ulps(rows, layout, features, summary.deviation, mean[:p])
-    summary = replace(
-        summary, layout=layout, expansion=(model.degree, model.passthrough), ulps=ulps
+    mean = summary.mean
+    uncertainty = _uncertainty(rows, layout, features, summary.deviation, mean.high[:p])
+    expansion = (model.degree, model.passthrough)
+    summary = replace(summary, layout=layout, expansion=expansion, uncertainty=uncertainty)
+    if not summary.needs_null_vectors:
+        return summary.as_wide()
+    source = RowSource(
+        summary.products(), features, mean[:p], uncertainty, rows, layout, mean.high[p:]
     )
-    if not summary.in_doubt:
-        return summary.without_noise()
-    even = evenness(rows.weight)
-    return summary.settle(
-        dependence.OfRows(features, ulps, *summary.scatter(), rows, mean[p:], evenness=even)
-    )
+    return summary.with_rank(dependencies.factorise(source), source)
 
 
-def _ulps(rows: Rows, layout: Layout, features: Features, sizes: Array, mean: Array) -> np.ndarray:
-    ulps = input_ulps(rows, features, layout.single)
-    far = far_inputs(features, len(ulps), sizes, mean)
-    return with_whole(ulps, rows, far) if len(far) else ulps
+def _uncertainty(
+    rows: Rows, layout: Layout, features: Features, deviation: Array, mean: Array
+) -> np.ndarray:
+    return input_uncertainty(
+        rows, layout, far_inputs(features, len(layout.inputs), deviation, mean)
+    )
 
 
 def uncompressed(rows: Rows, features: Features) -> Summary:
-    if features.degree == 1 or not on_host(rows.X):
+    if features.linear or not on_host(rows.X):
         summary = centre(features.expand(rows.X), rows.Y, rows.weight)
         return summary if on_host(rows.X) else jax.device_get(summary.compress())
     F = features.expand_exactly(rows.X)
@@ -159,7 +162,7 @@ def uncompressed(rows: Rows, features: Features) -> Summary:
 def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     xp, p = namespace(rows.X), features.count(rows.X.shape[1])
     # Products are taken about a guess at the mean, or an offset would cancel their digits.
-    some = dependence.sample(rows)
+    some = sample(rows)
     guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
     a, guessed = guess.R.shape[1], guess.origin + guess.shift
     origin, y_origin = np.zeros(p), guessed[a:]
@@ -184,33 +187,24 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
         not (lengths < LARGEST).all()
         or ((sizes[:a] < gram.SMALLEST) & (guess.deviation > 0)).any()
         or (yy > 16 * spread).any()  # the guess was bad
-        or (features.degree > 1 and (abs(origin) > MAX_OFFSET * sizes)[sizes > 0].any())
+        or (not features.linear and (abs(origin) > MAX_OFFSET * sizes)[sizes > 0].any())
     ):
         return None
-    scale = dependence.unit_scale(sizes, mean.high)
+    scale = Scatter.units(sizes, mean.high)
     xx -= np.outer(x_mean, x_mean)
     xx /= scale
     xx /= scale[:, None]
-    scatter = dependence.OfRows(
-        features,
-        _ulps(rows, layout, features, deviation, mean.high),
-        mean,
-        scale,
-        xx,
-        (xy - np.outer(x_mean, y_mean)) / scale[:, None],
-        sizes / scale,
-        rows,
-        y_origin + y_mean,
-        evenness=evenness(rows.weight),
-    )
-    if (found := scatter.reveal()) is None:
+    scatter = Scatter(scale, xx, (xy - np.outer(x_mean, y_mean)) / scale[:, None], sizes / scale)
+    uncertainty = _uncertainty(rows, layout, features, deviation, mean.high)
+    source = RowSource(scatter, features, mean, uncertainty, rows, layout, y_origin + y_mean)
+    if (found := dependencies.factorise(source)) is None:
         return None
-    R, z, null = found
-    origin, shift = np.r_[origin, y_origin], np.r_[x_mean, y_mean]
-    summary = Summary(weight, rows.n_counted, origin, shift, R, z, spread, True, ulps=scatter.ulps)
-    return summary.with_factor(R, z, np.maximum(spread - (z**2).sum(axis=0), 0)).given(
-        null, scatter.anchor
+    # With no factor yet, all of y's variance is residual.
+    means = np.r_[origin, y_origin], np.r_[x_mean, y_mean]
+    summary = Summary(
+        weight, rows.n_counted, *means, xx[:0], xy[:0], spread, True, uncertainty=uncertainty
     )
+    return summary.with_rank(found, source)
 
 
 def check_entries(rows: Rows, layout: Layout, model: Model) -> None:

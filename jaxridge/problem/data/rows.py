@@ -84,7 +84,8 @@ class Layout:
     flat: bool  # y is 1-D
     markers: int = 0  # columns of 0 and 1 that mark gaps, after the numbers
     levels: tuple[tuple[str, ...], ...] = ()  # of the categories, whose codes are the last columns
-    single: tuple[int, ...] = ()  # the inputs that came as float32, and were rounded as such
+    # Of the dtype that each number came in. It is empty if all came as float64.
+    roundoff: tuple[float, ...] = field(default=(), compare=False)
     encoding: Encoding = field(default=Encoding(()), compare=False)  # from a table to the inputs
 
     @staticmethod
@@ -94,7 +95,7 @@ class Layout:
         *,
         named: bool,
         flat: bool,
-        single: tuple[int, ...] = (),
+        roundoff: tuple[float, ...] = (),
     ) -> Layout:
         return Layout(
             encoding.inputs,
@@ -103,7 +104,7 @@ class Layout:
             flat,
             markers=len(encoding.marked),
             levels=encoding.levels,
-            single=single,
+            roundoff=roundoff,
             encoding=encoding,
         )
 

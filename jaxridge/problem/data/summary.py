@@ -7,25 +7,35 @@ R has no more rows than features, and fewer than the data. Summaries of separate
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
 
-from jaxridge.numerics.arrays import STATIC, Array, Scalar, hosted, namespace, nonzero, norms
+from jaxridge.numerics.arrays import (
+    STATIC,
+    Array,
+    Scalar,
+    cached_on_host,
+    hosted,
+    namespace,
+    nonzero,
+    norms,
+)
 from jaxridge.numerics.double import Double
-from jaxridge.problem.data.dependence import OfFactor, Scatter, unit_scale
+from jaxridge.problem import rank
+from jaxridge.problem.data import dependencies
+from jaxridge.problem.data.dependencies import Factored
+from jaxridge.problem.data.noise import FLOAT64, feature_uncertainty
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.rows import Layout
-from jaxridge.problem.data.ulps import feature_ulps
+from jaxridge.problem.data.sources import MARGIN, FactorSource, Scatter, Source
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 
 CANCELLED = 1e-7  # a Gram product finds the residual by subtraction: less than this share is lost
-PLAINLY = 1e-10  # a ratio of eigenvalues that no rounding explains
-SINGLE = 2.0**-23  # the rounding of float32
-FEW = 32  # features, up to which a search for dependencies costs nothing worth saving
+FEW_FEATURES = 32  # up to which listing the null vectors of wide rows costs nothing worth saving
 MAX_WIDE = 512  # features, up to which wide rows are worth a features × features matrix
 
 
@@ -46,11 +56,13 @@ class Summary:
     reflected: bool = field(default=False, metadata=STATIC)  # R is as `centre` left it
     layout: Layout | None = field(default=None, metadata=STATIC)
     expansion: tuple[int, int] | None = field(default=None, metadata=STATIC)  # degree, passthrough
-    null: Null | None = None  # the dependencies that were proven; None if none were looked for
-    unsure: bool = field(default=False, metadata=STATIC)  # the rank could not be decided
-    ulps: np.ndarray | None = None  # the relative uncertainty of each input
+    uncertainty: np.ndarray | None = None  # of each input, as `rank.uncertainty` gives it
+    # What the rule for rank found:
+    null: Null | None = None  # None for wide rows whose many null vectors are not listed
+    noise: np.ndarray | None = None  # how far each feature may be from the one that R stands for
+    scatter: Scatter | None = None  # the products as first computed, if R was changed since
 
-    @property
+    @cached_on_host
     def deviation(self) -> Array:
         """The standard deviation of each feature."""
         return norms(self.R)
@@ -83,88 +95,137 @@ class Summary:
         for other in others:
             if (other.layout, other.expansion) != (self.layout, self.expansion):
                 raise ValueError("Only summaries of the same columns and degree can be merged.")
-        parts, p = [self, *others], self.R.shape[1]
-        merged = stack(parts)
-        ulps = np.max([part.ulps for part in parts if part.ulps is not None], axis=0)
-        if not merged.in_doubt:
-            return replace(merged, ulps=ulps).without_noise()
-        scatter = OfFactor(
-            merged.features, ulps, *merged.scatter(), hosted(merged.R), hosted(merged.z)
+        parts = [self, *others]
+        uncertainty = np.max([hosted(part.uncertainty) for part in parts], axis=0)
+        merged = replace(stack(parts), uncertainty=uncertainty)
+        if not merged.needs_null_vectors:
+            return merged.as_wide()
+        mean = merged.mean[: self.R.shape[1]]
+        source = FactorSource(
+            merged.products(),
+            merged.features,
+            mean,
+            uncertainty,
+            hosted(merged.R),
+            hosted(merged.z),
+            merged.noise,
         )
-        settled = merged.settle(scatter)
-        # More rows cannot undo what the rows of one part have shown.
-        known = [len(part.null.dependent) for part in parts if part.null is not None]
-        most = 0 if merged._bends_unseen(ulps) else min(known, default=p)
-        if settled.null is not None and len(settled.null.dependent) > most:
-            return replace(merged.compress(), null=Null.empty(p), ulps=ulps, unsure=True)
-        return settled
+        found = dependencies.factorise(source)
+        # More rows cannot undo the independence that the rows of one part have shown.
+        most = min((len(part.null.dependent) for part in parts if part.null), default=np.inf)
+        if found and len(found.null.dependent) > (most if merged._resolves_powers() else 0):
+            found = None
+        return merged.with_rank(found, source)
 
-    def _bends_unseen(self, ulps: np.ndarray) -> bool:
-        """Whether an input lies so far from 0 that float64 takes its powers for dependent."""
-        degree, count = (
-            self.features.degree,
-            len(ulps) - self.features.passthrough - len(self.features.levels),
+    def _resolves_powers(self) -> bool:
+        """Whether a factor tells the highest power of each input from the lower ones.
+
+        Far from 0, the part of xᵈ that they leave is about (deviation / mean)ᵈ⁻¹ of its length.
+        """
+        uncertainty = hosted(self.uncertainty)
+        count = len(uncertainty) - self.features.passthrough - len(self.features.levels)
+        ratio = np.minimum(self.deviation[:count] / nonzero(abs(self.mean.high[:count])), 1)
+        varies = ratio > uncertainty[:count]
+        floor = MARGIN**2 * rank.tolerance(self.R)
+        return bool((ratio[varies] ** (self.features.degree - 1) > floor).all())
+
+    def gradient(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """That of the centred MSE/2 at each w, (…, targets, features), and the columns' lengths.
+
+        It owes nothing to the rule for rank, so it can check what was built on that.
+        """
+        if self.scatter is None:
+            return _times(_times(w, hosted(self.R).T) - self.z.T, hosted(self.R)), hosted(
+                self.deviation
+            )
+        scale, gram, cross, sizes = self.scatter
+        return (_times(w * scale, gram) - cross.T) * scale, sizes * scale
+
+    def targets(self, index: np.ndarray) -> Summary:
+        """Of some of the targets."""
+        p = self.R.shape[1]
+        columns = np.concatenate([np.arange(p), p + index])
+        return replace(
+            self,
+            origin=self.origin[columns],
+            shift=self.shift[columns],
+            z=self.z[:, index],
+            c=self.c[index],
+            scatter=self.scatter and self.scatter._replace(cross=self.scatter.cross[:, index]),
         )
-        sizes, mean = self.deviation[:count], abs(self.mean.high[:count])
-        varies = sizes > ulps[:count] * mean
-        return degree > 1 and bool((sizes < PLAINLY ** (1 / (degree - 1)) * mean)[varies].any())
 
     @property
-    def in_doubt(self) -> bool:
-        """Wide rows that are plainly independent need no list of their many null vectors."""
+    def y_deviation(self) -> Array:
+        return namespace(self.z).hypot(norms(self.z), self.c**0.5)
+
+    @property
+    def needs_null_vectors(self) -> bool:
+        """Wide rows that are independent, or that are very wide, are solved in their own span."""
         k, p = self.R.shape
-        if k >= p or p <= FEW:
+        if k >= p or p <= FEW_FEATURES:
             return True
-        if p > MAX_WIDE or k == 0:
-            return False
-        sizes, mean = self.deviation, abs(self.mean.high[:p])
-        R = self.R / np.maximum(nonzero(sizes), mean * SINGLE / PLAINLY**0.5)
-        squares = np.linalg.eigvalsh(R @ R.T)
-        return not squares[0] > PLAINLY * squares[-1]
+        return (
+            k > 0
+            and p <= MAX_WIDE
+            and not rank.reveal(self.R, self._column_noise()).independent.all()
+        )
 
-    def without_noise(self) -> Summary:
-        """With 0 for each feature that varies by no more than its rounding."""
-        assert self.ulps is not None
-        ulps, mean = feature_ulps(self.features, self.ulps), abs(self.mean.high[: self.R.shape[1]])
-        noise = self.deviation <= self.features.degree * ulps * mean
-        return replace(self, R=np.where(noise, 0, self.R)) if noise.any() else self
+    def as_wide(self) -> Summary:
+        """With no list of null vectors, and with 0 for each feature that is constant.
 
-    def scatter(self) -> tuple[Double, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The features' mean, scale, Gram matrix, products with y and sizes: see `Scatter`."""
-        mean, sizes = self.mean[: self.R.shape[1]], np.asarray(self.deviation)
-        scale = unit_scale(sizes, mean.high)
+        Any other dependency would go unseen, so the rounding of the inputs counts as an error.
+        """
+        constant = self.deviation <= self._column_noise()
+        noise = self._column_noise(FLOAT64) if self.features.linear else None
+        return replace(
+            self,
+            R=np.where(constant, 0, self.R) if constant.any() else self.R,
+            noise=_larger(self.noise, noise),
+        )
+
+    def _column_noise(self, most: float = np.inf) -> np.ndarray:
+        relative = feature_uncertainty(self.features, np.minimum(hosted(self.uncertainty), most))
+        return relative * np.hypot(self.deviation, self.mean.high[: len(relative)])
+
+    def products(self) -> Scatter:
+        """From the factor."""
+        sizes = hosted(self.deviation)
+        scale = Scatter.units(sizes, self.mean.high[: len(sizes)])
         R = np.asarray(self.R) / scale
-        return mean, scale, R.T @ R, R.T @ self.z, sizes / scale
+        return Scatter(scale, R.T @ R, R.T @ self.z, sizes / scale)
 
-    def settle(self, scatter: Scatter) -> Summary:
-        """With the rank decided, and with no more rows than features."""
-        found, p = scatter.reveal(), self.R.shape[1]
+    def with_rank(self, found: Factored | None, source: Source) -> Summary:
+        """With no more rows than features, and the dependencies that were `found` made exact.
+
+        Later merges then still find them, however often the factor is rounded.
+        """
+        p = self.R.shape[1]
         if found is None:
-            return replace(self.compress(), null=Null.empty(p), ulps=scatter.ulps, unsure=True)
-        R, z, null = found
-        settled = replace(self, ulps=scatter.ulps)
-        if self.squared:  # then a QR would keep no more digits than this factor has
-            lost = (self.z**2).sum(axis=0) - (z**2).sum(axis=0)
-            if (self.c + lost > CANCELLED * (z**2).sum(axis=0)).all():
-                return settled.with_factor(R, z, self.c + lost).given(null, scatter.anchor)
-        return settled.compress().given(null, scatter.anchor)
-
-    def with_factor(self, R: np.ndarray, z: np.ndarray, c: np.ndarray) -> Summary:
-        """Rows of zeros keep R square, as it is for any tall data."""
-        missing = [(0, R.shape[1] - len(R)), (0, 0)]
-        if len(R) < R.shape[1]:
-            R, z = np.pad(R, missing), np.pad(z, missing)
-        return replace(self, R=R, z=z, c=c, reflected=False)
-
-    def given(self, null: Null, anchor: Callable[[], Double]) -> Summary:
-        """With these dependencies made exact, so that later merges still find them. R is reused."""
-        if len(null.dependent) == 0:
-            return replace(self, null=null)
-        R, shift, V = np.require(self.R, requirements="W"), np.array(self.shift), null.vectors[:-1]
-        R[:, null.dependent] = 0
-        R[:, null.dependent] = R @ -V
-        shift[null.dependent] -= ((self.mean[: len(V)] - anchor())[:, None] * V).sum().high
-        return replace(self, R=R, shift=shift, null=null)
+            return replace(self.compress(), null=Null.empty(p + 1, certain=False))
+        explained = (found.z**2).sum(axis=0)
+        c = self.c + (self.z**2).sum(axis=0) - explained
+        # After a Gram product, QR would keep no more digits than the Cholesky factor has.
+        if self.squared and (len(self.R) == 0 or (c > CANCELLED * explained).all()):
+            R, z = (_with_rows(part, p) for part in (found.R, found.z))
+            factor = replace(self, R=R, z=z, c=np.maximum(c, 0), reflected=False)
+        else:
+            factor = self.compress()
+        R = np.require(factor.R, requirements="W")
+        shift = np.array(self.shift)
+        V = found.null.vectors[:-1]
+        if V.size:
+            R[:, found.null.dependent] = 0
+            R[:, found.null.dependent] = R @ -V
+            shift[found.null.dependent] -= ((self.mean[:p] - source.point)[:, None] * V).sum().high
+        scatter = None if found.plain else source.scatter
+        return replace(
+            factor,
+            R=R,
+            shift=shift,
+            null=found.null,
+            noise=_larger(self.noise, found.noise),
+            scatter=scatter,
+        )
 
     def compress(self) -> Summary:
         """The same MSE with a triangular R, if that is smaller."""
@@ -179,6 +240,23 @@ class Summary:
             z = Q.T @ self.z
             rest = self.z - Q @ z
         return replace(self, R=R, z=z, c=self.c + (rest**2).sum(axis=0), reflected=False)
+
+
+def _larger(*noises: np.ndarray | None) -> np.ndarray | None:
+    given = [noise for noise in noises if noise is not None]
+    return np.max(given, axis=0) if given else None
+
+
+def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """rows @ matrix as one product, whatever the leading axes."""
+    return (rows.reshape(math.prod(rows.shape[:-1]), len(matrix)) @ matrix).reshape(
+        *rows.shape[:-1], matrix.shape[1]
+    )
+
+
+def _with_rows(matrix: np.ndarray, count: int) -> np.ndarray:
+    """Rows of zeros keep R square, as it is for any tall data."""
+    return np.pad(matrix, [(0, count - len(matrix)), (0, 0)]) if len(matrix) < count else matrix
 
 
 def stack(parts: list[Summary]) -> Summary:
@@ -199,7 +277,10 @@ def stack(parts: list[Summary]) -> Summary:
         squared=any(part.squared for part in parts),
         reflected=False,
         null=None,
-        unsure=False,
+        noise=_larger(
+            *(None if part.noise is None else q**0.5 * part.noise for q, part in zip(shares, parts))
+        ),
+        scatter=None,
     )
 
 

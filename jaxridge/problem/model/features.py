@@ -19,10 +19,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxridge.numerics.arrays import Array, namespace
-from jaxridge.numerics.double import Double, Split, power_of_two
+from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.support import checks
 
-Columns = TypeVar("Columns", Array, Double, Split)
+Columns = TypeVar("Columns", Array, Double)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Features:
     degree: int = 1
     passthrough: int = 0
     levels: tuple[int, ...] = ()  # how many each category has
+
+    @property
+    def linear(self) -> bool:
+        """Whether each feature is an input as it stands, or a level, and so has no rounding."""
+        return self.degree == 1
 
     def count(self, n_inputs: int) -> int:
         monomials = math.comb(self._n_raised(n_inputs) + self.degree, self.degree) - 1
@@ -54,6 +59,10 @@ class Features:
         others = np.repeat(range(count, n_inputs), [1] * self.passthrough + list(self.levels))
         return [*monomials, *zip(others.tolist())]
 
+    def without_levels(self, point: np.ndarray) -> np.ndarray:
+        """With 0 for each level. As an origin, it leaves their columns sparse."""
+        return point * (np.arange(len(point)) < len(point) - sum(self.levels))
+
     def expand(self, X: Array) -> Array:
         """Every feature as a column. With many levels, give it a block of rows at a time."""
         X = _dense(X)
@@ -68,13 +77,6 @@ class Features:
         """`expand` to 32 digits. Rounded monomials alone would cap NIST's Filip at 7.6 digits."""
         X = _dense(X)
         return Double.join([*self._numeric(Double.of(X), X.shape[1]), *self._one_hot(X)], axis=1)
-
-    def expand_split(self, X: Array) -> Split:
-        """`expand` to 22 digits, with a last column of ones."""
-        X = np.asfortranarray(_dense(X))
-        exact = np.asfortranarray(np.hstack([*self._one_hot(X), np.ones((len(X), 1))]))
-        rest = Split(exact, 0 * exact, np.ones(exact.shape[1]))
-        return Split.join([*self._numeric(Split.of(X), X.shape[1]), rest])
 
     def times(self, X: np.ndarray, w: np.ndarray) -> np.ndarray:
         """expand(X) @ w, with a look-up for each category in place of its columns."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import jax
 
@@ -15,10 +15,8 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
     on_host,
-    pivoted_qr,
-    rank_tolerance,
-    solve_upper,
 )
+from jaxridge.problem import rank
 from jaxridge.problem.model.options import Model
 
 
@@ -54,6 +52,13 @@ class Diagonal:
         """Lᵀv."""
         return self @ v
 
+    def absolute(self) -> Diagonal:
+        return self
+
+    def gradient(self, rows: Array) -> Array:
+        """LᵀLθ, for each θ along the last axis."""
+        return rows * self.lengths * self.lengths
+
     def squared(self, theta: Array) -> Array:
         """‖Lθ‖² for each target, differentiable in a penalty factor of 0 as well."""
         squares = (self @ theta) ** 2
@@ -72,18 +77,6 @@ class Diagonal:
         return Diagonal(xp.append(d, xp.asarray(penalised, d.dtype)), free, onset)
 
 
-class StandardForm(NamedTuple):
-    """The change of unknowns θ = T·v that makes ‖Lθ‖ = ‖v[n_free:]‖.
-
-    T's first columns are an orthonormal basis of L's null space, and the rest are orthogonal to
-    it. So of all θ with the same penalty, the shortest is that of the shortest v.
-    """
-
-    T: Array
-    penalty: Diagonal  # on v
-    condition: Array  # of L's independent columns, scaled to unit length
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Matrix:
@@ -98,7 +91,7 @@ class Matrix:
         if not on_host(L):
             return Matrix(L)
         free = tuple(j for j, column in enumerate(L.T) if not column.any())
-        return Matrix(L, free, int((~_triangle(L)[2]).sum()))
+        return Matrix(L, free, int((~Matrix(L).revealed().independent).sum()))
 
     @property
     def lengths(self) -> Array:
@@ -114,6 +107,12 @@ class Matrix:
     def adjoint(self, v: Array) -> Array:
         return self.L.T @ v
 
+    def absolute(self) -> Matrix:
+        return Matrix(namespace(self.L).abs(self.L), self.free, self.n_free)
+
+    def gradient(self, rows: Array) -> Array:
+        return rows @ self.L.T @ self.L
+
     def squared(self, theta: Array) -> Array:
         return ((self.L @ theta) ** 2).sum(axis=0)
 
@@ -127,26 +126,10 @@ class Matrix:
             return Matrix(xp.vstack([L, xp.eye(1, p + 1, p, L.dtype)]), self.free, self.n_free)
         return Matrix(L, (*self.free, p), self.n_free + 1)
 
-    def standard_form(self) -> StandardForm:
-        xp, (R, order, keep) = namespace(self.L), _triangle(self.L)
-        identity, dependent = xp.eye(len(R), dtype=R.dtype), (~keep).astype(R.dtype)
-        # With R = [R₁ R₂; 0 0], the inverse of [R₁ R₂; 0 I] is [R₁⁻¹ | null vectors].
-        inverse = solve_upper(xp.where(keep[:, None], R, identity), identity)
-        T = inverse[xp.argsort(order)] / nonzero(self.lengths)[:, None]
-        null, rest = T * dependent[None], T * (1 - dependent)[None]
-        for _ in range(2):  # the second pass removes what rounding left of the first
-            triangle = xp.linalg.qr(xp.vstack([xp.diag(1 - dependent), null]), mode="r")
-            null = solve_upper(triangle, null.T, transpose=True).T * dependent[None]
-            rest -= null @ (null.T @ rest)
-        penalty = Diagonal(1 - dependent[::-1], tuple(range(self.n_free if on_host(R) else 0)))
-        return StandardForm((null + rest)[:, ::-1], penalty, norms(inverse).max())
-
-
-def _triangle(L: Array) -> tuple[Array, Array, Array]:
-    """The square R of a pivoted QR of L's unit columns, their order, and the independent ones."""
-    xp, (m, p) = namespace(L), L.shape
-    _, R, order = pivoted_qr(xp.pad(L / nonzero(norms(L))[None], [(0, max(p - m, 0)), (0, 0)]))
-    return R, order, abs(xp.diag(R)) > rank_tolerance(R)
+    def revealed(self) -> rank.RankRevealingQR:
+        """The rule for rank, applied to L's columns. Rows of zeros make its factor square."""
+        m, p = self.L.shape
+        return rank.reveal(namespace(self.L).pad(self.L, [(0, max(p - m, 0)), (0, 0)]))
 
 
 Penalty: TypeAlias = Diagonal | Matrix

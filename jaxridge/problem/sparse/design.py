@@ -21,10 +21,10 @@ from scipy import sparse
 
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import STATIC, Array, hosted, norms, on_host
+from jaxridge.problem import rank
 from jaxridge.support import checks
 
 OFFSET = 4  # deviations from 0. Beyond it a column is 94% full, and its products would cancel
-ULPS = 4  # values this close, unless they are whole numbers, differ only by their rounding
 AT_ONCE = 16  # columns to a product: enough to share the reading of F, few enough to stay in cache
 SHORT_ROW = 4  # entries, as in ratings with a user and an item
 PAIRED = 2**21  # entries × columns of a product, from which a second thread repays its start
@@ -38,12 +38,14 @@ class Moments(NamedTuple):
     origin: np.ndarray  # 0, but for the columns that lie far from 0
     shift: np.ndarray
     deviation: np.ndarray
+    uncertainty: np.ndarray  # relative to the values
 
 
-def moments(F: sparse.csr_array, share: np.ndarray, epsilon: np.ndarray) -> Moments:
-    """`epsilon` is that of each column's dtype, as the user gave it."""
+def moments(F: sparse.csr_array, share: np.ndarray, roundoff: np.ndarray) -> Moments:
+    """`roundoff` is that of each column, as the user gave its inputs."""
     shift, origin = share @ F, np.zeros(F.shape[1])
     deviation = _deviation(F, share, shift)
+    uncertainty = rank.ROUNDINGS * roundoff
     if len(tiny := np.flatnonzero((deviation < SMALLEST) & (abs(shift) < SMALLEST))):
         deviation[tiny] = SMALLEST * _deviation(
             F[:, tiny] / SMALLEST, share, shift[tiny] / SMALLEST
@@ -53,13 +55,12 @@ def moments(F: sparse.csr_array, share: np.ndarray, epsilon: np.ndarray) -> Mome
         values = F[:, far].toarray()
         origin[far] = values[share.argmax()]  # a real row, so that a constant becomes exactly 0
         moved = values - origin[far]
-        rounding = abs(moved).max(axis=0) <= ULPS * epsilon[far] * abs(origin[far])
-        whole = (values % 1 == 0).all(axis=0) & (abs(origin[far]) * epsilon[far] <= 2)
-        moved[:, rounding & ~whole] = 0
+        uncertainty[far] = rank.uncertainty(values, roundoff[far])
+        moved[:, rank.is_constant(values, uncertainty[far])] = 0
         shift[far] = share @ moved
         deviation[far] = norms(np.sqrt(share)[:, None] * (moved - shift[far]))
         F = with_columns(F, far, moved)
-    return Moments(F, origin, shift, deviation)
+    return Moments(F, origin, shift, deviation, uncertainty)
 
 
 def _deviation(F: sparse.csr_array, share: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, hosted
+from jaxridge.problem import rank
+from jaxridge.problem.data.noise import feature_uncertainty, input_roundoff
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Layout, Rows
 from jaxridge.problem.model.features import Features
@@ -27,6 +29,8 @@ from jaxridge.support import checks
 class SparseProblem(Problem):
     A: SparseDesign  # type: ignore[assignment]
     deviation: np.ndarray | None = None  # of each feature
+    uncertainty: np.ndarray | None = None  # of each feature, relative to its values
+    magnitude: np.ndarray | None = None  # the root mean square of those values
 
     def on_rows(self, rows: Rows, features: Features) -> "SparseProblem":
         """`on`, for rows. A's `lengths` stay those of the rows that were fitted."""
@@ -39,8 +43,13 @@ class SparseProblem(Problem):
         """The dense problem in a few of the unknowns, under the one rule for rank."""
         A, d, what = self.A, self.d[index], f"Solving for {len(index):,} unpenalised columns"
         checks.fits_in_memory(6 * A.shape[0] * len(d), what, "Give them a small penalty_factor.")
-        rows = Rows(A.F[:, index], np.zeros((len(A.root), 1)), A.root**2)
-        layout = Layout(tuple(map(str, index)), ("y",), named=False, flat=True)
+        rows = Rows(
+            A.F[:, index].toarray() + self.origin[index] if self.centred else A.F[:, index],
+            np.zeros((len(A.root), 1)),
+            A.root**2,
+        )
+        roundoff = tuple(np.append(hosted(self.uncertainty), 0)[index] / rank.ROUNDINGS)
+        layout = Layout(tuple(map(str, index)), ("y",), named=False, flat=True, roundoff=roundoff)
         model = Model(fit_intercept=self.centred)
         null = pose(summarize(Data(rows, rows.n_counted, layout), model), model).null
         penalty, origin = (
@@ -96,9 +105,7 @@ def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True
     """`pose`, for rows that all have a weight above 0."""
     F, share = expand(rows.X, layout.features(model)), _shares(rows)
     p, y_origin = F.shape[1], rows.Y[share.argmax()].astype(float)
-    epsilon = np.full(p, np.finfo(float).eps)
-    epsilon[list(layout.single) if model.degree == 1 else []] = np.finfo(np.float32).eps
-    x = moments(F, share, epsilon)
+    x = moments(F, share, feature_uncertainty(layout.features(model), input_roundoff(layout)))
     origin, shift = np.r_[x.origin, y_origin], np.r_[x.shift, share @ (rows.Y - y_origin)]
     deviation = x.deviation
     penalty, prior = penalty_of(model, deviation), prior_of(model, p, y_origin)
@@ -114,7 +121,19 @@ def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True
         penalty = penalty.with_intercept(model.penalize_intercept)
     c = np.zeros_like(y_origin)
     problem = SparseProblem(
-        A, c[None], c, penalty, origin, shift, centred, ones, False, prior, deviation=deviation
+        A,
+        c[None],
+        c,
+        penalty,
+        origin,
+        shift,
+        centred,
+        ones,
+        False,
+        prior,
+        deviation=deviation,
+        uncertainty=x.uncertainty,
+        magnitude=np.hypot(deviation, x.origin + x.shift),
     )
     return problem._reading(A.F, rows)
 

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.exact.direct.family import Family
 from jaxridge.exact.direct.spectrum import Spectrum
-from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.exact.direct.svd_path import SvdPath
+from jaxridge.numerics.arrays import EPSILON, nonzero, norms
 from jaxridge.problem.data.rows import Rows
-from jaxridge.problem.data.summary import Summary, unreflect
+from jaxridge.problem.data.summary import unreflect
 
 HEAVY = 0.05  # rows with more of the weight than this are too far apart to share a series
 CLOSE = 1e-4  # below this, 1 − leverage is found as the length of a vector
@@ -27,7 +27,7 @@ class Leverage:
     U: np.ndarray  # each row's penalised directions, not scaled by its share
     outside: np.ndarray  # o: 1 − the least-squares leverage
     residual: np.ndarray  # r: of least squares
-    blur: float = 0.0  # the error in √q·U and in √o
+    error: float = 0.0  # the error in √q·U and in √o
     unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
 
     def take(self, index: np.ndarray | slice) -> Leverage:
@@ -85,56 +85,64 @@ class Leverage:
         return top
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-    def doubt(self, lams: np.ndarray) -> np.ndarray:
+    def rounding(self, lams: np.ndarray) -> np.ndarray:
         """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
         assert self.unsure is not None
-        spectrum, blur, q = self.spectrum, self.blur, self.share[:, None]
+        spectrum, error, q = self.spectrum, self.error, self.share[:, None]
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
         o = self.outside[:, None]
         lam = np.where(o == 0, 1, (1 - q) * lams)
         below = o + lam * q * (self._squares @ inverse)
-        slip = 2 * blur * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
+        in_leverage = (
+            2 * error * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
+        )
         uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
-        above = blur * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
-        doubt = np.where(o >= CLOSE, 0, slip / np.sqrt(q) + above)
-        return np.nan_to_num(np.where(self.unsure[:, None], np.inf, doubt), nan=np.inf, posinf=1e9)
+        above = error * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
+        relative = np.where(o >= CLOSE, 0, in_leverage / np.sqrt(q) + above)
+        return np.nan_to_num(
+            np.where(self.unsure[:, None], np.inf, relative), nan=np.inf, posinf=1e9
+        )
 
 
-def in_block(
-    family: Family, summary: Summary, block: Rows, weight: float, least: float
-) -> Leverage:
+def shares(path: SvdPath, rows: Rows) -> np.ndarray:
+    """q: each row's share of the weight of all the rows."""
+    weight = np.ones(rows.n_rows) if rows.weight is None else np.asarray(rows.weight, float)
+    return weight / float(path.summary.weight)
+
+
+def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
     """From some of the rows. An o below `least` has few digits, unless it is exactly 0."""
-    spectrum, (U, z) = family.spectrum, family.directions(block)
-    share = (np.ones(block.n_rows) if block.weight is None else hosted(block.weight)) / weight
-    outside = 1 - share * (np.einsum("ij,ij->i", U, U) + family.problem.centred)
+    spectrum, (U, z) = path.spectrum, path.directions(block)
+    share = shares(path, block)
+    outside = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
     residual, U = z - U @ spectrum.uz, U[:, spectrum.n_free :]
     close = np.flatnonzero(outside < least)
     if len(close):
         # A level that only this row has: least squares fits the row exactly.
-        F = family.features.expand(block.X[close])
-        mean = summary.mean.high[: F.shape[1]] / share[close, None]
+        F = path.features.expand(block.X[close])
+        mean = path.summary.mean.high[: F.shape[1]] / share[close, None]
         lone = ((F == 1) & (abs(mean - 1) < 64 * EPSILON)).any(axis=1)
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
         outside[close], residual[close[lone]] = np.where(lone, 0, least / 2), 0
     return Leverage(spectrum, share, U, outside, residual)
 
 
-def at_once(family: Family, summary: Summary, rows: Rows) -> Leverage:
+def at_once(path: SvdPath, rows: Rows) -> Leverage:
     """From all the rows."""
-    n, spectrum, centred = rows.n_rows, family.spectrum, family.problem.centred
-    share = np.full(n, 1 / n) if rows.weight is None else hosted(rows.weight / rows.weight.sum())
+    n, spectrum, centred = rows.n_rows, path.spectrum, path.problem.centred
+    share = shares(path, rows)
     root = np.sqrt(share)[:, None]
     if spectrum.basis.Q is None:
-        U, z = (root * part for part in family.directions(rows.floats()))
+        U, z = (root * part for part in path.directions(rows.floats()))
     else:  # wide rows have no lift to spare, and their summary holds them all
         U, z = (
             unreflect(M, np.zeros(M.shape[1]), share)
             if centred
             else unreflect(M[:-1], M[-1], share)
-            for M in (spectrum.U, family.problem.z)
+            for M in (spectrum.U, path.problem.z)
         )
-    blur = 4 * float(
-        EPSILON + (spectrum.skew if spectrum.basis.Q is not None else family.blur.max(initial=0))
+    error = 4 * float(
+        EPSILON + (spectrum.orthogonality if spectrum.basis.Q is not None else path.direction_error)
     )
     outside, residual, unsure = np.zeros(n), np.zeros_like(z), np.zeros(n, bool)
     if U.shape[1] + centred < n:
@@ -146,25 +154,23 @@ def at_once(family: Family, summary: Summary, rows: Rows) -> Leverage:
         apart[close, np.arange(len(close))] = 1
         for _ in range(2):
             apart -= span @ (span.T @ apart)
-        noise = min(100 * EPSILON * spectrum.condition, 1e-10) if family.inner is None else 0
-        apart *= norms(apart) > max(noise, 16 * blur)
+        noise = min(100 * EPSILON * spectrum.condition, 1e-10) if path.inner is None else 0
+        apart *= norms(apart) > max(noise, 16 * error)
         outside[close], residual[close] = norms(apart) ** 2, apart.T @ residual
         fitted = np.flatnonzero(outside == 0)
-        unsure[fitted] = _dominant(family, summary, rows, share, fitted)
+        unsure[fitted] = _dominant(path, rows, share, fitted)
     U = U[:, spectrum.n_free :]
     unsure |= (outside == 0) & (norms(U.T) < UNSHRUNK)
     U /= root
-    return Leverage(spectrum, share, U, outside, residual / root, blur, unsure)
+    return Leverage(spectrum, share, U, outside, residual / root, error, unsure)
 
 
-def _dominant(
-    family: Family, summary: Summary, rows: Rows, share: np.ndarray, index: np.ndarray
-) -> np.ndarray:
+def _dominant(path: SvdPath, rows: Rows, share: np.ndarray, index: np.ndarray) -> np.ndarray:
     """Which of these rows outweigh all others, in a column where there are others."""
     if len(index) == 0:
         return np.zeros(0, bool)
-    F = family.features.expand(rows.floats().X)
+    F = path.features.expand(rows.floats().X)
     shared = np.count_nonzero(F, axis=0) > 1
-    part = (F[index] - summary.mean.high[: F.shape[1]]) / nonzero(summary.deviation)
+    part = (F[index] - path.summary.mean.high[: F.shape[1]]) / nonzero(path.summary.deviation)
     q = share[index, None]
     return (q[:, 0] > DOMINANT) | (q * part[:, shared] ** 2 > DOMINANT * (1 - q)).any(axis=1)

@@ -13,17 +13,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from jaxridge.exact.direct.family import Family
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.rows import Rows
-from jaxridge.selection.loo.leverage import Leverage
+from jaxridge.selection.loo.leverage import Leverage, shares
 
 SPANNED = 1e-12  # the error left in a weight, which lies between 0 and 1
 TERMS = 40  # about how many vectors that takes
 BEYOND, PER_DECADE = 3, 8  # the lams that are spanned: decades beyond the spectrum, and how many
 PER_DIRECTION = 100  # what a row costs without the tables, in entries of a table
 MAX_KAPPA = 500  # the pairs' terms cancel by its square
-MAX_BLUR = 1e-9  # blunter directions must be sharpened, which leaves them no L
+MAX_ERROR = 1e-9  # of the directions; worse ones are re-orthogonalised, which leaves them no L
 MAX_CELLS = 2**26  # of the tables
 SLAB = 16  # levels whose pairs are tabulated at a time
 
@@ -42,7 +42,7 @@ class Projected(Leverage):
 
 @dataclass(frozen=True)
 class Lookups:
-    family: Family
+    path: SvdPath
     basis: np.ndarray  # (penalised directions, terms)
     # Each table has a column for each term, and then one for the plain sum over all directions.
     linear: np.ndarray  # for U·Uᵀz, by the features and then the constant
@@ -50,12 +50,12 @@ class Lookups:
     levels: np.ndarray  # the same by each level with each number, and then with each other level
 
     @staticmethod
-    def of(family: Family, n_rows: int) -> Lookups | None:
+    def of(path: SvdPath, n_rows: int) -> Lookups | None:
         """None where the tables would be slower, or less accurate."""
-        spectrum, levels = family.spectrum, family.features.levels
-        if not levels or family.inner is not None:
+        spectrum, levels = path.spectrum, path.features.levels
+        if not levels or path.inner is not None:
             return None
-        (p, count), a = family.lifted.shape, family.problem.n_features - sum(levels) + 1
+        (p, count), a = path.lifted.shape, path.problem.n_features - sum(levels) + 1
         cells = TERMS * (a * p + sum(k * m for k, m in itertools.combinations(levels, 2)))
         looked_up = TERMS * (a + len(levels)) ** 2 / 2
         if not (
@@ -63,33 +63,33 @@ class Lookups:
             and looked_up < PER_DIRECTION * (count - 2 * TERMS) / 4
             and len(spectrum.sigma) > TERMS > spectrum.uz.shape[1]
             and spectrum.kappa.max() <= MAX_KAPPA
-            and family.blur.max() <= MAX_BLUR
+            and path.direction_error <= MAX_ERROR
         ):
             return None
-        basis, L = _basis(np.square(spectrum.sigma)), family.lifted[: family.problem.n_features]
+        basis, L = _basis(np.square(spectrum.sigma)), path.lifted[: path.problem.n_features]
         W = np.c_[np.pad(basis, [(spectrum.n_free, 0), (0, 0)]), np.ones(count)]
         weighted = (spectrum.uz[:, :, None] * W[:, None]).reshape(count, -1)
-        linear = np.vstack([L, family.constant]) @ weighted
+        linear = np.vstack([L, path.constant]) @ weighted
         numbers, *categories = np.split(L, np.cumsum([a - 1, *levels[:-1]]))
-        numbers, (i, j) = np.vstack([numbers, family.constant]), np.triu_indices(a)
+        numbers, (i, j) = np.vstack([numbers, path.constant]), np.triu_indices(a)
         squares = ((2 - (i == j))[:, None] * numbers[i] * numbers[j]) @ W
-        return Lookups(family, basis, linear, squares, _tabulate(numbers, categories, W))
+        return Lookups(path, basis, linear, squares, _tabulate(numbers, categories, W))
 
-    def leverage(self, block: Rows, weight: float) -> Projected:
-        family, (F, z), n = self.family, self.family.centred(block), block.n_rows
+    def leverage(self, block: Rows) -> Projected:
+        path, (F, z), n = self.path, self.path.centred(block), block.n_rows
         assert isinstance(F, Block)
         x = np.c_[F.numbers, np.ones(n)]
         i, j = np.triu_indices(x.shape[1])
         squares = (x[:, i] * x[:, j]) @ self.numbers + self._pairs(x, F.codes - 1) @ self.levels
         linear = (F.times(self.linear[:-1]) + self.linear[-1]).reshape(n, z.shape[1], -1)
-        share = (np.ones(n) if block.weight is None else np.asarray(block.weight)) / weight
-        outside = 1 - share * (squares[:, -1] + family.problem.centred)
+        share = shares(path, block)
+        outside = 1 - share * (squares[:, -1] + path.problem.centred)
         U = np.concatenate([squares[:, None, :-1], linear[:, :, :-1]], axis=1)
-        return Projected(family.spectrum, share, U, outside, z - linear[:, :, -1], basis=self.basis)
+        return Projected(path.spectrum, share, U, outside, z - linear[:, :, -1], basis=self.basis)
 
     def _pairs(self, x: np.ndarray, codes: np.ndarray) -> sparse.csr_array:
         """Each row's products of a level with a number or a level, in the order of the table."""
-        (n, a), levels, start, columns = x.shape, self.family.features.levels, 0, []
+        (n, a), levels, start, columns = x.shape, self.path.features.levels, 0, []
         for code, k in zip(codes, levels):
             columns.append(start + np.arange(a) * k + code[:, None])
             start += a * k

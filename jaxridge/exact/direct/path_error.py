@@ -1,0 +1,105 @@
+"""The error of the solutions at every lam, by first-order perturbation of one SVD.
+
+It is the estimate of `accuracy.digits`, written out for each singular direction, so that one more
+lam costs only a few products. With filter factors f = σ²/(σ² + lam), an error δA in the columns
+changes the fit along direction j, whose unknowns are the column mⱼ of M, by
+
+    fⱼ·(δA·mⱼ)ᵀr  −  fⱼ·uⱼᵀ(δA·θ − δz),
+
+where r is the residual. If each column is off by ε of its length, ‖δA·mⱼ‖ is about ε·κⱼ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.problem.accuracy import SAFETY
+from jaxridge.problem.factor import amplification
+
+NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it were this large
+
+
+@dataclass(frozen=True)
+class PathError:
+    spectrum: Spectrum
+    noise: np.ndarray  # for each direction, the length of the columns' noise in it
+    reduced: Spectrum  # as first computed, with the basis that removed the null space
+    passes: Callable[[np.ndarray], np.ndarray]  # the check of the backward error, at each lam
+
+    def floor(self, lams: np.ndarray) -> np.ndarray:
+        """For each lam, the least relative error: that of the null space, or 1 if it is unsound."""
+        spectrum = self.reduced
+        deflation = spectrum.basis.deflation
+        floor = np.where(spectrum.basis.certain & self.passes(lams), EPSILON, 1)
+        if deflation is None or not deflation.error.any():
+            return floor
+        # One typical target stands for all.
+        signal = np.copysign(norms((spectrum.uz / nonzero(spectrum.y_norm)).T), spectrum.uz[:, 0])
+        v = spectrum.M @ (spectrum.kept(lams) * signal).T
+        error = norms(spectrum.basis.drift(v)) / nonzero(norms(spectrum.basis.lift(v)))
+        return np.clip(error, floor, 1)
+
+    def of_coefficients(self, lams: np.ndarray) -> np.ndarray:
+        """For each lam, the relative error in the worst target."""
+        spectrum = self.spectrum
+        signal = np.hypot(spectrum.uz / nonzero(spectrum.y_norm), NO_SIGNAL)
+
+        def relative(weights: np.ndarray, more: np.ndarray | float = 0.0) -> np.ndarray:
+            size = _lengths(spectrum.kept(lams) * weights, signal) * spectrum.y_norm
+            return ((self._along(lams, weights) + more) / nonzero(size)).max(axis=1)
+
+        as_penalised = np.r_[np.zeros(spectrum.n_free), 1 / spectrum.sigma]
+        error = np.maximum(relative(as_penalised, self.missed(lams)), relative(spectrum.kappa))
+        return np.clip(error, self.floor(lams), 1)
+
+    def of_predictions(self, lams: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """(lams, targets): the absolute error, on rows of these sizes in each direction."""
+        dropped = self.spectrum.lost**2 / nonzero(self.spectrum.lost**2 + lams)
+        return self._along(lams, sizes) + dropped[:, None] * self.spectrum.y_norm
+
+    @cached_property
+    def of_directions(self) -> np.ndarray:
+        """The error in each of U's columns, were it computed from the rows."""
+        return EPSILON * self._amplification + self.spectrum.orthogonality
+
+    def _along(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(lams, targets): the length of the changes in the fit, weighted by direction."""
+        spectrum = self.spectrum
+        f = spectrum.kept(lams)
+        ones = np.ones((len(weights), 1))
+        terms = _lengths(f * spectrum.kappa, spectrum.uz) + spectrum.y_norm  # of Aθ and of z
+        squaring = self._amplification / np.maximum(spectrum.kappa, 1)
+        in_columns = EPSILON * spectrum.kappa + self.noise
+        everywhere = spectrum.orthogonality * spectrum.y_norm + _lengths(
+            f * self.noise, spectrum.uz
+        )
+        return SAFETY * (
+            _lengths(f * weights * in_columns, ones) * np.sqrt(spectrum.mse(lams))
+            + _lengths(f * weights * EPSILON * squaring, ones) * terms
+            + _lengths(f * weights, ones) * everywhere
+        )
+
+    def missed(self, lams: np.ndarray) -> np.ndarray | float:
+        """What a dropped direction would have added to Lθ: σ/(σ² + lam)·‖r‖, most at σ = √lam."""
+        if not self.spectrum.lost:
+            return 0.0
+        sigma = np.minimum(self.spectrum.lost, np.sqrt(lams))[:, None]
+        missed = sigma / nonzero(sigma**2 + lams[:, None]) * np.sqrt(self.spectrum.mse(lams))
+        return np.where(lams[:, None] == 0, np.inf, missed)
+
+    @cached_property
+    def _amplification(self) -> np.ndarray:
+        return hosted(amplification(np.maximum(self.spectrum.kappa, 1), self.spectrum.squared))
+
+
+def _lengths(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """‖row∘column‖ for every pair, safe from overflow."""
+    down = nonzero(abs(rows).max(axis=1, initial=0))[:, None]
+    across = nonzero(norms(columns))
+    return np.sqrt((rows / down) ** 2 @ (columns / across) ** 2) * down * across

@@ -1,0 +1,263 @@
+"""The solutions at every lam, from one SVD that is re-orthogonalised on the rows if need be.
+
+The SVD's directions G = F·M are nearly orthonormal even where they have few correct digits.
+Computed from the rows in double-double, they pose the same problem with a condition number near 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxridge.exact.direct.fit import DirectSolver
+from jaxridge.exact.direct.path_error import PathError
+from jaxridge.exact.direct.spectrum import Spectrum, decompose
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
+from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import serial_if_small
+from jaxridge.problem import accuracy
+from jaxridge.problem.data.blocks import Block, SparseBlock
+from jaxridge.problem.data.reduce import by_qr
+from jaxridge.problem.data.rows import Data, Rows, block_rows
+from jaxridge.problem.data.summary import Summary, centre
+from jaxridge.problem.dual import Basis
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.objective import Params
+from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.support import checks
+from jaxridge.support.status import AccuracyWarning, warn
+
+FINE = 1e-11  # a relative error that is not worth a pass over even a few rows
+ACCEPTABLE = 1e-8  # and one that is not worth a pass over many
+POOR = 1e-6  # and one beyond which a path would warn, and so is worth any pass
+DEAR = 1e10  # rows × features², from which that pass takes a minute or more
+CHEAP = 100_000  # rows × features, up to which that pass takes a few milliseconds
+
+
+@dataclass(frozen=True)
+class SvdPath:
+    summary: Summary
+    model: Model
+    problem: Problem
+    spectrum: Spectrum
+    reduced: Spectrum  # the same, as it was before any re-orthogonalisation
+    inner: Problem | None = None  # if it was re-orthogonalised: the problem in G
+
+    @staticmethod
+    def of(summary: Summary, model: Model, problem: Problem | None = None) -> SvdPath:
+        problem = problem or pose(summary, model)
+        with serial_if_small(problem.A):
+            spectrum = decompose(problem)
+        return SvdPath(summary, model, problem, spectrum, spectrum)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.summary.features
+
+    @cached_property
+    def errors(self) -> PathError:
+        noise = self.summary.noise
+        if noise is None:
+            in_directions = 0 * self.spectrum.kappa
+        elif self.spectrum.basis.Q is None:
+            in_directions = norms(noise[:, None] * self.lifted[: len(noise)])
+        else:  # wide rows have no lift to spare, so every column counts as the noisiest
+            lengths = self.problem.lengths[: len(noise)]
+            in_directions = (noise * (lengths > 0) / nonzero(lengths)).max() * self.spectrum.kappa
+        check = _Check(self.summary, self.problem, self.spectrum)
+        return PathError(self.spectrum, in_directions, self.reduced, check.passes)
+
+    def error(self, lams: np.ndarray) -> np.ndarray:
+        """For each lam, an estimate of the coefficients' relative error, in the worst target."""
+        error = self.errors.of_coefficients(lams)
+        if self.problem.prior is None:
+            return error
+        thetas = (self.spectrum.theta(lam)[0] for lam in lams[:, None])
+        return error * [self.problem.magnification(theta) for theta in thetas]
+
+    def accurate(self, data: Data | None, lams: np.ndarray) -> SvdPath:
+        """Re-orthogonalised, if these lams need it and there are rows to read again."""
+        if data is None:
+            return self
+        cheap = data.n_rows * len(self.problem.d) <= CHEAP
+        dear = data.n_rows * len(self.problem.d) ** 2 > DEAR
+        poor = self.error(lams).max() > (FINE if cheap else POOR if dear else ACCEPTABLE)
+        return self.reorthogonalised(data) if poor else self
+
+    def reorthogonalised(self, data: Data) -> SvdPath:
+        old = self.spectrum
+        # The error of a wide problem lies in the span of its rows, which this would keep.
+        if self.inner is not None or old.basis.Q is not None or not len(old.uz):
+            return self
+        T = old.basis.lift(old.M * np.r_[np.ones(old.n_free), old.sigma])
+        blocks = data.blocks(block_rows(len(T), 2**15))
+        summary = by_qr(centre(*self._exactly(block, T), block.weight) for block in blocks)
+        penalised = [0.0] * old.n_free + [1.0] * len(old.sigma)
+        model = Model.of(fit_intercept=self.problem.centred, penalty_factor=penalised)
+        new = decompose(inner := pose(summary, model))
+        if new.U.shape[1] != len(old.uz):
+            return self
+        new = replace(new, basis=Basis(T=T), lost=old.lost, condition=old.condition)
+        return replace(self, spectrum=new, inner=inner)
+
+    def path(self, lams: np.ndarray) -> Params:
+        """The coefficients, (lams, targets, features), and the intercepts."""
+        size = 4 * len(lams) * len(self.problem.d) * len(self.problem.c)
+        checks.fits_in_memory(size, "The coefficients of this path", "Use fewer lams.")
+        params = self._unchecked(lams)
+        passed = accuracy.passes_check(self.summary, self.problem, lams[:, None], params)
+        for i in np.flatnonzero(~passed.all(axis=1)):
+            found = self._solved_again(float(lams[i]), Params(params.coef[i], params.intercept[i]))
+            hosted(params.coef)[i], hosted(params.intercept)[i] = found
+        return params
+
+    def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
+        """At one lam for each target, with further digits if predictions would cancel the first."""
+        problem = self.problem
+        p = problem.n_features
+        v = self.spectrum.M @ (self.spectrum.kept(lam).T * self.spectrum.uz)
+        theta = Double.of(self.spectrum.basis.lift(v))
+        params = problem.params(theta.high)
+        if not accuracy.passes_check(self.summary, problem, lam, params).all():
+            return self._solved_again(lam, params), None
+        if not problem.cancels(theta.high):
+            return params, None
+        mean = Double.of(problem.origin) + problem.shift
+        intercept = Double.of(0.0)
+        if self.inner is not None:
+            theta = Double.of(self._T).times(v)
+            intercept += self.inner.params(v).intercept
+        w = theta[:p] + (0.0 if problem.prior is None else problem.prior)
+        intercept += theta[p] if problem.ones else mean[p:] - (w * mean[:p, None]).sum()
+        return Params(w.high.T, intercept.high), Params(w.low.T, intercept.low)
+
+    def predict(self, X: np.ndarray, lam: np.ndarray) -> np.ndarray:
+        """From encoded inputs, at one lam for each target."""
+        U, z = self.directions(Rows(X, np.zeros((len(X), len(lam))), None))
+        return U @ (self.spectrum.kept(lam).T * self.spectrum.uz) - z
+
+    def residuals(self, block: Rows, lams: np.ndarray) -> np.ndarray:
+        """(rows, lams, targets)."""
+        U, z = self.directions(block)
+        return z[:, None] - np.einsum(
+            "ij,lj,jt->ilt", U, self.spectrum.kept(lams), self.spectrum.uz, optimize=True
+        )
+
+    def directions(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' values along the spectrum's directions, and their centred targets."""
+        if self.inner is not None:
+            G, z = self.inner.rows(*self._exactly(block, self._T))
+            return hosted(G @ self.spectrum.M), hosted(z)
+        F, z = self.centred(block)
+        U = F.times(self.lifted[: self.problem.n_features])
+        U += self.constant
+        return hosted(U), z
+
+    def centred(self, block: Rows) -> tuple[Block | SparseBlock, np.ndarray]:
+        """The features F and the targets, such that the directions are F·`lifted` + `constant`."""
+        problem = self.problem
+        p = problem.n_features
+        F = Block.of(block, self.features, self._origin)
+        z = block.Y - problem.origin[p:] - problem.shift[p:]
+        if problem.prior is not None:
+            z -= F.times(problem.prior) - self._rest @ problem.prior
+        return F, hosted(z)
+
+    @cached_property
+    def direction_error(self) -> float:
+        """The largest error in `directions`, relative to their root mean square."""
+        error = self.errors.of_directions
+        if self.inner is None:  # monomials are rounded before they are centred
+            p = self.problem.n_features
+            mean = (self.problem.origin + self.problem.shift)[:p]
+            offset = self._rest if self.features.linear else mean
+            error = error + EPSILON * norms(offset[:, None] * self.lifted[:p]) + self.errors.noise
+        return float(error.max(initial=0))
+
+    @cached_property
+    def lifted(self) -> np.ndarray:
+        return np.asarray(self.spectrum.basis.lift(self.spectrum.M))
+
+    @cached_property
+    def constant(self) -> np.ndarray:
+        p = self.problem.n_features
+        return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
+
+    def _solved_again(self, lam: float | np.ndarray, first: Params) -> Params:
+        solution = DirectSolver(self.problem, self.summary, self.model, None).fit_plainly(lam)
+        if solution is None or solution.status != "converged":
+            warn(
+                f"The path's coefficients at lam {np.min(lam):g} cannot be trusted: they miss the "
+                "normal equations by more than rounding explains. Fit Ridge at that lam.",
+                AccuracyWarning,
+            )
+        return first if solution is None else Params(solution.coef, solution.intercept)
+
+    def _unchecked(self, lams: np.ndarray) -> Params:
+        problem = self.problem
+        spectrum = self.spectrum
+        params = problem.params(spectrum.theta(lams))
+        if self.inner is None or not problem.centred:
+            return params
+        # The mean's product with rounded coefficients would cancel the intercept's digits.
+        p = problem.n_features
+        mean = Double.of(problem.origin) + problem.shift
+        centre_row = -(mean[:p, None] * self._T).sum()[None]
+        if problem.prior is not None:
+            mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
+        G, z = self.inner.rows(centre_row.high, -mean.high[None, p:])
+        return params._replace(intercept=(spectrum.kept(lams) * (G @ spectrum.M)) @ spectrum.uz - z)
+
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        """What is taken from the numbers before any product. Levels stay 0 or 1."""
+        return self.features.without_levels(hosted(self.problem.origin)[: self.problem.n_features])
+
+    @cached_property
+    def _rest(self) -> np.ndarray:
+        """What is left of the mean after that."""
+        p = self.problem.n_features
+        return hosted((self.problem.origin[:p] - self._origin) + self.problem.shift[:p])
+
+    @property
+    def _T(self) -> Array:
+        """From the unknowns of the re-orthogonalised problem to θ."""
+        assert self.spectrum.basis.T is not None
+        return self.spectrum.basis.T
+
+    def _exactly(self, block: Rows, T: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The problem's rows times T, and its targets, each rounded only once."""
+        problem = self.problem
+        p = problem.n_features
+        mean = Double.of(problem.origin) + problem.shift
+        F = self.features.expand_exactly(block.X) - mean[:p]
+        z = Double.of(block.Y) - mean[p:]
+        if problem.prior is not None:
+            z -= F.times(problem.prior)
+        return Double.join([F, np.ones((block.n_rows, len(T) - p))], 1).times(T).high, z.high
+
+
+class _Check:
+    """The backward error along a path, before any of its coefficients are asked for."""
+
+    def __init__(self, summary: Summary, problem: Problem, spectrum: Spectrum) -> None:
+        first = np.arange(1)  # the SVD owes nothing to the targets, so one will do
+        self._summary = summary.targets(first)
+        self._problem = problem.targets(first)
+        self._spectrum = replace(spectrum, uz=spectrum.uz[:, first])
+        self._sound_between = (np.inf, 0.0)
+
+    def passes(self, lams: np.ndarray) -> np.ndarray:
+        """The lams between two that pass are taken to pass. `SvdPath.path` checks each of them."""
+        ends = (lams.min(), lams.max())
+        if ends != self._sound_between and not self._each(np.unique(ends)).all():
+            return self._each(lams)
+        self._sound_between = ends
+        return np.ones(len(lams), bool)
+
+    def _each(self, lams: np.ndarray) -> np.ndarray:
+        params = self._problem.params(self._spectrum.theta(lams))
+        return accuracy.passes_check(self._summary, self._problem, lams[:, None], params)[:, 0]

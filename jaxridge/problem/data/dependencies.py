@@ -1,0 +1,166 @@
+"""A factor of the centred features, and the dependencies among them, in three steps.
+
+1. Pivoted Cholesky sets aside the weak columns: those that lie near the span of the others.
+2. One-hot columns, copies and constants depend on others through short numbers such as 1 and −1.
+   Their coefficients are rounded to those, and one cheap pass proves that the result is exact.
+3. Any other weak column is measured again by cholesky_qr.py, and judged by the rule for rank.
+
+Within this file the features are in the units of their `Scatter`, and a null vector has a last
+entry for the constant, so that [features | 1]·v = 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxridge.numerics import gram
+from jaxridge.numerics.arrays import EPSILON, nonzero, norms, pivoted_qr, solve_upper
+from jaxridge.problem.data.cholesky_qr import Residuals, reorthogonalise
+from jaxridge.problem.data.null import Null
+from jaxridge.problem.data.sources import MARGIN, Source
+
+SHORT_BITS = 16  # of a coefficient that people wrote; a Gram matrix gives it more than that
+SIGNIFICANT = 4  # times its error: a smaller entry of a null vector may well be 0
+SMALL_TERM = 1e-6  # of its dependency: a term that is known to be shorter is taken for none
+
+
+class Factored(NamedTuple):
+    """In the features' own units."""
+
+    R: np.ndarray  # (rank, features), with RᵀR = FᵀF
+    z: np.ndarray  # Rᵀz = FᵀY
+    null: Null
+    noise: np.ndarray | None = None  # how far each column is from one that obeys `null` exactly
+    plain: bool = False  # no column was weak, so R is simply the Cholesky factor
+
+
+class _Found(NamedTuple):
+    vectors: np.ndarray
+    dependent: np.ndarray
+    error: np.ndarray  # of each entry
+    misfit: np.ndarray  # a bound on the length of each combination
+
+
+def factorise(source: Source) -> Factored | None:
+    """None if the rank cannot be decided."""
+    scale = source.scatter.scale
+    least = np.maximum(gram.TRUSTED * source.scatter.sizes, MARGIN * source.noise.columns)
+    R, strong, weak = gram.pivoted_cholesky(source.scatter.gram, least)
+    T = R[:, strong]
+    z = solve_upper(T, source.scatter.cross[strong], transpose=True)
+    if len(weak) == 0:
+        return Factored(np.multiply(R, scale, out=R), z, Null.empty(len(scale) + 1), plain=True)
+
+    found = _exact(R, strong, weak, source)
+    if len(rest := np.setdiff1d(weak, found.dependent)):
+        source = source.examined()
+        if (residuals := reorthogonalise(T, z, strong, rest, source)) is None:
+            return None
+        R = np.pad(R, [(0, len(residuals.z)), (0, 0)])
+        R[:, rest] = residuals.R
+        z = np.vstack([z, residuals.z])
+        if len(residuals.left):
+            more = _simplified(_inexact(residuals, T, strong, rest, source), R, source)
+            found = _Found(*map(np.hstack, zip(found, more)))
+
+    V, dependent, error, misfit = found
+    if misfit.any() and not source.holds_row_by_row(V[:-1, misfit > 0], error[:-1, misfit > 0]):
+        return None
+    ratio = scale[dependent] / np.append(scale, 1)[:, None]
+    null = Null(V * ratio, dependent, error * ratio)
+    return Factored(np.multiply(R, scale, out=R), z, null, _noise(found, source))
+
+
+def _exact(R: np.ndarray, strong: np.ndarray, weak: np.ndarray, source: Source) -> _Found:
+    """The weak columns that are constant, or a short combination of the strong ones."""
+    sizes = source.scatter.sizes
+    deviation = source.scatter.deviation[weak]
+    constant = deviation <= source.noise.columns[weak]
+    V = np.zeros((len(sizes), len(weak)))
+    V[strong] = np.where(constant, 0, -solve_upper(R[:, strong], R[:, weak]))
+    fraction, exponent = np.frexp(V)
+    V = np.ldexp(np.round(fraction * 2**SHORT_BITS), exponent - SHORT_BITS)
+    V[abs(V) * sizes[:, None] <= EPSILON**0.5 * (sizes @ abs(V) + sizes[weak])] = 0
+    V[weak, np.arange(len(weak))] = 1
+    # A residual that the Gram matrix shows clearly is not worth the pass.
+    squares = deviation**2 - (R[:, weak] ** 2).sum(axis=0)
+    tried = ~constant & (squares <= (2.0**-SHORT_BITS * sizes[weak]) ** 2)
+    proven = constant.copy()
+    if tried.any():
+        proven[tried] = source.is_constant(V[:, tried])
+
+    V = V[:, proven]
+    misfit = (deviation * constant)[proven]
+    value = source.values(V)
+    error = source.noise.in_float64().columns @ abs(V) + source.rounding(V, True) + misfit
+    nonzero_value = abs(value) > error
+    errors = np.vstack([0 * V, error * nonzero_value])
+    return _Found(np.vstack([V, -value * nonzero_value]), weak[proven], errors, misfit)
+
+
+def _inexact(
+    residuals: Residuals, T: np.ndarray, strong: np.ndarray, weak: np.ndarray, source: Source
+) -> _Found:
+    """The null vectors that re-orthogonalisation left, each with one dependent column."""
+    k = len(residuals.pivots)
+    W = residuals.W[:, k:]
+    dependent = weak[pivoted_qr(W.high[weak].T)[2][: len(residuals.left)]]
+    # Reducing them to that form can cancel many digits, so it is done in double-double.
+    mix = np.linalg.inv(W.high[dependent])
+    V = W.times(mix).high
+    V = V @ np.linalg.inv(V[dependent])
+    V[dependent] = np.eye(len(dependent))
+    misfit = norms(residuals.left @ mix) + residuals.rounding @ abs(mix)
+    misfit += source.noise.in_float64().combinations(V) + source.earlier_noise @ abs(V)
+
+    # V holds regression coefficients, so a misfit moves them by the rows of R⁻¹.
+    inverse = np.zeros((len(V), len(strong)))
+    inverse[strong] = solve_upper(T, np.eye(len(T)))
+    inverse = np.hstack([inverse, residuals.W.high[:, :k] / residuals.pivots])
+    inverse -= V @ inverse[dependent]
+    error = np.outer(norms(inverse.T), misfit) + EPSILON * abs(V)
+    error[dependent] = 0
+    point = source.point.high / source.scatter.scale
+    in_value = (1 + np.linalg.norm(point @ inverse)) * misfit + EPSILON * abs(point) @ abs(V)
+    return _Found(
+        np.vstack([V, -source.values(V)]), dependent, np.vstack([error, in_value]), misfit
+    )
+
+
+def _simplified(found: _Found, R: np.ndarray, source: Source) -> _Found:
+    """Each null vector without its insignificant entries, and with the others fitted again.
+
+    Feet are a multiple of metres and of nothing else. The rounding errors in the other entries
+    would be magnified by the ratio of the columns' units.
+    """
+    V, dependent, error, misfit = (part.copy() for part in found)
+    point = source.point.high / source.scatter.scale
+    rows = np.block([[R, np.zeros((len(R), 1))], [point, 1]])  # a factor of [features | 1]
+    lengths = np.append(source.scatter.deviation, 1)[:, None]
+    # An entry is judged beside the centred columns, and the constant beside the uncentred ones.
+    whole = np.tile(lengths[:-1].T @ abs(V[:-1]), (len(V), 1))
+    whole[-1] = source.noise.magnitudes @ abs(V[:-1])
+    small = (error * lengths < SMALL_TERM * whole) | (abs(V) * lengths <= SIGNIFICANT * misfit)
+    idle = (error > 0) & (abs(V) <= SIGNIFICANT * error) & small
+    for j in np.flatnonzero(idle.any(axis=0)):
+        used = np.flatnonzero((error[:, j] > 0) & ~idle[:, j])
+        removed = rows @ (V[:, j] * idle[:, j])
+        Q, T, order = pivoted_qr(rows[:, used])
+        left = np.linalg.norm(removed - Q @ (Q.T @ removed))
+        if left <= SIGNIFICANT * misfit[j] * idle[:, j].sum() ** 0.5 and np.diag(T).all():
+            inverse = solve_upper(T, np.eye(len(T)))
+            V[idle[:, j], j] = error[idle[:, j], j] = 0
+            V[used[order], j] += inverse @ (Q.T @ removed)
+            misfit[j] += left
+            error[used[order], j] = norms(inverse.T) * misfit[j] + EPSILON * abs(V[used[order], j])
+    return _Found(V, dependent, error, misfit)
+
+
+def _noise(found: _Found, source: Source) -> np.ndarray | None:
+    """Nothing tells which column of a dependency is off, so each takes its share of the misfit."""
+    if not found.misfit.any():
+        return None
+    V = found.vectors[:-1]
+    deviation = source.scatter.deviation
+    relative = np.where(V != 0, found.misfit / nonzero(deviation @ abs(V)), 0).max(axis=1)
+    return relative * deviation * source.scatter.scale

@@ -1,0 +1,261 @@
+"""Where combinations of the features are measured: on the rows, or failing those, on a factor.
+
+F is the centred features, in the units of a `Scatter`, and each column of W combines F's columns.
+"""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxridge.numerics import double
+from jaxridge.numerics.arrays import EPSILON, hosted, norms
+from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.problem import rank
+from jaxridge.problem.data import shards
+from jaxridge.problem.data.blocks import Block, SparseBlock, block_size
+from jaxridge.problem.data.noise import FAR, Noise, evenness, feature_uncertainty, input_uncertainty
+from jaxridge.problem.data.rows import Layout, Rows, block_rows
+from jaxridge.problem.model.features import Features
+
+SAMPLE = 256  # rows that stand for all, for a guess or a spot check
+FEW_ENTRIES = 2**15  # of F, up to which a pass in double-double costs little more than its calls
+LONGER = 4  # times the usual block, for a pass that reads each entry only once
+MARGIN = 30  # by which a length must exceed an error bound to be clear of it
+
+
+class Scatter(NamedTuple):
+    """The products of the centred rows, as they were first computed."""
+
+    scale: np.ndarray  # the features' units: powers of two, so that no square underflows
+    gram: np.ndarray  # FᵀF
+    cross: np.ndarray  # FᵀY
+    sizes: np.ndarray  # the lengths of the columns that were multiplied, which set the rounding
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(abs(np.diag(self.gram)))
+
+    @staticmethod
+    def units(sizes: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return power_of_two(np.where(sizes > 0, sizes, abs(mean)))
+
+
+class Products(NamedTuple):
+    """Of the combinations G = F·W."""
+
+    FG: np.ndarray
+    GG: np.ndarray
+    GY: np.ndarray
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    scatter: Scatter
+    features: Features
+    mean: Double  # of the features, in their own units
+    uncertainty: np.ndarray  # of each input
+
+    @cached_property
+    def noise(self) -> Noise:
+        mean = self.mean.high / self.scatter.scale
+        return Noise(self.features, self.uncertainty, self.scatter.gram, mean, self._evenness())
+
+    def _evenness(self) -> float:
+        return 1.0
+
+    @abstractmethod
+    def is_constant(self, W: np.ndarray) -> np.ndarray:
+        """Which combinations are the same in every row, with no error at all."""
+
+    @abstractmethod
+    def products(self, W: Double, precisely: bool) -> Products:
+        """With G formed in float64, or `precisely`, in double-double."""
+
+    @abstractmethod
+    def rounding(self, W: np.ndarray, precisely: bool) -> np.ndarray:
+        """A bound on the length of the error in each column of G."""
+
+    @property
+    @abstractmethod
+    def point(self) -> Double:
+        """Values of the features that satisfy every dependency."""
+
+    @property
+    @abstractmethod
+    def is_small(self) -> bool:
+        """Whether precise products cost too little to try others first."""
+
+    def values(self, W: np.ndarray) -> np.ndarray:
+        """Of the uncentred combinations, at the `point`."""
+        return (self.point[:, None] * (W / self.scatter.scale[:, None])).sum().high
+
+    @property
+    def earlier_noise(self) -> np.ndarray:
+        """How far the rule for rank has moved each column already."""
+        return np.zeros(len(self.scatter.scale))
+
+    def examined(self) -> Source:
+        """With all that a further pass can tell of the inputs' uncertainty."""
+        return self
+
+    def holds_row_by_row(self, W: np.ndarray, error: np.ndarray) -> bool:
+        """Whether the combinations are constant up to each row's own rounding, as far as is known.
+
+        In a norm, the rounding of one huge or heavy row can hide all that the others tell apart.
+        """
+        return True
+
+
+@dataclass(frozen=True)
+class FactorSource(Source):
+    """Merged summaries have no rows to read again. Their factors are rows of the same scatter."""
+
+    R: np.ndarray
+    z: np.ndarray
+    moved: np.ndarray | None  # the summaries' `noise`
+
+    @property
+    def earlier_noise(self) -> np.ndarray:
+        return super().earlier_noise if self.moved is None else self.moved / self.scatter.scale
+
+    def is_constant(self, W: np.ndarray) -> np.ndarray:
+        return norms(self._times(W)) <= self.rounding(W, False)
+
+    def products(self, W: Double, precisely: bool) -> Products:
+        G = self._times(W.high)
+        return Products(self.R.T @ G / self.scatter.scale[:, None], G.T @ G, G.T @ self.z)
+
+    def rounding(self, W: np.ndarray, precisely: bool) -> np.ndarray:
+        # The factor's own. Each part's dependencies were made exact, so it does not add up.
+        return rank.tolerance(self.R) / 4 * norms(self.scatter.sizes[:, None] * W)
+
+    @property
+    def point(self) -> Double:
+        return self.mean
+
+    @property
+    def is_small(self) -> bool:
+        return True
+
+    def _times(self, W: np.ndarray) -> np.ndarray:
+        return self.R @ (W / self.scatter.scale[:, None])
+
+
+@dataclass(frozen=True)
+class RowSource(Source):
+    """Each measurement is a pass over the rows."""
+
+    rows: Rows
+    layout: Layout
+    y_mean: np.ndarray
+
+    def is_constant(self, W: np.ndarray) -> np.ndarray:
+        V = W / self.scatter.scale[:, None]
+        if self._sums_of_levels(V):
+            return np.ones(V.shape[1], bool)
+        origin = self.features.without_levels(self.point.high)
+        origin *= abs(origin) > FAR * self.scatter.sizes * self.scatter.scale  # or spare the copy
+        first = Block.of(self._sample.take(slice(1)), self.features, origin).times(V)
+
+        def misses(block: Rows) -> list[np.ndarray]:
+            G = Block.of(block.counted(), self.features, origin).times(V)
+            return [np.ones(len(G)) @ np.abs(G - first)]
+
+        size = min(LONGER * block_size(self._host, self.features), block_rows(W.shape[1]))
+        return shards.total(misses, self._host, size)[0] == 0
+
+    def products(self, W: Double, precisely: bool) -> Products:
+        scale = self.scatter.scale
+        origin = self.features.without_levels(self.mean.high)
+        used = np.asarray(W.high.any(axis=1))
+
+        def combine(rows: Rows, block: Block | SparseBlock) -> Double | np.ndarray:
+            if not precisely:
+                return hosted(block.times(W.high / scale[:, None]))
+            F = self.features.expand_exactly(rows.X)[:, used] - origin[used]
+            return F.scaled(1 / scale[used]) @ W[used]
+
+        # G is taken about its value in the heaviest row, or its mean would cancel its digits.
+        some = self._sample
+        guess = Double.of(combine(some, Block.of(some, self.features, origin)))
+        guess = guess[[0 if some.weight is None else int(some.weight.argmax())]]
+
+        def terms(rows: Rows) -> list[np.ndarray]:
+            block = Block.of(rows, self.features, origin)
+            G = combine(rows, block)
+            G = (G - guess).high if isinstance(G, Double) else G - guess.high
+            G = np.hstack([G, np.ones((len(G), 1))])  # the ones give the sums that centre them
+            SG = hosted(block.weighted(G))
+            return [hosted(block.cross(G)), G.T @ SG, SG.T @ (hosted(rows.Y) - self.y_mean)]
+
+        size = min(block_size(self._host, self.features), block_rows(len(origin)))
+        sums = shards.total(terms, self._host, size)
+        FG, GG, GY = (each / sums[1][-1, -1] for each in sums)
+        mean = GG[-1, :-1]
+        return Products(
+            (FG[:, :-1] - np.outer(FG[:, -1], mean)) / scale[:, None],
+            GG[:-1, :-1] - np.outer(mean, mean),
+            GY[:-1] - np.outer(mean, GY[-1]),
+        )
+
+    def rounding(self, W: np.ndarray, precisely: bool) -> np.ndarray:
+        if precisely:
+            return MARGIN * double.EPSILON * self.noise.magnitudes @ abs(W)
+        # Monomials are rounded before they are centred.
+        sizes = self.scatter.sizes if self.features.linear else self.noise.magnitudes
+        return EPSILON * sizes @ abs(W)
+
+    @cached_property
+    def point(self) -> Double:
+        """A row near the mean. The mean itself has the rounding of a long sum."""
+        F = Block.of(self._sample, self.features).numbers
+        away = np.abs(F - self.mean.high[: F.shape[1]]) / self.scatter.scale[: F.shape[1]]
+        return self.features.expand_exactly(self._sample.X[[away.sum(axis=1).argmin()]])[0]
+
+    @property
+    def is_small(self) -> bool:
+        return self.rows.n_rows * len(self.scatter.scale) <= FEW_ENTRIES
+
+    def examined(self) -> RowSource:
+        found = input_uncertainty(self._host, self.layout, self.uncertainty > 0)
+        return replace(self, uncertainty=np.minimum(found, self.uncertainty))
+
+    def holds_row_by_row(self, W: np.ndarray, error: np.ndarray) -> bool:
+        F = self.features.expand(self._sample.X) / self.scatter.scale
+        relative = np.maximum(feature_uncertainty(self.features, self.uncertainty), EPSILON)
+        allowed = abs(F) @ (MARGIN * relative[:, None] * abs(W) + error)
+        allowed = allowed[1:] + allowed[:-1] + MARGIN * np.median(allowed, axis=0)
+        return bool((abs(np.diff(F @ W, axis=0)) <= allowed).all())
+
+    def _evenness(self) -> float:
+        return evenness(self.rows.weight)
+
+    def _sums_of_levels(self, V: np.ndarray) -> bool:
+        """Whether V only adds up whole categories in which every row has a level: no pass then."""
+        edges = len(V) - np.cumsum([0, *self.features.levels[::-1]])[::-1]
+        spans = [slice(*pair) for pair in itertools.pairwise(edges) if V[slice(*pair)].any()]
+        complete = all(self.mean.high[span].sum() > 1 - 0.5 / self.rows.n_rows for span in spans)
+        even = all((V[span] == V[span.start]).all() for span in spans)
+        return self.rows.weight is None and not V[: edges[0]].any() and even and complete
+
+    @cached_property
+    def _host(self) -> Rows:
+        return self.rows.fetch()
+
+    @cached_property
+    def _sample(self) -> Rows:
+        return sample(self.rows)
+
+
+def sample(rows: Rows) -> Rows:
+    """Some rows that count, from all over, with the heaviest among them."""
+    index = np.arange(0, rows.n_rows, max(rows.n_rows // SAMPLE, 1))
+    if rows.weight is not None:
+        index = np.union1d(index, int(rows.weight.argmax()))
+    return rows.take(index).floats().fetch().counted()

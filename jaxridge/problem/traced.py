@@ -1,0 +1,181 @@
+"""From traced rows to a problem that obeys the rule for rank.
+
+Two kinds of rounding can pass for a direction: that of a long QR, which repeated values add up
+instead of cancelling, and that of the inputs themselves. A second QR removes the first, and
+`rank.reveal` drops the directions that are no longer than the second.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxridge.numerics.arrays import (
+    Array,
+    constant,
+    epsilon,
+    nonzero,
+    norms,
+    pivoted_qr,
+    solve_upper,
+)
+from jaxridge.problem import rank
+from jaxridge.problem.data.rows import Rows
+from jaxridge.problem.data.sources import MARGIN
+from jaxridge.problem.data.summary import Summary, centre
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.quadratic import Problem, pose
+
+FEW_ROWS = 32  # too few for their rounding to add up
+ARITHMETIC = 3  # times eps: what the factorisations leave of a column that is exactly dependent
+
+
+def input_roundoff(X: ArrayLike, rows: Rows) -> float:
+    """Of the dtype that X came in, or of the one that its `rows` have now, whichever is coarser."""
+    return max(rank.roundoff(getattr(X, "dtype", float)), rank.roundoff(rows.X.dtype))
+
+
+def uncertainty(F: Array, share: Array, roundoff: float, degree: int = 1) -> Array:
+    """`rank.uncertainty` of each feature, in the rows that count, for monomials up to `degree`."""
+    return degree * rank.uncertainty(jnp.where(share[:, None] > 0, constant(F), 0), roundoff)
+
+
+def with_constants(F: Array, share: Array, uncertainty: Array) -> Array:
+    """F, with each column that is constant up to its rounding made exactly so."""
+    values = constant(F)
+    heaviest = values[jnp.argmax(share)][None]
+    counted = jnp.where(share[:, None] > 0, values, heaviest)
+    return F + jnp.where(rank.is_constant(counted, uncertainty)[None], heaviest - counted, 0)
+
+
+def column_noise(problem: Problem, F: Array, share: Array, uncertainty: Array) -> Array:
+    """The length of the inputs' rounding errors in each of the problem's columns."""
+    share = constant(share)
+    # Centring takes a row's own share out of its error.
+    left = share * (1 - share) if problem.centred else share
+    noise = uncertainty * norms(jnp.sqrt(left)[:, None] * constant(F))
+    return jnp.pad(noise, (0, int(problem.ones)))
+
+
+def summarize(F: Array, Y: Array, share: Array) -> Summary:
+    """The summary, with an error that does not grow with the rows. Only the mean has a slope."""
+    rough = centre(F, Y, share)
+    n, p = F.shape
+    if n <= max(p + 1, FEW_ROWS):
+        return replace(rough, R=constant(rough.R), z=constant(rough.z)).compress()
+    origin = constant(rough.origin + rough.shift)
+    root = jnp.sqrt(constant(share))[:, None]
+    F = F - origin[None, :p]
+    Y = Y - origin[None, p:]
+    # The mean is rounded too, so a column of ones goes first and takes what is left of it.
+    rows = replace(rough, R=jnp.hstack([root, root * F]), z=root * Y, reflected=False)
+    R, z, c = _triangle(constant(rows))
+    shift = jnp.concatenate([share @ F, share @ Y])
+    return replace(rows, origin=origin, shift=shift, R=R[1:, 1:], z=z[1:], c=c)
+
+
+def _triangle(rows: Summary) -> tuple[Array, Array, Array]:
+    """R, z and c by QR, twice if the first leaves a pivot that its own rounding may have made."""
+    first = rows.compress()
+    lengths = nonzero(norms(first.R))
+    eps = epsilon(lengths)
+
+    def again() -> tuple[Array, Array, Array]:
+        # Row by row, A·P⁻¹ has columns that are either orthonormal or short, and a QR's error is
+        # relative to each column.
+        _, R, order = pivoted_qr(first.R / lengths[None])
+        P = jnp.where(abs(jnp.diag(R))[:, None] > eps**0.5, R, jnp.eye(len(R), dtype=R.dtype))
+        B = solve_upper(P, (rows.R / lengths[None])[:, order].T, transpose=True).T
+        second = replace(rows, R=B).compress()
+        Q, T = jnp.linalg.qr((second.R @ P)[:, jnp.argsort(order)] * lengths[None])
+        return T, Q.T @ second.z, second.c
+
+    clear = (abs(jnp.diag(first.R)) / lengths).min() > len(rows.R) * eps + eps**0.5
+    return jax.lax.cond(clear, lambda: (first.R, first.z, first.c), again)
+
+
+class Dependencies(NamedTuple):
+    """The rule for rank, applied to a problem's columns, whose errors have the lengths `noise`."""
+
+    qr: rank.RankRevealingQR
+    noise: Array
+    misfit: Array  # the part of qr.R that must go for the dependencies to be exact
+
+    @staticmethod
+    def of(problem: Problem, noise: Array) -> "Dependencies":
+        qr = rank.reveal(constant(problem.A), noise)
+        exact = qr.triangle @ qr.coefficients()
+        p = qr.R.shape[1]
+        # With more columns than rows, independent rows leave nothing to decide.
+        kept = jnp.pad(qr.independent, (0, p - len(qr.R)), constant_values=qr.independent.all())
+        return Dependencies(qr, noise, jnp.where(kept[None], 0, qr.R - exact))
+
+    def correction(self) -> Array:
+        """What to take from A, in its own rows, to make the dependencies exact."""
+        return self.qr.Q @ self._unscaled(self.misfit)
+
+    def rotated(self, problem: Problem) -> Problem:
+        """The same in the rows of R, of which those beyond the rank are exactly 0."""
+        qr = self.qr
+        rows = qr.independent[:, None]
+        z = jnp.where(rows, qr.Q.T @ problem.z, 0)
+        c = problem.c + ((problem.z - qr.Q @ z) ** 2).sum(axis=0)
+        return replace(problem, A=jnp.where(rows, self._unscaled(qr.R - self.misfit), 0), z=z, c=c)
+
+    @property
+    def changes(self) -> Array:
+        """The length by which each column was changed."""
+        return norms(self._unscaled(self.misfit))
+
+    def lost(self, *, monomials: bool) -> Array:
+        """For each column, the length of a part that was dropped and may be a real direction.
+
+        That is one which the inputs hold, but the arithmetic or the rounded monomials do not.
+        """
+        qr = self.qr
+        sizes = norms(qr.R)
+        left = norms(jnp.where(qr.independent[:, None], 0, qr.R))
+        rounded = jnp.maximum(
+            (self.noise / qr.noise)[qr.order], ARITHMETIC * epsilon(sizes) * sizes
+        )
+        explained = jnp.hypot(rounded, norms(rounded[: len(qr.R), None] * qr.coefficients()))
+        limit = rank.tolerance(qr.R) * sizes if monomials else explained
+        return self._unscaled(jnp.where(left > limit, left, 0)[None])[0]
+
+    def _unscaled(self, R: Array) -> Array:
+        return R[:, jnp.argsort(self.qr.order)] * self.qr.noise[None]
+
+
+def pose_for_training(
+    rows: Rows, model: Model, roundoff: float, *, centring: bool
+) -> tuple[Problem, Rows]:
+    """The problem under the rule for rank, differentiable in the rows, and the rows to sample."""
+    # Without the barrier, XLA would spend minutes folding sums over a million ones.
+    ones = jax.lax.optimization_barrier(jnp.ones_like(rows.Y[:, 0]))
+    share = ones / len(ones) if rows.weight is None else rows.weight / rows.weight.sum()
+    rows = rows._replace(X=with_constants(rows.X, share, uncertainty(rows.X, share, roundoff)))
+    F = model.features.expand(rows.X)
+    relative = uncertainty(F, share, roundoff, model.degree)
+    F = F if model.features.linear else with_constants(F, share, relative)
+    summary = centre(F, rows.Y, rows.weight).compress()
+    problem = pose(summary, model, centring=centring)
+    if len(summary.R) < F.shape[1]:  # wide rows are taken as given
+        return problem, rows
+    fixed, R = constant((problem, summary.R))
+    noise = column_noise(fixed, F, share, relative)
+
+    def correction() -> Array:
+        found = Dependencies.of(fixed, noise)
+        # A direction that may be real stays, where it keeps the run from proving convergence.
+        return jnp.where(
+            found.lost(monomials=not model.features.linear).any(), 0, found.correction()
+        )
+
+    lengths = nonzero(norms(R))
+    floor = MARGIN * jnp.maximum((noise[: len(R)] / lengths).max(), rank.tolerance(R))
+    clear = (abs(jnp.diag(R)) / lengths).min() > floor
+    return replace(
+        problem, A=problem.A - jax.lax.cond(clear, lambda: 0 * fixed.A, correction)
+    ), rows
