@@ -16,7 +16,7 @@ import jaxridge
 from jaxridge.cli.app import app
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 TEXT = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
 
 
@@ -24,14 +24,22 @@ def blocks(name, language):
     return "".join(re.findall(rf"(?ms)^```{language}\n(.*?)^```", TEXT[name]))
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
+def examples(name):
+    """Each Python block of a page, and the text block right after it, which is what it prints."""
+    return re.findall(r"(?ms)^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", TEXT[name])
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
 @pytest.mark.slow
-def test_python_examples_meet_their_own_assertions(name, tmp_path, monkeypatch):
+def test_python_examples_print_what_the_page_shows(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    if "dask" in (code := blocks(name, "python")):
-        pytest.importorskip("distributed")
-    assert "assert " in code
-    exec(compile(code, name, "exec"), {"__name__": "__main__"})
+    namespace = {"__name__": "__main__"}
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    for code, shown in examples(name):
+        exec(compile(code, name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        if shown:
+            assert doctest.OutputChecker().check_output(shown, printed, flags), printed
 
 
 def test_the_readmes_commands(cli):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Intervals:
-    """docs/uncertainty.md says what these numbers mean for a biased estimate."""
+    """docs/guide/uncertainty.md says what these numbers mean for a biased estimate."""
 
     _fitted: Fitted
     _reader: Callable[[Table], Fitted]

@@ -1,7 +1,7 @@
 """How sure a fit is: σ², covariances and intervals, from the summary that the fit left.
 
-docs/uncertainty.md has the definitions. Everything here has an axis for the targets. The terms are
-the intercept, which is 0 if the model has none, and then the coefficients.
+docs/guide/uncertainty.md has the definitions. Everything here has an axis for the targets. The
+terms are the intercept, which is 0 if the model has none, and then the coefficients.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The expected course of a run, computed exactly and with no seeds. docs/forecast.md derives it."""
+"""The expected course of a run, computed exactly and with no seeds."""
 
 from __future__ import annotations
 
