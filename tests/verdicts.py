@@ -12,9 +12,8 @@ import jaxridge
 from jaxridge import AccuracyWarning, DataWarning, Ridge, ridge_path
 
 RIGHT = 1e-5  # a result that does not warn claims 6 digits, and may overstate by one
-ROUGHLY = (
-    1e-1  # and 2, where only a narrow dtype's rounding parts the values given from those meant
-)
+# Where a narrow dtype's rounding parts the values given from those meant, it claims 2 digits.
+ROUGHLY = 1e-1
 NEEDLESS = 1e-8  # a warning about a result this good was not needed
 DIRECT = ("fit", "partial_fit", "path", "folds", "loo")
 

@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from numbers import Real
-from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -44,11 +43,6 @@ FEW_COLUMNS = 32  # whose types are translated faster than they are grouped
 NARROW = {"Float32": np.float32, "Float16": np.float16}  # by their names in narwhals
 
 
-class Kinds(NamedTuple):
-    coded: tuple[int, ...]  # the places of the categories
-    roundoff: tuple[float, ...]  # of each number's dtype, or empty if none is narrower than float64
-
-
 class Columns:
     """X as the user gave it."""
 
@@ -75,11 +69,11 @@ class Columns:
             self.given = self.labels
         self.names = self.given or _numbered(self.shape[1])
 
-    def kinds(self, categorical: Sequence[str | int] | None) -> Kinds:
-        """Text is a category, and so is whatever `categorical` names."""
+    def categories(self, categorical: Sequence[str | int] | None) -> tuple[int, ...]:
+        """The places of the columns of text, and of those that `categorical` names."""
         asked = {self._place(column) for column in categorical or ()}
         if self._frame is None:
-            return Kinds((), _roundoffs([self._array.dtype]) * self.shape[1])
+            return ()
         types = self._types
         self.check_distinct(self.names)
         others = [i for i, kind in enumerate(types) if i not in asked and not kind.is_numeric()]
@@ -87,9 +81,19 @@ class Columns:
         for place in others:
             if place not in coded and types[place] in (nw.Categorical, nw.Enum):
                 self._warn_if_numbers(place)
-        numbers = [t for i, t in enumerate(types) if i not in coded]
-        dtypes = [NARROW.get(type(kind).__name__, np.float64) for kind in numbers]
-        return Kinds(tuple(sorted(coded)), _roundoffs(dtypes))
+        return tuple(sorted(coded))
+
+    def roundoff(
+        self, coded: Sequence[int], order: Sequence[int] | None = None
+    ) -> tuple[float, ...]:
+        """Of the dtype of each number in `cells`. It is empty if none is narrower than float64."""
+        if self._frame is None:
+            return _roundoffs([self._array.dtype]) * self.shape[1]
+        skipped = set(coded)
+        types = [
+            self._types[j] for i, j in enumerate(order or range(self.shape[1])) if i not in skipped
+        ]
+        return _roundoffs([NARROW.get(type(kind).__name__, np.float64) for kind in types])
 
     def check_distinct(self, wanted: Sequence[str]) -> None:
         """Refuse a frame in which one of these names stands for two columns."""

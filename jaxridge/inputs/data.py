@@ -114,7 +114,7 @@ def _whole(piece: _Piece, model: Model) -> Data:
     """A table in memory."""
     columns = piece.columns
     weight = piece.weight
-    coded, roundoff = columns.kinds(model.categorical)
+    coded = columns.categories(model.categorical)
     cells = columns.cells(coded)
     encoding = Encoding(columns.names)
     if coded or model.missing == "impute":
@@ -125,7 +125,7 @@ def _whole(piece: _Piece, model: Model) -> Data:
         encoding = replace(encoding, span=data_warnings.span(cells.slabs, weight))
     if columns.given or coded:
         data_warnings.about_columns(encoding, cells, piece.n_counted, model.categorical)
-    layout = _layout(piece, encoding, roundoff)
+    layout = _layout(piece, encoding, columns.roundoff(coded))
     # A level that only rows of weight 0 have gets no column.
     return Data(_rows(encoding.encode(cells, "quiet"), piece, layout), piece.n_counted, layout)
 
@@ -138,9 +138,10 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
     span = None
     for piece in pieces():
         if size == 0:
-            coded, roundoff = piece.columns.kinds(model.categorical)
+            coded = piece.columns.categories(model.categorical)
             survey = Survey(piece.columns.names, coded, model.missing == "impute")
-            layout = _layout(piece, Encoding(piece.columns.names, coded), roundoff)
+            layout = _layout(piece, Encoding(piece.columns.names, coded), ())
+        layout = _with_roundoff(layout, piece.columns)
         cells = _cells(piece.columns, layout)
         if size == 0:
             first = cells
@@ -153,7 +154,7 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
         raise ValueError("X is empty: its frames have no rows.")
     encoding = replace(survey.encoding(), span=span)
     data_warnings.about_columns(encoding, first, count, model.categorical)
-    layout = _layout(piece, encoding, roundoff)
+    layout = _layout(piece, encoding, layout.roundoff)
 
     def again() -> Iterator[Rows]:
         seen = 0
@@ -177,6 +178,7 @@ def _further(pieces: Iterable[_Piece], layout: Layout, unseen: str) -> Data:
         if len(piece.targets) != len(layout.targets):
             raise ValueError(f"y must have {len(layout.targets)} target(s), as before.")
         check_target_order(piece.targets, layout)
+        layout = _with_roundoff(layout, piece.columns)
         X = layout.encoding.encode(_cells(piece.columns, layout), unseen, piece.weight)
         parts.append(_rows(X, piece, layout))
         count += piece.n_counted
@@ -220,7 +222,18 @@ def _layout(piece: _Piece, encoding: Encoding, roundoff: tuple[float, ...]) -> L
     return Layout.of(encoding, piece.targets, named=named, flat=piece.flat, roundoff=roundoff)
 
 
+def _with_roundoff(layout: Layout, columns: Columns) -> Layout:
+    """A column is as uncertain as the narrowest dtype that any of its rows came in."""
+    roundoff = columns.roundoff(layout.encoding.coded, _order(columns, layout))
+    pairs = itertools.zip_longest(layout.roundoff, roundoff, fillvalue=0.0)
+    return replace(layout, roundoff=tuple(map(max, pairs)))
+
+
 def _cells(columns: Columns, layout: Layout) -> Cells:
+    return columns.cells(layout.encoding.coded, _order(columns, layout))
+
+
+def _order(columns: Columns, layout: Layout) -> list[int] | None:
     """A table with categories is matched by name. Otherwise, scikit-learn's rule holds."""
     wanted = layout.encoding.columns
     coded = layout.encoding.coded
@@ -231,14 +244,14 @@ def _cells(columns: Columns, layout: Layout) -> Cells:
         if not coded:
             raise ValueError(f"X has the columns {columns.given}, but those fitted were {wanted}.")
         columns.check_distinct(wanted)
-        return columns.cells(coded, _places(wanted, columns.names))
+        return _places(wanted, columns.names)
     if coded and columns.labels is not None:  # pandas's own 0, 1, … may come in another order too
         labels = wanted if layout.named else positions(len(wanted))
         if sorted(labels) == sorted(columns.labels):
-            return columns.cells(coded, _places(labels, columns.labels))
+            return _places(labels, columns.labels)
     if columns.shape[1] != len(wanted):
         raise ValueError(f"X has {columns.shape[1]} columns, but {len(wanted)} were fitted.")
-    return columns.cells(coded)
+    return None
 
 
 def _places(wanted: Sequence[str], names: Sequence[str]) -> list[int]:

@@ -56,7 +56,8 @@ class Double:
     def __mul__(self, other: Operand) -> Double:
         other = Double.of(other)
         product = self.high * other.high
-        (a, b), (c, d) = _halves(self.high), _halves(other.high)
+        a, b = _halves(self.high)
+        c, d = _halves(other.high)
         error = ((a * c - product) + a * d + b * c) + b * d
         return _two_sum(product, error + (self.high * other.low + self.low * other.high))
 
@@ -115,7 +116,9 @@ def _halves(a: Array) -> tuple[Array, Array]:
 def _slices(matrix: Double, axis: int, bits: int) -> tuple[list[Array], list[Array]]:
     """Three slices of `bits` bits each, and what is left after each."""
     grid = power_of_two(np.max(abs(matrix.high), axis=axis, keepdims=True, initial=0))
-    rest, slices, rests = matrix.high, [], []
+    rest = matrix.high
+    slices = []
+    rests = []
     for _ in range(3):
         grid = grid * 2.0**-bits
         rounder = grid * (1.5 * 2.0**52)  # adding it rounds to a multiple of the grid

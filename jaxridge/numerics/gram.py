@@ -41,7 +41,9 @@ def pivoted_cholesky(
     scale = nonzero(least)
     scaled = gram / scale
     scaled /= scale[:, None]
-    rank, order, factor = 0, np.arange(len(gram)), scaled
+    rank = 0
+    order = np.arange(len(gram))
+    factor = scaled
     if np.diag(scaled).max(initial=0) > 1:  # LAPACK takes a first pivot of any size
         with serial_if_brief(gram):
             factor, order, rank, _ = dpstrf(scaled.T, tol=1.0, lower=1, overwrite_a=1)

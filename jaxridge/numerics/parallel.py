@@ -22,7 +22,8 @@ _lock = threading.Lock()
 
 def in_pairs(work: Callable[[Item], T], items: Iterator[Item]) -> list[T]:
     """`map`, with a helper thread. After an error or Ctrl-C, it stops at its next report."""
-    stop, results = threading.Event(), list[T]()
+    stop = threading.Event()
+    results = list[T]()
 
     def check(*_: object) -> None:
         if stop.is_set():

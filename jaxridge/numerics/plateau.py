@@ -34,10 +34,12 @@ def minimise(
     high: np.ndarray,
 ) -> Minimum:
     """A coordinate that does as well at an end of its range is returned at that end."""
-    x, steps = start, 0
+    x = start
+    steps = 0
     for attempt in range(ROUNDS):
         x, reached, taken = _descend(value_and_slope, x, np.c_[low, high], SLOPES[attempt > 0])
-        least, steps = reached, steps + taken
+        least = reached
+        steps = steps + taken
         for i in range(len(x)):
             x, least = _along(value, x, least, i, low[i], high[i])
         if settled := attempt > 0 and least > reached - LEVEL:

@@ -59,7 +59,7 @@ def backward_error(summary: Summary, problem: Problem, lam: Scalar, params: Para
     if summary.noise is not None:  # what the rule for rank took from the columns is no error
         lengths = lengths + summary.noise / MAX_BACKWARD_ERROR * SAFETY
     sizes = abs(w) if problem.prior is None else abs(w) + np.abs(problem.prior.T)
-    spread = sizes @ lengths + summary.y_deviation
+    spread = sizes @ lengths + summary.target_deviation
     terms = spread[..., None] * lengths
 
     # The mean residual is the gradient in b. Unless centring removed it, it enters w's as well.

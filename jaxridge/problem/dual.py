@@ -110,8 +110,11 @@ def narrow(problem: Problem) -> tuple[Problem, Basis]:
 
 @for_every_lam
 def _narrow(problem: Problem) -> tuple[Problem, Basis]:
-    A, d, xp = problem.A, problem.d, namespace(problem.A)
-    k, free = len(A), np.array(problem.free, int)
+    A = problem.A
+    d = problem.d
+    xp = namespace(problem.A)
+    k = len(A)
+    free = np.array(problem.free, int)
     penalised = xp.asarray(~np.isin(np.arange(len(d)), free))
     inverse = xp.where(penalised, 1 / xp.where(penalised, d, 1), 0)
     B = A if on_host(A) and (d == 1).all() else A * inverse[None]
@@ -119,7 +122,8 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
     squared = R is not None and bool(np.diag(R).all())
     square: Array
     if R is not None and squared:
-        basis, square = Basis(B.T, R, inverse, problem.free), R.T
+        basis = Basis(B.T, R, inverse, problem.free)
+        square = R.T
     else:
         basis, square = _by_qr(B, inverse, problem.free)
         basis = replace(basis, sizes=xp.concatenate([norms(A[:, free]), basis.sizes]))
@@ -133,7 +137,8 @@ def _narrow(problem: Problem) -> tuple[Problem, Basis]:
 
 
 def _by_qr(B: Array, inverse: Array, free: tuple[int, ...]) -> tuple[Basis, Array]:
-    xp, k = namespace(B), len(B)
+    xp = namespace(B)
+    k = len(B)
     if k == 0:  # one row, centred
         B = xp.zeros((1, B.shape[1]), B.dtype)
     Q, R, order = pivoted_qr(B.T)

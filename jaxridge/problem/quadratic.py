@@ -101,7 +101,9 @@ class Problem:
         """How much larger an error is beside w than beside θ, where a far prior cancels in w."""
         if self.prior is None:
             return 1.0
-        xp, w, sizes = namespace(theta), self.unshifted(theta), self.lengths[:, None]
+        xp = namespace(theta)
+        w = self.unshifted(theta)
+        sizes = self.lengths[:, None]
         plain = norms(theta) / xp.maximum(norms(w), epsilon(w) * nonzero(norms(theta)))
         fitted = norms(sizes * theta) / nonzero(xp.maximum(norms(sizes * w), self.spread))
         return xp.maximum(xp.maximum(plain, fitted).max(), 1)
@@ -123,10 +125,12 @@ class Problem:
 
     def targets(self, index: Array) -> Problem:
         """The problem of some of the targets."""
-        xp, p = namespace(self.z), self.n_features
+        xp = namespace(self.z)
+        p = self.n_features
         origin, shift = (xp.concatenate([v[:p], v[p:][index]]) for v in (self.origin, self.shift))
         prior = None if self.prior is None else self.prior[:, index]
-        z, c = self.z[:, index], self.c[index]
+        z = self.z[:, index]
+        c = self.c[index]
         return replace(self, z=z, c=c, origin=origin, shift=shift, prior=prior)
 
     def theta(self, params: Params) -> Array:
@@ -149,7 +153,8 @@ class Problem:
 
     def rows(self, F: Array, Y: Array) -> tuple[Array, Array]:
         """Features and targets as rows of this problem: the residuals are rows·θ − targets."""
-        xp, p = namespace(F), self.n_features
+        xp = namespace(F)
+        p = self.n_features
         F = F - self.origin[None, :p]
         F -= self.shift[None, :p]
         Y = self._less_prior(F, Y - self.origin[None, p:] - self.shift[None, p:])
@@ -157,7 +162,8 @@ class Problem:
 
     def on(self, summary: Summary) -> Problem:
         """The same unknowns and penalty, with the error taken on another summary's rows."""
-        xp, p = namespace(summary.R), summary.R.shape[1]
+        xp = namespace(summary.R)
+        p = summary.R.shape[1]
         mean = (summary.origin - self.origin) + (summary.shift - self.shift)
         A = xp.vstack([summary.R, mean[:p]])
         z = self._less_prior(A, xp.vstack([summary.z, mean[p:]]))
@@ -187,7 +193,8 @@ def for_every_lam(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
 
 def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     """With `centring=False` a free intercept stays an unknown, as in the textbook problem."""
-    xp, p = namespace(summary.R), summary.R.shape[1]
+    xp = namespace(summary.R)
+    p = summary.R.shape[1]
     deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
     penalty = penalty_of(model, deviation)
     centred = model.fit_intercept and centring and not model.penalize_intercept

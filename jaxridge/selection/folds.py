@@ -86,7 +86,8 @@ def from_indices(
         a, b = (
             np.arange(rows.n_rows)[np.asarray(part)] if len(part) else slice(0) for part in indices
         )
-        train, test = _reduce(rows, a, data, model), _reduce(rows, b, data, model)
+        train = _reduce(rows, a, data, model)
+        test = _reduce(rows, b, data, model)
         if test is not None and train is None:
             raise ValueError("A training split has no rows with a weight above zero.")
         if test is not None and train is not None:
@@ -100,7 +101,9 @@ def score(
     """The mean squared error over all held-out rows, with each split as one observation of it."""
     y_norm: float | np.ndarray = 0.0
     floor = np.zeros(len(lams))
-    errors, roundings, weights = [], [], []
+    errors = []
+    roundings = []
+    weights = []
     for split in splits:
         path = SvdPath.of(split.train, model)
         held_out = path.problem.on(split.test)
@@ -126,7 +129,8 @@ def score(
 
 def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: int) -> np.ndarray:
     """(rows, lams, targets), by the mean over the splits that hold a row out: NaN if none does."""
-    total, times = np.zeros((n_rows, 1, 1)), np.zeros((n_rows, 1, 1))
+    total = np.zeros((n_rows, 1, 1))
+    times = np.zeros((n_rows, 1, 1))
     for split in splits:
         train, test = split.rows()
         path = SvdPath.of(summarize(train, model), model).accurate(train, lams)
@@ -183,11 +187,15 @@ def _by_partial_fractions(
 
         Σᵢⱼ Gᵢⱼaᵢaⱼ / (sᵢ+λ)(sⱼ+λ)  =  Σᵢ Gᵢᵢaᵢ² / (sᵢ+λ)²  +  2·Σᵢ aᵢ/(sᵢ+λ) · Σⱼ≠ᵢ Gᵢⱼaⱼ/(sⱼ−sᵢ)
     """
-    k, s = spectrum.n_free, spectrum.sigma[:, None] ** 2
+    k = spectrum.n_free
+    s = spectrum.sigma[:, None] ** 2
     z = held_out.z - D[:, :k] @ spectrum.uz[:k] if k else held_out.z
-    D, a, poles = D[:, k:], s * spectrum.uz[k:], 1 / (s.T + lams[:, None])
+    D = D[:, k:]
+    a = s * spectrum.uz[k:]
+    poles = 1 / (s.T + lams[:, None])
     G = D.T @ D
-    C, lengths = G / (s.T - s), np.sqrt(np.diag(G))
+    C = G / (s.T - s)
+    lengths = np.sqrt(np.diag(G))
     np.fill_diagonal(C, 0)
     positive = held_out.c + np.einsum("ij,ij->j", z, z) + (poles * lengths) ** 2 @ a**2
     errors = positive + 2 * poles @ (a * (C @ a - D.T @ z))

@@ -14,12 +14,13 @@ from jaxridge.problem.data import reduce
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import Matrix
 from jaxridge.selection import folds
 from jaxridge.selection.loo.residuals import LeaveOneOut
 from jaxridge.selection.reml import Likelihood
 from jaxridge.selection.scores import Scores, gcv
 from jaxridge.support import checks
-from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
+from jaxridge.support.status import AccuracyWarning, DataWarning, GridEdgeWarning, warn
 
 MIN_FOLD_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
 KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too dear
@@ -107,6 +108,14 @@ class Scheme:
         """REML costs so little at any lam that the grid can gain its very best."""
         if self.cv != "reml":
             return lams
+        penalty = svd.problem.penalty
+        if isinstance(penalty, Matrix) and penalty.is_nearly_singular():
+            warn(
+                "penalty_matrix has singular values that are tiny, but too large to be its own "
+                "rounding. REML counts their directions as penalised, which changes lam. If it is "
+                "the root of a singular matrix, drop the rows that stand for eigenvalues of 0.",
+                AccuracyWarning,
+            )
         likelihood = Likelihood.of(svd.spectrum, self.data.n_rows, svd.problem.centred)
         return likelihood.with_optima(lams, per_target=self._per_target, open_ended=open_ended)
 

@@ -91,7 +91,7 @@ def test_predictions_do_not_overwrite_their_model(cli):
     [
         (["predict", "out/m.json", "t.csv"], "predictions.csv", 0),
         (["fit", "t.csv", *FIT], "coefficients.csv", 0),
-        (["fit", "t.csv", *FIT], "fit.png", 1),
+        (["fit", "t.csv", *FIT], "fit.png", 2),
     ],
 )
 def test_a_full_disk_leaves_the_earlier_file_and_names_it(cli, monkeypatch, command, name, whole):

@@ -76,7 +76,8 @@ def _checked(B: np.ndarray, lengths: np.ndarray, V: np.ndarray) -> Svd | None:
     if not (sigma := norms(U)).all():
         return None
     U /= sigma
-    top, p = lengths.max(), len(V)
+    top = lengths.max()
+    p = len(V)
     condition = (np.sqrt(np.einsum("i,ij,ij->j", (lengths / top) ** 2, V, V)) * top / sigma).max()
     # The loss of orthogonality at worst, even by way of BᵀB.
     loss = EPSILON * min(float(sigma.max()) / float(sigma.min()), 1 / EPSILON) ** 2

@@ -25,7 +25,8 @@ Product: TypeAlias = Callable[[np.ndarray], np.ndarray]  # H times each column
 Shifted: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]  # H may depend on the shift
 
 MAX_STEPS = 10_000  # enough for 10 digits at a condition number of 1e6, whatever the spectrum
-MIN_BASIS, MAX_BASIS = 16, 256  # vectors of V that a run keeps
+MIN_BASIS = 16  # the fewest vectors of V that a run keeps
+MAX_BASIS = 256  # and the most
 BASIS_FLOATS = 2**25  # 268 MB: and between those, as many as this allows
 ROUNDING = 1e-14  # a residual below this times ‖H‖·‖x‖ is lost in the rounding of H·x
 EDGE_STEPS = 30  # from a random start, they find the largest eigenvalue to within EDGE_MARGIN
@@ -62,7 +63,8 @@ def lanczos(product: Product, b: np.ndarray) -> Iterator[tuple[np.ndarray, Tridi
     """After each step, V's newest column and T."""
     alpha, beta = np.zeros((2, MAX_STEPS))
     length = float(dnrm2(b))
-    before, v = np.zeros_like(b), b / (length or 1)
+    before = np.zeros_like(b)
+    v = b / (length or 1)
     for k in range(MAX_STEPS):
         progress.report("Krylov steps", k + 1, 0)
         w = daxpy(before, product(v[:, None])[:, 0], a=-beta[k - 1])
@@ -71,7 +73,8 @@ def lanczos(product: Product, b: np.ndarray) -> Iterator[tuple[np.ndarray, Tridi
         beta[k] = dnrm2(w)
         yield v, Tridiagonal(length, alpha[: k + 1], beta[: k + 1])
         w /= beta[k] or 1
-        before, v = v, w
+        before = v
+        v = w
 
 
 def solve_shifted(
@@ -83,7 +86,8 @@ def solve_shifted(
     the earlier part of y only along (T + shift·I)⁻¹eₖ, so V times that is all that must be kept.
     """
     basis = np.empty((np.clip(BASIS_FLOATS // len(b), MIN_BASIS, MAX_BASIS), len(b)))
-    start, least = 0, shifts.min()
+    start = 0
+    least = shifts.min()
     x = carried = np.zeros((len(shifts), 1))
 
     def combine(T: Tridiagonal, entry: int) -> np.ndarray:
@@ -96,7 +100,9 @@ def solve_shifted(
     for k, (v, T) in enumerate(lanczos(product, b), 1):
         if k - start > len(basis):
             full = Tridiagonal(T.length, T.alpha[:-1], T.beta[:-1])
-            x, carried, start = x + combine(full, 0), combine(full, -1), k - 1
+            x = x + combine(full, 0)
+            carried = combine(full, -1)
+            start = k - 1
         basis[k - 1 - start] = v
         if T.within(least, tolerance):
             break
@@ -127,8 +133,10 @@ def conjugate_gradients(
     """
     unit = power_of_two(norms(start[1]))  # so that no square overflows or underflows
     x, r = (array / unit for array in start)
-    solution, active = x.copy(), np.arange(len(shifts))
-    inverse, direction = 1 / (diagonal[:, None] + shifts), np.zeros_like(x)
+    solution = x.copy()
+    active = np.arange(len(shifts))
+    inverse = 1 / (diagonal[:, None] + shifts)
+    direction = np.zeros_like(x)
     before = np.ones(len(shifts))
     for k in range(steps):
         progress.report("Krylov steps", k + 1, 0)
@@ -157,7 +165,8 @@ def interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
     Σ cᵢ/(s + knownᵢ) ≈ 1/(s + wanted) for every eigenvalue s ≥ 0, so the weights need nothing of H.
     """
-    low, high = np.log(known.min()) - BEYOND, np.log(known.max()) + BEYOND
+    low = np.log(known.min()) - BEYOND
+    high = np.log(known.max()) + BEYOND
     s = np.exp(np.linspace(low, high, 4 * (len(known) + 2 * BEYOND)))[:, None]
     terms = (s + wanted[:, None, None]) / (s + known)
     sizes = np.linalg.norm(terms, axis=1, keepdims=True)

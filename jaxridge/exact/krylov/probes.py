@@ -12,9 +12,11 @@ from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.problem.sparse.design import AT_ONCE
 
-PROBE_ENTRIES, MAX_PROBES = 2**17, 32  # a small problem gets probes to make a product this large
+PROBE_ENTRIES = 2**17  # a small problem gets probes to make a product this large
+MAX_PROBES = 32  # and no more than this many
 BIAS = 0.1  # of √df, which is about the standard error: what a run's early end may add
-NODES, ORDER = 2, 5  # lams to a decade, and the spline through them: df is smooth in log(lam)
+NODES = 2  # lams to a decade: df is smooth in log(lam)
+ORDER = 5  # of the spline through them
 PER_DECADE = 5  # lams of the default grid: here each has a price
 GRID_STEPS = 200  # what one more decade may cost, when nobody has named the lams
 GRID_ERROR = 1e-7  # the bound that it must reach in them
@@ -55,7 +57,8 @@ def default_lams(krylov: Krylov) -> np.ndarray:
     if largest <= krylov.floor:  # the columns outside the block add nothing to it
         largest = krylov.diagonal.max() or 1.0
     smallest = krylov.diagonal[krylov.diagonal > 0].min(initial=largest)
-    least, v = largest / 10, np.zeros((len(krylov.inverse), 1))
+    least = largest / 10
+    v = np.zeros((len(krylov.inverse), 1))
     while least > max(BELOW * smallest, 100 * PROVABLE * largest):
         fits = krylov.improve(v, np.array([least / 10]), 0, GRID_ERROR / 10, GRID_STEPS)
         if fits.error[0] > GRID_ERROR:
@@ -71,19 +74,19 @@ def default_lams(krylov: Krylov) -> np.ndarray:
 
 def _estimates(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
     """tr P at each lam, and its standard error, with the most that the runs' early end adds."""
-    used, p = krylov.inverse > 0, np.count_nonzero(krylov.inverse)
+    used = krylov.inverse > 0
+    p = np.count_nonzero(krylov.inverse)
     count = int(np.clip(PROBE_ENTRIES // krylov.problem.A.size, 1, MAX_PROBES))
     probes = np.random.default_rng(0).standard_normal((len(used), count)) * used[:, None]
     probes *= np.sqrt(p) / nonzero(norms(probes))
-    images, size = krylov.product(probes), max(AT_ONCE // count, 1)
+    images = krylov.product(probes)
+    size = max(AT_ONCE // count, 1)
 
     def solve(some: np.ndarray) -> np.ndarray:
         """x = Pb solves (H + lam)·x = Hb. Then bᵀPb = bᵀx + (b − x)ᵀr/lam, up to ‖r/lam‖²."""
-        shifts, b, Hb = (
-            np.repeat(some, count),
-            np.tile(probes, len(some)),
-            np.tile(images, len(some)),
-        )
+        shifts = np.repeat(some, count)
+        b = np.tile(probes, len(some))
+        Hb = np.tile(images, len(some))
         # By the diagonal alone df comes out too high, and ‖x‖² is at most df.
         rough = np.array([(krylov.diagonal / (krylov.diagonal + lam)).sum() for lam in shifts])
         tolerances = shifts * np.sqrt(BIAS / np.sqrt(np.maximum(rough, 1)))
@@ -95,11 +98,13 @@ def _estimates(krylov: Krylov, lams: np.ndarray) -> np.ndarray:
             allowed = (tolerances / shifts).min()
             x = lanczos.solve_shifted(krylov.product, images[:, 0], shifts, allowed).T.copy()
         else:
-            start, diagonal = (np.zeros_like(b), Hb), krylov.preconditioner
+            start = (np.zeros_like(b), Hb)
+            diagonal = krylov.preconditioner
             x = lanczos.conjugate_gradients(product, diagonal, shifts, start, tolerances)
         r = Hb - krylov.product(x) - shifts * x
         df = (b * x + (b - x) * r / shifts).sum(axis=0)
-        spread, bias = norms(x - b * (b * x).sum(axis=0) / p) ** 2, norms(r / shifts) ** 2
+        spread = norms(x - b * (b * x).sum(axis=0) / p) ** 2
+        bias = norms(r / shifts) ** 2
         df, spread, bias = np.reshape([df, spread, bias], (3, len(some), count)).mean(axis=2)
         return np.array([df, np.hypot(np.sqrt(2 * p / (p + 2) * spread / count), bias)])
 

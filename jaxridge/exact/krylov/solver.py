@@ -23,10 +23,10 @@ from jaxridge.exact.direct.spectrum import Spectrum, decompose
 from jaxridge.exact.krylov import lanczos
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics import parallel
-from jaxridge.numerics.arrays import hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.roots import multiplier_bound
 from jaxridge.problem.accuracy import as_digits, few_digits
-from jaxridge.problem.data.noise import FLOAT64
+from jaxridge.problem.rank import roundoff
 from jaxridge.problem.sparse.design import AT_ONCE
 from jaxridge.problem.sparse.quadratic import SparseProblem
 
@@ -36,8 +36,10 @@ OWN_RUNS = 20  # a whole grid by preconditioned runs costs about this many singl
 UNEVEN = 3  # the spread of the diagonal at which dividing by it starts to pay
 SPACINGS = (1.0, 0.5)  # in log(lam). Between the first, lams start with 4 digits; the second, 8
 PROVABLE = 1e-9  # of the largest eigenvalue: at this lam, rounding leaves a bound of 6 digits
-MAX_DWARFING, DWARFS = 32, 1e4  # columns; and how far their squares exceed those of the next one
-EPSILON = np.finfo(float).eps
+MAX_DWARFING = 32  # columns that may go into the dense block for their size
+DWARFS = 1e4  # how far their squares exceed those of the next one
+FLOAT32 = roundoff(np.float32)
+PROBES = 3  # random gradients, so that not all of them miss a hidden dependency
 
 
 class Fits(NamedTuple):
@@ -59,7 +61,8 @@ class Krylov:
 
     @staticmethod
     def of(problem: SparseProblem) -> "Krylov":
-        A, d = problem.A, np.asarray(problem.d)
+        A = problem.A
+        d = np.asarray(problem.d)
         inverse = (d > 0) * (A.lengths > 0) / nonzero(d)
         squares = (A.lengths * inverse) ** 2
         ranked = np.sort(squares[squares > 0])[::-1]
@@ -98,7 +101,8 @@ class Krylov:
 
         The steps go as the root of the condition number, which the diagonal's spread inflates.
         """
-        least, sizes = lams.min(), self.preconditioner[self.preconditioner > 0]
+        least = lams.min()
+        sizes = self.preconditioner[self.preconditioner > 0]
         own = self.block is not None and len(self.block.sigma) > 0  # each lam has its complement
         if least <= self.floor or len(sizes) == 0:  # then Lanczos has the cheaper step
             return least <= self.floor or len(lams) > 1 or not own
@@ -111,20 +115,25 @@ class Krylov:
         distinct, back = np.unique(lams, return_inverse=True)
         v = np.zeros((len(distinct), len(self.inverse)))
         mse, error = np.zeros((2, len(distinct)))
-        theta, rounds = np.empty((len(lams), len(self.inverse))), _coarse_to_fine(distinct)
+        theta = np.empty((len(lams), len(self.inverse)))
+        rounds = _coarse_to_fine(distinct)
 
         def improve(some: np.ndarray) -> None:
             fits = self.improve(found := v[some].T.copy(), distinct[some], target, tolerance)
-            v[some], mse[some], error[some] = found.T, fits.mse, fits.error
+            v[some] = found.T
+            mse[some] = fits.mse
+            error[some] = fits.error
             for i, each in zip(some, fits.theta.T):
                 theta[back == i] = each
 
         with parallel.serial_blas():
             if self.shares_a_run(lams):
                 b = self._adjoint(self._left(hosted(self.problem.z)[:, [target]], None))[:, 0]
-                v, rounds = lanczos.solve_shifted(self.product, b, distinct, tolerance), 0 * rounds
+                v = lanczos.solve_shifted(self.product, b, distinct, tolerance)
+                rounds = 0 * rounds
             for now in np.unique(rounds):
-                known, wanted = rounds < now, np.flatnonzero(rounds == now)
+                known = rounds < now
+                wanted = np.flatnonzero(rounds == now)
                 if known.any():
                     v[wanted] = lanczos.interpolation(distinct[known], distinct[wanted]) @ v[known]
                 for some in np.array_split(wanted, math.ceil(len(wanted) / AT_ONCE)):
@@ -138,19 +147,38 @@ class Krylov:
     ) -> np.ndarray:
         """The error if some columns are dependent up to their rounding, where that would matter.
 
-        Products cannot reveal such a dependency. Its rounding is a direction of some length σ,
-        which the rule for rank would drop, and which adds up to σ·‖residual‖/lam to v.
+        The rounding of such a dependency is a direction of some length σ, which the rule for rank
+        would drop, and which adds up to σ·‖residual‖/lam to v.
         """
         problem = self.problem
-        assert problem.uncertainty is not None and problem.magnitude is not None
         p = problem.n_features
+        noise = hosted(problem.uncertainty) * hosted(problem.magnitude)
         inverse = (problem.d > 0)[:p] * (problem.lengths > 0)[:p] / nonzero(problem.d[:p])
-        moves = problem.uncertainty * problem.magnitude * inverse**2
+        moves = noise * inverse * inverse
         error = np.nan_to_num(moves.max() * np.sqrt(mse) / lams / norms(theta[:p]))
-        narrow = problem.uncertainty[moves.argmax()] > FLOAT64 * EPSILON**-0.25
-        return np.where(
-            as_digits(error) < few_digits(np.zeros(0, "f4" if narrow else "f8")), error, 0
-        )
+        in_float64 = hosted(problem.uncertainty)[moves.argmax()] < FLOAT32
+        least = few_digits(np.zeros(0, np.float64 if in_float64 else np.float32))
+        suspect = (as_digits(error) < least) & (lams > self.floor)
+        if suspect.any():
+            error[suspect] *= self._unseen(noise, lams[suspect].min()) / moves.max()
+        return np.where(as_digits(error) < least, error, 0)
+
+    def _unseen(self, noise: np.ndarray, lam: float) -> float:
+        """How far gradients of these sizes move θ along directions that the rows do not see, × lam.
+
+        lam·H⁻¹ keeps those directions and shrinks all others, so it is applied twice.
+        """
+        lams = np.full(PROBES, lam)
+        g = np.random.default_rng(0).standard_normal((len(self.inverse), PROBES))
+        g *= np.pad(noise, (0, len(g) - len(noise)))[:, None]
+        v = self.inverse[:, None] * g
+        if self.block is not None:
+            v -= self._overlap @ (self.block.kept(lams).T * (self._lifted.T @ g[self.dense]))
+        for _ in range(2):
+            v = lam * lanczos.conjugate_gradients(
+                self.product, self.preconditioner, lams, (0 * v, v), TOLERANCE * lams
+            )
+        return float(norms(self.inverse[:, None] * v).max())
 
     def improve(
         self,
@@ -165,7 +193,8 @@ class Krylov:
         for _ in range(2):  # the second run knows the solution's length, and mends any drift
             if not (short := (fits.error > SLACK * tolerance) & (lams > self.floor)).any():
                 break
-            start, allowed = (v[:, short], residual[:, short]), (tolerance * lams / stretch)[short]
+            start = (v[:, short], residual[:, short])
+            allowed = (tolerance * lams / stretch)[short]
             v[:, short] = lanczos.conjugate_gradients(
                 self.product, self.preconditioner, lams[short], start, allowed, steps
             )
@@ -176,13 +205,16 @@ class Krylov:
         self, v: np.ndarray, lams: np.ndarray, target: int
     ) -> tuple[Fits, np.ndarray, np.ndarray]:
         """The fits that v gives, their residuals, and θ's relative error over v's."""
-        slip: float | np.ndarray
-        A, z, theta = self.problem.A, hosted(self.problem.z)[:, [target]], self.inverse[:, None] * v
-        rows, slip = z - A @ theta if v.any() else np.repeat(z, len(lams), axis=1), 0.0
+        A = self.problem.A
+        z = hosted(self.problem.z)[:, [target]]
+        theta = self.inverse[:, None] * v
+        rows = z - A @ theta if v.any() else np.repeat(z, len(lams), axis=1)
+        in_block = np.zeros(len(lams))  # the forward error of the block's own solve
         if (block := self.block) is not None:
             theta[self.dense] = self._lifted @ (block.kept(lams).T * (block.U.T @ rows))
-            rows, kappa = self._left(rows, lams), block.condition
-            slip = EPSILON * kappa * (1 + kappa * norms(rows) / nonzero(norms(z)))
+            rows = self._left(rows, lams)
+            kappa = block.condition
+            in_block = EPSILON * kappa * (1 + kappa * norms(rows) / nonzero(norms(z)))
         residual = self._adjoint(rows) - lams * v
         # Rounding the rows' residuals is like changing z, which moves v by σ/(σ² + lam) of it.
         noise = EPSILON * (norms(z) + norms(A.lengths[:, None] * theta))
@@ -192,15 +224,17 @@ class Krylov:
             moved = np.where(
                 v.any(axis=0) | residual.any(axis=0), (norms(residual) + noise) / lams, 0
             )
-            error = np.nan_to_num(np.where(moved == 0, 0, moved * stretch) + slip, nan=np.inf)
+            error = np.nan_to_num(np.where(moved == 0, 0, moved * stretch) + in_block, nan=np.inf)
             stretch = np.where(v.any(axis=0), np.fmax(stretch * norms(v), 1), 1)
         return Fits(theta, norms(rows) ** 2, error), residual, stretch
 
     def _stretch(self, theta: np.ndarray, lams: np.ndarray, target: int) -> np.ndarray:
         """The most that the coefficients or the intercept move, relatively, when v moves by 1."""
-        problem, p = self.problem, self.problem.n_features
+        problem = self.problem
+        p = self.problem.n_features
         mean = (problem.origin + problem.shift)[: len(theta)] * problem.centred
-        reach, lever = self.inverse[:p].max(), norms((mean * self.inverse)[:, None])
+        reach = self.inverse[:p].max()
+        lever = norms((mean * self.inverse)[:, None])
         if self.block is not None:  # it passes the move on to its own unknowns
             kept = self.block.kept(lams).T
             passed_on = norms(self._overlap) + EPSILON * np.sqrt(self.diagonal.sum())
@@ -227,7 +261,8 @@ class Krylov:
         """What the block's own fit leaves of these targets."""
         if self.block is None:
             return rows
-        U, kept = self.block.U, 1 if lams is None else self.block.kept(lams).T
+        U = self.block.U
+        kept = 1 if lams is None else self.block.kept(lams).T
         overlap = U.T @ rows
         return rows - U @ (kept * overlap)
 
@@ -255,7 +290,8 @@ def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:
     digits = float(as_digits(np.max([each.error for each in fits])))
     status = "converged" if digits >= few_digits(params.coef) else "inaccurate"
     # The root of the Hessian's condition number, as for a factor, and from above.
-    trace, least = float(krylov.diagonal.sum()), float(lams.min())
+    trace = float(krylov.diagonal.sum())
+    least = float(lams.min())
     condition = math.sqrt(1 + trace / least) if least else math.inf
     return Solution(*params, lam, status, None, condition, digits, "krylov")
 
@@ -263,7 +299,8 @@ def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:
 def lam_at_radius(krylov: Krylov, radius: float, target: int) -> float:
     """The multiplier, by Brent's method on log(lam). Each solution starts from the one before."""
     problem = krylov.problem
-    d, v = np.asarray(problem.d)[:, None], np.zeros((len(problem.d), 1))
+    d = np.asarray(problem.d)[:, None]
+    v = np.zeros((len(problem.d), 1))
 
     @functools.cache
     def excess(log_lam: float) -> float:

@@ -76,10 +76,13 @@ class Block:
 
     @cached_property
     def one_hot(self) -> sparse.csr_array:
-        shape, start = self.codes.T.shape, 0
-        columns, values = np.empty(shape, np.int32), np.empty(shape)
+        shape = self.codes.T.shape
+        start = 0
+        columns = np.empty(shape, np.int32)
+        values = np.empty(shape)
         for i, (codes, k) in enumerate(zip(self.codes, self.levels)):
-            columns[:, i], values[:, i] = np.maximum(codes, 1) + (start - 1), codes > 0
+            columns[:, i] = np.maximum(codes, 1) + (start - 1)
+            values[:, i] = codes > 0
             start += k
         ends = np.arange(0, columns.size + 1, len(self.levels), dtype=np.int32)
         return sparse.csr_array((values.ravel(), columns.ravel(), ends), (shape[0], start))
@@ -95,13 +98,15 @@ class SparseBlock:
 
     @staticmethod
     def of(rows: Rows, origin: np.ndarray | None) -> SparseBlock:
-        X, weight = sparse.csr_array(rows.X, dtype=float), rows.weight
+        X = sparse.csr_array(rows.X, dtype=float)
+        weight = rows.weight
         rest = np.zeros(X.shape[1]) if origin is None else origin.copy()
         if rest.any():  # it can cancel digits only in columns that are mostly full
             s = np.ones(rows.n_rows) if weight is None else weight
             stored = np.bincount(X.indices, np.repeat(s, np.diff(X.indptr)), X.shape[1])
             if len(full := np.flatnonzero(2 * stored > s.sum())):
-                X, rest[full] = with_columns(X, full, X[:, full].toarray() - rest[full]), 0
+                X = with_columns(X, full, X[:, full].toarray() - rest[full])
+                rest[full] = 0
         return SparseBlock(X, rest, weight)
 
     @property
@@ -138,7 +143,8 @@ def unpack(packed: Array, p: int, levels: tuple[int, ...]) -> np.ndarray:
     """The p×p matrix, from `Block.gram` or a sum of those."""
     if packed.ndim == 2:
         return np.asarray(packed)
-    gram, start = np.zeros((p, p)), 0
+    gram = np.zeros((p, p))
+    start = 0
     edges = np.cumsum([0, p - sum(levels), *levels])
     numbers, *spans = itertools.starmap(slice, itertools.pairwise(edges))
     places = [gram[numbers, numbers], gram[numbers.stop :, numbers]]

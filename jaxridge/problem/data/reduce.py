@@ -37,7 +37,8 @@ def summarize(data: Data, model: Model, *, scored: bool = False) -> Summary:
 
 
 def check_size(data: Data, model: Model) -> None:
-    n_inputs, t = len(data.layout.inputs), len(data.layout.targets)
+    n_inputs = len(data.layout.inputs)
+    t = len(data.layout.targets)
     p = data.layout.features(model).count(n_inputs)
     checks.fits_in_memory(
         4 * min(data.n_rows + 4, 3 * p) * (p + t),
@@ -86,7 +87,8 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
 
 def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:
     """A few columns of plain numbers, far from dependent, whose time would be all overhead."""
-    (n, p), t = rows.X.shape, rows.Y.shape[1]
+    n, p = rows.X.shape
+    t = rows.Y.shape[1]
     plain = isinstance(rows.X, np.ndarray) and features.linear and not features.levels
     if not (plain and p < n and p + t <= gram.FEW_COLUMNS and n * p <= FEW_CELLS):
         return None
@@ -160,12 +162,15 @@ def uncompressed(rows: Rows, features: Features) -> Summary:
 
 
 def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
-    xp, p = namespace(rows.X), features.count(rows.X.shape[1])
+    xp = namespace(rows.X)
+    p = features.count(rows.X.shape[1])
     # Products are taken about a guess at the mean, or an offset would cancel their digits.
     some = sample(rows)
     guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
-    a, guessed = guess.R.shape[1], guess.origin + guess.shift
-    origin, y_origin = np.zeros(p), guessed[a:]
+    a = guess.R.shape[1]
+    guessed = guess.origin + guess.shift
+    origin = np.zeros(p)
+    y_origin = guessed[a:]
     if (xp.abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
         origin[:a] = guessed[:a]
 
@@ -179,8 +184,13 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     weight = float(sums[2][-1])
     xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
     xx = unpack(xx, p, features.levels)
-    x_mean, xy, y_mean, yy = xy[:, -1], xy[:, :-1], y_mean[:-1], yy[:-1]
-    sizes, spread, mean = np.sqrt(np.diag(xx)), yy - y_mean**2, Double.of(origin) + x_mean
+    x_mean = xy[:, -1]
+    xy = xy[:, :-1]
+    y_mean = y_mean[:-1]
+    yy = yy[:-1]
+    sizes = np.sqrt(np.diag(xx))
+    spread = yy - y_mean**2
+    mean = Double.of(origin) + x_mean
     deviation = np.sqrt(abs(sizes**2 - x_mean**2))
     lengths = np.r_[sizes, abs(origin), np.sqrt(yy), abs(y_origin)]
     if (
@@ -210,11 +220,9 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
 def check_entries(rows: Rows, layout: Layout, model: Model) -> None:
     """`check_values`, for rows that no pass will reduce. A sparse X was checked on its way in."""
     if not isinstance(rows.X, np.ndarray):
-        rows, layout, model = (
-            rows._replace(X=np.zeros((rows.n_rows, 0))),
-            replace(layout, inputs=()),
-            Model(),
-        )
+        rows = rows._replace(X=np.zeros((rows.n_rows, 0)))
+        layout = replace(layout, inputs=())
+        model = Model()
     check_values(rows, layout, model)
 
 
@@ -242,5 +250,6 @@ def check_values(rows: Rows, layout: Layout, model: Model) -> None:
                 value = values[i, j]
                 what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
                 what = what or f"{value:g}, whose square overflows float64,"
-                hint = ' To fill gaps, fit with missing="impute".' * ((kind, what) == ("X", "NaN"))
+                hint = ' To fill missing values, fit with missing="impute".'
+                hint *= (kind, what) == ("X", "NaN")
                 raise ValueError(f"{kind} contains {what} at {where}, column {labels[j]!r}.{hint}")

@@ -82,7 +82,7 @@ class Layout:
     targets: tuple[str, ...]
     named: bool  # the inputs' names are the user's own, not x0, x1, …
     flat: bool  # y is 1-D
-    markers: int = 0  # columns of 0 and 1 that mark gaps, after the numbers
+    markers: int = 0  # columns of 0 and 1 that mark missing values, after the numbers
     levels: tuple[tuple[str, ...], ...] = ()  # of the categories, whose codes are the last columns
     # Of the dtype that each number came in. It is empty if all came as float64.
     roundoff: tuple[float, ...] = field(default=(), compare=False)
@@ -198,7 +198,8 @@ def traceable(
     """JAX arrays of one float dtype, and whether y is 1-D. Values may be traced."""
     if sparse.issparse(X):
         raise TypeError("The pure functions take dense arrays. For sparse X, use Ridge.")
-    X, y = jnp.asarray(X), jnp.asarray(y)
+    X = jnp.asarray(X)
+    y = jnp.asarray(y)
     if jnp.iscomplexobj(X) or jnp.iscomplexobj(y):
         raise ValueError("Complex data not supported.")
     if X.ndim != 2 or y.ndim not in (1, 2) or len(X) != len(y) or 0 in X.shape + y.shape:

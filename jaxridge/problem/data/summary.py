@@ -135,9 +135,8 @@ class Summary:
         It owes nothing to the rule for rank, so it can check what was built on that.
         """
         if self.scatter is None:
-            return _times(_times(w, hosted(self.R).T) - self.z.T, hosted(self.R)), hosted(
-                self.deviation
-            )
+            R = hosted(self.R)
+            return _times(_times(w, R.T) - self.z.T, R), hosted(self.deviation)
         scale, gram, cross, sizes = self.scatter
         return (_times(w * scale, gram) - cross.T) * scale, sizes * scale
 
@@ -155,10 +154,6 @@ class Summary:
         )
 
     @property
-    def y_deviation(self) -> Array:
-        return namespace(self.z).hypot(norms(self.z), self.c**0.5)
-
-    @property
     def needs_null_vectors(self) -> bool:
         """Wide rows that are independent, or that are very wide, are solved in their own span."""
         k, p = self.R.shape
@@ -173,10 +168,12 @@ class Summary:
     def as_wide(self) -> Summary:
         """With no list of null vectors, and with 0 for each feature that is constant.
 
-        Any other dependency would go unseen, so the rounding of the inputs counts as an error.
+        Rows that are too wide to be tested may hide a dependency, so there the rounding of the
+        inputs counts as an error.
         """
         constant = self.deviation <= self._column_noise()
-        noise = self._column_noise(FLOAT64) if self.features.linear else None
+        untested = self.features.linear and self.R.shape[1] > MAX_WIDE
+        noise = self._column_noise(FLOAT64) if untested else None
         return replace(
             self,
             R=np.where(constant, 0, self.R) if constant.any() else self.R,
@@ -229,12 +226,15 @@ class Summary:
 
     def compress(self) -> Summary:
         """The same MSE with a triangular R, if that is smaller."""
-        xp, (k, p) = namespace(self.R), self.R.shape
+        xp = namespace(self.R)
+        k, p = self.R.shape
         if k <= p:
             return self
         if self.z.shape[1] <= p:
             T = xp.linalg.qr(xp.hstack([self.R, self.z]), mode="r")
-            R, z, rest = T[:p, :p], T[:p, p:], T[p:, p:]
+            R = T[:p, :p]
+            z = T[:p, p:]
+            rest = T[p:, p:]
         else:  # avoids a targets × targets matrix
             Q, R = xp.linalg.qr(self.R)
             z = Q.T @ self.z
@@ -249,9 +249,8 @@ def _larger(*noises: np.ndarray | None) -> np.ndarray | None:
 
 def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """rows @ matrix as one product, whatever the leading axes."""
-    return (rows.reshape(math.prod(rows.shape[:-1]), len(matrix)) @ matrix).reshape(
-        *rows.shape[:-1], matrix.shape[1]
-    )
+    flat = rows.reshape(math.prod(rows.shape[:-1]), len(matrix))
+    return (flat @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
 
 
 def _with_rows(matrix: np.ndarray, count: int) -> np.ndarray:
@@ -261,7 +260,8 @@ def _with_rows(matrix: np.ndarray, count: int) -> np.ndarray:
 
 def stack(parts: list[Summary]) -> Summary:
     """Total scatter is the scatter within the parts plus the scatter of their means."""
-    first, p = parts[0], parts[0].R.shape[1]
+    first = parts[0]
+    p = parts[0].R.shape[1]
     weights = np.array([part.weight for part in parts])
     means = np.array([part.origin - first.origin + part.shift for part in parts])
     between = centre(means[:, :p], means[:, p:], weights)
@@ -293,7 +293,8 @@ def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -
     xp = namespace(F, Y)
     s = xp.ones(len(F), F.dtype) if weight is None else weight
     share = s / s.sum()
-    root, heaviest = xp.sqrt(share), xp.argmax(s)
+    root = xp.sqrt(share)
+    heaviest = xp.argmax(s)
 
     def reflect(M: Array, low: Array | None) -> tuple[Array, Array, Array]:
         origin = M[heaviest]  # a real row, so that a constant column becomes exactly 0
@@ -306,8 +307,10 @@ def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -
         rows *= root[1:, None]
         return origin, shift if low is None else shift + low[heaviest], rows
 
-    (x0, dx, R), (y0, dy, z) = reflect(F, low), reflect(Y, None)
-    origin, shift = xp.concatenate([x0, y0]), xp.concatenate([dx, dy])
+    x0, dx, R = reflect(F, low)
+    y0, dy, z = reflect(Y, None)
+    origin = xp.concatenate([x0, y0])
+    shift = xp.concatenate([dx, dy])
     return Summary(s.sum(), (s > 0).sum(), origin, shift, R, z, xp.zeros_like(y0), reflected=True)
 
 

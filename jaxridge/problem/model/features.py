@@ -82,7 +82,8 @@ class Features:
         """expand(X) @ w, with a look-up for each category in place of its columns."""
         first = X.shape[1] - len(self.levels)
         F = Features(self.degree, self.passthrough).expand(X[:, :first])
-        product, start = np.asarray(F) @ w[: F.shape[1]], F.shape[1]
+        product = np.asarray(F) @ w[: F.shape[1]]
+        start = F.shape[1]
         for codes, count in zip(X[:, first:].T, self.levels):
             effects = np.vstack([w[start : start + count], np.zeros(w.shape[1])])
             product += effects[codes.astype(np.intp)]
@@ -130,7 +131,8 @@ def one_hot_names(categories: Mapping[str, Sequence[str]]) -> list[str]:
 @functools.lru_cache(maxsize=16)
 def _recipe(count: int, degree: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each degree above 1: which input times which monomial of the degree below."""
-    first, steps = np.arange(count), []
+    first = np.arange(count)
+    steps = []
     for _ in range(degree - 1 if count else 0):
         parents = [np.flatnonzero(first >= i) for i in range(count)]
         first = np.repeat(np.arange(count), [len(group) for group in parents])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import jax
+import numpy as np
 
 from jaxridge.numerics.arrays import (
     STATIC,
@@ -71,7 +72,8 @@ class Diagonal:
 
     def with_intercept(self, penalised: bool) -> Diagonal:
         """The same penalty, with one more unknown at the end."""
-        xp, d = namespace(self.lengths), self.lengths
+        xp = namespace(self.lengths)
+        d = self.lengths
         free = self.free if penalised else (*self.free, len(d))
         onset = None if self.onset is None else xp.pad(self.onset, (0, 1))
         return Diagonal(xp.append(d, xp.asarray(penalised, d.dtype)), free, onset)
@@ -120,11 +122,21 @@ class Matrix:
         return self.L
 
     def with_intercept(self, penalised: bool) -> Matrix:
-        xp, p = namespace(self.L), self.L.shape[1]
+        xp = namespace(self.L)
+        p = self.L.shape[1]
         L = xp.pad(self.L, [(0, 0), (0, 1)])
         if penalised:
             return Matrix(xp.vstack([L, xp.eye(1, p + 1, p, L.dtype)]), self.free, self.n_free)
         return Matrix(L, (*self.free, p), self.n_free + 1)
+
+    def is_nearly_singular(self) -> bool:
+        """Whether L has a singular value above rounding whose square is lost beside the others.
+
+        A root of a singular LᵀL, taken by eigh or SVD, has such values in place of its zeros.
+        """
+        values = np.linalg.svd(self.L / nonzero(self.lengths), compute_uv=False)
+        counted = values[: self.L.shape[1] - self.n_free]
+        return bool((counted**2 < rank.tolerance(self.L) * values[0] ** 2).any())
 
     def revealed(self) -> rank.RankRevealingQR:
         """The rule for rank, applied to L's columns. Rows of zeros make its factor square."""
@@ -163,7 +175,8 @@ def penalty_of(model: Model, deviation: Array) -> Penalty:
 
 def deviations(F: Array, share: Array) -> Array:
     """The standard deviation of each column, differentiable in a row's share even at 0."""
-    xp, q = namespace(F), share[:, None]
+    xp = namespace(F)
+    q = share[:, None]
     # About one of its own values, a constant column is exactly 0.
     moved = F - constant(xp.where(q > 0, F, -xp.inf).max(axis=0, keepdims=True))
     moved -= (q * moved).sum(axis=0, keepdims=True)
@@ -175,7 +188,8 @@ def prior_of(model: Model, n_features: int, like: Array) -> Array | None:
     """w₀ as (features, targets), where `like` has one value for each target. None stands for 0."""
     if model.prior is None:
         return None
-    xp, shape = namespace(like), (len(like), n_features)
+    xp = namespace(like)
+    shape = (len(like), n_features)
     prior = xp.asarray(model.prior, like.dtype)
     if prior.shape not in [(), shape[1:], shape]:
         raise ValueError(

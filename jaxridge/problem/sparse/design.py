@@ -43,7 +43,8 @@ class Moments(NamedTuple):
 
 def moments(F: sparse.csr_array, share: np.ndarray, roundoff: np.ndarray) -> Moments:
     """`roundoff` is that of each column, as the user gave its inputs."""
-    shift, origin = share @ F, np.zeros(F.shape[1])
+    shift = share @ F
+    origin = np.zeros(F.shape[1])
     deviation = _deviation(F, share, shift)
     uncertainty = rank.ROUNDINGS * roundoff
     if len(tiny := np.flatnonzero((deviation < SMALLEST) & (abs(shift) < SMALLEST))):
@@ -98,14 +99,16 @@ class Entries:
 
     def take(self, index: Array) -> Entries:
         """Some rows, each filled up with zeros to one width, since shapes must be fixed."""
-        ends, count = jnp.asarray(self.ends), len(index)
+        ends = jnp.asarray(self.ends)
+        count = len(index)
         places = ends[:-1][index, None] + jnp.arange(self.width)
         real = (places < ends[1:][index, None]).ravel()
         values, columns = (
             jnp.where(real, jnp.asarray(each)[places.ravel()], 0)
             for each in (self.values, self.columns)
         )
-        rows, ends = jnp.repeat(jnp.arange(count), self.width), self.width * jnp.arange(count + 1)
+        rows = jnp.repeat(jnp.arange(count), self.width)
+        ends = self.width * jnp.arange(count + 1)
         return Entries(values, rows, columns, ends, (count, self.shape[1]), self.width)
 
 
@@ -118,10 +121,12 @@ class Part(NamedTuple):
 
     @staticmethod
     def of(F: sparse.csr_array, start: int, stop: int) -> Part:
-        shape, entries = (stop - start, F.shape[1]), slice(F.indptr[start], F.indptr[stop])
+        shape = (stop - start, F.shape[1])
+        entries = slice(F.indptr[start], F.indptr[stop])
         views = sparse.csr_array(shape), sparse.csc_array(shape[::-1])
         for view in views:  # SciPy's constructors would copy
-            view.data, view.indices = F.data[entries], F.indices[entries]
+            view.data = F.data[entries]
+            view.indices = F.indices[entries]
             view.indptr = F.indptr[start : stop + 1] - F.indptr[start]
         return Part(slice(start, stop), *views)
 
@@ -204,7 +209,8 @@ class SparseDesign:
 
     @cached_property
     def _parts(self) -> list[Part]:
-        n, middle = self.shape[0], int(np.searchsorted(self.F.indptr, self.size // 2))
+        n = self.shape[0]
+        middle = int(np.searchsorted(self.F.indptr, self.size // 2))
         return [Part.of(self.F, *ends) for ends in [(0, n), (0, middle), (middle, n)]]
 
     @cached_property
@@ -228,7 +234,8 @@ class Transposed(NamedTuple):
     A: SparseDesign
 
     def __matmul__(self, rows: np.ndarray) -> np.ndarray:
-        A, scaled = self.A, self.A.root[:, None] * rows
+        A = self.A
+        scaled = self.A.root[:, None] * rows
         terms = A._by_parts(lambda part: part.transposed @ scaled[part.rows], rows)
         product = functools.reduce(operator.iadd, terms)
         product -= A.mean[:, None] * (A.root @ rows)

@@ -34,14 +34,17 @@ class SparseProblem(Problem):
 
     def on_rows(self, rows: Rows, features: Features) -> "SparseProblem":
         """`on`, for rows. A's `lengths` stay those of the rows that were fitted."""
-        F, p = expand(rows.X, features), self.n_features
+        F = expand(rows.X, features)
+        p = self.n_features
         if len(far := np.flatnonzero(self.origin[:p])):
             F = with_columns(F, far, F[:, far].toarray() - self.origin[far])
         return self._reading(F, rows)
 
     def of_columns(self, index: np.ndarray) -> Problem:
         """The dense problem in a few of the unknowns, under the one rule for rank."""
-        A, d, what = self.A, self.d[index], f"Solving for {len(index):,} unpenalised columns"
+        A = self.A
+        d = self.d[index]
+        what = f"Solving for {len(index):,} unpenalised columns"
         checks.fits_in_memory(6 * A.shape[0] * len(d), what, "Give them a small penalty_factor.")
         rows = Rows(
             A.F[:, index].toarray() + self.origin[index] if self.centred else A.F[:, index],
@@ -52,10 +55,8 @@ class SparseProblem(Problem):
         layout = Layout(tuple(map(str, index)), ("y",), named=False, flat=True, roundoff=roundoff)
         model = Model(fit_intercept=self.centred)
         null = pose(summarize(Data(rows, rows.n_counted, layout), model), model).null
-        penalty, origin = (
-            Diagonal(d, tuple(np.flatnonzero(d == 0).tolist())),
-            np.zeros(len(d) + len(self.c)),
-        )
+        penalty = Diagonal(d, tuple(np.flatnonzero(d == 0).tolist()))
+        origin = np.zeros(len(d) + len(self.c))
         return Problem(
             A.columns(index),
             self.z,
@@ -71,7 +72,8 @@ class SparseProblem(Problem):
 
     def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":
         """Given the rows' features, less the origin."""
-        p, root = moved.shape[1], np.sqrt(_shares(rows))
+        p = moved.shape[1]
+        root = np.sqrt(_shares(rows))
         if self.ones:
             moved = sparse.hstack([moved, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
         A = replace(self.A, F=moved, root=root)
@@ -103,12 +105,16 @@ class SparseSample:
 
 def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True) -> SparseProblem:
     """`pose`, for rows that all have a weight above 0."""
-    F, share = expand(rows.X, layout.features(model)), _shares(rows)
-    p, y_origin = F.shape[1], rows.Y[share.argmax()].astype(float)
+    F = expand(rows.X, layout.features(model))
+    share = _shares(rows)
+    p = F.shape[1]
+    y_origin = rows.Y[share.argmax()].astype(float)
     x = moments(F, share, feature_uncertainty(layout.features(model), input_roundoff(layout)))
-    origin, shift = np.r_[x.origin, y_origin], np.r_[x.shift, share @ (rows.Y - y_origin)]
+    origin = np.r_[x.origin, y_origin]
+    shift = np.r_[x.shift, share @ (rows.Y - y_origin)]
     deviation = x.deviation
-    penalty, prior = penalty_of(model, deviation), prior_of(model, p, y_origin)
+    penalty = penalty_of(model, deviation)
+    prior = prior_of(model, p, y_origin)
     centred = model.fit_intercept and centring and not model.penalize_intercept
     ones = model.fit_intercept and not centred
     if centred:

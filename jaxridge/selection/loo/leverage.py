@@ -88,7 +88,9 @@ class Leverage:
     def rounding(self, lams: np.ndarray) -> np.ndarray:
         """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
         assert self.unsure is not None
-        spectrum, error, q = self.spectrum, self.error, self.share[:, None]
+        spectrum = self.spectrum
+        error = self.error
+        q = self.share[:, None]
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
         o = self.outside[:, None]
         lam = np.where(o == 0, 1, (1 - q) * lams)
@@ -112,10 +114,12 @@ def shares(path: SvdPath, rows: Rows) -> np.ndarray:
 
 def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
     """From some of the rows. An o below `least` has few digits, unless it is exactly 0."""
-    spectrum, (U, z) = path.spectrum, path.directions(block)
+    spectrum = path.spectrum
+    U, z = path.directions(block)
     share = shares(path, block)
     outside = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
-    residual, U = z - U @ spectrum.uz, U[:, spectrum.n_free :]
+    residual = z - U @ spectrum.uz
+    U = U[:, spectrum.n_free :]
     close = np.flatnonzero(outside < least)
     if len(close):
         # A level that only this row has: least squares fits the row exactly.
@@ -123,13 +127,16 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
         mean = path.summary.mean.high[: F.shape[1]] / share[close, None]
         lone = ((F == 1) & (abs(mean - 1) < 64 * EPSILON)).any(axis=1)
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
-        outside[close], residual[close[lone]] = np.where(lone, 0, least / 2), 0
+        outside[close] = np.where(lone, 0, least / 2)
+        residual[close[lone]] = 0
     return Leverage(spectrum, share, U, outside, residual)
 
 
 def at_once(path: SvdPath, rows: Rows) -> Leverage:
     """From all the rows."""
-    n, spectrum, centred = rows.n_rows, path.spectrum, path.problem.centred
+    n = rows.n_rows
+    spectrum = path.spectrum
+    centred = path.problem.centred
     share = shares(path, rows)
     root = np.sqrt(share)[:, None]
     if spectrum.basis.Q is None:
@@ -144,10 +151,13 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     error = 4 * float(
         EPSILON + (spectrum.orthogonality if spectrum.basis.Q is not None else path.direction_error)
     )
-    outside, residual, unsure = np.zeros(n), np.zeros_like(z), np.zeros(n, bool)
+    outside = np.zeros(n)
+    residual = np.zeros_like(z)
+    unsure = np.zeros(n, bool)
     if U.shape[1] + centred < n:
         span = np.hstack([U, root]) if centred else U
-        outside, residual = 1 - (span**2).sum(axis=1), z - U @ spectrum.uz
+        outside = 1 - (span**2).sum(axis=1)
+        residual = z - U @ spectrum.uz
         # Near leverage 1, take the row's part outside the span as a vector: nothing cancels then.
         close = np.flatnonzero(outside < CLOSE)
         apart = np.zeros((n, len(close)))
@@ -156,7 +166,8 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
             apart -= span @ (span.T @ apart)
         noise = min(100 * EPSILON * spectrum.condition, 1e-10) if path.inner is None else 0
         apart *= norms(apart) > max(noise, 16 * error)
-        outside[close], residual[close] = norms(apart) ** 2, apart.T @ residual
+        outside[close] = norms(apart) ** 2
+        residual[close] = apart.T @ residual
         fitted = np.flatnonzero(outside == 0)
         unsure[fitted] = _dominant(path, rows, share, fitted)
     U = U[:, spectrum.n_free :]
