@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,13 @@ from jaxridge.numerics.arrays import STATIC, Array, namespace, on_host
 
 BLOCK = 2**14  # row numbers drawn by one call: enough to hide the call's own cost
 WINDOW = 2**18  # drawn ahead for a run: 1 MB, so they stay in cache
+
+
+class Window(NamedTuple):
+    """The batches of some consecutive steps."""
+
+    first: Array | int  # step
+    batches: Array  # (steps, size)
 
 
 @jax.tree_util.register_dataclass

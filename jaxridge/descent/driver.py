@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxridge.descent import history, loop
-from jaxridge.descent.batches import Sampler
+from jaxridge.descent.batches import Sampler, Window
 from jaxridge.descent.history import Record
 from jaxridge.descent.job import Cost, Job
 from jaxridge.descent.loop import Plan, Slice, State
@@ -171,7 +171,7 @@ def _stops(plans: list[Plan], steps: int, count: int) -> tuple[np.ndarray, np.nd
     return stops, np.isin(stops, history.recorded_steps(steps, count, history.PER_DOUBLING))
 
 
-def _draw(samplers: list[Sampler], first: int, steps: int) -> tuple[Array | None, int]:
+def _draw(samplers: list[Sampler], first: int, steps: int) -> tuple[Window | None, int]:
     """The batches from step `first` on, and the step at which they run out."""
     if not samplers:
         return None, steps
@@ -179,7 +179,7 @@ def _draw(samplers: list[Sampler], first: int, steps: int) -> tuple[Array | None
     distinct = {int(sampler.seed): sampler for sampler in samplers}
     windows = {seed: sampler.window(first, last) for seed, sampler in distinct.items()}
     each = [windows[int(sampler.seed)] for sampler in samplers]
-    return jax.device_put(np.stack(each) if len(windows) > 1 else each[0]), last
+    return Window(first, jax.device_put(np.stack(each) if len(windows) > 1 else each[0])), last
 
 
 @contextlib.contextmanager
@@ -203,7 +203,7 @@ def _init(axes: Axes, task: Task, plan: Plan) -> State:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _advance(
-    axes: Axes, task: Task, plan: Plan, state: State, part: Slice, window: Array | None
+    axes: Axes, task: Task, plan: Plan, state: State, part: Slice, window: Window | None
 ) -> tuple[State, Record]:
-    own = 0 if window is not None and window.ndim == 3 else None  # each run has its own batches
-    return _mapped(loop.advance, axes, task, 0, 0, None, own)(task, plan, state, part, window)
+    own = (None, 0) if window and window.batches.ndim == 3 else None  # a run has its own batches
+    return _mapped(loop.advance, axes, task, 0, 0, None, own and Window._make(own))(task, plan, state, part, window)

@@ -140,6 +140,6 @@ def reproducing(plan: Plan, options: Options) -> tuple[Optimizer, Options]:
     return used, replace(
         options,
         learning_rate=used.learning_rate,
-        schedule=used.schedule.shape,
+        schedule=used.schedule.shape if used.schedule.varies else options.schedule,
         steps=int(plan.goal.steps),
     )

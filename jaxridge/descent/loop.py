@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxridge.descent import bridge, stop
-from jaxridge.descent.batches import Sampler
+from jaxridge.descent.batches import Sampler, Window
 from jaxridge.descent.history import Record
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.precondition import Task
@@ -70,7 +70,7 @@ def update(
     t: Array,
     iterate: Iterate,
     point: stop.Point,
-    window: Array | None = None,
+    window: Window | None = None,
 ) -> Iterate:
     """Take step t, on all the rows or on its batch, and keep the average."""
     u, opt_state, mean, evaluations, batches = iterate
@@ -80,8 +80,9 @@ def update(
     if sampler is not None:
         if window is None:
             cycle, place = jnp.divmod(t, sampler.cycle)
-            window = batches = jax.lax.cond(place == 0, sampler.draw, lambda _: batches, cycle)
-        index = window[t % len(window)]
+            batches = jax.lax.cond(place == 0, sampler.draw, lambda _: batches, cycle)
+            window = Window(t - place, batches)
+        index = window.batches[t - window.first]
         counted = (index >= 0).astype(u.dtype) if sampler.ragged else jnp.ones(len(index), u.dtype)
         loss = functools.partial(task.batch_loss, index=index, counted=counted)
     elif iterate.answer is u:  # the judge has just been here
@@ -111,7 +112,7 @@ def advance(
     plan: Plan,
     state: State,
     part: Slice,
-    window: Array | None = None,
+    window: Window | None = None,
     gap: int | None = None,
 ) -> tuple[State, Record]:
     """Step until the run or the slice ends, and take a record at each of its stops.

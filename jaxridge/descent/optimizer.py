@@ -177,7 +177,9 @@ def _peak_and_schedule(options: Options) -> tuple[Scalar | None, Schedule]:
     if isinstance(rate, str) and not options.automatic:
         peak, steps = read_decay(rate)
         return peak, Schedule(steps=steps)
-    schedule = Schedule(options.schedule, steps=None) if options.schedule else Schedule()
+    # Beside a minibatch step, even the exponential of the default would take time.
+    shape = options.schedule or ("constant" if options.batch_size else None)
+    schedule = Schedule(shape, steps=None) if shape else Schedule()
     return None if isinstance(rate, str) else rate, schedule
 
 

@@ -21,7 +21,7 @@ FALL = 1e-8  # what that rate has fallen by at the end: enough for Adam's jitter
 COOLDOWN = 0.2  # the share of a "wsd" run in which the rate falls
 
 SHAPES: dict[str, Shape] = {
-    "constant": lambda done: 1 + 0 * done,
+    "constant": lambda done: namespace(done).ones_like(done),
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + namespace(done).cos(math.pi * done)) / 2,
     "wsd": lambda done: namespace(done).minimum((1 - done) / COOLDOWN, 1),
