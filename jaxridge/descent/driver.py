@@ -5,7 +5,8 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -30,6 +31,9 @@ FIRST_QUOTA, MAX_QUOTA = 2**10, 2**24  # steps in one call
 FIRST_WORK = 2**27  # entries of A that the first call may read, before Ctrl-C is heard
 CHUNK_FLOATS = 2**24  # held by the runs in progress
 PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
+SERIAL_ENTRIES = (
+    2**15
+)  # of a step's products, up to which waking a thread takes longer than they do
 STATE_COPIES = 40  # of the unknowns, in the largest optimizers' states
 
 
@@ -109,6 +113,7 @@ class Driver:
         self.compile_time = 0.0
         self._quota = min(FIRST_QUOTA, 1 + FIRST_WORK // (tasks[0].A.size + 1))
         self._recording = recording
+        self._entries_a_row = len(tasks) * tasks[0].start.size
         # What all the tasks share, such as the rows, is not copied for each.
         columns = list(zip(*map(jax.tree.leaves, tasks)))
         axes = tuple(None if all(a is c[0] for a in c) else 0 for c in columns)
@@ -123,25 +128,27 @@ class Driver:
         stops, wanted = _stops(plans, steps, count)
         per_call = STOPS if self._recording or samplers else 1
         label = f"Training {plans[0].optimizer.family}"
+        entries = samplers[0].size * self._entries_a_row if samplers else math.inf
+        advance = _advance_serially if entries <= SERIAL_ENTRIES else _advance_in_parallel
         pieces = []
-        with _float64():
+        with _float64(), contextlib.closing(_windows(samplers, steps)) as windows:
             plan = jax.tree.map(lambda *a: np.stack(a), *plans) if self._axes else plans[0]
             arguments = self._axes, self._task, jax.device_put(plan)
-            window, drawn_to = _draw(samplers, 0, steps)
+            window, drawn_to = next(windows)
             started = time.perf_counter()
             state = _init(*arguments)
             if not self.compile_time:  # a call that takes no step times the compiler alone
                 idle = Slice(np.zeros(per_call, int), 0, 0)
-                jax.block_until_ready(_advance(*arguments, state, idle, window))
+                jax.block_until_ready(advance(*arguments, state, idle, window))
                 self.compile_time = time.perf_counter() - started
             reached = 0
             while len(stops):
-                if reached == drawn_to:
-                    window, drawn_to = _draw(samplers, reached, steps)
+                if reached == drawn_to < steps:
+                    window, drawn_to = next(windows)
                 started = time.perf_counter()
                 ahead = stops[np.minimum(np.arange(per_call), len(stops) - 1)]
                 end = int(min(reached + self._quota, drawn_to, ahead[-1]))
-                state, records = _advance(*arguments, state, Slice(ahead, reached, end), window)
+                state, records = advance(*arguments, state, Slice(ahead, reached, end), window)
                 code, records = self._fetch((state.code, records))
                 passed = np.searchsorted(stops, end, "right")
                 pieces.append(history.take(records, np.s_[:, np.flatnonzero(wanted[:passed])]))
@@ -171,15 +178,31 @@ def _stops(plans: list[Plan], steps: int, count: int) -> tuple[np.ndarray, np.nd
     return stops, np.isin(stops, history.recorded_steps(steps, count, history.PER_DOUBLING))
 
 
-def _draw(samplers: list[Sampler], first: int, steps: int) -> tuple[Window | None, int]:
-    """The batches from step `first` on, and the step at which they run out."""
+def _windows(
+    samplers: list[Sampler], steps: int
+) -> Generator[tuple[Window | None, int], None, None]:
+    """The batches, and the step at which they run out. A thread draws the next ones meanwhile."""
     if not samplers:
-        return None, steps
-    last = min(first + samplers[0].window_steps, steps)
+        yield None, steps
+        return
     distinct = {int(sampler.seed): sampler for sampler in samplers}
-    windows = {seed: sampler.window(first, last) for seed, sampler in distinct.items()}
-    each = [windows[int(sampler.seed)] for sampler in samplers]
-    return Window(first, jax.device_put(np.stack(each) if len(windows) > 1 else each[0])), last
+    length = samplers[0].window_steps
+
+    def draw(first: int) -> np.ndarray:
+        drawn = {
+            seed: each.window(first, min(first + length, steps)) for seed, each in distinct.items()
+        }
+        each = [drawn[int(sampler.seed)] for sampler in samplers]
+        return np.stack(each) if len(drawn) > 1 else each[0]
+
+    batches = draw(0)
+    with ThreadPoolExecutor(1) as helper:
+        for first in itertools.count(0, length):
+            ahead = helper.submit(draw, first + length) if first + length < steps else None
+            yield Window(first, jax.device_put(batches)), min(first + length, steps)
+            if ahead is None:
+                return
+            batches = ahead.result()
 
 
 @contextlib.contextmanager
@@ -201,9 +224,19 @@ def _init(axes: Axes, task: Task, plan: Plan) -> State:
     return _mapped(functools.partial(loop.init, draws=False), axes, task, 0)(task, plan)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _advance(
     axes: Axes, task: Task, plan: Plan, state: State, part: Slice, window: Window | None
 ) -> tuple[State, Record]:
     own = (None, 0) if window and window.batches.ndim == 3 else None  # a run has its own batches
-    return _mapped(loop.advance, axes, task, 0, 0, None, own and Window._make(own))(task, plan, state, part, window)
+    return _mapped(loop.advance, axes, task, 0, 0, None, own and Window._make(own))(
+        task, plan, state, part, window
+    )
+
+
+_advance_in_parallel = jax.jit(_advance, static_argnums=0)
+# XLA sizes a gather by all the rows, and would share even one small batch out among its threads.
+_advance_serially = jax.jit(
+    _advance,
+    static_argnums=0,
+    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+)
