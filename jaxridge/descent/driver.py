@@ -31,9 +31,7 @@ FIRST_QUOTA, MAX_QUOTA = 2**10, 2**24  # steps in one call
 FIRST_WORK = 2**27  # entries of A that the first call may read, before Ctrl-C is heard
 CHUNK_FLOATS = 2**24  # held by the runs in progress
 PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
-SERIAL_ENTRIES = (
-    2**15
-)  # of a step's products, up to which waking a thread takes longer than they do
+SERIAL_ENTRIES = 2**15  # of a step's products, up to which waking a thread costs more than they do
 STATE_COPIES = 40  # of the unknowns, in the largest optimizers' states
 
 
@@ -227,10 +225,9 @@ def _init(axes: Axes, task: Task, plan: Plan) -> State:
 def _advance(
     axes: Axes, task: Task, plan: Plan, state: State, part: Slice, window: Window | None
 ) -> tuple[State, Record]:
-    own = (None, 0) if window and window.batches.ndim == 3 else None  # a run has its own batches
-    return _mapped(loop.advance, axes, task, 0, 0, None, own and Window._make(own))(
-        task, plan, state, part, window
-    )
+    shared = window is None or window.batches.ndim == 2  # or else each run has its own batches
+    mapped = _mapped(loop.advance, axes, task, 0, 0, None, None if shared else Window(None, 0))
+    return mapped(task, plan, state, part, window)
 
 
 _advance_in_parallel = jax.jit(_advance, static_argnums=0)
