@@ -1,20 +1,23 @@
 """A sweep's errors as a heat map."""
 
+import math
+import textwrap
 from typing import NamedTuple
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import Locator
 
 from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import Where, literal, panels, styled
 from jaxridge.plots.convergence import LABELS
 
 DIVERGED = "0.85"
-TICKS = 10
+CHARACTER = 0.65  # the width of a digit, as a share of the font's size
 
 
 class Side(NamedTuple):
@@ -50,7 +53,8 @@ def draw(
     figure.colorbar(image, ax=axis, label=LABELS[measure], extend=beyond)
     _label(axis.xaxis, x.name, xs)
     _label(axis.yaxis, y.name, ys)
-    axis.set_title(literal(title, 90), fontsize="medium")
+    inches = axis.get_position().width * figure.get_figwidth()
+    axis.set_title(textwrap.fill(literal(title, 120), max(int(12 * inches), 24)), fontsize="medium")
     axis.grid(False)
     keys: list[Artist] = [Patch(color=DIVERGED, label="diverged")] if shown.mask.any() else []
     if shown.count():
@@ -76,9 +80,26 @@ def _order(values: Array) -> tuple[Array, Array]:
     return np.unique(_numbers(values), return_index=True)
 
 
+class _CellLocator(Locator):
+    """Ticks at as many cells as have room for their labels, however narrow the panel is drawn."""
+
+    def __init__(self, count: int, size: float) -> None:
+        self.count = count
+        self.size = size  # of a label, in the units of `get_tick_space`
+
+    def __call__(self) -> list[int]:
+        assert isinstance(self.axis, Axis)
+        room = max(self.axis.get_tick_space(), 1) / self.size
+        return list(range(0, self.count, math.ceil(self.count / room)))
+
+
 def _label(axis: Axis, name: str, values: Array) -> None:
-    shown = np.arange(0, len(values), -(-len(values) // TICKS))
-    axis.set_ticks(shown, [f"{value:.4g}".replace("inf", "None") for value in values[shown]])
+    labels = [f"{value:.4g}".replace("inf", "None") for value in values]
+    width = CHARACTER * (max(map(len, labels)) + 2) / 3  # Matplotlib allows 3 font sizes across
+    axis.set_major_locator(_CellLocator(len(labels), width if isinstance(axis, XAxis) else 1))
+    axis.set_major_formatter(
+        lambda place, _: labels[int(np.clip(round(place), 0, len(labels) - 1))]
+    )
     axis.set_label_text(literal(name.replace("_", " ")))
 
 

@@ -1,6 +1,8 @@
+import itertools
 import threading
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pytest
@@ -121,6 +123,19 @@ def test_the_stability_limit_with_momentum(name, limit):
     grid = sweep(*with_spectrum([1, 4, 10]), name, learning_rates=rates, **options)
     assert_allclose(grid.stability_limit, limit)
     assert (grid.status == "diverged").tolist() == [[False, True]]
+
+
+@pytest.mark.parametrize("width", [3, 4.5, 9])
+def test_tick_labels_do_not_collide_in_a_narrow_panel(width):
+    rates = np.geomspace(1.234e-4, 0.3, 9)
+    grid = sweep(*table(), "sgd", lams=[1], learning_rates=rates)
+    figure, ax = plt.subplots(figsize=(width, 4), layout="constrained")
+    grid.plot(ax=ax)
+    figure.draw_without_rendering()
+    labels = ax.get_xticklabels()
+    boxes = [label.get_window_extent() for label in labels]
+    assert len(boxes) > 1 and all(a.x1 < b.x0 for a, b in itertools.pairwise(boxes))
+    assert [label.get_text() for label in labels] == [f"{rates[i]:.4g}" for i in ax.get_xticks()]
 
 
 def test_one_unlucky_seed_does_not_decide_the_best_cell():
