@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import exact, relative, table, with_spectrum
 
-from jaxridge import ConvergenceWarning, Ridge, compare, descent
+from jaxridge import ConvergenceWarning, Params, Ridge, compare, descent
 from jaxridge.descent import OPTIMIZERS, REFUSED
 
 QUICK = ("cg", "chebyshev")
@@ -57,10 +57,11 @@ def test_an_optimizer_that_cannot_apply_is_refused_with_the_reason(name):
     [
         ("adam:b1=0.5:eps=1e-3", 0.05, optax.adam(0.05, b1=0.5, eps=1e-3)),
         (optax.rmsprop, 0.05, optax.rmsprop(0.05)),
+        ("noisy_sgd:key=3", 0.01, optax.noisy_sgd(0.01, 0.01, 6.0, key=3)),
         ("sgd", schedule := optax.linear_schedule(0.01, 0, 20), optax.sgd(schedule)),
         (chain := optax.chain(optax.clip(0.5), optax.adam(schedule)), "auto", chain),
     ],
-    ids=["hyperparameters", "function", "schedule", "chain"],
+    ids=["hyperparameters", "function", "a seed", "schedule", "chain"],
 )
 def test_a_users_optimizer_takes_the_steps_of_a_plain_optax_loop(given, rate, plain, x64):
     X, y = table()
@@ -72,6 +73,24 @@ def test_a_users_optimizer_takes_the_steps_of_a_plain_optax_loop(given, rate, pl
         params = optax.apply_updates(params, updates)
     found = run(X, y, 1.0, given, learning_rate=rate, steps=15, precondition="none")
     assert_allclose(np.r_[found.coef, found.intercept], params, rtol=1e-6)
+
+
+PARTS = {"fast": optax.sgd(0.1), "slow": optax.sgd(0.01)}
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.multi_transform(PARTS, Params("fast", "slow")),
+        lambda rate: optax.multi_transform(PARTS, {"coef": "fast", "intercept": "slow"}),
+        optax.masked(optax.sgd(0.1), Params(True, False)),
+    ],
+)
+def test_an_optimizer_that_expects_a_pytree_is_told_what_it_is_given(optimizer):
+    with pytest.raises(ValueError, match=r"one array of shape \(6,\), with the intercept last"):
+        run(*table(), 0.1, optimizer, precondition="none")
+    with pytest.raises(ValueError, match=r"one array of shape \(5,\), and not Params"):
+        descent.train(*table(), 0.1, optimizer)
 
 
 @pytest.mark.parametrize("kappa", [30, 400])
