@@ -31,7 +31,7 @@ def synthetic(seed, rows=ROWS, columns=COLUMNS, **spectrum):
 
 
 def problems():
-    """X, y, lam and the training options. Without PLAIN, batches are shuffled and preconditioned."""
+    """X, y, lam and the training options."""
     X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
     diabetes = X[:ROWS], y[:ROWS]
     X, y = synthetic(4, noise=0.5)

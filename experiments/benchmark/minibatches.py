@@ -1,21 +1,25 @@
 """Minibatch SGD against a plain `lax.scan` over rows that NumPy has shuffled or drawn.
 
-Both go from NumPy arrays to coefficients, warm, and take turns. jaxridge also solves the closed
-form, and judges and records each run about 330 times. The two use different batches, so their
-errors are alike but not equal.
+Both go from NumPy arrays to coefficients, warm, and take turns. One seed is fitted by `Ridge`, and
+several by `compare`. jaxridge also solves the closed form, and judges and records each run about
+340 times. The two use different batches, so their errors are alike but not equal.
 """
 
 import argparse
 import time
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxridge import compare
+from jaxridge import ConvergenceWarning, Ridge, compare
 
-ROWS, COLUMNS, BATCH, LAM, RATE = 20_000, 50, 32, 0.1, 0.01
+ROWS, COLUMNS = 30_000, 40
+BATCH = 24
+LAM = 0.1
+RATE = 0.01
 SGD = optax.sgd(RATE)
 
 
@@ -51,9 +55,12 @@ def plain(X, y, seeds, steps, sampling):
 
 
 def ours(X, y, seeds, steps, sampling):
-    options = {"learning_rate": RATE, "batch_size": BATCH, "precondition": "none", "tol": 0}
-    options |= {"seeds": range(seeds), "steps": steps, "sampling": sampling}
-    run = compare(X, y, LAM, optimizers="sgd", **options).runs["sgd"]
+    """Preconditioning halves the Hessian of these columns, so twice the rate takes like steps."""
+    options = {"learning_rate": 2 * RATE, "batch_size": BATCH, "tol": 0}
+    options |= {"steps": steps, "sampling": sampling}
+    if seeds == 1:
+        return Ridge(LAM, optimizer="sgd", **options).fit(X, y).coef_
+    run = compare(X, y, LAM, optimizers="sgd", seeds=range(seeds), **options).runs["sgd"]
     return np.array([each.coef for each in run.replicas])
 
 
@@ -76,9 +83,10 @@ def report(X, y, seeds, steps, sampling, turns):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 256])
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=25_000)
     parser.add_argument("--sampling", nargs="+", default=["shuffle", "iid"])
     given = parser.parse_args()
+    warnings.simplefilter("ignore", ConvergenceWarning)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(ROWS, COLUMNS))
     y = X @ rng.normal(size=COLUMNS) + rng.normal(size=ROWS)
