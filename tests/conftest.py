@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -11,6 +12,7 @@ from hypothesis import settings
 from sklearn.datasets import load_diabetes
 
 from jaxridge.cli.app import run
+from jaxridge.exact import solvers
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -93,3 +95,19 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(out=out, err=err, json=parsed)
 
     return call
+
+
+@pytest.fixture
+def absorbing(monkeypatch):
+    """A context in which even a small table has its largest category absorbed, and must."""
+
+    @contextlib.contextmanager
+    def context():
+        with monkeypatch.context() as patch:
+            patch.setattr(solvers, "FEW_LEVELS", 0)
+            patch.setattr(solvers, "FEW_FEATURES", 0)
+            patch.delattr("jaxridge.estimators.ridge.regression_for")
+            patch.delattr("jaxridge.estimators.ridge_cv.select")
+            yield
+
+    return context

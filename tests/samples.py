@@ -115,3 +115,22 @@ def wages(n=90):
             "wage": 20 + age / 3 + 4 * school + 3 * np.sin(region) + rng.normal(0, 3, n),
         }
     )
+
+
+def ratings(n=120, seed=0, nested=False):
+    """A large category, two smaller ones of which one may hold the other, and awkward numbers."""
+    rng = np.random.default_rng(seed)
+    odds = 1 / np.arange(3, 33)
+    user = rng.choice(30, n, p=odds / odds.sum())
+    film = rng.integers(9, size=n)
+    X = pd.DataFrame(
+        {
+            "genre": [f"g{i}" for i in (film // 3 if nested else rng.integers(3, size=n))],
+            "year": rng.integers(1990, 2020, n),
+            "user": [f"u{i}" for i in user],
+            "price": 1e-3 * rng.lognormal(size=n),
+            "film": [f"f{i}" for i in film],
+        }
+    )
+    y = rng.normal(size=30)[user] + rng.normal(size=9)[film] + X["year"] / 20 + rng.normal(size=n)
+    return X, y.to_numpy()

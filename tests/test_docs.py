@@ -67,6 +67,7 @@ def test_every_public_name_and_flag_is_described():
     assert [name for name in names if name not in TEXT["api.md"]] == []
     commands = typer.main.get_command(app).commands.values()
     options = [option for command in commands for option in command.params]
+    options = [option for option in options if not option.hidden]
     flags = {(o.secondary_opts or o.opts)[0] for o in options if o.opts[0].startswith("--")}
     assert {flag for flag in flags if flag not in TEXT["cli.md"]} == set()
 

@@ -14,6 +14,7 @@ import typer
 import jaxridge
 from jaxridge.cli import cache, compare, demo, fit, forecast, path, predict, score, sweep, terminal
 from jaxridge.cli.groups import flattened
+from jaxridge.cli.options import with_numeric_joined
 
 app = typer.Typer(
     help="Ridge and polynomial regression: in closed form, by gradient, and side by side.",
@@ -48,7 +49,7 @@ def run(arguments: Sequence[str]) -> int:
         warnings.showwarning = _show_warning
         warnings.filterwarnings("always", cache.UNREADABLE.pattern)
         try:
-            app(list(arguments), prog_name="jaxridge")
+            app(with_numeric_joined(arguments), prog_name="jaxridge")
         except SystemExit as end:
             return int(end.code or 0)
         except (ValueError, OSError, MemoryError) as error:
@@ -64,7 +65,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def _in_flags(message: object) -> str:
     """The library's advice, in the shell's spelling."""
-    return re.sub(r'\b(missing|unseen|solver)="(\w+)"', r"--\1 \2", str(message))
+    text = re.sub(r'\b(missing|unseen|solver)="(\w+)"', r"--\1 \2", str(message))
+    return terminal.with_baseline_flag(text)
 
 
 def configure_streams() -> None:

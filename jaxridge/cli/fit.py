@@ -36,6 +36,10 @@ def fit(
     intervals: Annotated[
         bool, typer.Option("--intervals", help="Show standard errors, and let --save keep them.")
     ] = False,
+    baseline: Annotated[
+        options.Names,
+        typer.Option(metavar="COL=LEVEL", help="Show levels as differences from it. Repeatable."),
+    ] = None,
     save: Annotated[Path | None, typer.Option(help="Keep the model in this JSON file.")] = None,
 ) -> None:
     """Fit a model. Without --lam or --radius, cross-validation chooses lam."""
@@ -43,6 +47,11 @@ def fit(
 
     options.one_of(lam=lam, radius=radius, lams=lams, penalty_groups=penalty_groups)
     options.needs_optimizer(optimizer, training, choice)
+    baselines = values.baselines(baseline or [])
+    if baselines and not intervals:
+        raise ValueError("--baseline changes the table of --intervals, so give that too.")
+    if intervals and model.solver == "krylov":
+        raise ValueError("--intervals needs the direct solver. Leave out --solver krylov.")
     several_degrees = isinstance(model.degree, list)
     if radius is not None and several_degrees:
         raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
@@ -51,10 +60,8 @@ def fit(
         _refuse_model_among_outputs(save, output.out, writes)
         writes.append(save)
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
-        if intervals:
-            settings["solver"] = _solver_for_intervals(data, settings)
         scheme = folds.arguments(choice, data, training.random_state)
-        path = search = None
+        path = search = variances = None
         fitted: jaxridge.Ridge | jaxridge.RidgeCV
         if radius is None and (lam is None or several_degrees):
             how = {name: value for name, value in scheme.items() if name != "groups"}
@@ -62,44 +69,35 @@ def fit(
             fitted = jaxridge.RidgeCV(lams if lam is None else [lam], **how, **settings)
             fitted.fit(data, groups=scheme.get("groups"))
             path = fitted.path_
+            variances = getattr(fitted, "variances_", None)
             settings["degree"] = fitted.degree_
             if search := fitted.search_:
                 settings["penalty_factor"] = search.penalty_factor
-        if path is None or optimizer is not None:
-            how = {"radius": radius, "optimizer": optimizer, **given(training)}
+        if path is None or optimizer is not None or (intervals and fitted.method_ == "krylov"):
+            how = {"radius": radius, "optimizer": optimizer, **given(training), **settings}
+            if intervals:
+                how["solver"] = "direct"
             chosen = lam if path is None else path.best_lam
-            fitted = jaxridge.Ridge(chosen, **how, **settings).fit(data)
+            fitted = jaxridge.Ridge(chosen, **how).fit(data)
         if fitted.status_ == "diverged":
             terminal.note("Error: training diverged, so there is no model.")
             raise typer.Exit(1)
         if optimizer is not None and fitted.status_ != "converged":
             path = held_out = None
             terminal.note("There is no held-out error: it would be that of a converged fit.")
-        elif choice.cv == "reml":  # a likelihood holds nothing out
+        elif choice.cv == "reml" or (path and path.cv == "REML"):  # a likelihood holds nothing out
             held_out = _held_out(data, fitted.lam_, {}, settings)
         else:
             held_out = path or _held_out(data, fitted.lam_, scheme, settings)
-        table = fitted.coef_table() if intervals else None
+        table = fitted.coef_table(baseline=baselines) if intervals else None
         if output.out is not None:  # the model may be saved inside it
             output.out.mkdir(parents=True, exist_ok=True)
         if save is not None:
             fitted.save(save, na=files.na or (), decimal=plan.decimal, intervals=intervals)
             terminal.note(f"Saved the model to {save}")
         fit_report.present(
-            fit_report.FitResult(fitted, path, held_out, search, table), data, output
+            fit_report.FitResult(fitted, path, held_out, search, table, variances), data, output
         )
-
-
-def _solver_for_intervals(data: "jaxridge.Frames", settings: dict) -> str:
-    """Intervals come last, so a factor that is too dear is refused here, before the fit."""
-    import numpy as np
-
-    from jaxridge.exact.solvers import Need, choose_solver
-    from jaxridge.inputs.data import as_data
-    from jaxridge.problem.model.options import Model
-
-    model = Model.of(**settings | {"degree": np.max(settings.get("degree", 1))})
-    return choose_solver(as_data(data, None, model=model), model, needs=[Need.INTERVALS])
 
 
 def _refuse_model_among_outputs(save: Path, out: Path | None, tables: list[Path]) -> None:

@@ -31,6 +31,7 @@ class FitResult(NamedTuple):
     held_out: Path | None  # with the held-out error at that lam
     search: Search | None
     intervals: CoefTable | None
+    variances: dict[str, float | np.ndarray] | None  # after REML
 
     @property
     def degree(self) -> object:
@@ -62,13 +63,16 @@ def present(result: FitResult, data: FileFrames, output: OutputFlags) -> None:
 
 
 def _summary(result: FitResult, data: FileFrames) -> Iterator[str]:
-    model, path, _, search, _ = result
+    model, path, _, search, _, variances = result
     lams = lam_text(model.lam_)
     if search is not None:
         lams = ", ".join(f"{lam:.6g} for {name}" for name, lam in search.lams.items())
-    if path and (search or len(path.lams) > np.size(model.lam_)):
+    if path and (search or variances or len(path.lams) > np.size(model.lam_)):
         lams += ", chosen by " + ("REML" if path.cv == "REML" else "cross-validation")
     yield f"lam {lams}; degree {result.degree}; {data.n_rows:,} rows."
+    if variances is not None:
+        listed = (f"{name} {lam_text(variance)}" for name, variance in variances.items())
+        yield f"Variances: {'; '.join(listed)}."
     digits = f"about {model.digits_:.0f} correct digits"
     yield f"Status {model.status_}; method {model.method_}; {digits}."
     if error := result.error:
@@ -97,7 +101,7 @@ def _show_intervals(intervals: CoefTable) -> None:
         order = dict(zip(["intercept", *sizes.nlargest(LARGEST).index], range(LARGEST + 1)))
         table = table.loc[table["feature"].map(order).dropna().sort_values(kind="stable").index]
     terminal.table(table)
-    terminal.say("\n" + "\n".join(intervals._notes()))
+    terminal.say("\n" + terminal.with_baseline_flag("\n".join(intervals._notes())))
 
 
 def _say_largest(count: int, what: str) -> None:
@@ -120,6 +124,8 @@ def _document(result: FitResult, data: FileFrames) -> dict:
     }
     if search := result.search:
         document |= {"group_lams": search.lams, "search_converged": search.converged}
+    if result.variances is not None:
+        document["variances"] = result.variances
     if table := result.intervals:
         rows = table.to_frame().reset_index().to_dict("records")
         document |= {"df": model.df_, "sigma2": model.sigma2_, "r2": table.r2, "intervals": rows}
@@ -127,7 +133,7 @@ def _document(result: FitResult, data: FileFrames) -> dict:
 
 
 def _write_details(folder: pathlib.Path, result: FitResult, data: FileFrames) -> None:
-    model, path, held_out, _, intervals = result
+    model, path, held_out, _, intervals, _ = result
     flat = data.layout.flat
     if intervals is not None:
         frame = intervals.to_frame().reset_index()

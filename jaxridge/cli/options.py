@@ -1,7 +1,7 @@
 """The flags that several commands share. None leaves an option at the library's default."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -71,6 +71,20 @@ class ColumnFlags:
     weights: Weights = None
 
 
+NUMERIC = "--standardize-numeric"
+
+
+def with_numeric_joined(arguments: Sequence[str]) -> list[str]:
+    """Typer has no flag whose value is optional, so `--standardize numeric` becomes one word."""
+    joined: list[str] = []
+    for word in arguments:
+        if word == "numeric" and joined[-1:] == ["--standardize"]:
+            joined[-1] = NUMERIC
+        else:
+            joined.append(NUMERIC if word == "--standardize=numeric" else word)
+    return joined
+
+
 @dataclass(frozen=True)
 class ModelFlags:
     degree: Annotated[
@@ -80,8 +94,14 @@ class ModelFlags:
         ),
     ] = None
     standardize: Annotated[
-        bool | None, _model("--standardize", help="Penalise as if columns had unit deviation.")
+        bool | None,
+        _model(
+            "--standardize",
+            help="Penalise as if columns had unit deviation. With categories, write "
+            "--standardize numeric, which leaves their levels unscaled.",
+        ),
     ] = None
+    standardize_numeric: Annotated[bool | None, _model(NUMERIC, hidden=True)] = None
     fit_intercept: Annotated[
         bool | None, _model("--fit-intercept/--no-fit-intercept", help="Default: fit one.")
     ] = None

@@ -19,7 +19,7 @@ from jaxridge.files.plan import ColumnPlan, Roles, for_fitting, for_predicting
 from jaxridge.files.table import FileTable, expand, open_table
 from jaxridge.inputs.data import as_data
 from jaxridge.inputs.frames import Frames
-from jaxridge.problem.model.encoding import GAP
+from jaxridge.problem.model.encoding import GAP, Encoding
 from jaxridge.problem.model.options import Model
 from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
@@ -98,6 +98,8 @@ def loaded(
     with opened(files, writes) as table:
         plan = for_fitting(table, Roles(**given(columns), groups=groups))
         settings = given(model) | {"categorical": list(plan.levels) or None}
+        if settings.pop("standardize_numeric", False):
+            settings["standardize"] = "numeric"
         checked = Model.of(**settings | {"degree": 1})
         plan = replace(plan, impute=checked.missing == "impute")
         describe(table, plan)
@@ -108,8 +110,8 @@ def loaded(
         imputed += [name for name, levels in encoding.categories.items() if GAP in levels]
         if imputed:
             terminal.note(f"Missing values imputed and marked: {listing(imputed)}")
-        if not (model.standardize or table.is_sparse):
-            _suggest_standardize(np.asarray(next(data.blocks(SAMPLE)).X), encoding.numbers)
+        if not ("standardize" in settings or table.is_sparse):
+            _suggest_standardize(np.asarray(next(data.blocks(SAMPLE)).X), encoding)
         yield Loaded(frames, plan, settings)
 
 
@@ -188,7 +190,9 @@ def describe_rows(counts: stream.RowCounts) -> None:
     terminal.note(f"Rows: {counts.used:,} used" + f"; left out {left}" * bool(left))
 
 
-def _suggest_standardize(X: np.ndarray, numbers: tuple[str, ...]) -> None:
+def _suggest_standardize(X: np.ndarray, encoding: Encoding) -> None:
+    numbers = encoding.numbers
+    flag = "--standardize numeric" if encoding.coded or encoding.marked else "--standardize"
     with np.errstate(over="ignore", invalid="ignore"):
         deviation = (X - X[0])[:, : len(numbers)].std(axis=0)
     varying = np.where(deviation > 0, deviation, np.inf)
@@ -198,5 +202,5 @@ def _suggest_standardize(X: np.ndarray, numbers: tuple[str, ...]) -> None:
         ratio = deviation.max() / varying.min()
         terminal.note(
             f"The columns' scales differ widely: {high!r} varies {ratio:,.0f} times as much as "
-            f"{low!r}, so the penalty treats them unequally. Consider --standardize."
+            f"{low!r}, so the penalty treats them unequally. Consider {flag}."
         )

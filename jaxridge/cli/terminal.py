@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import re
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -88,3 +89,8 @@ def progress_bar() -> Iterator[None]:
             yield
     finally:
         progress.listener.reset(token)
+
+
+def with_baseline_flag(text: str) -> str:
+    """The library's advice to use a baseline, in the shell's spelling."""
+    return re.sub(r"baseline=\{'(.*?)': '(.*?)'\}", r"--baseline '\1=\2'", text)

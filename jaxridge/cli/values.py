@@ -72,6 +72,14 @@ def groups(texts: list[str]) -> dict[str, list[str]]:
     return found
 
 
+def baselines(texts: list[str]) -> dict[str, str]:
+    """Each is COLUMN=LEVEL, as the name of a level's feature is."""
+    for text in texts:
+        if "=" not in text:
+            raise ValueError(f"--baseline {text} is not like region=north.")
+    return dict(text.split("=", 1) for text in texts)
+
+
 def axis(text: str) -> tuple[str, list[float | None]]:
     """NAME=LIST. Whole numbers stay whole, since a size or a count must be."""
     name, _, listed = text.partition("=")

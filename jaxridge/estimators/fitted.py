@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.uncertainty import UnavailableError, Uncertainty
+from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table, as_inputs, as_weights
 from jaxridge.inputs.predictor import Predictor
@@ -29,7 +30,7 @@ class Fitted:
     solution: Solution  # with an axis for the targets
     settings: dict  # with the model options, the arguments of a `Ridge` for this fit
     # For intervals, and saved only on request:
-    summary: Summary | None = None
+    summary: Summary | LevelSummary | None = None
     held_out: HeldOutError | None = None
     # How `jaxridge predict` reads a file:
     na: tuple[str, ...] = ()
@@ -65,7 +66,7 @@ class Fitted:
         if self.summary is not None:
             model = bound(self.model, self.layout)
             return Uncertainty(model, self.layout, self.summary, self.solution)
-        if self.solution.rank is None:
+        if self.solution.method == "krylov":
             raise UnavailableError(
                 "Degrees of freedom and intervals need a factor of the features, and the Krylov "
                 'solver has none. Fit with solver="direct".'
@@ -74,6 +75,9 @@ class Fitted:
             "This model was saved without its covariance. Save it with intervals=True, or with "
             "`jaxridge fit --intervals --save`."
         )
+
+    def dense_summary(self) -> Summary | None:
+        return self.summary.dense() if isinstance(self.summary, LevelSummary) else self.summary
 
     @cached_property
     def one_hot(self) -> Fitted:

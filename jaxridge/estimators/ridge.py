@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
@@ -15,10 +16,12 @@ from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
+from jaxridge.exact.direct.absorbed.summary import NotAbsorbableError, summarize_levels
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
-from jaxridge.exact.solvers import Need, regression_for, training_needs
+from jaxridge.exact.solvers import Need, absorbs, regression_for, training_needs
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
@@ -107,8 +110,15 @@ class Ridge(Regressor):
         model = self._model()
         data = as_data(X, y, sample_weight, model)
         lam, radius = lam_or_radius(self.lam, self.radius, data)
+        resolved = bound(model, data.layout)
+        if self.optimizer is None and lam is not None and absorbs(data, resolved, lam):
+            with contextlib.suppress(NotAbsorbableError):
+                summary = summarize_levels(data, resolved)
+                solution = AbsorbedSolver(summary, resolved).fit(lam, data)
+                settings = {"lam": lam, "radius": None}
+                return self._keep_run(Fitted(model, data.layout, solution, settings, summary), None)
         needs = [] if self.optimizer is None else training_needs(self.precondition)
-        return self._solve(regression_for(data, model, lam, needs), model, lam, radius)
+        return self._solve(regression_for(data, resolved, lam, needs), model, lam, radius)
 
     def partial_fit(
         self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None
@@ -123,20 +133,23 @@ class Ridge(Regressor):
         [0.75]
         """
         model = self._model()
-        seen = getattr(self, "_summary", None)
+        seen = None
+        layout = None
         if hasattr(self, "coef_"):
-            if seen is None:
+            seen = self._fitted.dense_summary()
+            layout = None if seen is None else seen.layout
+            if layout is None:  # a loaded one lacks what merging needs
                 raise ValueError("This model keeps nothing of its rows, so none can be added.")
             self._check_columns(X, self._fitted)
-        data = as_data(X, y, sample_weight, model, like=seen and seen.layout, adding=True)
+        data = as_data(X, y, sample_weight, model, like=layout, adding=True)
         if data.layout.markers:
             raise ValueError(NO_MEAN_YET)
         if data.n_rows == 0:
             return self
         summary = regression_for(data, model, needs=[Need.PARTIAL_FIT]).summary
         assert summary is not None
-        if seen is not None:
-            summary = replace(seen.merge(summary), layout=data_warnings.widened(seen.layout, data))
+        if seen is not None and layout is not None:
+            summary = replace(seen.merge(summary), layout=data_warnings.widened(layout, data))
         return self.fit_summary(summary)
 
     def fit_summary(self, summary: Summary) -> Self:
@@ -162,23 +175,26 @@ class Ridge(Regressor):
         return self._solve(regression, model, *lam_or_radius(self.lam, self.radius, summary))
 
     def _model(self) -> Model:
+        if self.optimizer is None and (training := self._changed(TRAINING_OPTIONS)):
+            Options.of(**training)  # a wrong value is an error even where it is not read
         return Model.of(**self._changed(ALL_OPTIONS))
+
+    def _keep_run(self, fitted: Fitted, run: Run | None) -> Self:
+        self.run_ = run
+        return self._keep(fitted)
 
     def _solve(
         self, regression: Regression, model: Model, lam: PerTarget | None, radius: PerTarget | None
     ) -> Self:
         """`model` is as the user gave it, with any names."""
-        training = self._changed(TRAINING_OPTIONS)
         settings = dict[str, object]()
         if self.optimizer is None:
-            if training:
-                Options.of(**training)  # a wrong value is an error even where it is not read
             solution = regression.solve(lam, radius)
             run = None
         else:
             from jaxridge.study import runs  # slow to import, and the closed form needs none of it
 
-            options = Options.of(**training)
+            options = Options.of(**self._changed(TRAINING_OPTIONS))
             trainer = runs.trainer_for(regression, Optimizer.of(self.optimizer, options), options)
             exact = regression.solve(lam, radius)
             run = runs.graded_run(regression, trainer, exact, radius)
@@ -188,10 +204,9 @@ class Ridge(Regressor):
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
             if isinstance(self.optimizer, str) and not options.has_functions:
                 settings = {"optimizer": self.optimizer, **options.keywords()}
-        self._summary = regression.summary
-        self.run_ = run
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
-        return self._keep(Fitted(model, regression.layout, solution, settings, regression.summary))
+        fitted = Fitted(model, regression.layout, solution, settings, regression.summary)
+        return self._keep_run(fitted, run)
 
 
 def _with_means(layout: Layout, mean: Array, model: Model) -> Layout:
@@ -235,5 +250,4 @@ def load(file: str | os.PathLike) -> Ridge:
         model = Ridge(**storage.options(fitted))
     except TypeError as error:
         raise ValueError(f"{file} is damaged: {error}.") from None
-    model.run_ = None
-    return model._keep(fitted)
+    return model._keep_run(fitted, None)

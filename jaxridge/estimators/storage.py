@@ -88,8 +88,8 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
         document |= {"means": encoding.means, "marked": encoding.marked}
     if encoding.span and fitted.model.degree > 1:
         document["span"] = np.nan_to_num(encoding.span)
-    if fitted.summary is not None:
-        document["intervals"] = _intervals(fitted.summary, fitted.held_out)
+    if (summary := fitted.dense_summary()) is not None:
+        document["intervals"] = _intervals(summary, fitted.held_out)
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False, default=_plain)
     with replacing(file) as draft:
         draft.write_text(text + "\n", encoding="utf-8")

@@ -16,6 +16,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxridge.estimators.contrasts import Contrasts
+from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
+from jaxridge.exact.direct.absorbed.posterior import AbsorbedPosterior
+from jaxridge.exact.direct.absorbed.quadratic import pose_levels
+from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.direct.posterior import DensePosterior, Posterior
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
@@ -24,7 +28,7 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Diagonal, penalty_of
 from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.quadratic import pose
 from jaxridge.support import checks
 from jaxridge.support.status import AccuracyWarning, DataWarning, warn
 from jaxridge.support.words import listing
@@ -42,7 +46,7 @@ class UnavailableError(ValueError, AttributeError):
 class Uncertainty:
     model: Model  # with no option by name
     layout: Layout
-    summary: Summary
+    summary: Summary | LevelSummary
     solution: Solution
 
     @cached_property
@@ -56,12 +60,16 @@ class Uncertainty:
     @property
     def residual_df(self) -> np.ndarray:
         """The degrees of freedom that are left for σ²."""
-        free_intercept = self.model.fit_intercept and not self.model.penalize_intercept
-        return np.maximum(int(self.summary.count) - self.df - free_intercept, 0)
+        return np.maximum(int(self.summary.count) - self.df - self.model.free_intercept, 0)
 
     @cached_property
     def mse(self) -> np.ndarray:
-        return np.asarray(self._problem.loss(self._theta, np.zeros(())))
+        coef = hosted(self.solution.coef)
+        if isinstance(summary := self.summary, LevelSummary):
+            problem = pose_levels(summary, self.model)
+        else:
+            problem = pose(summary, self.model)
+        return hosted(problem.loss(problem.theta(Params(coef, self.solution.intercept)), 0.0))
 
     def sigma2(self) -> np.ndarray:
         """The variance of the noise in a row of weight 1. NaN where the fit interpolates."""
@@ -149,22 +157,22 @@ class Uncertainty:
         """Of Student's t, for a two-sided interval."""
         return -stdtrit(self.residual_df, (1 - checked_level(level)) / 2)
 
-    @cached_property
-    def _problem(self) -> Problem:
-        return pose(self.summary, self.model)
-
-    @property
-    def _theta(self) -> np.ndarray:
-        return np.asarray(self._problem.theta(Params(self.solution.coef, self.solution.intercept)))
-
     def _mse_cancels(self) -> bool:
-        terms = norms(self._problem.lengths[:, None] * self._theta)
-        return self.summary.squared and bool((VISIBLE_ERROR * self.mse < EPSILON * terms**2).any())
+        """A Gram product finds the MSE by taking the fit's effects from y's variance."""
+        effects = norms(self.summary.deviation[:, None] * self.solution.coef.T)
+        squared = isinstance(self.summary, LevelSummary) or self.summary.squared
+        return squared and bool((VISIBLE_ERROR * self.mse < EPSILON * effects**2).any())
 
     @cached_property
     def _posteriors(self) -> dict[float, Posterior]:
+        lams = set(self.lams)
+        if isinstance(self.summary, LevelSummary):
+            solver = AbsorbedSolver(self.summary, self.model)
+            free = self.model.free_intercept
+            return {lam: AbsorbedPosterior(solver.factor(lam), free) for lam in lams}
+        problem = pose(self.summary, self.model)
         features = self.layout.features(self.model)
-        return {lam: DensePosterior.of(self._problem, features, lam) for lam in set(self.lams)}
+        return {lam: DensePosterior.of(problem, features, lam) for lam in lams}
 
     def _by_target(self, ask: Callable[[Posterior], np.ndarray | float]) -> np.ndarray:
         """Targets that share a lam share the answer."""

@@ -25,6 +25,9 @@ Solver: TypeAlias = Literal["direct", "krylov"]
 SMALL_FACTOR = 10**6  # cells: such a factor takes a moment, and has the most digits
 KRYLOV_WORK = 2000  # multiplications in a factorisation that take as long as one entry on a run
 CELLS_PER_ENTRY = 4  # a factor that is chosen by cost is never much larger than the entries
+FEW_FEATURES = 1000  # up to which the dense factor of a table takes a moment
+FEW_LEVELS = 200  # up to which the dense search of penalty_groups does
+SMALL_SCHUR = 1500  # columns: a Schur complement this small takes a moment
 MAX_CELLS = 2 * 10**7  # of a factor that is needed, unless the user insists
 MAX_WORK = 10**12  # operations for such a factor: about a minute
 
@@ -41,7 +44,6 @@ class Need(enum.Enum):
     PENALTY_MATRIX = "A penalty matrix", "Use penalty_factor"
     PENALTY_GROUPS = "The search of penalty_groups", "Use penalty_factor"
     PARTIAL_FIT = "partial_fit", "Fit all the rows at once"
-    INTERVALS = "A table of intervals", "Leave out --intervals"
     FORECAST = "A forecast", "Use compare, with several seeds"
 
 
@@ -50,13 +52,21 @@ def training_needs(precondition: object) -> list[Need]:
 
 
 def regression_for(
-    data: Data, model: Model, lam: ArrayLike | None = None, needs: Sequence[Need] = ()
+    data: Data,
+    model: Model,
+    lam: ArrayLike | None = None,
+    needs: Sequence[Need] = (),
+    *,
+    scored: bool = False,
 ) -> Regression:
-    """The data and the model, with the solver that `choose_solver` gives them."""
+    """The data and the model, with the solver that `choose_solver` gives them.
+
+    A summary that is `scored` keeps the digits of its error too.
+    """
     model = bound(model, data.layout)
     if choose_solver(data, model, lam, needs) == "krylov":
         return KrylovRegression(model, data)
-    return DirectRegression(model, summarize(data, model), data)
+    return DirectRegression(model, summarize(data, model, scored=scored), data)
 
 
 def choose_solver(
@@ -72,12 +82,14 @@ def choose_solver(
             what, instead = needs[0].value
             raise ValueError(f'{what} needs a dense factor, but solver="krylov". {instead}.')
         return "krylov"
-    n = data.n_rows
-    p = data.layout.features(model).count(len(data.layout.inputs))
+    n, p = _shape(data, model)
     k = min(n, p)
-    work = k * p * (10 * k + n)  # the factor's singular values, and a pass over the rows
-    unpenalised = lam is not None and np.min(lam) == 0  # then Krylov can prove no digits
-    if k * p <= MAX_CELLS and work <= MAX_WORK and (needs or unpenalised):
+    work = _dense_work(n, p)
+    if dense_is_affordable(data, model) and (needs or _has_zero(lam)):
+        return "direct"
+    # The Krylov solver factorises the unpenalised columns, as a dense block with all the rows.
+    free = len(model.free)
+    if n * free >= k * p and n * free**2 >= k * k * p and not needs:
         return "direct"
     if needs:
         what, instead = needs[0].value
@@ -89,6 +101,44 @@ def choose_solver(
     entries = _entries(data, model, p)
     cheaper = k * k * p <= KRYLOV_WORK * entries and k * p <= CELLS_PER_ENTRY * entries
     return "direct" if k * p <= SMALL_FACTOR or cheaper else "krylov"
+
+
+def absorbs(
+    data: Data, model: Model, lam: ArrayLike | None = None, needs: Sequence[Need] = ()
+) -> bool:
+    """Whether a fit at one lam, or REML, should be direct with the largest category eliminated."""
+    largest = max(map(len, data.layout.levels), default=0)
+    if largest <= FEW_LEVELS or model.solver == "krylov" or model.penalty_matrix is not None:
+        return False
+    n, p = _shape(data, model)
+    others = p - largest
+    if others > min(n, 2 * largest) or (p <= FEW_FEATURES and Need.PENALTY_GROUPS not in needs):
+        return False
+    if model.solver == "direct" or others <= SMALL_SCHUR:
+        return True
+    if needs or _has_zero(lam) or len(model.free) > FEW_LEVELS:
+        return others**2 <= MAX_CELLS
+    return others**3 <= KRYLOV_WORK * _entries(data, model, p)
+
+
+def dense_is_affordable(data: Data, model: Model) -> bool:
+    n, p = _shape(data, model)
+    return min(n, p) * p <= MAX_CELLS and _dense_work(n, p) <= MAX_WORK
+
+
+def _shape(data: Data, model: Model) -> tuple[int, int]:
+    return data.n_rows, data.layout.features(model).count(len(data.layout.inputs))
+
+
+def _dense_work(n: int, p: int) -> int:
+    """The factor's singular values, and a pass over the rows."""
+    k = min(n, p)
+    return k * p * (10 * k + n)
+
+
+def _has_zero(lam: ArrayLike | None) -> bool:
+    """At lam 0, the Krylov solver can prove no digits."""
+    return lam is not None and bool(np.min(lam) == 0)
 
 
 def _is_dense(data: Data, model: Model) -> bool:

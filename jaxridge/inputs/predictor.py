@@ -49,7 +49,7 @@ class Predictor:
             exact = Double(w, np.ascontiguousarray(low.coef.T))
             return features.predict_exactly(block, exact, Double(b, np.asarray(low.intercept)))
 
-        width = len(w) - (sum(features.levels) - len(features.levels) if low is None else 0)
+        width = len(w) - sum(features.levels) + len(features.levels)
         with np.errstate(over="ignore", invalid="ignore"):
             if sparse.issparse(inputs) and low is None:
                 predictions = expand(inputs, features) @ w + b

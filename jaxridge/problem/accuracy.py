@@ -7,12 +7,11 @@ The same estimate for all the lams of a path is in exact/direct/path_error.py.
 
 import functools
 from collections.abc import Callable
-from typing import overload
+from typing import Protocol, overload
 
 import numpy as np
 
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, hosted, namespace, nonzero, norms
-from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 
@@ -20,6 +19,20 @@ MAX_DIGITS = 15.0
 MAX_BACKWARD_ERROR = 1e-8  # sound solvers stay below 1e-10, and broken ones lie far above this
 SAFETY = 2  # a factorisation's rounding errors, as a multiple of one rounding of its input
 PROBES = 8  # their mean square understates an error threefold about once in a thousand times
+
+
+class RowProducts(Protocol):
+    """What the check reads of a `Summary`, or of any other reduction of the rows."""
+
+    @property
+    def origin(self) -> Array: ...
+    @property
+    def shift(self) -> Array: ...
+    @property
+    def target_deviation(self) -> Array: ...
+    @property
+    def noise(self) -> np.ndarray | None: ...
+    def gradient(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 def few_digits(array: Array) -> float:
@@ -37,13 +50,15 @@ def as_digits(relative_error: Array) -> Array:
     return abs(xp.log10(xp.maximum(xp.fmin(relative_error, 1), 10**-MAX_DIGITS)))
 
 
-def passes_check(summary: Summary, problem: Problem, lam: Scalar, params: Params) -> np.ndarray:
+def passes_check(summary: RowProducts, problem: Problem, lam: Scalar, params: Params) -> np.ndarray:
     """For each solution, whether its `backward_error` is one that rounding can explain."""
     return backward_error(summary, problem, lam, params) <= MAX_BACKWARD_ERROR
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def backward_error(summary: Summary, problem: Problem, lam: Scalar, params: Params) -> np.ndarray:
+def backward_error(
+    summary: RowProducts, problem: Problem, lam: Scalar, params: Params
+) -> np.ndarray:
     """The gradient of J at each solution, relative to the sizes of the terms that make it up.
 
     That is the least relative change in the normal equations that would make the solution exact

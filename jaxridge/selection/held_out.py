@@ -26,7 +26,10 @@ class HeldOut:
     def __call__(self, lam: np.ndarray) -> np.ndarray:
         """(rows, targets), at one lam for each target."""
         if self.data is None or self.residuals is None or self.predict is None:
-            raise ValueError("held_out needs the rows, which a pickled path does not keep.")
+            raise ValueError(
+                "held_out needs the rows, which a pickled path does not keep, nor one from REML on "
+                "a large category. Use ridge_path with folds, such as cv=5."
+            )
         lams, which = np.unique(lam, return_inverse=True)
         residuals = self.residuals(lams)[:, which, np.arange(len(lam))]
         parts = []

@@ -18,6 +18,16 @@ from jaxridge.numerics.arrays import EPSILON, nonzero
 from jaxridge.selection.scores import Scores
 
 
+def likelihood_scores(V: np.ndarray, m: int, varying: np.ndarray) -> Scores:
+    """From V for each lam and target. Targets keep their own σ², so their mean is geometric.
+
+    One standard error is the rise in V that adds 1 to −2·log-likelihood.
+    """
+    count = varying.sum()
+    error = np.column_stack([(V[:, varying] ** (1 / count)).prod(axis=1), V])
+    return Scores(error, error * np.expm1(1 / (m * np.r_[count, np.ones(V.shape[1])])))
+
+
 @dataclass(frozen=True)
 class Likelihood:
     squares: np.ndarray  # σⱼ²
@@ -41,16 +51,10 @@ class Likelihood:
         return varying | ~varying.any()
 
     def scores(self, lams: np.ndarray) -> Scores:
-        """Targets that share a lam keep their own σ², so their mean is the geometric one.
-
-        One standard error is the rise in V that adds 1 to −2·log-likelihood.
-        """
         lam = np.maximum(lams, EPSILON**2 * self.squares.min(initial=1))[:, None]  # 0 is a limit
         volume = np.exp(np.log1p(self.squares / lam).sum(axis=1, keepdims=True) / self.m)
         V = (self.rest + lam / (self.squares + lam) @ self.signal) * volume
-        count = self.varying.sum()
-        error = np.column_stack([(V[:, self.varying] ** (1 / count)).prod(axis=1), V])
-        return Scores(error, error * np.expm1(1 / (self.m * np.r_[count, np.ones(V.shape[1])])))
+        return likelihood_scores(V, self.m, self.varying)
 
     def slope(self, log_lam: float, targets: np.ndarray) -> float:
         """Of m·log V in log lam: m times the penalty's share of J, less the degrees of freedom."""

@@ -88,6 +88,7 @@ def test_groups_are_routed_to_a_splitter_that_reads_them():
 
 def test_every_list_of_the_model_options_is_the_same():
     flags = {*vars(options.ModelFlags()), "categorical", "passthrough"}  # the columns set those
+    flags.remove("standardize_numeric")  # a value of standardize
     assert set(ALL_OPTIONS) == set(ModelKeywords.__annotations__) == flags
     for estimator in (Ridge(), RidgeCV()):
         defaults = {name: estimator.get_params()[name] for name in ALL_OPTIONS}

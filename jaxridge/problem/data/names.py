@@ -23,7 +23,9 @@ def bound(model: Model, layout: Layout) -> Model:
 
     A feature that `penalty_factor` does not name keeps a factor of 1.
     """
-    check_order(model.labels, layout, model)
+    if model.labels:
+        check_order(model.labels, layout, model)
+        model = replace(model, labels=())  # so that the warning comes once
     if model.standardize == "numeric":
         model = replace(model, unscaled=layout.markers + sum(map(len, layout.levels)))
     if not isinstance(model.penalty_factor, dict):

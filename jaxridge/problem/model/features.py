@@ -92,10 +92,16 @@ class Features:
 
     def predict_exactly(self, X: Array, w: Double, intercept: Double) -> np.ndarray:
         """Far from 0 the terms of a polynomial cancel, so they are summed to 32 digits."""
-        scale = power_of_two(abs(w.high).max(axis=1))
-        return (
-            self.expand_exactly(X).scaled(scale) @ w.scaled(1 / scale[:, None]) + intercept
-        ).high
+        X = _dense(X)
+        first = X.shape[1] - len(self.levels)
+        F = Features(self.degree, self.passthrough).expand_exactly(X[:, :first])
+        start = F.high.shape[1]
+        scale = power_of_two(abs(w.high[:start]).max(axis=1))
+        total = F.scaled(scale) @ w[:start].scaled(1 / scale[:, None]) + intercept
+        for codes, count in zip(np.asarray(X[:, first:], np.intp).T, self.levels):
+            total += w[start + codes].scaled(codes[:, None] >= 0)
+            start += count
+        return total.high
 
     def _n_raised(self, n_inputs: int) -> int:
         numbers = n_inputs - len(self.levels)

@@ -90,6 +90,10 @@ class Model:
             )
         return Features(self.degree, self.passthrough)
 
+    @property
+    def free_intercept(self) -> bool:
+        return self.fit_intercept and not self.penalize_intercept
+
     def changed(self, option: str) -> bool:
         value = getattr(self, option)
         default = getattr(Model, option)

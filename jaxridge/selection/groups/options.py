@@ -8,12 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxridge.exact.solvers import Need, choose_solver
-from jaxridge.problem.data.names import assigned, bound
-from jaxridge.problem.data.reduce import summarize
+from jaxridge.exact.solvers import Need, regression_for
+from jaxridge.problem.data.names import assigned
 from jaxridge.problem.data.rows import Data, Layout
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.quadratic import pose
+from jaxridge.selection.groups.found import Found
 from jaxridge.selection.groups.search import search
 from jaxridge.support import checks
 from jaxridge.support.status import ConvergenceWarning, DataWarning, warn
@@ -32,6 +31,27 @@ class Search:
     penalty_factor: np.ndarray  # finite; with `lam`, it gives the fit
     lam: float
 
+    @staticmethod
+    def of(found: Found, member: dict[str, np.ndarray], model: Model, p: int) -> Search:
+        """Each group's lam multiplies its features' own factors, so a free one stays free."""
+        if not found.converged:
+            warn(
+                "The search for the groups' lams did not converge, and the fit is at the best that "
+                "it found. It helps to standardize, or to use fewer groups.",
+                ConvergenceWarning,
+            )
+        for place in found.confounded:
+            warn(
+                f"The data cannot tell the group {list(member)[place]!r} from the noise, as when a "
+                "category has a level for each row, so it is shrunk to nothing.",
+                DataWarning,
+            )
+        each = found.lams @ np.array(list(member.values()))
+        lam = float(each[-1]) if model.penalize_intercept else 1.0  # its factor is always 1
+        own = 1 if model.penalty_factor is None else np.asarray(model.penalty_factor)
+        limits = dict(zip(member, found.limits.tolist()))
+        return Search(limits, found.converged, found.steps, own * each[:p] / lam, lam)
+
     def __repr__(self) -> str:
         return f"Search({'' if self.converged else 'not '}converged, {self.steps} steps)"
 
@@ -42,29 +62,45 @@ def criterion(cv: object, options: Mapping[str, object]) -> str:
         raise ValueError(f'penalty_groups needs a gradient: cv="loo" or "reml", not {cv!r}.')
     if options.get("penalty_matrix") is not None:
         raise ValueError("penalty_matrix is the whole penalty, so it excludes penalty_groups.")
-    asked = {
-        "lams": options.get("lams") is not None,
-        "rule": options.get("rule", "min") != "min",
-        "per_target": options.get("per_target"),
-        "list of degrees": not isinstance(options.get("degree", 1), int | np.integer),
-    }
-    for name in filter(asked.get, asked):
+    for name in beyond_one_lam(options):
         raise ValueError(
             f"penalty_groups finds the one best lam of each group: it takes no {name}."
         )
     return "reml" if cv == "reml" else "loo"
 
 
+def beyond_one_lam(options: Mapping[str, object]) -> list[str]:
+    """Those of these options of a `RidgeCV` that need a whole path."""
+    asked = {
+        "lams": options.get("lams") is not None,
+        "rule": options.get("rule", "min") != "min",
+        "per_target": options.get("per_target"),
+        "list of degrees": not isinstance(options.get("degree", 1), int | np.integer),
+    }
+    return [name for name, given in asked.items() if given]
+
+
 def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
-    """Each group's lam multiplies the features' own penalty factors, so a free one stays free."""
-    owners = _labels(groups, data.layout, model)
-    model = bound(model, data.layout)
-    choose_solver(data, model, needs=[Need.PENALTY_GROUPS])  # refuses, if a factor is too dear
-    problem = pose(summarize(data, model, scored=True), model)
-    p = len(owners)
-    labels = np.array(owners + [REST] * problem.ones, object)
-    member = {name: (labels == name) & (problem.d > 0) for name in [*groups, REST]}
-    ungrouped = np.array([label is None for label in labels]) & (problem.d > 0)
+    """By the dense solver."""
+    regression = regression_for(data, model, needs=[Need.PENALTY_GROUPS], scored=True)
+    model = regression.model
+    problem = regression.problem
+    named = membership(groups, data.layout, model, np.asarray(problem.d) > 0)
+    member = np.array(list(named.values()))
+    found = search(problem, member, data, data.layout.features(model), cv)
+    return Search.of(found, named, model, problem.n_features)
+
+
+def membership(
+    groups: Groups | None, layout: Layout, model: Model, penalised: np.ndarray
+) -> dict[str, np.ndarray]:
+    """For each group, which of the `penalised` it has. After the features may come an intercept."""
+    if groups is None:
+        return {REST: penalised}
+    owners = _labels(groups, layout, model)
+    labels = np.array(owners + [REST] * (len(penalised) - len(owners)), object)
+    member = {name: (labels == name) & penalised for name in [*groups, REST]}
+    ungrouped = np.array([label is None for label in labels]) & penalised
     if REST in groups and ungrouped.any():
         raise ValueError(
             f"The penalised features that are in no group form the group {REST!r}, so no other can "
@@ -74,26 +110,7 @@ def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
     for name in groups:
         if not member[name].any():
             raise ValueError(f"The group {name!r} has no penalised feature, so it has no lam.")
-    member = {name: own for name, own in member.items() if own.any()}
-    matrix = np.array(list(member.values()))
-    found = search(problem, matrix, data, data.layout.features(model), cv)
-    if not found.converged:
-        warn(
-            "The search for the groups' lams did not converge, and the fit is at the best that it "
-            "found. It helps to standardize, or to use fewer groups.",
-            ConvergenceWarning,
-        )
-    for name in np.array(list(member))[found.confounded].tolist():
-        warn(
-            f"The data cannot tell the group {name!r} from the noise, as when a category has a "
-            "level for each row, so it is shrunk to nothing.",
-            DataWarning,
-        )
-    each = found.lams @ matrix
-    lam = float(each[-1]) if problem.ones else 1.0  # an intercept's factor is always 1
-    own = 1 if model.penalty_factor is None else np.asarray(model.penalty_factor)
-    limits = dict(zip(member, found.limits.tolist()))
-    return Search(limits, found.converged, found.steps, own * each[:p] / lam, lam)
+    return {name: own for name, own in member.items() if own.any()}
 
 
 def _labels(groups: Groups, layout: Layout, model: Model) -> list[str | None]:

@@ -1,7 +1,6 @@
 """One lam for each group of features, found by L-BFGS on the gradient of a criterion."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,21 +14,13 @@ from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.groups.criteria import Kernel, LooCriterion, RemlCriterion
+from jaxridge.selection.groups.found import FAR, Found
 from jaxridge.selection.reml import Likelihood
 from jaxridge.support import checks
 
-FAR = 1e10  # a lam this far beyond a group's variances is as good as 0, or as infinity
 MARGIN = 1e4  # the search may always go this far below the best common lam
 SQUARABLE = 1e-7  # down to this share of a group's variance, forming K leaves 9 digits
 STARTS = 50  # common lams, among which REML chooses where to start
-
-
-class Found(NamedTuple):
-    lams: np.ndarray  # finite and positive, for the fit
-    limits: np.ndarray  # the same, but 0 or infinity for those that ran there
-    converged: bool
-    steps: int
-    confounded: list[int]  # the groups that the data cannot tell from the noise
 
 
 def search(problem: Problem, member: np.ndarray, data: Data, features: Features, cv: str) -> Found:

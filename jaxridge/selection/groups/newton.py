@@ -1,0 +1,139 @@
+"""REML with the largest category absorbed, by Newton's method on one log(lam) for each group.
+
+With m rows more than there are free coefficients, and the Hessian H, the criterion is
+
+    m·log(min J) + log det H − Σⱼ log λⱼ,
+
+summed over the targets. Its slope in a group is m times that group's share of J, less the group's
+degrees of freedom. The average information (Gilmour, Thompson and Cullis, 1995) stands in for its
+curvature, and costs one solve for each group.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxridge.exact.direct.absorbed.factor import SchurFactor
+from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
+from jaxridge.exact.direct.absorbed.summary import NotAbsorbableError
+from jaxridge.numerics.arrays import nonzero
+from jaxridge.selection.groups.found import FAR, Found
+from jaxridge.support import progress
+
+MAX_STEPS = 100
+LONGEST = 3.0  # step in a log(lam)
+SETTLED = 1e-5  # a step in log(lam) after which none is needed
+TIE = 1e-6  # a rise in the criterion that is rounding
+NO_DF = 1e-4  # degrees of freedom: a group with fewer, and a slope towards none, is shrunk to 0
+INFINITE = 1e6  # times a group's variance: a lam that leaves it a millionth of its effect
+DF_ROUNDING = 1e-9  # a slope this small is the rounding of the degrees of freedom
+CANCELLED = 1e-9  # of y's variance: a smaller J has too few digits for its logarithm
+
+
+@dataclass(frozen=True)
+class RemlPoint:
+    """The criterion and its derivatives at some lams."""
+
+    solver: AbsorbedSolver
+    member: np.ndarray  # (groups, terms), and True for the penalised terms of each group
+    log_lams: np.ndarray
+
+    @cached_property
+    def factor(self) -> SchurFactor:
+        system = self.solver.system
+        return SchurFactor.of(system, system.penalty * (np.exp(self.log_lams) @ self.member))
+
+    @property
+    def m(self) -> int:
+        return self.solver.summary.count - self.solver.system.size + int(self.member.sum())
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        """Less the prior."""
+        return self.solver.minimiser(self.factor) - self.solver.prior
+
+    @cached_property
+    def penalties(self) -> np.ndarray:
+        """(groups, targets)."""
+        return self.member @ (self.factor.lams[:, None] * self.theta**2)
+
+    @cached_property
+    def J(self) -> np.ndarray:
+        return self.solver.summary.mse(self.theta + self.solver.prior) + self.penalties.sum(axis=0)
+
+    @property
+    def log_volume(self) -> float:
+        return self.factor.log_determinant - np.log(self.factor.lams[self.member.any(axis=0)]).sum()
+
+    @cached_property
+    def value(self) -> float:
+        if self.m < 1 or not (CANCELLED * self.solver.summary.target_deviation**2 < self.J).all():
+            raise NotAbsorbableError
+        return float((self.m * np.log(self.J) + self.log_volume).sum())
+
+    @property
+    def df(self) -> np.ndarray:
+        return self.member @ self.factor.degrees_of_freedom
+
+    @cached_property
+    def slope(self) -> np.ndarray:
+        return (self.m * self.penalties / self.J - self.df[:, None]).sum(axis=1)
+
+    def information(self) -> np.ndarray:
+        summary = self.solver.summary
+        own = self.member[:, :, None] * self.theta
+        no_targets = 0 * summary.y_means, 0 * summary.within_y
+        # With no targets, the minimiser is H⁻¹·diag(λ) times its prior.
+        solved = np.stack([self.factor.minimiser(*no_targets, each) for each in own])
+        crossed = np.einsum("gjt,j,hjt->gh", own / self.J, self.factor.lams, solved)
+        shares = self.penalties / self.J
+        return self.m * (np.diag(shares.sum(axis=1)) - crossed - shares @ shares.T)
+
+
+def search_absorbed(solver: AbsorbedSolver, member: np.ndarray) -> Found:
+    """It starts where each group varies as much as the noise does."""
+    summary = solver.summary
+    # With a level for each row, the levels may be the noise itself.
+    if len(summary.shares) == summary.count or not member.any():
+        raise NotAbsorbableError
+    totals = total_variances(solver, member)
+    high = np.log(INFINITE * totals)
+    point = RemlPoint(solver, member, np.log(totals / summary.count))
+    converged = False
+    steps = 0
+    while not converged and steps < MAX_STEPS:
+        steps += 1
+        progress.report("Searching for lams", steps, MAX_STEPS)
+        vanishing = (point.df < NO_DF) & (point.slope < DF_ROUNDING)
+        step = _newton_step(point, ~vanishing)
+        converged = bool(abs(step).max() < SETTLED)
+        while True:
+            moved = np.where(vanishing, high, np.minimum(point.log_lams + step, high))
+            trial = RemlPoint(solver, member, moved)
+            if abs(step).max() < SETTLED or trial.value <= point.value + TIE:
+                break
+            step /= 2
+        point = trial
+        if (point.log_lams < np.log(totals / summary.count / FAR)).any():  # the fit interpolates
+            raise NotAbsorbableError
+    lams = np.exp(point.log_lams)
+    return Found(lams, np.where(point.log_lams == high, np.inf, lams), converged, steps, [])
+
+
+def total_variances(solver: AbsorbedSolver, member: np.ndarray) -> np.ndarray:
+    """Of each group's columns, in the units of its penalty."""
+    summary = solver.summary
+    squares = np.r_[0, summary.deviation**2] + summary.mean**2 * (not solver.model.free_intercept)
+    return np.asarray(nonzero(member @ (squares / nonzero(solver.system.penalty))))
+
+
+def _newton_step(point: RemlPoint, moving: np.ndarray) -> np.ndarray:
+    """Damped so that it is never much longer than LONGEST, and not at all near the minimum."""
+    slope = point.slope[moving]
+    curvature = point.information()[np.ix_(moving, moving)] + np.diag(abs(slope) / LONGEST)
+    step = np.zeros(len(moving))
+    step[moving] = -np.linalg.lstsq(curvature, slope)[0] if moving.any() else 0
+    return step / max(abs(step).max() / LONGEST, 1)
