@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jaxridge.inputs.data import summarize
     from jaxridge.inputs.frames import Frames
     from jaxridge.problem.objective import Params, loss
+    from jaxridge.problem.population.gaussian import Population
     from jaxridge.study.compare import compare
     from jaxridge.study.forecast import forecast
     from jaxridge.study.path import ridge_path
@@ -32,6 +33,7 @@ __all__ = [
     "Frames",
     "GridEdgeWarning",
     "Params",
+    "Population",
     "Ridge",
     "RidgeCV",
     "TooLargeError",
@@ -52,6 +54,7 @@ __all__ = [
 _HOMES = {
     "support.checks": ["TooLargeError"],
     "problem.objective": ["Params", "loss"],
+    "problem.population.gaussian": ["Population"],
     "support.status": ["AccuracyWarning", "ConvergenceWarning", "DataWarning", "GridEdgeWarning"],
     "estimators.ridge": ["Ridge", "load"],
     "estimators.ridge_cv": ["RidgeCV"],

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.numerics.arrays import STATIC, Array, namespace, on_host
+from jaxridge.problem.population.quadratic import ENDLESS
 
 BLOCK = 2**14  # row numbers drawn by one call: enough to hide the call's own cost
 WINDOW = 2**18  # drawn ahead for a run: 1 MB, so they stay in cache
+SPREAD = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio, whose multiples keep far apart
 
 
 class Window(NamedTuple):
@@ -58,6 +60,10 @@ class Sampler:
 
     def window(self, first: int, last: int) -> np.ndarray:
         """The batches of `window_steps` steps from `first`. Those from `last` on are not drawn."""
+        if self.n_rows == ENDLESS:  # each seed has a stretch of row numbers, read once in order
+            start = np.uint64((int(self.seed) * SPREAD + first * self.size) % 2**64)
+            numbers = np.arange(self.window_steps * self.size, dtype=np.uint64)
+            return (start + numbers).reshape(-1, self.size)
         window = np.zeros((self.window_steps, self.size), np.int32)
         block = self.cycle * self._per_block
         drawn = [_block(self, step // self.cycle) for step in range(first, last, block)]

@@ -18,6 +18,7 @@ from jaxridge.numerics.arrays import (
 )
 from jaxridge.problem.dual import narrow
 from jaxridge.problem.model.penalty import Diagonal
+from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.display import Brief
 
@@ -61,6 +62,8 @@ def matrix(problem: Problem, lam: Array, T: Array) -> Array:
 
 
 def measure(problem: Problem, lam: Array, T: Array, lengths: Array) -> Hessian:
+    if isinstance(problem.A, GaussianDesign):
+        return _of_diagonal(2 * problem.A.curvatures(problem.penalty, lam) * T * T, T)
     large = problem.wide and T.ndim == 1 and len(T) > MAX_DENSE
     if not problem.dense or (large and isinstance(problem.penalty, Diagonal)):
         return _bounds(problem, lam, T)
@@ -75,6 +78,13 @@ def measure(problem: Problem, lam: Array, T: Array, lengths: Array) -> Hessian:
     inverse = (T[:, None] * inverse if T.ndim == 1 else T @ inverse)[: problem.n_features]
     norm = constant(norms(norms(inverse)[:, None])[0])
     return Hessian(values[0], M, xp.where(values[0] > 0, norm, xp.inf))
+
+
+def _of_diagonal(values: Array, T: Array) -> Hessian:
+    xp = namespace(values)
+    M = nonzero(values.max())
+    values = xp.where(values > 0, values, M)  # an unknown with no curvature never moves
+    return Hessian(values.min(), M, constant(T / values).max())
 
 
 def _bounds(problem: Problem, lam: Array, T: Array) -> Hessian:

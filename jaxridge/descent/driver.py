@@ -13,14 +13,14 @@ import jax
 import numpy as np
 
 from jaxridge.descent import history, loop
-from jaxridge.descent.batches import Sampler, Window
+from jaxridge.descent.batches import WINDOW, Sampler, Window
 from jaxridge.descent.history import Record
 from jaxridge.descent.job import Cost, Job
 from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.precondition import Task
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, T
-from jaxridge.support import progress
+from jaxridge.support import checks, progress
 from jaxridge.support.status import Code
 
 Axes: TypeAlias = tuple[int | None, ...] | None  # of a task's leaves; None for a single run
@@ -62,7 +62,9 @@ def run_jobs(
     jobs = iter(jobs)
     first = next(jobs)
     jobs = itertools.chain([first], jobs)
-    floats = count * _floats(first, records)
+    floats = _floats(first, records)
+    checks.fits_in_memory(floats, "One run", "Use smaller batches, or fewer features.")
+    floats *= count
     size = math.ceil(count / math.ceil(floats / CHUNK_FLOATS) / (1 + (floats > PAIRED_FLOATS)))
     device = jax.default_device.value
 
@@ -97,7 +99,7 @@ def _floats(job: Job, records: int) -> int:
     """Roughly what one run holds."""
     task = job.task
     copies = STATE_COPIES + min(records, STOPS) + records + 2 * (job.options.batch_size or 0)
-    rows = 0 if task.sample is None else max(len(task.sample), 2**16)
+    rows = 0 if task.sample is None else WINDOW if task.endless else max(len(task.sample), 2**16)
     # XLA holds a sparse product's terms before it sums them.
     terms = 0 if isinstance(task.A, Array) else task.A.size * len(task.c)
     whitener = 2 * task.T.size if task.T.ndim == 2 else 0
@@ -128,6 +130,8 @@ class Driver:
         label = f"Training {plans[0].optimizer.family}"
         entries = samplers[0].size * self._entries_a_row if samplers else math.inf
         advance = _advance_serially if entries <= SERIAL_ENTRIES else _advance_in_parallel
+        if samplers:
+            self._quota = min(self._quota, 1 + FIRST_WORK // int(entries))
         pieces = []
         with _float64(), contextlib.closing(_windows(samplers, steps)) as windows:
             plan = jax.tree.map(lambda *a: np.stack(a), *plans) if self._axes else plans[0]

@@ -20,6 +20,7 @@ from jaxridge.numerics.arrays import Array, Scalar, namespace
 MIN_STEPS = 10_000
 WORK = 4e9  # multiplications in a budget: a few seconds
 STEP_COST = 2000  # of the loop itself, in multiplications
+DRAW_COST = 10  # of a random number, likewise
 STEPS_PER_KAPPA = 50  # gradient descent gains a digit in about κ steps, and Nesterov may lag
 SEARCHED_STEPS = 128_000  # less than WORK allows, as a search repeats them
 SEARCHED_BATCHES = 32_000  # the same, with minibatches
@@ -66,7 +67,8 @@ class Job(NamedTuple):
             return self.options.steps
         if self.optimizer.preset.tuning == "line_search":
             return MIN_STEPS
-        work = task.A.size * len(task.c) * (1 + batch_size / len(task.z)) + STEP_COST
+        row = DRAW_COST if task.endless else 1 / len(task.z)  # beside a pass over A
+        work = task.A.size * len(task.c) * (1 + batch_size * row) + STEP_COST
         most = max(int(WORK / work), MIN_STEPS)
         if self.tuning == "search":
             return min(most, SEARCHED_BATCHES if batch_size else SEARCHED_STEPS)

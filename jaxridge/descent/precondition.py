@@ -32,6 +32,7 @@ from jaxridge.problem.factor import factorize
 from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.penalty import Penalty
 from jaxridge.problem.objective import Params, objective
+from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 
@@ -62,6 +63,11 @@ class Task:
     prior: Array  # the coefficients are θ + prior
     rounding: Array  # the relative error that rounding in T and A may add
     n_features: int = field(metadata=STATIC)
+
+    @property
+    def endless(self) -> bool:
+        """The rows are a population's."""
+        return isinstance(self.A, GaussianDesign)
 
     def move(self, u: Array) -> Array:
         return _times(self.T, u.reshape(len(u), -1))
@@ -105,6 +111,8 @@ def precondition(
     T = xp.ones_like(columns)
     lengths = columns
     rounding = xp.zeros_like(lam)
+    if kind == "whiten" and isinstance(A, GaussianDesign):
+        kind = "diagonal"  # as its Hessian is
     if kind == "diagonal":
         T = xp.where(columns > 0, UNIT_LENGTH / nonzero(columns), 0)
         lengths = columns * T
@@ -191,8 +199,7 @@ def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
         return T
     xp = namespace(T)
     if T.ndim == 1:
-        data, penalty = ((problem.A * T[None]) ** 2).sum(axis=0), (problem.penalty.lengths * T) ** 2
-        diagonal = 2 * (data + lam * penalty)
+        diagonal = 2 * ((problem.lengths * T) ** 2 + lam * (problem.penalty.lengths * T) ** 2)
         return T - T * (diagonal - constant(diagonal)) / 2
     H = curvature.matrix(problem, lam, T)
     change = H - constant(H)

@@ -151,12 +151,6 @@ def init(
     )
     features = model.features.count(rows.X.shape[1])
     resolved = Optimizer.of(optimizer, training).on(features, rows.Y.shape[1], intercept)
-    training = replace(
-        training,
-        learning_rate="auto" if training.automatic else "traced",  # the optimizer holds the number
-        steps=DEFAULT_STEPS if training.steps is None else training.steps,
-        random_state=jnp.asarray(training.random_state, jnp.uint32),
-    )
     lenient = "tol" not in options and rows.X.dtype == jnp.float32
     roundoff = traced.input_roundoff(X, rows)
     return _init(
@@ -164,10 +158,20 @@ def init(
         lam,
         model,
         resolved,
-        training,
+        traceable_options(training),
         roundoff=roundoff,
         flat=flat,
         lenient=lenient,
+    )
+
+
+def traceable_options(options: Options) -> Options:
+    """As an argument of compiled code, once the optimizer holds the rate."""
+    return replace(
+        options,
+        learning_rate="auto" if options.automatic else "traced",
+        steps=DEFAULT_STEPS if options.steps is None else options.steps,
+        random_state=jnp.asarray(options.random_state, jnp.uint32),
     )
 
 

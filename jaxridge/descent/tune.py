@@ -1,5 +1,6 @@
 """Tuning for NumPy callers: it runs the search's trials, and keeps the account of their cost."""
 
+import functools
 import itertools
 import time
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxridge.descent import history, search
 from jaxridge.descent.driver import Driver, run_jobs
+from jaxridge.descent.expectation import tuning
 from jaxridge.descent.job import Cost, Job
 from jaxridge.descent.search import Trial
 from jaxridge.numerics.arrays import Array
@@ -98,10 +100,24 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
         tried.extend(rates if horizon == job.steps else [])
         return Trial.of(np.array([run.code for run in runs]), last, rates, horizon)
 
+    @functools.cache  # the seed changes nothing
+    def forecast(rate: float, horizon: int) -> Trial:
+        started = time.perf_counter()
+        with jax.enable_x64(True):
+            trial = tuning.trial(job.having(steps=horizon), np.asarray(rate), np.asarray(horizon))
+        seconds = time.perf_counter() - started
+        costs.append(Cost(time=seconds, tuning_steps=horizon, tuning_time=seconds))
+        tried.extend([rate] * (horizon == job.steps))
+        return trial
+
+    def by_forecast(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
+        return Trial(*map(np.stack, zip(*(forecast(rate, int(horizon)) for rate in rates))))
+
+    chosen = by_forecast if tuning.applies(job) else attempt
     if job.tuning == "search":
-        best = search.minibatch(attempt, *search.span(job), job.steps)
+        best = search.minibatch(chosen, *search.span(job), job.steps)
     else:
-        trials = search.over_seeds(attempt, np.ones(1), np.asarray(job.steps), -1)
+        trials = search.over_seeds(chosen, np.ones(1), np.asarray(job.steps), -1)
         best = Trial(*(field[0] for field in trials))
     return _settled(job, best, np.array(tried), Cost().plus(*costs))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,7 +74,7 @@ class Regression(ABC):
         """`fit`, with a warning if few digits are left."""
         solution = self.fit(lam, radius)
         if solution.status != "converged":
-            warnings.warn(self._accuracy_warning(solution), AccuracyWarning, stacklevel=4)
+            warn(self._accuracy_warning(solution), AccuracyWarning)
         return solution
 
     @abstractmethod

@@ -14,11 +14,13 @@ from scipy import sparse
 
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.krylov.regression import KrylovRegression
+from jaxridge.exact.population import PopulationRegression
 from jaxridge.exact.regression import Regression
 from jaxridge.problem.data.names import bound
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.model.options import Model
+from jaxridge.problem.population.quadratic import PopulationData
 
 Solver: TypeAlias = Literal["direct", "krylov"]
 
@@ -64,6 +66,8 @@ def regression_for(
     A summary that is `scored` keeps the digits of its error too.
     """
     model = bound(model, data.layout)
+    if isinstance(data, PopulationData):
+        return PopulationRegression(model, data)
     if choose_solver(data, model, lam, needs) == "krylov":
         return KrylovRegression(model, data)
     return DirectRegression(model, summarize(data, model, scored=scored), data)

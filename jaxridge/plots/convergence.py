@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
+from jaxridge.plots.forecast import thinned
 
 FLOOR = 1e-34  # stands in for 0 on a log axis: below the square of float64's precision
 CEILING = 1e4  # times the first value: a diverging run leaves the picture there
@@ -108,7 +109,13 @@ def _curves(
             # A logarithmic axis overflows long before a float does.
             expected = np.clip(forecast[: step[-1] + 1], FLOOR, 1 / FLOOR * values[0, 0])
             dark = 0.5 * np.array(mpl.colors.to_rgb(colour))
-            axis.plot(expected, "--", color=dark, lw=1.2, label=f"{literal(name)}: forecast mean")
+            axis.plot(
+                *thinned(expected),
+                "--",
+                color=dark,
+                lw=1.2,
+                label=f"{literal(name)}: forecast mean",
+            )
         if rate and rate < 1:
             label = f"theory: ×{rate:.4g} a step"
             axis.plot(step, values[0, 0] * rate**step, "--", color=colour, linewidth=1, label=label)

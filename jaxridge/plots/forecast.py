@@ -1,5 +1,7 @@
 """The expected loss gap along a run, in its two parts, and the expected test error."""
 
+import itertools
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -7,6 +9,18 @@ from jaxridge.plots.canvas import Where, literal, panels, styled
 
 BELOW = 100  # the view ends this factor under the least expected gap,
 ABOVE = 1e6  # and at most this factor over the first
+BINS = 2000  # of a long curve: more than a panel has pixels
+
+
+def thinned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Steps and values that look the same on a log axis: the extremes of each bin, and the ends."""
+    step = np.arange(len(values))
+    if len(values) > 2 * BINS:
+        edges = np.unique(np.geomspace(1, len(values), BINS).round().astype(int))
+        bins = itertools.pairwise(edges)
+        extremes = [a + find(values[a:b]) for a, b in bins for find in (np.argmin, np.argmax)]
+        step = np.unique([0, *extremes, len(values) - 1])
+    return step, values[step]
 
 
 @styled
@@ -28,13 +42,14 @@ def draw(
         (variance, "tab:orange", ":", "from the batches' noise (variance)"),
     ][: 3 if variance.any() else 1]:
         # A logarithmic axis overflows long before a float does.
-        drawn = np.where(gap > 0, np.minimum(gap, ABOVE * high), np.nan)
-        axis.plot(drawn, dashes, color=colour, label=label)
+        step, drawn = thinned(gap)
+        drawn = np.where(drawn > 0, np.minimum(drawn, ABOVE * high), np.nan)
+        axis.plot(step, drawn, dashes, color=colour, label=label)
     axis.set(yscale="log", ylim=(low, 3 * high), ylabel="J(w) − J(w*)", title=literal(title, 120))
     axis.legend()
     if test_error is not None and others:
-        others[0].plot(np.minimum(test_error, ABOVE * test_error[0]), color="black")
-        others[0].set(yscale="log", ylabel="test MSE", title="Expected error on the test rows")
+        others[0].plot(*thinned(np.minimum(test_error, ABOVE * test_error[0])), color="black")
+        others[0].set(yscale="log", ylabel="test MSE", title="Expected error on new rows")
     for each in (axis, *others):
         each.set_xscale("symlog", linthresh=1, linscale=0.3)
         each.set(xlabel="step", xlim=(0, max(len(total) - 1, 1)))

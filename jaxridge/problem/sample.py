@@ -10,6 +10,7 @@ import jax
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
+from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sparse.quadratic import SparseSample
 
@@ -39,4 +40,4 @@ class Sample:
         return replace(self, problem=self.problem.targets(index), rows=rows)
 
 
-AnySample: TypeAlias = Sample | SparseSample
+AnySample: TypeAlias = Sample | SparseSample | GaussianDesign

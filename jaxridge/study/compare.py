@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias, Unpack
@@ -15,23 +14,26 @@ from jaxridge.descent import bridge
 from jaxridge.descent.catalogue import OPTIMIZERS, PRESETS
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, checked_seeds, split
+from jaxridge.descent.population import takes_population
 from jaxridge.descent.tune import Grid
 from jaxridge.exact.regression import shaped
 from jaxridge.exact.solvers import regression_for, training_needs
-from jaxridge.inputs.data import Table, as_data, lam_or_radius
+from jaxridge.inputs.data import Table, lam_or_radius
 from jaxridge.inputs.predictor import Predictor
+from jaxridge.problem.population.gaussian import Population
 from jaxridge.study import grading
 from jaxridge.study.comparison import Comparison, Exact
-from jaxridge.study.runs import graded_run, trainer_for
+from jaxridge.study.runs import data_for, graded_run, trainer_for
 from jaxridge.support import checks
-from jaxridge.support.status import ConvergenceWarning
+from jaxridge.support.status import ConvergenceWarning, warn
 
 Optimizers: TypeAlias = OptimizerLike | Iterable[OptimizerLike] | Mapping[str, OptimizerLike]
 
 
+@takes_population
 def compare(
-    X: Table,
-    y: Table | None,
+    X: Table | Population,
+    y: Table = None,
     lam: ArrayLike | None = None,
     *,
     radius: ArrayLike | None = None,
@@ -50,7 +52,8 @@ def compare(
     "all". `test` is (X_test, y_test), whose MSE is recorded along each run. Each of `seeds` gives
     a replica, with that `random_state`, and all run the same settings. `tune` maps a run's label to
     values of its hyperparameters, which are searched along with the rate. `options` are the model
-    and the training options.
+    and the training options. A `Population` stands for X and y: every batch is then new, and
+    `test_error` is the exact risk.
 
     >>> result = compare([[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0], 0.1, optimizers=["sgd"])
     >>> result.runs["sgd"].status
@@ -60,11 +63,11 @@ def compare(
     labelled = _labelled(optimizers, training)
     grids = _grids({} if tune is None else tune, labelled)
     chosen = checked_seeds(seeds)
-    data = as_data(X, y, sample_weight, model)
+    data = data_for(X, y, sample_weight, model)
     lam, radius = lam_or_radius(lam, radius, data)
     regression = regression_for(data, model, lam, training_needs(training.precondition))
     trainer = trainer_for(regression, next(iter(labelled.values())), training)
-    held_out = None if test is None else grading.held_out(regression, trainer.problem, test)
+    held_out = grading.test_problem(regression, trainer.problem, test)
     for optimizer in labelled.values():
         trainer.fitted(optimizer)  # refuse any that cannot run, before the first has run
     exact = regression.solve(lam, radius)
@@ -73,7 +76,7 @@ def compare(
         one = replace(trainer, optimizer=optimizer, grid=grids.get(name, {}))
         runs[name] = graded_run(regression, one, exact, radius, test=held_out, seeds=chosen)
         if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
-            warnings.warn(f"{name} diverged. {lost.advice}", ConvergenceWarning, stacklevel=2)
+            warn(f"{name} diverged. {lost.advice}", ConvergenceWarning)
     predictor = Predictor(regression.model, regression.layout)
     coef, intercept = np.asarray(exact.coef), np.asarray(exact.intercept)
     predict = functools.partial(predictor, coef=coef, intercept=intercept, low=exact.low)

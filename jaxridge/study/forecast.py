@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Unpack
@@ -13,26 +11,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.descent.curvature import Hessian
-from jaxridge.descent.expectation import stability
-from jaxridge.descent.expectation.forecast import checked_work
+from jaxridge.descent.expectation import stability, work
+from jaxridge.descent.expectation.course import Quadratic, expect, quadratic_of
 from jaxridge.descent.expectation.linear import recurrence_of
-from jaxridge.descent.expectation.moments import expect
-from jaxridge.descent.expectation.noise import NoisyQuadratic
 from jaxridge.descent.job import LEAVING, reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
+from jaxridge.descent.population import takes_population
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solvers import Need, regression_for
-from jaxridge.inputs.data import Table, as_data
+from jaxridge.inputs.data import Table
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import full_precision
 from jaxridge.plots.report import Report, frame
+from jaxridge.problem.population.gaussian import Population
+from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
-from jaxridge.study.runs import trainer_for
+from jaxridge.study.runs import data_for, trainer_for
 from jaxridge.support import checks
-from jaxridge.support.status import ConvergenceWarning
+from jaxridge.support.status import ConvergenceWarning, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure, Where
 
 STEPS = 1000  # unless the user says, as in a sweep
-SLICE = 1e10  # operations between two reports of progress: a fraction of a second
 SHOWN = 12  # steps in the printed table
 
 
@@ -51,7 +49,7 @@ class Forecast(Report):
     loss_gap: np.ndarray  # E[J(wₜ)] − J*
     bias: np.ndarray  # J(E[wₜ]) − J*: the error that is left from the start
     variance: np.ndarray  # the rest, which the batches' noise adds
-    test_error: np.ndarray | None  # the expected MSE on the test rows
+    test_error: np.ndarray | None  # the expected MSE on the test rows, or a population's risk
     coef: np.ndarray  # the expected last ones
     intercept: np.ndarray
     features: list[str]
@@ -61,7 +59,8 @@ class Forecast(Report):
     options: dict[str, object]  # with `optimizer`, they give `compare` this run
     _used: Optimizer
     _batch_size: int | None
-    _quadratic: NoisyQuadratic
+    _quadratic: Quadratic
+    _start: np.ndarray
 
     @property
     def step(self) -> np.ndarray:
@@ -71,10 +70,10 @@ class Forecast(Report):
     def stability_limit(self) -> float | None:
         """The constant rate above which the expected loss grows without bound, at this batch size.
         None if the optimizer sets its own rate, or changes from step to step."""
-        judge = stability.Stability(self._quadratic)
-        if not stability.repeats(self._used, judge.like, len(self.loss_gap) - 1):
+        if not stability.repeats(self._used, self._start, len(self.loss_gap) - 1):
             return None
-        return judge.limit(self._used, self._batch_size or 1)
+        judge = stability.Stability(self._quadratic)
+        return judge.limit(self._used, self._start, self._batch_size or np.inf)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each step.
@@ -113,7 +112,7 @@ class Forecast(Report):
             parts.append(f"rate {self._used.rate:.4g} decaying")
         if shape := self._used.schedule.shape:
             parts.append(f"{shape if isinstance(shape, str) else 'own'} schedule")
-        parts.append(f"batches of {self._batch_size:,}" if self._batch_size else "all the rows")
+        parts.append(f"batches of {self._batch_size:,}" if self._batch_size else "full gradient")
         return ", ".join(parts + [f"averaged from step {first or 0:,}"] * bool(first))
 
     def _brief(self) -> pd.DataFrame:
@@ -135,10 +134,11 @@ class Forecast(Report):
         return notes
 
 
+@takes_population
 def forecast(
-    X: Table,
-    y: Table | None,
-    lam: float,
+    X: Table | Population,
+    y: Table = None,
+    lam: float | None = None,
     optimizer: OptimizerLike = "sgd",
     *,
     sample_weight: ArrayLike | None = None,
@@ -148,7 +148,8 @@ def forecast(
     """The exact expected loss at every step of training on batches drawn with replacement.
 
     Args:
-        X: (rows, inputs).
+        X: (rows, inputs), or a `Population`, which stands for X and y. Its batches are new rows,
+            lam is 0 and `precondition` "none" by default, and `test_error` is the exact risk.
         y: (rows,) or (rows, targets). The targets' gaps are summed.
         lam: The penalty, one number.
         optimizer: As in `compare`. Its update must be linear in the gradients, as those of "sgd",
@@ -168,19 +169,19 @@ def forecast(
     model, training = split(options)
     resolved = Optimizer.of(optimizer, training)
     lam = checks.number("lam", lam)
-    data = as_data(X, y, sample_weight, model)
+    data = data_for(X, y, sample_weight, model)
     work_of(data.n_rows, Predictor(model, data.layout), training)  # refuse before the rows are read
     regression = regression_for(data, model, lam, [Need.FORECAST])
     regression.solve(np.asarray(lam))  # warns if J* is inaccurate
     trainer = trainer_for(regression, resolved, training)
-    held_out = None if test is None else grading.held_out(regression, trainer.problem, test)
+    held_out = grading.test_problem(regression, trainer.problem, test)
     result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout), held_out)
     if not result.stable:
         limit = result.stability_limit
         remedy = "Lower the rate" + ("" if limit is None else f" to below {limit:.4g}")
         message = f"{result._title} is unstable in the mean square. {remedy}"
         message += ", or use larger batches." if result._batch_size else "."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
     return result
 
 
@@ -188,7 +189,7 @@ def work_of(n_rows: int, predictor: Predictor, options: Options) -> float:
     """The operations that the forecast needs. It refuses one that it cannot make."""
     layout = predictor.layout
     features = layout.features(predictor.model).count(len(layout.inputs))
-    return checked_work(n_rows, features + len(layout.targets), options)
+    return work.checked(n_rows, features + len(layout.targets), options)
 
 
 @full_precision
@@ -196,20 +197,20 @@ def forecast_of(
     trainer: Trainer, lam: float, predictor: Predictor, test: Problem | None
 ) -> Forecast:
     """Of the run that this trainer would make. `test` is from `grading.held_out`."""
-    work = work_of(len(trainer.sample or trainer.problem.z), predictor, trainer.options)
-    if not trainer.problem.dense:
-        raise ValueError('A forecast needs the Hessian as a matrix. Use solver="direct".')
     job = trainer.job(lam)
     task = job.task
+    operations = work_of(
+        ENDLESS if task.endless else len(trainer.sample or task.z), predictor, job.options
+    )
     steps = job.steps
     with jax.enable_x64(True):
+        quadratic = quadratic_of(trainer.problem, task, test)
         if job.tuning == "search":  # refuse an optimizer that is not linear before tuning it
             recurrence_of(job.at_rate(1.0).plan(steps).optimizer, task.start, steps)
             job = trainer.tuned(job)
         plan = job.plan(job.steps)  # a tuned decay may end before the forecast does
         recurrence = recurrence_of(plan.optimizer, task.start, steps)
-        quadratic = NoisyQuadratic.of(trainer.problem, task, test)
-        found = expect(task, plan, recurrence, quadratic, min(math.ceil(work / SLICE), steps + 1))
+        found = expect(task, plan, recurrence, quadratic, operations)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = np.asarray(found.bias + found.variance)
         coef, intercept = trainer.problem.params(found.theta)
@@ -222,18 +223,21 @@ def forecast_of(
         coef=np.asarray(predictor.layout.shape(coef, -2)),
         intercept=np.asarray(predictor.layout.shape(intercept))[()],
         features=predictor.layout.names(predictor.model),
-        stable=_stable(task, np.asarray(recurrence.steps), quadratic, again.batch_size or 1, gap),
+        stable=_stable(
+            task, np.asarray(recurrence.steps), quadratic, again.batch_size or np.inf, gap
+        ),
         hessian=jax.tree.map(float, task.hessian),
         optimizer=used.argument,
         options=replace(again, steps=steps).keywords(),
         _used=used,
         _batch_size=again.batch_size,
         _quadratic=quadratic,
+        _start=np.asarray(task.start),
     )
 
 
 def _stable(
-    task: Task, steps: np.ndarray, quadratic: NoisyQuadratic, batch_size: int, gap: np.ndarray
+    task: Task, steps: np.ndarray, quadratic: Quadratic, batch_size: float, gap: np.ndarray
 ) -> bool:
     """A repeated step has an exact test. A changing one is judged as a run is, by its end."""
     first = stability.settled(steps)

@@ -14,6 +14,7 @@ from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.objective import HasParams, Params
+from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.path import Path
 from jaxridge.support.status import Code
@@ -101,6 +102,13 @@ def unseen(regression: Regression, exact: Params, coef: Array) -> float | None:
     alike = replace(problem, z=problem.A @ problem.theta(Params(coef, exact.intercept)))
     shortest = problem.params(Factorization.of(alike, 0.0).minimiser()).coef
     return float(np.linalg.norm(coef - shortest) / nonzero(np.linalg.norm(coef - exact.coef)))
+
+
+def test_problem(regression: Regression, problem: Problem, test: TestSet | None) -> Problem | None:
+    """What gives a study's test error, if anything does. A population's own error is its risk."""
+    if test is not None:
+        return held_out(regression, problem, test)
+    return problem if isinstance(problem.A, GaussianDesign) else None
 
 
 def held_out(regression: Regression, problem: Problem, test: TestSet) -> Problem:

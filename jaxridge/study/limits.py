@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxridge.descent.expectation import stability
-from jaxridge.descent.expectation.noise import NoisyQuadratic
+from jaxridge.descent.expectation.course import quadratic_of
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.trainer import Trainer
@@ -19,20 +19,22 @@ def with_minibatches(
     """`known` has the limits that have a formula, by lam and variant, and NaN for the rest."""
     limits = np.reshape(known, (len(lams), -1)).copy()
     n = len(trainer.sample or ())
-    like = trainer.job(lams[0]).task.start
+    task = trainer.job(lams[0]).task
+    like = task.start
+    possible = n and (trainer.problem.dense or task.endless)
     wanted = {
         j: (optimizer, _independent(options, n))
-        for j, (optimizer, options) in enumerate(variants if n and trainer.problem.dense else [])
+        for j, (optimizer, options) in enumerate(variants if possible else [])
         if np.isnan(limits[0, j]) and stability.repeats(optimizer, like, options.steps or 0)
     }
     each = stability.cost(n, trainer.problem.A.shape[1])
     if 0 < len(wanted) * len(lams) * each <= MAX_WORK:
         for i, lam in enumerate(lams):
             with jax.enable_x64(True):
-                judge = stability.Stability(
-                    NoisyQuadratic.of(trainer.problem, trainer.job(lam).task)
-                )
-            limits[i, list(wanted)] = [judge.limit(*pair) for pair in wanted.values()]
+                judge = stability.Stability(quadratic_of(trainer.problem, trainer.job(lam).task))
+            limits[i, list(wanted)] = [
+                judge.limit(each, like, size) for each, size in wanted.values()
+            ]
     return None if np.isnan(limits).all() else limits.reshape(known.shape)
 
 

@@ -13,6 +13,7 @@ from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, hosted, nonzero
 from jaxridge.plots.report import Report, frame
+from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.checks import position
 
@@ -79,6 +80,8 @@ class AlongPath(Report):
 
 
 def along_path(history: History, problem: Problem, predictor: Predictor) -> AlongPath:
+    if isinstance(problem.A, GaussianDesign):
+        raise ValueError("along_path needs the rows of a table, and a Population has none.")
     if not problem.dense:
         raise ValueError('along_path needs the whole spectrum. Train with solver="direct".')
     spectrum = decompose(problem)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxridge.descent import theory
 from jaxridge.descent.advice.causes import Advice, diagnose
@@ -20,10 +21,14 @@ from jaxridge.descent.options import Options
 from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
-from jaxridge.inputs.data import Table
+from jaxridge.inputs.data import Table, as_data
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.data.names import check_order
+from jaxridge.problem.data.rows import Data
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.population.gaussian import Population
+from jaxridge.problem.population.quadratic import PopulationData
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
 from jaxridge.study.nearest import AlongPath, along_path
@@ -110,6 +115,14 @@ class Run(Brief):
         1.0
         """
         return along_path(self.history, self._problem, self._predictor)
+
+
+def data_for(
+    X: Table | Population, y: Table, sample_weight: ArrayLike | None, model: Model
+) -> Data:
+    if isinstance(X, Population):
+        return PopulationData.of(X)
+    return as_data(X, y, sample_weight, model)
 
 
 def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) -> Trainer:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -20,16 +19,18 @@ from jaxridge.descent.driver import Trajectory, run_jobs
 from jaxridge.descent.job import Job
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options, RunKeywords, checked_seeds, split
+from jaxridge.descent.population import takes_population
 from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solvers import regression_for, training_needs
-from jaxridge.inputs.data import Table, as_data
+from jaxridge.inputs.data import Table
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.model.options import ModelKeywords
+from jaxridge.problem.population.gaussian import Population
 from jaxridge.study import grading, limits
-from jaxridge.study.runs import trainer_for
+from jaxridge.study.runs import data_for, trainer_for
 from jaxridge.study.sweep_result import Curves, Sweep
 from jaxridge.support import checks, progress
-from jaxridge.support.status import GridEdgeWarning
+from jaxridge.support.status import GridEdgeWarning, warn
 
 CURVE = 64  # records kept of each cell
 # Any other axis of a sweep belongs to the optimizer.
@@ -50,12 +51,13 @@ class Cell(NamedTuple):
     test_error: Array | None
 
 
+@takes_population
 def sweep(
-    X: Table,
-    y: Table | None,
-    optimizer: OptimizerLike,
+    X: Table | Population,
+    y: Table = None,
+    optimizer: OptimizerLike = "sgd",
     *,
-    lams: ArrayLike,
+    lams: ArrayLike | None = None,
     learning_rates: ArrayLike,
     over: Mapping[str, Iterable[float | None]] | None = None,
     steps: int = 1000,
@@ -85,7 +87,7 @@ def sweep(
     chosen = checked_seeds(seeds)
     axes = {"learning_rate": rates.tolist(), **more, **({"random_state": chosen} if chosen else {})}
     grid = (len(lams), *map(len, axes.values()))
-    data = as_data(X, y, sample_weight, model)
+    data = data_for(X, y, sample_weight, model)
     layout = data.layout
     cells = math.prod(grid)
     values = (layout.features(model).count(len(layout.inputs)) + 1) * len(layout.targets)
@@ -100,7 +102,7 @@ def sweep(
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     trainer = trainer_for(regression, variants[0][0], batched)
     variants = [(trainer.fitted(each), settings) for each, settings in variants]
-    held_out = None if test is None else grading.held_out(regression, trainer.problem, test)
+    held_out = grading.test_problem(regression, trainer.problem, test)
     graders = {
         lam: grading.Grader.of(regression, trainer.problem, regression.solve(lam), lam, held_out)
         for lam in lams
@@ -124,7 +126,7 @@ def sweep(
         coefs=layout.shape(coefs, -2),
         intercepts=layout.shape(intercepts),
         coef_error=all_.coef_error[..., -1],
-        test_error=None if test is None else all_.test_error[..., -1],
+        test_error=None if held_out is None else all_.test_error[..., -1],
         status=all_.status,
         steps=all_.steps,
         precondition=training.precondition,
@@ -134,7 +136,7 @@ def sweep(
         _limits=functools.partial(limits.with_minibatches, limit, trainer, lams, at_one_rate),
     )
     if edge := result._edge():
-        warnings.warn(edge, GridEdgeWarning, stacklevel=2)
+        warn(edge, GridEdgeWarning)
     return result
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.fft
 from numpy.typing import ArrayLike
 
+from jaxridge.problem.population.gaussian import Population, Seed, generator
 from jaxridge.support import checks
 
 
@@ -23,6 +24,11 @@ class Synthetic:
     def covariance(self) -> np.ndarray:
         """Of x, (p, p)."""
         return _rotated(_rotated(np.diag(self.eigenvalues)).T)
+
+    @property
+    def population(self) -> Population:
+        """The distribution of the rows, in the coordinates of its eigenvectors."""
+        return Population(self.eigenvalues, scipy.fft.dct(self.coef, norm="ortho"), self.noise)
 
     def risk(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> np.ndarray | float:
         """The expected squared error on a new row. At the true `coef` it is `noise`².
@@ -53,7 +59,7 @@ def make_problem(
     *,
     decay: float = 1.0,
     noise: float = 0.1,
-    random_state: int | np.random.Generator | np.random.RandomState | None = None,
+    random_state: Seed = None,
 ) -> Synthetic:
     """Gaussian rows whose covariance has the eigenvalues i^(−decay), and a linear target.
 
@@ -75,11 +81,7 @@ def make_problem(
     decay = checks.number("decay", decay)
     noise = checks.number("noise", noise)
     checks.fits_in_memory(3 * n * p, f"A problem of {n:,}×{p:,}", "Make a smaller one.")
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    if not isinstance(random_state, np.random.Generator | None):
-        random_state = checks.integer("random_state", random_state, minimum=0)
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
 
     eigenvalues = np.arange(1.0, p + 1) ** -decay
     along = rng.standard_normal(p)

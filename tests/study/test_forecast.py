@@ -1,6 +1,5 @@
 """The forecast against every sequence of batches, against real runs, and against theory."""
 
-import importlib
 import itertools
 import pickle
 import runpy
@@ -26,7 +25,7 @@ from jaxridge import (
     make_problem,
     sweep,
 )
-from jaxridge.descent.expectation import noise
+from jaxridge.descent.expectation import course, noise
 from jaxridge.support import progress
 
 X = np.array([[1.0, -0.4], [0.3, 1.2], [-0.8, 0.5]])
@@ -168,7 +167,7 @@ def test_a_long_forecast_goes_in_slices_that_report_and_can_be_interrupted(monke
 
     options = TEXTBOOK | {"steps": 40, "learning_rate": 0.1, "average": 7, "test": held_out(Y)}
     whole = forecast(X, Y, LAM, **options)
-    monkeypatch.setattr(importlib.import_module("jaxridge.study.forecast"), "SLICE", 1.5e7)
+    monkeypatch.setattr(course, "SLICE", 1.5e7)
     monkeypatch.setattr(noise, "FLOPS_PER_READ", 0)  # so that the fourth moments are tabled
     heard = []
     stop_at = None

@@ -211,8 +211,9 @@ def _batch_noise(case: Case) -> Advice | None:
     jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.schedule.varies else 0)
     if jitter < (NOISY / 10 if case.options.average else NOISY):
         return None
+    rows = "fresh rows" if case.task.endless else f"of the {sampler.n_rows:,} rows"
     found = (
-        f"Batches of {sampler.size} of the {sampler.n_rows:,} rows disagree even at the minimum. "
+        f"Batches of {sampler.size} {rows} disagree even at the minimum. "
         f"The full gradient got down to {case.history.grad_norm[-1]:.2g}."
     )
     remedy = (

@@ -8,7 +8,8 @@ from tiny to huge, then show whether that matrix is the whole truth.
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,22 @@ from jaxridge.support import checks
 # As powers of the largest float: beyond any threshold for clipping, and with finite squares.
 PROBE_SIZES = np.array([0.4, 0.4, 0, 0, -0.4])
 PROBE_SIGNS = np.array([1, -1, 1, -1, 1])
+RANDOM = 251  # distinct values in a probe
 ULPS = 256  # by which a linear update may differ from its matrix through rounding
+PERIOD = 32  # steps in which a wrapper such as lookahead shows that its steps differ
+WATCHED = 4  # coordinates on which every step of a large run is probed
+PROBED = 2**20  # steps × unknowns, up to which all the coordinates are
+
+Scalars: TypeAlias = dict[int, Array]  # a state's counts and rates, by their place in it
+
+
+class StateMoments(NamedTuple):
+    mean: Array  # (k, coordinates, targets)
+    cov: Array | None  # (k, k, …), with the coordinates in pairs or alone; None with no noise
+
+
+# Takes some steps and answers. After each it gives the bias, the variance and any test error.
+Propagator: TypeAlias = Callable[[StateMoments, Array, Array], tuple[StateMoments, Array]]
 
 
 class Recurrence(NamedTuple):
@@ -50,8 +66,7 @@ class Recurrence(NamedTuple):
 
 def recurrence_of(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
     """`linearize`, or a refusal. If the optimizer is traced, `linear` is left to the caller."""
-    recurrence = linearize(optimizer, u, steps)
-    if not checks.traced(recurrence.linear) and not recurrence.linear:
+    if (recurrence := if_linear(optimizer, u, steps)) is None:
         raise ValueError(
             f"There is no forecast for the optimizer {optimizer.family!r}: its update is "
             "not linear in the gradients, or differs between coordinates. Scaling by the "
@@ -61,31 +76,45 @@ def recurrence_of(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
     return recurrence
 
 
+def if_linear(optimizer: Optimizer, u: Array, steps: int) -> Recurrence | None:
+    """Of a large run, the first steps come first: they rule out most optimizers at once."""
+    for count in [min(PERIOD, steps), steps][steps * u.size <= PROBED :]:
+        recurrence = linearize(optimizer, u, count)
+        if not checks.traced(recurrence.linear) and not recurrence.linear:
+            return None
+    return recurrence
+
+
 @functools.partial(jax.jit, static_argnums=2)
 def linearize(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
-    """The matrices of a run from u."""
+    """The matrices of a run from u.
+
+    A large run is probed whole for its first steps, and then at a few coordinates. XLA computes
+    no others, so a step takes the same time at any size, yet the optimizer sees the true shape.
+    """
     leaves, tree = jax.tree.flatten((u, optimizer.init(u)))
     places = [i for i, leaf in enumerate(leaves) if leaf.shape == u.shape and _real(leaf)]
     k = len(places)
     vectors = jnp.stack([leaves[i] for i in places])
-    scalars = {i: leaf for i, leaf in enumerate(leaves) if i not in places}  # counts and rates
+    scalars = {i: leaf for i, leaf in enumerate(leaves) if i not in places}
     inputs = _inputs(k + 1, u)
 
-    def whole(x: Array, scalars: dict[int, Array]) -> tuple[Array, bridge.OptimizerState]:
+    def whole(x: Array, scalars: Scalars) -> tuple[Array, bridge.OptimizerState]:
         known = scalars | dict(zip(places, x))
         return jax.tree.unflatten(tree, [known[i] for i in range(len(leaves))])
 
-    def update(t: Array, scalars: dict[int, Array], xg: Array) -> tuple[Array, dict[int, Array]]:
+    def update(t: Array, scalars: Scalars, xg: Array) -> tuple[list[Array], Scalars]:
         known = _curved(xg), xg[k]
         new = jax.tree.leaves(step(_curved, optimizer.at(t), *whole(xg[:k], scalars), known))
-        return jnp.stack([new[i] for i in places]), {i: new[i] for i in scalars}
+        return [new[i] for i in places], {i: new[i] for i in scalars}
 
-    def answer(scalars: dict[int, Array]) -> Array:
+    def answer(scalars: Scalars) -> Array:
         return jax.vmap(lambda x: bridge.answer(*whole(x, scalars)).ravel()[0])(inputs[:k])
 
-    def matrix(scalars: dict[int, Array], t: jax.Array) -> tuple[dict[int, Array], list[Array]]:
-        found, after = jax.vmap(lambda xg: update(t, scalars, xg))(inputs)
-        found, given = (a.reshape(*a.shape[:2], -1) for a in (found, inputs))
+    def matrix(stride: int, scalars: Scalars, t: jax.Array) -> tuple[Scalars, list[Array]]:
+        new, after = jax.vmap(lambda xg: update(t, scalars, xg))(inputs)
+        found = jnp.stack([x[:, ::stride].reshape(len(x), -1) for x in new], axis=1)
+        given = inputs[:, :, ::stride].reshape(len(inputs), k + 1, -1)
         M = found[: k + 1, :, 0].T
         # An update may add and subtract its state, but a tiny rate must not hide behind that.
         sizes = (jnp.abs(M) + (np.arange(k + 1) < k)) @ jnp.abs(given)
@@ -94,18 +123,27 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
             linear &= jnp.all(each == each[0])
         return {i: each[0] for i, each in after.items()}, [M, answer(scalars), linear]
 
-    last, found = jax.lax.scan(matrix, scalars, jnp.arange(steps, dtype=jnp.int32))
-    Ms, answers, linear = found
+    def probe(stride: int, steps: int) -> tuple[Scalars, list[Array]]:
+        times = jnp.arange(steps, dtype=jnp.int32)
+        return jax.lax.scan(functools.partial(matrix, stride), scalars, times)
+
+    stride = 1 if steps * u.size <= PROBED else max((len(u) - 1) // (WATCHED - 1), 1)
+    last, (Ms, answers, linear) = probe(stride, steps)
+    if stride > 1:
+        linear &= probe(1, 2)[1][2].all()
     answers = jnp.vstack([answers, answer(last)])
     return Recurrence(vectors.reshape(k, len(u), -1), Ms, answers, jnp.all(linear))
 
 
 def _inputs(count: int, u: Array) -> Array:
     """Values for `count` vectors like u: the unit ones, the probes, and their gradients alone."""
-    units = np.multiply.outer(np.eye(count), np.ones(u.shape))
+    shape = (count, *u.shape)
+    units = jnp.tensordot(jnp.eye(count, dtype=u.dtype), jnp.ones_like(u), 0)
     sizes = PROBE_SIGNS * float(np.finfo(u.dtype).max) ** PROBE_SIZES
-    probes = np.multiply.outer(sizes, np.random.default_rng(0).standard_normal(units.shape[1:]))
-    return jnp.asarray(np.concatenate([units, probes, probes * units[-1]]), u.dtype)
+    # A short list, repeated, keeps the compiled code small.
+    random = jnp.resize(np.random.default_rng(0).standard_normal(RANDOM).astype(u.dtype), shape)
+    probes = jnp.tensordot(sizes.astype(u.dtype), random, 0)
+    return jnp.concatenate([units, probes, probes * units[-1]])
 
 
 def _curved(u: Array) -> Array:

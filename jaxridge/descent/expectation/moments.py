@@ -1,92 +1,105 @@
-"""The exact mean and covariance of a linear optimizer's state, under iid batches.
+"""The exact mean and covariance of a linear optimizer's state, under iid batches of a table.
 
 The state x is a few vectors: the parameters, a momentum, an average. A step is x ← Mₜ·(x, g), where
 the batch's gradient g is the full one, which is affine in x, plus noise of mean 0 whose covariance
-is quadratic in x. So the first two moments close on themselves.
+is quadratic in x. So the first two moments close on themselves. With the covariance C of the answer
+and the Hessian H,
+
+    E[J(w)] − J*  =  J(E[w]) − J*  +  tr(H·C)/2
+       loss_gap   =      bias      +  variance
+
+The test error is a quadratic too, and follows from the same two moments.
 """
 
+from __future__ import annotations
+
 import functools
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxridge.descent.expectation.linear import Recurrence
-from jaxridge.descent.expectation.noise import GradientNoise, NoisyQuadratic, Squares
-from jaxridge.descent.loop import Plan
+from jaxridge.descent.expectation.linear import Propagator, StateMoments
+from jaxridge.descent.expectation.noise import GradientNoise
 from jaxridge.descent.precondition import Task
-from jaxridge.numerics.arrays import Array, Scalar, namespace
-from jaxridge.support import progress
+from jaxridge.numerics.arrays import Array, Scalar, constant, namespace
+from jaxridge.problem.dual import narrow
+from jaxridge.problem.factor import factorize
+from jaxridge.problem.quadratic import Problem
 
 
-class StateMoments(NamedTuple):
-    mean: Array  # (k, coordinates, targets)
-    cov: Array | None  # (k, k, coordinates, coordinates), summed over targets; None with no noise
+class Squares(NamedTuple):
+    """‖root·v − goal‖² + least, summed over the targets."""
+
+    root: Array
+    goal: Array  # a column for each target
+    least: Scalar = 0.0
 
 
-class ExpectedCurves(NamedTuple):
-    """The first three have a value before the first step and after each one."""
+class NoisyQuadratic(NamedTuple):
+    """The problem in v = axesᵀ·u·scale, which has the units of y.
 
-    bias: Array  # the loss gap of the mean: what a full batch would have left
-    variance: Array  # what the batches' noise adds to it
-    test_error: Array | None
-    theta: Array  # the mean of the last answer
-
-
-def expect(
-    task: Task, plan: Plan, recurrence: Recurrence, quadratic: NoisyQuadratic, slices: int = 1
-) -> ExpectedCurves:
-    """The expected course of a run. Between its `slices`, it reports progress and hears Ctrl-C."""
-    xp = namespace(task.z)
-    steps = len(recurrence.steps)
-    batch_size = 1 if plan.sampler is None else plan.sampler.size
-    noise = None if quadratic.rows is None else GradientNoise.of(quadratic.rows, steps)
-    given = jax.device_put((quadratic._replace(rows=None), noise, batch_size))
-    moments, *maps = _start(recurrence, quadratic, task.scale, plan.average_from, slices)
-    matrices, answers = map(xp.asarray, maps)
-    pieces = []
-    for i in range(slices):
-        moments, piece = propagate(*given, moments, matrices[i], answers[i])
-        pieces.append(xp.asarray(piece))
-        progress.report("Forecasting", i + 1, slices)
-    with np.errstate(over="ignore", invalid="ignore"):
-        curves = xp.concatenate(pieces)[-steps - 1 :].T
-        # After an overflow, a difference of infinities is NaN.
-        bias, variance, *test = xp.where(xp.isnan(curves), xp.inf, curves)
-        last = quadratic.axes @ xp.tensordot(answers[-1, -1], xp.asarray(moments.mean), 1)
-        return ExpectedCurves(
-            bias, variance, test[0] + test[1] if test else None, task.theta(last / task.scale)
-        )
-
-
-@functools.partial(jax.jit, static_argnums=4)
-def _start(
-    recurrence: Recurrence,
-    quadratic: NoisyQuadratic,
-    scale: Array,
-    average_from: Array | None,
-    slices: int,
-) -> tuple[StateMoments, Array, Array]:
-    """The first moments, and the steps' matrices and answers in slices of one length.
-
-    Steps that change nothing fill up the first slice. The last of them reports on the start.
+    Any axes and any centre give the same forecast, so neither needs a derivative. These keep large
+    errors in flat directions from cancelling in a row's squared residual.
     """
-    if average_from is not None:
-        recurrence = recurrence.averaged(average_from)
-    mean = quadratic.axes.T @ (recurrence.start * scale)
-    k, p, _ = mean.shape
-    cov = None if quadratic.rows is None else jnp.zeros((k, k, p, p), mean.dtype)
-    idle = slices * math.ceil(len(recurrence.answers) / slices) - len(recurrence.steps)
-    identity = jnp.broadcast_to(jnp.eye(k, k + 1, dtype=mean.dtype), (idle, k, k + 1))
-    matrices = jnp.concatenate([identity, recurrence.steps]).reshape(slices, -1, k, k + 1)
-    answers = jnp.pad(recurrence.answers, [(idle - 1, 0), (0, 0)]).reshape(slices, -1, k)
-    return StateMoments(mean, cov), matrices, answers
+
+    gap: Squares  # J − J*
+    test: Squares | None  # the MSE on the test rows
+    axes: Array  # the Hessian's eigenvectors
+    centre: Array  # a minimiser
+    rows: Array | None  # √sᵢ·(xᵢ, its residuals at the centre); None for the full batch
+
+    @staticmethod
+    def of(problem: Problem, task: Task, test: Problem | None = None) -> NoisyQuadratic:
+        xp = namespace(problem.z)
+        L = problem.penalty
+        ridge = task.lam**0.5
+        small, basis = narrow(constant(problem))
+        best = basis.lift(factorize(small, constant(task.lam)).minimiser())
+        origin = task.origin * task.scale[None]
+        T = xp.diag(task.T) if task.T.ndim == 1 else task.T
+
+        def stacked(theta: Array) -> Array:
+            return xp.vstack([problem.A @ theta, ridge * (L @ theta)])
+
+        root = stacked(T)
+        axes = xp.linalg.eigh(constant(root.T @ root))[1]
+        root = root @ axes
+        inverse = xp.linalg.pinv(constant(root))
+        # The gradient at `best` is 0. Its derivative says how the minimum moves with the data.
+        slope = root.T @ xp.vstack([problem.A @ best - problem.z, ridge * (L @ best)])
+        goal = stacked(best - origin) - inverse.T @ (slope - constant(slope))
+        centre = inverse @ constant(goal)
+        gap = Squares(root, goal)
+        error = None
+        if test is not None:
+            share = len(test.c) ** -0.5  # the MSE is a mean over the targets
+            miss = test.z - test.A @ origin
+            error = Squares(share * test.A @ (T @ axes), share * miss, test.c.mean())
+        if task.sample is None:
+            return NoisyQuadratic(gap, error, axes, centre, None)
+        X, Y, weight = task.sample.batch(xp.arange(len(task.sample)))
+        features = X @ (T @ axes)
+        rows = xp.hstack([features, X @ origin + features @ centre - Y])
+        rows = rows if weight is None else xp.sqrt(weight)[:, None] * rows
+        return NoisyQuadratic(gap, error, axes, centre, rows)
+
+    def start(self, v: Array) -> StateMoments:
+        k, p, _ = v.shape
+        cov = None if self.rows is None else jnp.zeros((k, k, p, p), v.dtype)
+        return StateMoments(jnp.matmul(self.axes.T, v), cov)
+
+    def unknowns(self, mean: Array) -> Array:
+        return self.axes @ mean
+
+    def propagator(self, batch_size: int | None, steps: int) -> Propagator:
+        noise = None if self.rows is None else GradientNoise.of(self.rows, steps)
+        given = jax.device_put((self._replace(rows=None), noise, batch_size or 1))
+        return functools.partial(_propagate, *given)
 
 
 @jax.jit
-def propagate(
+def _propagate(
     quadratic: NoisyQuadratic,
     noise: GradientNoise | None,
     batch_size: Scalar,
@@ -94,7 +107,6 @@ def propagate(
     matrices: Array,
     answers: Array,
 ) -> tuple[StateMoments, Array]:
-    """Take these steps. After each: the bias and the variance of the gap, and of any test error."""
     root, goal, _ = quadratic.gap
     p, targets = quadratic.centre.shape
     measures = [each for each in (quadratic.gap, quadratic.test) if each is not None]
@@ -124,7 +136,7 @@ def propagate(
             cov = (cov + cov.transpose(1, 0, 3, 2)) / 2  # nothing damps a lopsided rounding error
         gradient = 2 * root.T @ (root @ mean[0] - goal)
         moments = StateMoments(jnp.tensordot(M, jnp.concatenate([mean, gradient[None]]), 1), cov)
-        found = [parts(*each, moments, answer) for each in zip(measures, hessians)]
-        return moments, jnp.concatenate(found)
+        gap, *test = (parts(*each, moments, answer) for each in zip(measures, hessians))
+        return moments, jnp.hstack([gap, *map(jnp.sum, test)])
 
     return jax.lax.scan(jax.checkpoint(step), moments, (matrices, answers))

@@ -1,4 +1,4 @@
-"""What a forecast needs of a problem: the loss gap, and the noise in one row's gradient."""
+"""The noise in the gradient of one row of a table."""
 
 from __future__ import annotations
 
@@ -7,72 +7,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxridge.descent.precondition import Task
-from jaxridge.numerics.arrays import Array, Scalar, constant, namespace
-from jaxridge.problem.dual import narrow
-from jaxridge.problem.factor import factorize
-from jaxridge.problem.quadratic import Problem
+from jaxridge.numerics.arrays import Array, namespace
 from jaxridge.support import progress
 
 BLOCK = 2048  # rows whose products are held at once
 FLOPS_PER_READ = 8  # about what a matrix product does while memory delivers one number
-
-
-class Squares(NamedTuple):
-    """‖root·v − goal‖² + least, summed over the targets."""
-
-    root: Array
-    goal: Array  # a column for each target
-    least: Scalar = 0.0
-
-
-class NoisyQuadratic(NamedTuple):
-    """The problem in v = axesᵀ·u·scale, which has the units of y.
-
-    Any axes and any centre give the same forecast, so neither needs a derivative. These keep large
-    errors in flat directions from cancelling in a row's squared residual.
-    """
-
-    gap: Squares  # J − J*
-    test: Squares | None  # the MSE on the test rows
-    axes: Array  # the Hessian's eigenvectors
-    centre: Array  # a minimiser
-    rows: Array | None  # √sᵢ·(xᵢ, its residuals at the centre); None for the full batch
-
-    @staticmethod
-    def of(problem: Problem, task: Task, test: Problem | None = None) -> NoisyQuadratic:
-        xp = namespace(problem.z)
-        L = problem.penalty
-        ridge = task.lam**0.5
-        small, basis = narrow(constant(problem))
-        best = basis.lift(factorize(small, constant(task.lam)).minimiser())
-        origin = task.origin * task.scale[None]
-        T = xp.diag(task.T) if task.T.ndim == 1 else task.T
-
-        def stacked(theta: Array) -> Array:
-            return xp.vstack([problem.A @ theta, ridge * (L @ theta)])
-
-        root = stacked(T)
-        axes = xp.linalg.eigh(constant(root.T @ root))[1]
-        root = root @ axes
-        inverse = xp.linalg.pinv(constant(root))
-        # The gradient at `best` is 0. Its derivative says how the minimum moves with the data.
-        slope = root.T @ xp.vstack([problem.A @ best - problem.z, ridge * (L @ best)])
-        goal = stacked(best - origin) - inverse.T @ (slope - constant(slope))
-        centre = inverse @ constant(goal)
-        gap = Squares(root, goal)
-        error = None
-        if test is not None:
-            share = len(test.c) ** -0.5  # the MSE is a mean over the targets
-            miss = test.z - test.A @ origin
-            error = Squares(share * test.A @ (T @ axes), share * miss, test.c.mean())
-        if task.sample is None:
-            return NoisyQuadratic(gap, error, axes, centre, None)
-        X, Y, weight = task.sample.batch(xp.arange(len(task.sample)))
-        features = X @ (T @ axes)
-        rows = xp.hstack([features, X @ origin + features @ centre - Y])
-        rows = rows if weight is None else xp.sqrt(weight)[:, None] * rows
-        return NoisyQuadratic(gap, error, axes, centre, rows)
 
 
 class GradientNoise(NamedTuple):

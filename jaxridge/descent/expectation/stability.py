@@ -5,7 +5,9 @@ at every step, and let that build up to the covariance K(S)/batch_size. The run 
 mean converges and the largest eigenvalue of K is below the batch size.
 """
 
+import functools
 import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import jax
@@ -13,67 +15,54 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse.linalg
 
-from jaxridge.descent.expectation.linear import Recurrence, linearize
-from jaxridge.descent.expectation.noise import GradientNoise, NoisyQuadratic, work
+from jaxridge.descent.expectation.course import Quadratic
+from jaxridge.descent.expectation.linear import PERIOD, if_linear
+from jaxridge.descent.expectation.modes import Modes
+from jaxridge.descent.expectation.noise import GradientNoise, work
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.schedule import Schedule
 from jaxridge.numerics.arrays import Array
+from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.support import progress
 
 SLACK = 1e-12  # growth in a step that is rounding, as along a direction of no curvature
 RTOL = 1e-7  # of a limit
 USES = 200  # about how many products with K the search for a limit takes
 LYAPUNOV = 2000  # what the small solves for one pair of directions add to each of those
-PERIOD = 32  # steps in which a wrapper such as lookahead shows that its steps differ
 DOUBLINGS = 64  # no useful limit is further than this from 1/M
 
 
 class Stability:
     """Of the optimizers that run on one quadratic. A `step` is one matrix of a `Recurrence`."""
 
-    def __init__(self, quadratic: NoisyQuadratic) -> None:
-        self.like = quadratic.centre[:, 0] if quadratic.centre.shape[1] == 1 else quadratic.centre
-        self._products = itertools.count(1)
+    def __init__(self, quadratic: Quadratic) -> None:
+        self._radius: Callable[[np.ndarray, np.ndarray], float] | None = None  # of K
+        if isinstance(quadratic, Modes):
+            self.curvatures = np.asarray(quadratic.curvatures)
+            self._radius = functools.partial(_radius_of_modes, np.asarray(quadratic.eigenvalues))
+            return
         root = quadratic.gap.root
-        rows = quadratic.rows
         self.curvatures = np.asarray(2 * (root**2).sum(axis=0))
-        # The residuals add noise, but no more of it for a larger error.
-        self.noise = None if rows is None else GradientNoise.of(rows[:, : root.shape[1]], USES)
+        if quadratic.rows is not None:
+            # The residuals add noise, but no more of it for a larger error.
+            noise = GradientNoise.of(quadratic.rows[:, : root.shape[1]], USES)
+            self._radius = functools.partial(_radius_on_rows, noise, itertools.count(1))
 
     def least_batch(self, step: np.ndarray) -> float:
         """The run is stable with any larger batch. Infinite if even the full batch diverges."""
         k, _ = step.shape
-        p = len(self.curvatures)
         gain = step[:, k]
         F = step[:, :k] + self.curvatures[:, None, None] * np.outer(gain, np.eye(k)[0])
         if not abs(np.linalg.eigvals(F)).max() <= 1 + SLACK / 4:
             return np.inf
-        if (noise := self.noise) is None:
-            return 0.0
-        # What noise of covariance 1 between two directions builds up to: a Lyapunov equation each.
-        pairs = np.einsum("iab,jcd->ijacbd", F, F).reshape(p, p, k * k, k * k)
-        lasting = np.linalg.solve((1 + SLACK) * np.eye(k * k) - pairs, np.kron(gain, gain))[..., 0]
+        return 0.0 if self._radius is None else self._radius(F, gain)
 
-        def K(flat: np.ndarray) -> np.ndarray:
-            progress.report("Testing stability", next(self._products), 0)
-            S = flat.reshape(p, p)
-            return (lasting * noise(S + S.T, p) / 2).ravel()
-
-        first = K(np.eye(p).ravel())
-        if p == 1 or not first.any():
-            return float(first[0])
-        operator = scipy.sparse.linalg.LinearOperator((p * p, p * p), K, dtype=float)
-        values = scipy.sparse.linalg.eigs(
-            operator, 1, v0=first, ncv=min(8, p * p), tol=RTOL, return_eigenvectors=False
-        )
-        progress.report("Testing stability", 0, 0)
-        return float(abs(values[0]))
-
-    def limit(self, optimizer: Optimizer, batch_size: float) -> float:
+    def limit(self, optimizer: Optimizer, like: Array, batch_size: float) -> float:
         """The constant rate at which an optimizer that `repeats` its step turns unstable."""
 
         def margin(rate: float) -> float:  # from 1, through 0 at the limit, to −1
-            least = self.least_batch(np.asarray(_held(optimizer, rate, self.like, 2).steps)[-1])
+            matrices = _held(optimizer, rate, like, 2)
+            least = np.inf if matrices is None else self.least_batch(matrices[-1])
             return -1 if least == np.inf else 2 / (1 + least / batch_size) - 1
 
         rate = 1 / (self.curvatures.max() or 1)
@@ -85,8 +74,49 @@ class Stability:
         return np.inf if stable else 0.0
 
 
+def _lasting(first: np.ndarray, second: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """What noise of covariance 1 between two directions builds up to: a Lyapunov equation each."""
+    size = len(gain) ** 2
+    pairs = np.einsum("...ab,...cd->...acbd", first, second)
+    pairs = pairs.reshape(*pairs.shape[:-4], size, size)
+    return np.linalg.solve((1 + SLACK) * np.eye(size) - pairs, np.kron(gain, gain))[..., 0]
+
+
+def _radius_on_rows(
+    noise: GradientNoise, products: Iterator[int], F: np.ndarray, gain: np.ndarray
+) -> float:
+    p = len(F)
+    lasting = _lasting(F[:, None], F, gain)
+
+    def K(flat: np.ndarray) -> np.ndarray:
+        progress.report("Testing stability", next(products), 0)
+        S = flat.reshape(p, p)
+        return (lasting * noise(S + S.T, p) / 2).ravel()
+
+    first = K(np.eye(p).ravel())
+    if p == 1 or not first.any():
+        return float(first[0])
+    operator = scipy.sparse.linalg.LinearOperator((p * p, p * p), K, dtype=float)
+    values = scipy.sparse.linalg.eigs(
+        operator, 1, v0=first, ncv=min(8, p * p), tol=RTOL, return_eigenvectors=False
+    )
+    progress.report("Testing stability", 0, 0)
+    return float(abs(values[0]))
+
+
+def _radius_of_modes(h: np.ndarray, F: np.ndarray, gain: np.ndarray) -> float:
+    """K is diag(w) plus w·1ᵀ, so its largest eigenvalue μ solves Σ wᵢ/(μ − wᵢ) = 1."""
+    w = 4 * h * abs(_lasting(F, F, gain)) * h
+    if not (top := w.max()):
+        return 0.0
+    w /= top
+    return top * scipy.optimize.brentq(lambda mu: (w / (mu - w)).sum() - 1, 1.5, 2 + w.sum())
+
+
 def cost(n: int, p: int) -> float:
     """About how many operations a limit takes, on n rows of p unknowns."""
+    if n == ENDLESS:
+        return USES * LYAPUNOV * p
     return min(work(n, p, USES, tabled=each) for each in (True, False)) + USES * LYAPUNOV * p**2
 
 
@@ -94,15 +124,16 @@ def repeats(optimizer: Optimizer, like: Array, steps: int) -> bool:
     """It is linear, takes a rate, and at a constant one makes the same step all through a run."""
     if optimizer.preset.tuning == "finished" or optimizer.fixed_rate:
         return False
-    recurrence = _held(optimizer, 1.0, like, max(steps, PERIOD))
-    return bool(recurrence.linear) and settled(np.asarray(recurrence.steps)) <= 1
+    matrices = _held(optimizer, 1.0, like, max(steps, PERIOD))
+    return matrices is not None and settled(matrices) <= 1
 
 
-def _held(optimizer: Optimizer, rate: float, like: Array, steps: int) -> Recurrence:
-    """At a constant rate, on unknowns shaped `like` these."""
+def _held(optimizer: Optimizer, rate: float, like: Array, steps: int) -> np.ndarray | None:
+    """The steps' matrices at a constant rate, on unknowns shaped `like` these, if it has any."""
     held = replace(optimizer, rate=rate, schedule=Schedule())
     with jax.enable_x64(True):
-        return linearize(jax.tree.map(np.float64, held), np.ones_like(like), steps)
+        found = if_linear(jax.tree.map(np.float64, held), np.ones_like(like), steps)
+    return found and np.asarray(found.steps)
 
 
 def settled(steps: np.ndarray) -> int:

@@ -1,0 +1,1 @@
+"""Fresh Gaussian rows without end, in place of a table."""
