@@ -30,7 +30,7 @@ def takes_population(study: Callable[P, T]) -> Callable[P, T]:
         call = signature.bind(*args[:1], *[None] * skips_y, *args[1:], **DEFAULTS | kwargs)
         call.arguments.setdefault(penalty, 0.0)
         for name, reason in REFUSED_OPTIONS.items():
-            if call.arguments.get(name) is not None:
+            if (call.arguments | call.kwargs).get(name) is not None:
                 raise ValueError(reason)
         if call.kwargs["sampling"] == "shuffle":
             raise ValueError('A Population has no rows to shuffle: each batch is new, or "iid".')

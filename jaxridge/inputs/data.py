@@ -24,6 +24,7 @@ from jaxridge.problem.data.rows import Data, Layout, Rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import Cells, Encoded, Encoding, Survey
 from jaxridge.problem.model.options import Model
+from jaxridge.problem.population.gaussian import NO_ROWS, Population
 from jaxridge.support import checks
 from jaxridge.support.words import listing
 
@@ -58,6 +59,8 @@ def as_data(
     Rows for `adding` to a summary may all have weight 0, and cannot bring a new level.
     NaN and infinity among plain numbers are found later, by the pass that reads the rows anyway.
     """
+    if isinstance(X, Population):
+        raise TypeError(NO_ROWS)
     model = model or Model()
     unseen = "refuse" if adding else model.unseen
     read = functools.partial(

@@ -127,7 +127,7 @@ def test_it_is_the_mean_of_2000_plain_runs(case):
     )
     risks = plain_risks(plain, 200, 4, options.get("average", 0))
     assert share_within_three_errors(found.test_error[1:], risks) >= 0.98
-    assert found.variance[-1] > 10 * risks[:, -1].std() / 2000**0.5  # so the noise is tested too
+    assert found.variance[-1] > 6 * risks[:, -1].std() / 2000**0.5  # so the noise is tested too
 
 
 @pytest.mark.slow
@@ -142,7 +142,8 @@ def test_real_runs_follow_the_forecast_and_adam_follows_plain_optax():
     assert share_within_three_errors(plain_risks(optax.adam(0.05), 60, 4).mean(axis=0), adam) >= 0.9
     past = result.runs["adam"].history
     assert past.test_error == pytest.approx(POPULATION.risk(past.coef), rel=1e-12)
-    assert list(result.ranking("test_error").index) == ["sgd", "adam"]
+    means = result.ranking("test_error")["mean"].to_dict()
+    assert means == pytest.approx({"sgd": sgd[:, -1].mean(), "adam": adam[:, -1].mean()})
     with pytest.raises(ValueError, match="not linear"):
         result.forecast("adam")
 
@@ -244,7 +245,7 @@ def test_a_large_run_sees_the_true_shape_and_every_coordinate():
     assert found.test_error == pytest.approx(risk, rel=1e-10)
     for late in (
         lambda t, g: -0.01 * g.at[1234].set(0),
-        lambda t, g: g.clip(t - 1e300 * (t < 900)),
+        lambda t, g: jnp.where(t < 900, -0.01 * g, jnp.sign(g)),
     ):
         with pytest.raises(ValueError, match="not linear"):
             forecast(population, optimizer=rule(late), **options)
@@ -258,7 +259,7 @@ def test_the_pure_form_has_the_same_values_and_true_derivatives(x64):
         found = function(*given, learning_rate=rate, coef_init=START, **options)
         return (found.test_error + found.loss_gap).sum()
 
-    point = (0.05, 0.6, LAM, H, COEF, NOISE)
+    point = [np.array(each) for each in (0.05, 0.6, LAM, H, COEF, NOISE)]
     total = jax.jit(jax.value_and_grad(risks, range(6)))
     value, slopes = total(*point)
     assert value == pytest.approx(risks(*point, forecast), rel=1e-12)

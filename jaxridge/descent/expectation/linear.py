@@ -125,7 +125,7 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
 
     def probe(stride: int, steps: int) -> tuple[Scalars, list[Array]]:
         times = jnp.arange(steps, dtype=jnp.int32)
-        return jax.lax.scan(functools.partial(matrix, stride), scalars, times)
+        return jax.lax.scan(jax.checkpoint(functools.partial(matrix, stride)), scalars, times)
 
     stride = 1 if steps * u.size <= PROBED else max((len(u) - 1) // (WATCHED - 1), 1)
     last, (Ms, answers, linear) = probe(stride, steps)

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -25,8 +25,8 @@ from jaxridge.descent.precondition import Task
 from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.problem.population.quadratic import GaussianDesign
 
-# The means of the state's vectors, their covariances as a lower triangle, and R.
-Carry: TypeAlias = tuple[list[Array], list[list[Array]], Array]
+Triangle: TypeAlias = list[list[Array]]  # the lower one of a symmetric matrix
+Carry: TypeAlias = tuple[list[Array], Triangle, Array]  # the state's mean and covariance, and R
 
 
 class Modes(NamedTuple):
@@ -75,10 +75,10 @@ def _propagate(
         """hᵢ·E[eᵢ²]."""
         return h * ((mean - truth) ** 2 + variance)
 
-    def product(cov: list[list[Array]], left: Sequence[Array], right: Sequence[Array]) -> Array:
-        return _dot(
-            left, (_dot((cov[max(i, j)][min(i, j)] for j in vectors), right) for i in vectors)
-        )
+    def sandwich(F: list[list[Array]], cov: Triangle) -> Triangle:
+        """F·C·Fᵀ."""
+        FC = [[_dot(row, _column(cov, j)) for j in vectors] for row in F]
+        return [[_dot(row, F[j]) for j in range(i + 1)] for i, row in enumerate(FC)]
 
     def step(carry: Carry, maps: tuple[Array, Array]) -> tuple[Carry, Array]:
         mean, cov, risk = carry
@@ -87,13 +87,13 @@ def _propagate(
         F = [[M[i, 0] + gain[i] * curvatures, *M[i, 1:k]] for i in vectors]
         added = share * h * (error(mean[0], cov[0][0]) + risk)
         cov = [
-            [product(cov, F[i], F[j]) + gain[i] * gain[j] * added for j in range(i + 1)]
-            for i in vectors
+            [each + gain[i] * gain[j] * added for j, each in enumerate(row)]
+            for i, row in enumerate(sandwich(F, cov))
         ]
         mean = [_dot(M[i], [*mean, curvatures * (mean[0] - centre)]) for i in vectors]
 
         answer = _dot(weights, mean) if k > 1 else mean[0]
-        spread = product(cov, list(weights), list(weights)) if k > 1 else cov[0][0]
+        spread = sandwich([list(weights)], cov)[0][0] if k > 1 else cov[0][0]
         terms = [curvatures * (answer - centre) ** 2, curvatures * spread, error(answer, spread)]
         bias, variance, *risks = _sums(terms + [error(mean[0], cov[0][0])] * (k > 1))
         found = jnp.array([bias / 2, jnp.abs(variance) / 2, risks[0] + noise])
@@ -103,9 +103,13 @@ def _propagate(
     mean = list(moments.mean[..., 0])
     cov = [list(moments.cov[i, : i + 1]) for i in vectors]
     first = mean, cov, error(mean[0], cov[0][0]).sum() + noise
-    (mean, cov, _), found = jax.lax.scan(jax.checkpoint(step), first, (matrices, answers))
-    whole = jnp.array([[cov[max(i, j)][min(i, j)] for j in vectors] for i in vectors])
+    (mean, cov, _), found = jax.lax.scan(step, first, (matrices, answers))
+    whole = jnp.array([_column(cov, j) for j in vectors])
     return StateMoments(jnp.array(mean)[..., None], whole), found
+
+
+def _column(cov: Triangle, j: int) -> list[Array]:
+    return [cov[max(i, j)][min(i, j)] for i in range(len(cov))]
 
 
 def _dot(left: Iterable[Array], right: Iterable[Array]) -> Array:
@@ -114,7 +118,7 @@ def _dot(left: Iterable[Array], right: Iterable[Array]) -> Array:
 
 @jax.custom_jvp
 def _sums(terms: list[Array]) -> list[Array]:
-    """In one pass over the modes, which takes a third of the time of a pass for each."""
+    """In one pass over the modes, which is quicker than a pass for each."""
     zeros = [jnp.zeros((), each.dtype) for each in terms]
     return jax.lax.reduce(terms, zeros, lambda a, b: list(map(operator.add, a, b)), [0])
 

@@ -15,6 +15,11 @@ from jaxridge.support.display import Brief
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
+NO_ROWS = (
+    "A Population has no rows, and only forecast, compare, sweep and descent.forecast take one. "
+    "Draw a table from it: X, y = population.sample(n)."
+)
+
 
 @jax.tree_util.register_pytree_node_class
 class Population(Brief):
@@ -132,11 +137,7 @@ class Population(Brief):
         return ridge_risk(h, coef, float(self.noise), n, checks.numbers("lams", lams))
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        """Whatever wants a table ends up here."""
-        raise TypeError(
-            "A Population has no rows, and only forecast, compare, sweep and descent.forecast take "
-            "one. Draw a table from it: X, y = population.sample(n)."
-        )
+        raise TypeError(NO_ROWS)
 
     def tree_flatten(self) -> tuple[tuple[Array, Array, Scalar], None]:
         return (self.eigenvalues, self.coef, self.noise), None
