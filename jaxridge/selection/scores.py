@@ -30,8 +30,9 @@ def relative(
     residual_error: np.ndarray, error: np.ndarray, y_norm: Scalar, floor: np.ndarray
 ) -> np.ndarray:
     """For each lam, the worst relative error of mean squares, given that of their residuals."""
-    size = np.maximum(np.sqrt(error), PERFECT * y_norm)
-    return np.clip(2 * residual_error / nonzero(size), floor[:, None], 1).max(axis=1)
+    size = nonzero(np.maximum(np.sqrt(error), PERFECT * y_norm))
+    change = np.minimum(residual_error / size, 1)
+    return np.clip(change * (2 * np.sqrt(error) / size + change), floor[:, None], 1).max(axis=1)
 
 
 def pooled(

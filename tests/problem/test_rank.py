@@ -30,6 +30,30 @@ def test_a_rank_that_the_rows_cannot_settle_is_not_taken_for_full():
     check_designs([2458], 20_000)
 
 
+@pytest.mark.parametrize("seed", [984, 20276, 910082, 910122])
+def test_designs_on_which_0_2_was_wrong_in_silence(seed):
+    check_designs([seed], 20_000)
+
+
+def test_and_designs_with_uneven_weights_near_copies_penalty_matrices_and_narrow_dtypes():
+    check_designs(range(12), 20_000, (*DIRECT, "krylov"), designs.draw_harder)
+
+
+@pytest.mark.parametrize(
+    ("seed", "way"),
+    [
+        pytest.param(2000536, "fit", id="a dependency's constant is 0 beside timestamps"),
+        pytest.param(2000336, "folds", id="only light rows tell two columns apart"),
+        pytest.param(2001138, "krylov", id="rounded monomials move other coefficients"),
+        pytest.param(2001579, "krylov", id="the dense block loses a direction"),
+        pytest.param(2001520, "partial_fit", id="parts differ in their null vectors"),
+        pytest.param(2001585, "loo", id="a row has a level to itself"),
+    ],
+)
+def test_rare_designs(seed, way):
+    check_designs([seed], 20_000, [way], designs.draw_harder)
+
+
 def test_null_vectors_that_cancel_keep_their_digits_for_later_rows():
     error, _ = verdicts(designs.draw(1828, 20_000))["partial_fit"]  # timestamps, 4 rows at a time
     assert error < RIGHT
@@ -49,6 +73,16 @@ def test_and_on_many_more_designs_with_many_more_rows():
     needless = check_designs(range(15, 400), 1_200_000)
     # Powers of far outliers are near float64's limit, where a bound must often be gloomy.
     assert np.mean(needless[1]) < 0.01 and np.mean(needless[2] + needless[3]) < 0.06
+
+
+@pytest.mark.slow
+def test_and_on_many_harder_designs():
+    check_designs(range(12, 200), 20_000, (*DIRECT, "krylov"), designs.draw_harder)
+
+
+@pytest.mark.slow
+def test_and_so_does_training():
+    check_designs(range(16), 1000, ["train"], designs.draw_harder)
 
 
 @pytest.mark.slow

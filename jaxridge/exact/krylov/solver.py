@@ -154,7 +154,7 @@ class Krylov:
         p = problem.n_features
         noise = hosted(problem.uncertainty) * hosted(problem.magnitude)
         inverse = (problem.d > 0)[:p] * (problem.lengths > 0)[:p] / nonzero(problem.d[:p])
-        moves = noise * inverse * inverse
+        moves = noise * inverse * inverse.max()
         error = np.nan_to_num(moves.max() * np.sqrt(mse) / lams / norms(theta[:p]))
         in_float64 = hosted(problem.uncertainty)[moves.argmax()] < FLOAT32
         least = few_digits(np.zeros(0, np.float64 if in_float64 else np.float32))
@@ -215,6 +215,7 @@ class Krylov:
             rows = self._left(rows, lams)
             kappa = block.condition
             in_block = EPSILON * kappa * (1 + kappa * norms(rows) / nonzero(norms(z)))
+            in_block += block.lost > 0 or not block.basis.certain
         residual = self._adjoint(rows) - lams * v
         # Rounding the rows' residuals is like changing z, which moves v by σ/(σ² + lam) of it.
         noise = EPSILON * (norms(z) + norms(A.lengths[:, None] * theta))

@@ -60,7 +60,9 @@ def factorise(source: Source) -> Factored | None:
         R[:, rest] = residuals.R
         z = np.vstack([z, residuals.z])
         if len(residuals.left):
-            more = _simplified(_inexact(residuals, T, strong, rest, source), R, source)
+            more = _inexact(residuals, T, strong, rest, source)
+            for _ in range(2):  # the first round makes the other entries precise enough to judge
+                more = _simplified(more, R, source)
             found = _Found(*map(np.hstack, zip(found, more)))
 
     V, dependent, error, misfit = found

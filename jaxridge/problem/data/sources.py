@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, hosted, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import rank
 from jaxridge.problem.data import shards
@@ -132,8 +132,9 @@ class FactorSource(Source):
         return Products(self.R.T @ G / self.scatter.scale[:, None], G.T @ G, G.T @ self.z)
 
     def rounding(self, W: np.ndarray, precisely: bool) -> np.ndarray:
-        # The factor's own. Each part's dependencies were made exact, so it does not add up.
-        return rank.tolerance(self.R) / 4 * norms(self.scatter.sizes[:, None] * W)
+        # Each part's dependencies were made exact, so the factor's own does not add up.
+        errors = rank.tolerance(self.R) / 4 * self.scatter.sizes + self.earlier_noise
+        return norms(errors[:, None] * W)
 
     @property
     def point(self) -> Double:
@@ -229,9 +230,17 @@ class RowSource(Source):
     def holds_row_by_row(self, W: np.ndarray, error: np.ndarray) -> bool:
         F = self.features.expand(self._sample.X) / self.scatter.scale
         relative = np.maximum(feature_uncertainty(self.features, self.uncertainty), EPSILON)
-        allowed = abs(F) @ (MARGIN * relative[:, None] * abs(W) + error)
-        allowed = allowed[1:] + allowed[:-1] + MARGIN * np.median(allowed, axis=0)
-        return bool((abs(np.diff(F @ W, axis=0)) <= allowed).all())
+        rounding = abs(F) @ (MARGIN * relative[:, None] * abs(W))
+        allowed = nonzero(rounding[1:] + rounding[:-1] + MARGIN * np.median(rounding, axis=0))
+        misses = np.diff(F @ W, axis=0) / allowed
+        for j in np.flatnonzero(abs(misses).max(axis=0, initial=0) > 1):
+            # Light rows hardly count in W, so its uncertain entries may be moved to suit them.
+            moves = np.diff(F, axis=0) * error[:, j] / allowed[:, [j]]
+            damped = np.vstack([moves, np.eye(len(W)) / MARGIN])
+            fitted = np.linalg.lstsq(damped, np.pad(misses[:, j], (0, len(W))))[0]
+            if abs(misses[:, j] - moves @ fitted).max() > 1:
+                return False
+        return True
 
     def _evenness(self) -> float:
         return evenness(self.rows.weight)

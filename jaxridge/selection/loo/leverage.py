@@ -87,7 +87,6 @@ class Leverage:
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def rounding(self, lams: np.ndarray) -> np.ndarray:
         """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
-        assert self.unsure is not None
         spectrum = self.spectrum
         error = self.error
         q = self.share[:, None]
@@ -101,9 +100,9 @@ class Leverage:
         uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
         above = error * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
         relative = np.where(o >= CLOSE, 0, in_leverage / np.sqrt(q) + above)
-        return np.nan_to_num(
-            np.where(self.unsure[:, None], np.inf, relative), nan=np.inf, posinf=1e9
-        )
+        if self.unsure is not None:
+            relative[self.unsure] = np.inf
+        return np.nan_to_num(relative, nan=np.inf, posinf=1e9)
 
 
 def shares(path: SvdPath, rows: Rows) -> np.ndarray:
@@ -129,7 +128,7 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
         outside[close] = np.where(lone, 0, least / 2)
         residual[close[lone]] = 0
-    return Leverage(spectrum, share, U, outside, residual)
+    return Leverage(spectrum, share, U, outside, residual, 4 * (EPSILON + path.direction_error))
 
 
 def at_once(path: SvdPath, rows: Rows) -> Leverage:

@@ -41,6 +41,8 @@ BATCH = 2**21  # residuals held at once
 Total: TypeAlias = np.ndarray | float
 # Takes the places of some rows, their shares, some of the lams, and their held-out residuals.
 Use: TypeAlias = Callable[[np.ndarray, np.ndarray, slice, np.ndarray], Total]
+# Takes some rows and their places, and applies a `Use` to them at every lam.
+AddUp: TypeAlias = Callable[[Leverage, np.ndarray], Total]
 
 
 class _Pass(NamedTuple):
@@ -108,7 +110,7 @@ class LeaveOneOut:
             parts = (slice(i, i + batch) for i in range(0, len(lams) if len(index) else 0, batch))
             return sum(use(index, rows.share, some, rows.held_out(lams[some])) for some in parts)
 
-        path, total, rounding, left = self._in_blocks(add_up) or self._at_once(add_up, lams)
+        path, total, rounding, left = self._in_blocks(add_up, lams) or self._at_once(add_up, lams)
         rounding = rounding + path.errors.of_predictions(lams, np.ones(len(path.spectrum.uz)))
         for i in left:
             share, residuals, error = self._refit(i, lams)
@@ -116,7 +118,7 @@ class LeaveOneOut:
             total += use(np.array([i]), np.array([share]), slice(None), residuals[None])
         return _Pass(path, total, rounding, [])
 
-    def _in_blocks(self, add_up: Callable[[Leverage, np.ndarray], Total]) -> _Pass | None:
+    def _in_blocks(self, add_up: AddUp, lams: np.ndarray) -> _Pass | None:
         """With U recomputed from the rows, a block at a time. None if too many rows are close."""
         if self.path.spectrum.U.shape[1] + 1 >= self.data.n_rows or self.path.problem.wide:
             return None
@@ -138,12 +140,15 @@ class LeaveOneOut:
             rows = in_block(path, block, least)
             close = (rows.outside < least) & (rows.outside != 0)
             clear = ~close if close.any() else slice(None)
-            return [total + add_up(rows.take(clear), index[clear]), index[close].tolist()]
+            total += add_up(rows.take(clear), index[clear])
+            fitted = rows.take(rows.outside == 0)
+            return [total, fitted.share @ fitted.rounding(lams) ** 2, index[close].tolist()]
 
-        total, close = shards.numbered_total(self.data, terms, size)
-        return None if len(close) > FEW_REFITS else _Pass(path, total, 0.0, close)
+        total, squares, close = shards.numbered_total(self.data, terms, size)
+        rounding = np.sqrt(squares)[:, None] * path.problem.y_norm
+        return None if len(close) > FEW_REFITS else _Pass(path, total, rounding, close)
 
-    def _at_once(self, add_up: Callable[[Leverage, np.ndarray], Total], lams: np.ndarray) -> _Pass:
+    def _at_once(self, add_up: AddUp, lams: np.ndarray) -> _Pass:
         """With all of U in memory, a row's part outside its span is found without cancelling."""
         n = self.data.n_rows
         p = len(self.path.problem.d)
