@@ -1,6 +1,7 @@
 """Each way to the answer on an awkward design, judged against exact arithmetic."""
 
 import collections
+import functools
 import warnings
 
 import designs
@@ -10,6 +11,7 @@ from sklearn.model_selection import KFold
 
 import jaxridge
 from jaxridge import AccuracyWarning, DataWarning, Ridge, ridge_path
+from jaxridge.support.status import names
 
 RIGHT = 1e-5  # a result that does not warn claims 6 digits, and may overstate by one
 # Where a narrow dtype's rounding parts the values given from those meant, it claims 2 digits.
@@ -60,12 +62,30 @@ def verdicts(design, ways=DIRECT):
             return np.inf
         return abs(found - total) / max(total, 1e-10 * (s @ y[:n] ** 2) / s.sum())  # or it is 0
 
-    def solve():
-        with jax.enable_x64(True):
-            found = jaxridge.exact.solve(X, y, lam, sample_weight=weight, **model)
-        if found.status != "converged":
+    def judged(status, coef, found_rank):
+        if status != "converged":
             warnings.warn("inaccurate", AccuracyWarning, stacklevel=1)
-        return error(np.asarray(found.coef), int(found.rank))
+        return error(np.asarray(coef), int(found_rank))
+
+    @jax.enable_x64(True)
+    def solve(method):
+        found = jaxridge.exact.solve(X, y, lam, sample_weight=weight, method=method, **model)
+        return judged(found.status, found.coef, found.rank)
+
+    @jax.enable_x64(True)
+    def pure_path(method):
+        found = jaxridge.exact.path(X, y, [lam, 1.0], sample_weight=weight, method=method, **model)
+        return judged(str(names(found.status.code[0])), found.coefs[0], rank)
+
+    @jax.enable_x64(True)
+    def streamed(method):
+        statistics = jaxridge.exact.Statistics.empty(X.shape[1], dtype=float, method=method)
+        for part in np.array_split(np.arange(len(y)), 2):
+            statistics = statistics.update(
+                X[part], y[part], None if weight is None else weight[part]
+            )
+        found = statistics.solve(lam, **model)
+        return judged(found.status, found.coef, found.rank)
 
     def train():
         with jax.enable_x64(True):
@@ -80,7 +100,12 @@ def verdicts(design, ways=DIRECT):
         return error(Ridge(lam, solver="krylov", **model).fit(X, y, weight).coef_, rank)
 
     folds = [np.bincount(test % n, minlength=n) for _, test in KFold(3).split(y)]
-    every = {"fit": fit, "partial_fit": in_parts, "path": path, "solve": solve, "train": train}
+    every = {"fit": fit, "partial_fit": in_parts, "path": path, "train": train}
+    for method in ["auto", "gram", "qr"]:
+        every[f"solve by {method}"] = functools.partial(solve, method)
+        every[f"path by {method}"] = functools.partial(pure_path, method)
+        if model["degree"] == 1 and method != "auto":
+            every[f"streamed by {method}"] = functools.partial(streamed, method)
     every["folds"] = lambda: held_out(3, folds)
     if n <= 12 and not model.get("standardize"):
         every["loo"] = lambda: held_out("loo", list(np.eye(n, dtype=int)))

@@ -1,6 +1,9 @@
-"""The closed form: one lam, a radius, a whole path, and cross-validation."""
+"""The closed form. These names are its pure JAX functions, for jit, vmap and grad."""
 
-from jaxridge.exact.pure.solve import cv_error, solve
+from jaxridge.exact.pure.cv import cv_error
+from jaxridge.exact.pure.path import path
+from jaxridge.exact.pure.solve import solve
+from jaxridge.exact.pure.statistics import Statistics
 from jaxridge.exact.solution import Solution
 
-__all__ = ["Solution", "cv_error", "solve"]
+__all__ = ["Solution", "Statistics", "cv_error", "path", "solve"]

@@ -75,8 +75,8 @@ def check_not_traced(name: str, value: object) -> None:
     if isinstance(value, jax.core.Tracer):
         raise TypeError(
             f"{name} is traced by JAX, and this function cannot run under jit, vmap or grad. Use "
-            "the pure functions there: exact.solve to fit and predict, exact.cv_error to choose "
-            "lam, or descent.train."
+            "the pure functions there: exact.solve to fit and predict, exact.path or "
+            "exact.cv_error to choose lam, exact.Statistics for batches, or descent.train."
         )
 
 

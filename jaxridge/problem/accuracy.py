@@ -199,14 +199,14 @@ def _random_gradients(
 
     direct = in_columns * worst(residual) + rounding * squared * worst(terms)
     direct += in_penalty * worst(norms(penalised))
-    gradients = direct[:, None] * _probes(len(theta), theta.dtype, seed=0)
-    gradients += A.T @ _probes(A.shape[0], theta.dtype, seed=1) * worst(in_rows)
-    through_penalty = L.adjoint(_probes(len(penalised), theta.dtype, seed=2))
+    gradients = direct[:, None] * probes(len(theta), theta.dtype, seed=0)
+    gradients += A.T @ probes(A.shape[0], theta.dtype, seed=1) * worst(in_rows)
+    through_penalty = L.adjoint(probes(len(penalised), theta.dtype, seed=2))
     return gradients + through_penalty * worst(norms(in_penalty[:, None] * theta))
 
 
 @functools.lru_cache(maxsize=16)
-def _probes(length: int, dtype: np.dtype, seed: int) -> np.ndarray:
+def probes(length: int, dtype: np.dtype, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((length, PROBES)).astype(dtype)
 
 

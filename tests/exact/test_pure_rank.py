@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import exact as right
-from oracles import relative, table
+from oracles import exact_rank, relative, table
 from samples import nist
 
 from jaxridge import Ridge, exact, ridge_path
@@ -42,7 +42,8 @@ def check(name, repeats, lam, **options):
     coef, intercept = right(true, y, lam, penalty_factor=factor, **options)
     fit = exact.solve(np.tile(X, (repeats, 1)), np.tile(y, repeats), lam, **options)
     assert fit.status == "converged"
-    assert fit.rank == rank or not options.get("fit_intercept", True)
+    # Without centring, a constant that the columns can make counts as one more direction.
+    assert fit.rank == (rank if options.get("fit_intercept", True) else exact_rank(true))
     assert_allclose(fit.coef * units, coef, rtol=1e-8, atol=1e-12 * abs(coef).max())
     assert fit.intercept == pytest.approx(intercept, rel=1e-8)
 
@@ -63,7 +64,7 @@ def test_a_constant_is_not_standardised_into_a_column(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["total", "feet", "constant"])
+@pytest.mark.parametrize("name", ["one-hot", "total", "feet", "constant"])
 def test_the_rule_holds_without_an_intercept(name):
     check(name, 200, 0.0, fit_intercept=False)
 

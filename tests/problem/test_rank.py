@@ -87,7 +87,7 @@ def test_and_so_does_training():
 
 @pytest.mark.slow
 def test_and_so_does_the_pure_function():
-    check_designs(range(500, 530), 100_000, (*DIRECT, "solve"))
+    check_designs(range(500, 530), 100_000, (*DIRECT, "solve by auto"))
 
 
 @pytest.mark.parametrize(("n", "seed"), [(5000, 0), (5000, 1), (50_000, 2), (1_000_000, 0)])

@@ -1,0 +1,64 @@
+"""What the pure closed forms share in taking their arguments: checks, dtypes and devices."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple, TypeAlias, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxridge.numerics.arrays import Array, T
+from jaxridge.problem import traced
+from jaxridge.problem.data.names import bound_to_array
+from jaxridge.problem.data.rows import Rows, traceable
+from jaxridge.problem.model.options import Model
+from jaxridge.support import checks
+
+Method: TypeAlias = Literal["auto", "gram", "qr"]
+
+
+class Arguments(NamedTuple):
+    rows: Rows
+    model: Model
+    roundoff: float  # of X. A float64 y does not give a float32 X more digits
+    flat: bool  # y is 1-D
+
+    @staticmethod
+    def of(
+        X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, options: Mapping[str, object]
+    ) -> "Arguments":
+        # JAX may share a NumPy array's memory, and `rank` reads X after the caller has it back.
+        rows, flat = traceable(X.copy() if isinstance(X, np.ndarray) else X, y, weight, None)
+        model = bound_to_array(Model.of(**options), rows.X.shape[1])
+        return Arguments(rows, model, traced.input_roundoff(X, rows), flat)
+
+
+def checked_method(method: object) -> Method:
+    return cast(Method, checks.choice("method", method, ["auto", "gram", "qr"]))
+
+
+def checked_numbers(
+    name: str, value: ArrayLike, dtype: DTypeLike, *, positive: bool = False
+) -> Array:
+    """A traced value is checked later, and gives "invalid_input"."""
+    if not checks.traced(value):
+        checks.numbers(name, value, positive=positive)
+    return jnp.asarray(value, dtype)
+
+
+def partitioned(function: Callable[..., T], *arguments: object) -> T:
+    """The call, with its result on every device, and all else sharded as the compiler sees fit.
+
+    On a mesh with explicit axes, a sum over sharded rows would have to be told where to go. The
+    compiler sums on each device and adds up, and gathers the rows only for a QR.
+    """
+    arrays = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
+    for array in arrays:
+        sharding = jax.typeof(array).sharding
+        if any(sharding.spec):
+            if not checks.traced(array):  # only the array itself knows its devices
+                sharding = cast(jax.NamedSharding, array.sharding)
+            whole = jax.NamedSharding(sharding.mesh, jax.P())
+            return jax.sharding.auto_axes(function, out_sharding=whole)(*arguments)
+    return function(*arguments)

@@ -1,0 +1,205 @@
+"""The objective as the pure functions hold it: differentiable in the rows, weights and penalty."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxridge.exact.pure.kernels import normal_products, weighted_product
+from jaxridge.numerics.arrays import Array, Scalar, constant
+from jaxridge.problem import rank, traced
+from jaxridge.problem.data.rows import Rows
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import Diagonal, deviations
+from jaxridge.problem.quadratic import Problem, pose
+
+FEW_ROWS = 64  # too few for the rounding errors of a sum over them to add up
+SINGLE = rank.roundoff(jnp.float32)
+
+
+class Fit(NamedTuple):
+    """What a method finds at one lam."""
+
+    theta: Array
+    digits: Array  # NaN if the data are not finite, and −∞ if the factorisation broke down
+    condition: Array
+
+
+@dataclass(frozen=True)
+class Objective:
+    """J(θ) = Σ shareᵢ·(aᵢ·θ − zᵢ)² + θᵀGθ − 2·θᵀg + c + lam·‖Lθ‖², where products = [G | g].
+
+    The rows are not scaled by the roots of their weights, which have no derivative at 0.
+    """
+
+    problem: Problem  # A and z are the rows, centred if the intercept is free
+    share: Array  # of the weight: one number for all the rows, or a column
+    mean: Array  # of A's columns before centring
+    roundoff: Scalar  # of the dtype that the inputs came in
+    # The same problem with no more rows than it needs, as a constant.
+    compressed: Callable[[], Problem]
+    # The length of the inputs' rounding errors in each column.
+    noise: Callable[[], Array]
+    products: Array | None = None  # of rows that are no longer held
+    precision: Scalar = 0.0  # the relative error with which those rows were summed
+    monomials: bool = False
+
+    @staticmethod
+    def of(rows: Rows, model: Model, roundoff: float, *, residuals: bool = False) -> Objective:
+        """Of rows of inputs, which came in a dtype with this `roundoff`.
+
+        An error in the mean enters the solution only as its square, but `residuals` in full.
+        """
+        F = model.features.expand(rows.X)
+        Y = rows.Y
+        share = shares(rows)
+        # Only QR reads this, so it must not be computed outside the branch that takes QR.
+        uncertainty = partial(traced.uncertainty, F, share, roundoff, model.degree)
+        deviation: Array = jnp.ones(F.shape[1], F.dtype)
+        if model.standardize:
+            F = traced.with_constants(F, share, uncertainty())
+            deviation = deviations(F, share)
+        x_origin, x_shift = mean_in_two_parts(F, share, uniform=rows.weight is None)
+        y_origin, y_shift = mean_in_two_parts(Y, share, uniform=rows.weight is None)
+        if rows.weight is None and len(F) <= FEW_ROWS and not residuals:  # one pass is enough
+            x_origin = share @ F
+            x_shift = jnp.zeros_like(x_origin)
+            y_origin = Y[0]
+            y_shift = share @ (Y - Y[:1])
+        origin = jnp.concatenate([x_origin, y_origin])
+        shift = jnp.concatenate([x_shift, y_shift])
+        problem = without_rows(origin, shift, deviation, model)
+        A, z = problem.rows(F, Y)
+        if model.standardize and problem.centred:  # a constant column becomes exactly 0
+            A -= constant(jnp.where((share[:, None] > 0) & (deviation[None] == 0), A, 0))
+
+        def compressed() -> Problem:
+            summary = traced.summarize(*constant((F, Y, share)))
+            return constant(replace(pose(summary, model), penalty=problem.penalty))
+
+        return Objective(
+            replace(problem, A=A, z=z),
+            jnp.asarray(1 / len(F), F.dtype) if rows.weight is None else share[:, None],
+            constant(jnp.pad(problem.origin[: F.shape[1]], (0, int(problem.ones)))),
+            roundoff,
+            compressed,
+            lambda: traced.column_noise(problem, F, share, uncertainty()),
+            monomials=model.degree > 1,
+        )
+
+    @property
+    def wide(self) -> bool:
+        return self.products is None and len(self.problem.A) <= len(self.problem.d)
+
+    @property
+    def dual(self) -> bool:
+        """Whether the Gram matrix of the rows can stand in for the larger one of the columns."""
+        penalty = self.problem.penalty
+        invertible = isinstance(penalty, Diagonal) and not penalty.free
+        return self.wide and invertible and len(self.problem.A) > 1
+
+    def fixed(self) -> Objective:
+        """The same, hidden from differentiation."""
+        problem, share, products = constant((self.problem, self.share, self.products))
+        return replace(self, problem=problem, share=share, products=products)
+
+    def target(self, index: Array) -> Objective:
+        """The objective of one target."""
+        products = self.products
+        if products is not None:
+            p = len(products)
+            products = jnp.hstack([products[:, :p], products[:, p + index][:, None]])
+        return replace(
+            self,
+            problem=self.problem.targets(index[None]),
+            products=products,
+            compressed=lambda: self.compressed().targets(index[None]),
+        )
+
+    def with_penalty_of(self, other: Objective) -> Objective:
+        penalty = other.problem.penalty
+        return replace(
+            self,
+            problem=replace(self.problem, penalty=penalty),
+            compressed=lambda: replace(self.compressed(), penalty=constant(penalty)),
+        )
+
+    def normal_equations(self) -> tuple[Array, Array]:
+        """AᵀA and Aᵀz, with the weights."""
+        G, g = normal_products(self.problem.A, self.share, self.problem.z)
+        if self.products is None:
+            return G, g
+        return G + self.products[:, : len(G)], g + self.products[:, len(G) :]
+
+    def cross(self) -> Array:
+        """Aᵀz, with the weights."""
+        g = weighted_product(self.problem.A, self.share, self.problem.z)
+        return g if self.products is None else g + self.products[:, len(g) :]
+
+    def mse(self, theta: Array) -> Array:
+        """For each target."""
+        problem = self.problem
+        found = (self.share * (problem.A @ theta - problem.z) ** 2).sum(axis=0) + problem.c
+        if self.products is not None:
+            G, g = jnp.split(self.products, [len(theta)], axis=1)
+            found += (theta * (G @ theta - 2 * g)).sum(axis=0)
+        return jnp.maximum(found, 0)
+
+    def squares(self) -> Array:
+        """J at θ = 0, for each target."""
+        return (self.share * self.problem.z**2).sum(axis=0) + self.problem.c
+
+    def pull(self, theta: Array) -> Array:
+        """LᵀLθ."""
+        L = self.problem.penalty
+        onset = L.onset if isinstance(L, Diagonal) else None
+        return L.adjoint(L @ theta) + (0 if onset is None else onset[:, None] * theta)
+
+    def times(self, v: Array, lam: Scalar) -> Array:
+        """Hv, where H = AᵀA + lam·LᵀL is half the Hessian."""
+        A = self.problem.A
+        product = weighted_product(A, self.share, A @ v) + lam * self.pull(v)
+        return product if self.products is None else product + self.products[:, : len(v)] @ v
+
+    def descent(self, theta: Array, lam: Scalar) -> Array:
+        """Minus half the gradient."""
+        A = self.problem.A
+        g = weighted_product(A, self.share, self.problem.z - A @ theta) - lam * self.pull(theta)
+        if self.products is None:
+            return g
+        return g + self.products[:, len(g) :] - self.products[:, : len(g)] @ theta
+
+    def effective_roundoff(self, lam: Array, squares: Array) -> Array:
+        """For each column of this mean square, the roundoff that the rule for rank is to allow for.
+
+        Half precision is too coarse to judge by unless it must: real directions would go. So its
+        values count as given, in float32, wherever the penalty is large enough for that to resolve.
+        """
+        tiny = lam * constant(self.problem.penalty.floor) ** 2 <= SINGLE * squares
+        return jnp.where(tiny, self.roundoff, jnp.minimum(self.roundoff, SINGLE)).astype(lam.dtype)
+
+
+def shares(rows: Rows) -> Array:
+    """Each row's share of the weight. All are NaN if a weight is negative."""
+    if rows.weight is None:
+        # Without the barrier, XLA would spend minutes folding sums over a million numbers.
+        return jax.lax.optimization_barrier(jnp.full(len(rows.Y), 1 / len(rows.Y), rows.Y.dtype))
+    return jnp.where(rows.weight.min() < 0, jnp.nan, rows.weight / rows.weight.sum())
+
+
+def mean_in_two_parts(M: Array, share: Array, *, uniform: bool) -> tuple[Array, Array]:
+    """The mean as it is first found, and what that leaves: the corrected two-pass algorithm."""
+    origin = constant(M.mean(axis=0) if uniform else (share[:, None] * M).sum(axis=0))
+    return origin, share @ (M - origin[None])
+
+
+def without_rows(origin: Array, shift: Array, deviation: Array, model: Model) -> Problem:
+    """The problem's penalty, prior and centring, which need only the means and deviations."""
+    zeros = jnp.zeros(len(origin) - len(deviation), origin.dtype)
+    return pose(Summary(1.0, 1, origin, shift, deviation[None], zeros[None], zeros), model)

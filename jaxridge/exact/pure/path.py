@@ -1,0 +1,168 @@
+"""The closed form at many lams, from one decomposition, as a pure JAX function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxridge.exact.pure.arguments import (
+    Arguments,
+    Method,
+    checked_method,
+    checked_numbers,
+    partitioned,
+)
+from jaxridge.exact.pure.objective import Objective
+from jaxridge.exact.pure.result import Deferred, TracedMethod, method_name, on_demand, status_of
+from jaxridge.exact.pure.spectrum import Smoother, Spectrum, decomposed
+from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
+from jaxridge.problem.data.rows import Rows
+from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.objective import Params, predictions
+from jaxridge.support.status import Status
+
+
+@jax.tree_util.register_dataclass
+@on_demand("df", "cv_error")
+@dataclass(frozen=True)
+class PurePath:
+    """What `exact.path` returns. Each array has an axis for the lams first, in the order given."""
+
+    lams: Array
+    coefs: Array
+    intercepts: Array
+    df: Array  # the effective number of coefficients, without a free intercept
+    cv_error: Array  # infinite where rounding leaves nothing of it
+    digits: Array
+    status: Status
+    _by_qr: Array = field(repr=False)
+    _features: Features = field(repr=False, metadata=STATIC)
+    _flat: bool = field(repr=False, metadata=STATIC)  # y was 1-D
+
+    @property
+    def method(self) -> str | np.ndarray | TracedMethod:
+        """Which ran: "gram" or "qr"."""
+        return method_name(self._by_qr)
+
+    def predict(self, X: ArrayLike) -> jax.Array:
+        """For each lam, one prediction for each row of `X`."""
+        return predictions(Params(self.coefs, self.intercepts), X, self._features, flat=self._flat)
+
+
+@full_precision
+def path(
+    X: ArrayLike,
+    y: ArrayLike,
+    lams: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    method: Method = "auto",
+    **options: Unpack[ModelKeywords],
+) -> PurePath:
+    """The solution, its degrees of freedom and its leave-one-out error, at each of `lams`.
+
+    It is differentiable in every array that it takes. Under jit, what is not read is not computed.
+
+    Args:
+        X: The inputs, (rows, inputs).
+        y: The targets, (rows,) or (rows, targets). The error is averaged over them.
+        lams: The weights of the penalty, (lams,).
+        sample_weight: One weight for each row.
+        method: "gram" takes the eigenvectors of the Gram matrix, and "qr" an SVD after a QR. "auto"
+            takes "gram" if that leaves digits to spare at every lam.
+        **options: The model options, which set the features, L and w₀.
+
+    >>> found = path(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), jnp.array([1.0, 3.0]))
+    >>> [round(float(w), 4) for w in found.coefs[:, 0]], [round(float(df), 4) for df in found.df]
+    ([1.0, 0.5], [0.5, 0.25])
+    """
+    rows, model, roundoff, flat = Arguments.of(X, y, sample_weight, options)
+    lams = checked_lams(lams, rows.X.dtype)
+    settings = {"roundoff": roundoff, "method": checked_method(method), "flat": flat}
+    found, spectrum = partitioned(partial(_path, **settings), rows, lams, model)
+
+    def score(digits: Array, name: str) -> Array:
+        scorer = partial(_score, name=name, roundoff=roundoff)
+        return partitioned(scorer, rows, lams, model, spectrum, digits)
+
+    return with_scores(found, score)
+
+
+def checked_lams(lams: ArrayLike, dtype: DTypeLike) -> Array:
+    found = checked_numbers("lams", lams, dtype)
+    if found.ndim != 1 or found.size == 0:
+        raise ValueError(f"lams must have one axis, and not be empty. Its shape is {found.shape}.")
+    return found
+
+
+@partial(jax.jit, static_argnames=("roundoff", "method", "flat"))
+def _path(
+    rows: Rows, lams: Array, model: Model, *, roundoff: float, method: Method, flat: bool
+) -> tuple[PurePath, Spectrum]:
+    J = Objective.of(rows, model, roundoff, residuals=True)
+    return along(J, lams, model, method, flat=flat)
+
+
+@partial(jax.jit, static_argnames=("name", "roundoff"))
+@full_precision
+def _score(
+    rows: Rows,
+    lams: Array,
+    model: Model,
+    spectrum: Spectrum,
+    valid: Array,
+    *,
+    name: str,
+    roundoff: float,
+) -> Array:
+    smoother = Smoother(Objective.of(rows, model, roundoff, residuals=True), spectrum)
+    return at_each(smoother.df if name == "df" else smoother.leave_one_out, lams, valid)
+
+
+def along(
+    J: Objective, lams: Array, model: Model, method: Method, *, flat: bool
+) -> tuple[PurePath, Spectrum]:
+    """The path, still without its scores, and the spectrum that they need."""
+    admissible = (lams >= 0) & jnp.isfinite(lams)
+    stand_in = jnp.max(jnp.where(admissible, lams, 0))
+    spectrum, digits, by_qr = decomposed(
+        J, constant(jnp.where(admissible, lams, stand_in)), model, method
+    )
+    digits = jnp.where(admissible, digits, jnp.nan)
+    thetas = at_each(Smoother(J, spectrum).minimiser, lams, jnp.isfinite(digits))
+    coefs, intercepts = J.problem.params(thetas)
+    found = PurePath(
+        lams=lams,
+        coefs=coefs[:, 0] if flat else coefs,
+        intercepts=intercepts[:, 0] if flat else intercepts,
+        df=lams,
+        cv_error=lams,
+        digits=jnp.fmax(digits, 0),
+        status=status_of(digits),
+        _by_qr=by_qr,
+        _features=model.features,
+        _flat=flat,
+    )
+    return found, spectrum
+
+
+def with_scores(found: PurePath, score: Callable[[Array, str], Array]) -> PurePath:
+    """`score` gives the field of that name, for the lams that are valid."""
+
+    def later(name: str) -> Deferred:
+        return Deferred(lambda: score(jnp.asarray(found.status != "invalid_input"), name))
+
+    return replace(found, df=later("df"), cv_error=later("cv_error"))  # type: ignore[arg-type]
+
+
+def at_each(function: Callable[[Array], Array], lams: Array, valid: Array) -> Array:
+    """NaN where the input is not valid."""
+    return jax.vmap(lambda lam, valid: jnp.where(valid, function(lam), jnp.nan))(lams, valid)

@@ -1,0 +1,211 @@
+"""One decomposition that serves every lam, and the degrees of freedom and errors that it gives.
+
+In a basis W that makes both WᵀAᵀAW and WᵀLᵀLW diagonal, every lam is a division. For the plain
+penalty W holds the singular vectors, and for any other, the generalised ones (Van Loan, 1976).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxridge.exact.pure import gram, qr
+from jaxridge.exact.pure.arguments import Method
+from jaxridge.exact.pure.implicit import Inverse
+from jaxridge.exact.pure.objective import Objective
+from jaxridge.exact.pure.transforms import unless, with_value
+from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, solve_upper
+from jaxridge.problem import rank
+from jaxridge.problem.accuracy import few_digits
+from jaxridge.problem.model.options import Model
+
+
+class Spectrum(NamedTuple):
+    W: Array
+    data: Array  # the diagonal of WᵀAᵀAW
+    penalty: Array  # that of WᵀLᵀLW
+    projected: Array  # WᵀAᵀz
+    root: Array  # as `Inverse` takes it
+    resolved: Array  # how many of W's columns the rows are known to see
+
+    def gain(self, lam: Array) -> Array:
+        """The diagonal of (WᵀHW)⁻¹, with a column for each lam in a row of them."""
+        total = self.data[:, None] + constant(lam) * self.penalty[:, None]
+        return jnp.where(total > 0, 1 / nonzero(total), 0)
+
+    def minimiser(self, lam: Array) -> Array:
+        return self.W @ (self.gain(lam) * self.projected)
+
+    def inverse(self, J: Objective, lam: Array) -> Inverse:
+        gain = self.gain(lam)
+        shrinkage = jnp.max(constant(lam) * (self.penalty @ gain))
+        return Inverse(J, lam, lambda g: self.W @ (gain * (self.W.T @ g)), self.root, shrinkage)
+
+
+def decomposed(
+    J: Objective, lams: Array, model: Model, method: Method
+) -> tuple[Spectrum, Array, Array]:
+    """The spectrum, the digits at each lam, and whether it took QR. All are constants."""
+    J = J.fixed()
+    if method == "qr" or (method == "auto" and J.wide and not J.dual):
+        return *_by_svd(J, lams), jnp.asarray(True)
+    spectrum, digits = _by_eigenvectors(J, lams, model)
+    if method == "gram":
+        return spectrum, digits, jnp.asarray(False)
+    enough = digits.min() >= qr.spare_digits(lams)
+    return *unless(enough, (spectrum, digits), lambda: _by_svd(J, lams)), ~enough
+
+
+def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Spectrum, Array]:
+    system = gram.equations(J)
+    penalty = J.problem.penalty
+    d = J.problem.d
+    if J.dual:
+        values, V = _eigenvectors(system.G)
+    elif model.penalty_factor is None and model.penalty_matrix is None:
+        values, V = _eigenvectors(system.G / (d[:, None] * d[None]))
+        V /= d[:, None]
+    else:  # L may be singular, so the coordinates are those that make one H the identity
+        H = system.G + lams.max() * system.P
+        T = jax.lax.linalg.cholesky(jnp.asarray(H), symmetrize_input=False).T
+        inverse = solve_upper(T, jnp.eye(len(T), dtype=T.dtype))
+        values, V = _eigenvectors(inverse.T @ system.G @ inverse)
+        V = inverse @ V
+    weights = jnp.ones_like(values) if J.dual else ((penalty @ V) ** 2).sum(axis=0)
+
+    resolved = (values > rank.tolerance(V) * values[-1]).sum(dtype=jnp.int32)
+
+    def digits(lam: Array) -> Array:
+        total = (values + lam * weights)[:, None]
+        return gram.solved(system, lam, lambda g: V @ (V.T @ g / total)).digits
+
+    if isinstance(system, gram.Dual):
+        # The eigenvector that stands in for the mean is no direction of the rows.
+        kept = jnp.argsort(jnp.abs(system.root[:, 0] @ V))[: len(V) - J.problem.centred]
+        U = V[:, kept] / jnp.sqrt(values[kept])[None]
+        projected = values[kept][:, None] * (U.T @ system.b)
+        spectrum = Spectrum(
+            system.lift(U),
+            values[kept],
+            weights[kept],
+            projected,
+            1 / d,
+            resolved - J.problem.centred,
+        )
+    else:
+        root = jnp.zeros_like(d if model.penalty_matrix is None else V)
+        spectrum = Spectrum(V, values, weights, V.T @ system.b, root, resolved)
+    return spectrum, jax.vmap(digits)(lams)
+
+
+def _eigenvectors(G: Array) -> tuple[Array, Array]:
+    """An eigenvalue that is lost in rounding is not taken for 0, so `digits` sees it."""
+    V, values = jax.lax.linalg.eigh(jnp.asarray(G), symmetrize_input=False)
+    return jnp.maximum(values, epsilon(G) * nonzero(values[-1])), V
+
+
+def _by_svd(J: Objective, lams: Array) -> tuple[Spectrum, Array]:
+    reduced = qr.Reduced.of(J, lams.min())
+    problem = reduced.problem
+    Q, times_W = reduced.factor(lams.max())
+    U, cosines, Vt = jnp.linalg.svd(Q, full_matrices=False)
+    used = jnp.arange(len(Vt)) < reduced.span.basis.any(axis=0).sum()
+    cosines = jnp.where(used, cosines, 0)
+    W = jnp.where(used[None], times_W(Vt.T), 0)
+    weights = ((problem.penalty @ W) ** 2).sum(axis=0)
+    projected = cosines[:, None] * (U.T @ problem.z)
+    spectrum = Spectrum(
+        W, cosines**2, weights, projected, reduced.span.root, used.sum(dtype=jnp.int32)
+    )
+
+    def digits(lam: Array) -> Array:
+        theta = spectrum.minimiser(lam)
+        inverse = spectrum.inverse(J, lam)
+        # The SVD's errors are relative to the largest lam, so they are measured.
+        descent = problem.A.T @ (problem.z - problem.A @ theta) - lam * J.pull(theta)
+        return reduced.digits(inverse, theta, inverse.within(descent))
+
+    return spectrum, jax.vmap(digits)(lams)
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """The results at one lam, with values from the spectrum and derivatives from H⁻¹."""
+
+    objective: Objective
+    spectrum: Spectrum
+
+    def minimiser(self, lam: Array) -> Array:
+        return self.spectrum.inverse(self.objective, lam).minimiser(self.spectrum.minimiser(lam))
+
+    def df(self, lam: Array) -> Array:
+        """The trace of H⁻¹AᵀA."""
+        J = self.objective
+        A = J.problem.A
+        solve = self.spectrum.inverse(J, lam).solve
+        carrier = (
+            (J.share * A * solve(A.T).T).sum()
+            if J.wide
+            else jnp.trace(solve(J.normal_equations()[0]))
+        )
+        return with_value(self.spectrum.data @ self.spectrum.gain(lam)[:, 0], carrier)
+
+    def gcv(self, count: Array, lam: Array) -> Array:
+        """MSE/(1 − df/n)². The intercept counts in df only if the model can interpolate."""
+        J = self.objective
+        centred = float(J.problem.centred)
+        interpolates = self.spectrum.resolved + centred >= count
+        slack = 1 - (self.df(lam) + jnp.where(interpolates, centred, 0)) / count
+        return _held_out(J.mse(self.minimiser(lam)).mean(), slack, self._floor(lam))
+
+    def leave_one_out(self, lam: Array) -> Array:
+        """Each residual over 1 − leverage, with lam scaled by the other rows' share."""
+        J = self.objective
+        A = J.problem.A
+        rest = (lam * (1 - J.share)).T
+        solved = self.spectrum.inverse(J, rest).solve(A.T).T
+        leverage = J.share * ((A * solved).sum(axis=1, keepdims=True) + float(J.problem.centred))
+        residuals, slack, floor = self._residuals(constant(rest))
+        residuals = with_value(residuals, J.problem.z - solved @ J.cross())
+        slack = with_value(slack, 1 - leverage)
+        squares = (residuals**2).mean(axis=1, keepdims=True)
+        return (J.share * _held_out(squares, slack, jnp.where(J.share > 0, floor, 0))).sum()
+
+    def _residuals(self, lam: Array) -> tuple[Array, Array, Array]:
+        """Each row's residual, its 1 − leverage, and the least of that which rounding allows.
+
+        Each is what least squares leaves, plus what the penalty gives back. If the rows are
+        independent the first part is exactly 0, and the second has no cancellation.
+        """
+        J = self.objective.fixed()
+        W, data, penalty, projected, *_ = self.spectrum
+        U = J.problem.A @ W / jnp.sqrt(nonzero(data))[None] * (data > 0).astype(W.dtype)[None]
+        targets = projected / jnp.sqrt(nonzero(data))[:, None]
+        counted = jnp.broadcast_to(J.share > 0, U[:, :1].shape)
+        independent = counted & (self.spectrum.resolved + J.problem.centred >= counted.sum())
+        # With lam as a factor of both parts, the limit lam → 0 is there too.
+        unit = jnp.where(independent, 1, lam.T)
+        returned = penalty[:, None] * self.spectrum.gain(lam)
+        if J.share.ndim:
+            given = (U * returned.T) @ targets
+            spared = (U * U * returned.T).sum(axis=1, keepdims=True)
+        else:
+            given = U @ (returned * targets)
+            spared = (U * U) @ returned
+        left = 1 - J.share * ((U * U).sum(axis=1, keepdims=True) + float(J.problem.centred))
+        residuals = jnp.where(independent, 0, J.problem.z - U @ targets) + unit * given
+        slack = jnp.where(independent, 0, left) + unit * J.share * spared
+        scale = jnp.where(independent, jnp.maximum(lam.T, epsilon(W) ** 2 / spared.max()), 1)
+        return scale * residuals, scale * slack, jnp.where(independent, 0, self._floor(lam))
+
+    def _floor(self, lam: Array) -> Array:
+        return jnp.asarray(epsilon(lam) * 10 ** (few_digits(lam) + 0.5), lam.dtype)
+
+
+def _held_out(squares: Array, slack: Array, floor: Array) -> Array:
+    """squares/slack², or infinity if the slack is no larger than rounding can make it."""
+    known = slack > floor
+    return jnp.where(known, squares / jnp.where(known, slack, 1) ** 2, jnp.inf)

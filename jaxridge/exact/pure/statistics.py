@@ -1,0 +1,371 @@
+"""All that ridge needs of the rows so far, in arrays of fixed shape: a carry for `lax.scan`.
+
+The scatter of two sets of rows together is the scatter within each, plus that of their two means
+(Chan, Golub and LeVeque, 1979). So a batch is centred on its own mean, and a large mean costs no
+digits. The sums are compensated, so many batches cost none either.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal, NamedTuple, Unpack
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxridge.exact.pure.arguments import partitioned
+from jaxridge.exact.pure.kernels import diagonal, normal_products
+from jaxridge.exact.pure.objective import Objective, mean_in_two_parts, shares, without_rows
+from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
+from jaxridge.exact.pure.rank import rank_of
+from jaxridge.exact.pure.result import Deferred, PureSolution
+from jaxridge.exact.pure.solve import lam_or_radius, solution
+from jaxridge.exact.pure.spectrum import Smoother, Spectrum
+from jaxridge.exact.pure.transforms import with_value
+from jaxridge.numerics.arrays import STATIC, Array, constant, epsilon, full_precision, nonzero
+from jaxridge.problem import rank, traced
+from jaxridge.problem.data.names import bound_to_array
+from jaxridge.problem.data.rows import Rows, traceable
+from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.quadratic import pose
+from jaxridge.support import checks
+
+
+class Compensated(NamedTuple):
+    """A running sum, and what rounding has so far added to it (Kahan, 1965)."""
+
+    total: Array
+    excess: Array
+
+    def plus(self, term: Array) -> Compensated:
+        term = term - self.excess
+        total = self.total + term
+        return Compensated(total, constant((total - self.total) - term))
+
+
+class Scatter(NamedTuple):
+    """Σ sᵢ‖xᵢ·w − yᵢ‖² over centred rows, as ‖Rw − z‖² + c."""
+
+    R: Array
+    z: Array
+    c: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Statistics:
+    """Rows that were taken a batch at a time. Make one with `Statistics.empty`.
+
+    >>> first = Statistics.empty(1).update(jnp.array([[-1.0]]), jnp.array([0.0]))
+    >>> fit = first.update(jnp.array([[1.0]]), jnp.array([4.0])).solve(1.0)
+    >>> round(float(fit.coef[0]), 4), round(float(fit.intercept), 4), fit.status
+    (1.0, 2.0, converged)
+    """
+
+    _weight: Compensated
+    _count: Compensated  # of the rows with a weight above 0
+    # The mean of [X | y] is origin + shift. The origin is the first batch's, and stays.
+    _origin: Array
+    _shift: Compensated
+    # Xᵀ[X | y], centred. Beside a factor it is 0, and only carries the derivatives, which a
+    # singular factor does not have.
+    _products: Compensated
+    _factor: Scatter | None
+    _squares: Compensated  # of the centred [X | y], summed apart as a check on the rest
+    # For the rule for rank: each input's least and greatest value, and its relative error.
+    _range: Array
+    _uncertainty: Array
+    _roundoff: Array
+    _flat: bool = field(metadata=STATIC)  # y is 1-D
+
+    @staticmethod
+    def empty(
+        n_inputs: int,
+        n_targets: int | None = None,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        method: Literal["qr", "gram"] = "qr",
+    ) -> Statistics:
+        """The statistics of no rows.
+
+        Args:
+            n_inputs: The number of X's columns.
+            n_targets: The number of y's columns, or None if y has one axis.
+            dtype: Of the sums and the results: float32, or float64 if JAX has that enabled.
+            method: "gram" sums XᵀX, which is fast. "qr" updates a triangular factor, which keeps
+                more digits and solves singular problems.
+        """
+        p = checks.integer("n_inputs", n_inputs, minimum=1)
+        k = 1 if n_targets is None else checks.integer("n_targets", n_targets, minimum=1)
+        checks.choice("method", method, ["qr", "gram"])
+        if jnp.dtype(dtype) not in (jnp.float32, jax.dtypes.canonicalize_dtype(jnp.float64)):
+            raise ValueError(
+                "dtype must be float32, or float64 if JAX has that enabled, not "
+                f"{jnp.dtype(dtype)}. Batches may come in any dtype."
+            )
+        checks.fits_in_memory(3 * p * (p + k), f"Statistics of {p:,} inputs", "Use exact.solve.")
+        zeros = partial(jnp.zeros, dtype=dtype)
+
+        def nothing(*shape: int) -> Compensated:
+            return Compensated(zeros(shape), zeros(shape))
+
+        return Statistics(
+            _weight=nothing(),
+            _count=nothing(),
+            _origin=zeros(p + k),
+            _shift=nothing(p + k),
+            _products=nothing(p, p + k),
+            _factor=Scatter(zeros((p, p)), zeros((p, k)), zeros(k)) if method == "qr" else None,
+            _squares=nothing(p + k),
+            _range=jnp.stack([zeros(p) + jnp.inf, zeros(p) - jnp.inf]),
+            _uncertainty=zeros(p),
+            _roundoff=zeros(()) + rank.roundoff(jnp.dtype(dtype)),
+            _flat=n_targets is None,
+        )
+
+    @full_precision
+    def update(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Statistics:
+        """With one more batch of rows. A weight of 0 leaves a row out, as padding needs.
+
+        Args:
+            X: The inputs, (rows, inputs), in any real dtype.
+            y: The targets, (rows,) or (rows, targets), as `empty` was told.
+            sample_weight: One weight for each row.
+        """
+        rows, flat = traceable(X, y, None, None)
+        if (rows.X.shape[1], rows.Y.shape[1], flat) != self._shape:
+            p, k, _ = self._shape
+            raise ValueError(
+                f"X must be (rows, {p}) and y {'(rows,)' if self._flat else f'(rows, {k})'}, as "
+                f"Statistics.empty was told. Their shapes are {jnp.shape(X)} and {jnp.shape(y)}."
+            )
+        dtype = self._origin.dtype
+        rows, _ = traceable(jnp.asarray(X, dtype), jnp.asarray(y, dtype), sample_weight, None)
+        roundoff = max(rank.roundoff(getattr(X, "dtype", float)), rank.roundoff(dtype))
+        return partitioned(partial(_update, roundoff=roundoff), self, rows)
+
+    @full_precision
+    def merge(self, other: Statistics) -> Statistics:
+        """The statistics of the rows of both.
+
+        Args:
+            other: Of other rows, begun by the same call of `empty`.
+        """
+        if not isinstance(other, Statistics) or repr(self) != repr(other):
+            raise ValueError(f"{self!r} can only be merged with its like, not with {other!r}.")
+        return _merge(self, other)
+
+    @full_precision
+    def solve(
+        self,
+        lam: ArrayLike | None = None,
+        *,
+        radius: ArrayLike | None = None,
+        **options: Unpack[ModelKeywords],
+    ) -> PureSolution:
+        """What `exact.solve` gives on all the rows.
+
+        Args:
+            lam: The weight of the penalty: one number, or one for each target.
+            radius: In place of lam, the bound on ‖L(w − w₀)‖.
+            **options: The model options, at degree 1.
+        """
+        model = self._model(options)
+        given = lam_or_radius(lam, radius, self._shape[1], self._origin.dtype)
+        found = _solve(self, given, model, constrained=lam is None)
+        return replace(found, rank=Deferred(lambda: _rank(self, model)))
+
+    @full_precision
+    def path(self, lams: ArrayLike, **options: Unpack[ModelKeywords]) -> PurePath:
+        """What `exact.path` gives on all the rows, but that `cv_error` is GCV.
+
+        Args:
+            lams: The weights of the penalty, (lams,).
+            **options: The model options, at degree 1.
+        """
+        model = self._model(options)
+        lams = checked_lams(lams, self._origin.dtype)
+        found, spectrum = _path(self, lams, model)
+        return with_scores(found, partial(_score, self, lams, model, spectrum))
+
+    def __repr__(self) -> str:
+        p, k, flat = self._shape
+        dtype = self._origin.dtype
+        return f"Statistics({p}, {None if flat else k}, dtype={dtype}, method={self._method!r})"
+
+    @property
+    def _shape(self) -> tuple[int, int, bool]:
+        p = self._uncertainty.shape[-1]
+        return p, self._origin.shape[-1] - p, self._flat
+
+    @property
+    def _method(self) -> Literal["qr", "gram"]:
+        return "gram" if self._factor is None else "qr"
+
+    def _model(self, options: ModelKeywords) -> Model:
+        model = bound_to_array(Model.of(**options), self._shape[0])
+        if model.features.degree != 1:
+            raise ValueError("Statistics hold degree 1 alone. Expand each batch before `update`.")
+        return model
+
+
+@partial(jax.jit, static_argnames="roundoff")
+def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistics:
+    X, Y, weight = rows
+    n = jnp.asarray(len(X), X.dtype)
+    total = n if weight is None else weight.sum()
+    share = (
+        shares(rows) if weight is None else jnp.where(weight < 0, jnp.nan, weight) / nonzero(total)
+    )
+    x_origin, x_shift = mean_in_two_parts(X, share, uniform=weight is None)
+    y_origin, y_shift = mean_in_two_parts(Y, share, uniform=weight is None)
+    A = X - x_origin[None] - x_shift[None]
+    z = Y - y_origin[None] - y_shift[None]
+    weights = jnp.ones((), X.dtype) if weight is None else weight[:, None]
+    products: Array = jnp.hstack(normal_products(A, weights, z))
+    factor = None
+    if statistics._factor is not None:
+        products = with_value(jnp.zeros_like(products), products)
+        root = jnp.sqrt(weights)
+        factor = constant(Scatter(root * A, root * z, jnp.zeros_like(y_origin)))
+    counted = share[:, None] > 0
+    least = jnp.where(counted, constant(X), jnp.inf).min(axis=0)
+    greatest = jnp.where(counted, constant(X), -jnp.inf).max(axis=0)
+
+    def exactly(value: Array) -> Compensated:
+        return Compensated(value, jnp.zeros_like(value))
+
+    batch = Statistics(
+        _weight=exactly(total),
+        _count=exactly(n if weight is None else (weight > 0).sum(dtype=X.dtype)),
+        _origin=jnp.concatenate([x_origin, y_origin]),
+        _shift=exactly(jnp.concatenate([x_shift, y_shift])),
+        _products=exactly(products),
+        _factor=factor,
+        _squares=exactly(jnp.concatenate([(weights * M * M).sum(axis=0) for M in (A, z)])),
+        _range=jnp.stack([least, greatest]),
+        _uncertainty=traced.uncertainty(X, share, roundoff),
+        _roundoff=jnp.asarray(roundoff, X.dtype),
+        _flat=statistics._flat,
+    )
+    return _merge(statistics, batch)
+
+
+@jax.jit
+def _merge(first: Statistics, second: Statistics) -> Statistics:
+    p = first._shape[0]
+    weight = first._weight.plus(second._weight.total)
+    share = second._weight.total / nonzero(weight.total)
+    origin = jnp.where(first._weight.total > 0, first._origin, second._origin)
+    gap = (second._origin - origin) + (second._shift.total - first._shift.total)
+    between = first._weight.total * share
+    products = between * jnp.outer(gap[:p], gap)
+    factor = None
+    if first._factor is not None and second._factor is not None:
+        products = with_value(jnp.zeros_like(products), products)
+        row = constant(jnp.sqrt(between) * gap[None])
+        R = jnp.vstack([first._factor.R, second._factor.R, row[:, :p]])
+        z = jnp.vstack([first._factor.z, second._factor.z, row[:, p:]])
+        both = Summary(1.0, 1, origin, gap, R, z, first._factor.c + second._factor.c).compress()
+        factor = Scatter(both.R, both.z, both.c)
+    least = jnp.minimum(first._range[0], second._range[0])
+    greatest = jnp.maximum(first._range[1], second._range[1])
+    return Statistics(
+        _weight=weight,
+        _count=first._count.plus(second._count.total),
+        _origin=origin,
+        _shift=first._shift.plus(share * gap),
+        _products=first._products.plus(second._products.total + products),
+        _factor=factor,
+        _squares=first._squares.plus(second._squares.total + between * gap**2),
+        _range=jnp.stack([least, greatest]),
+        _uncertainty=jnp.maximum(first._uncertainty, second._uncertainty),
+        _roundoff=jnp.maximum(first._roundoff, second._roundoff),
+        _flat=first._flat,
+    )
+
+
+def _objective(statistics: Statistics, model: Model) -> Objective:
+    p, k, _ = statistics._shape
+    weight = statistics._weight.total
+    origin = statistics._origin
+    shift = statistics._shift.total
+    products = statistics._products.total / weight
+    squares = statistics._squares.total / weight
+    if statistics._factor is None:
+        R, z, c = products[:0, :p], products[:0, p:], squares[p:]
+    else:
+        R, z = (part / jnp.sqrt(constant(weight)) for part in statistics._factor[:2])
+        c = statistics._factor.c / constant(weight)
+        # The factor's scatter is over the weight too, and that has a derivative.
+        slope = constant(weight) / weight - 1
+        products += with_value(0 * products, slope * (R.T @ jnp.hstack([R, z])))
+        c = with_value(c, squares[p:])
+    summed = constant(diagonal(products[:, :p]) + (R * R).sum(axis=0))
+    drift = abs(summed / nonzero(constant(squares[:p])) - 1) * (squares[:p] > 0).astype(R.dtype)
+    variance = squares[:p]
+    if model.standardize:
+        varies = ~rank.is_constant(statistics._range, statistics._uncertainty)
+        variance = jnp.where(varies, variance, 0)
+        R = jnp.where(varies[None], R, 0)
+        both = varies[:, None] & jnp.pad(varies, (0, k), constant_values=True)[None]
+        products = jnp.where(both, products, 0)
+        drift = jnp.where(varies, drift, 0)
+    deviation = jnp.where(variance > 0, jnp.sqrt(nonzero(variance)), 0)
+    penalty = without_rows(origin, shift, deviation, model).penalty
+    problem = replace(pose(Summary(weight, 1, origin, shift, R, z, c), model), penalty=penalty)
+    compressed = constant(problem)
+    G = products[:, :p]
+    g = products[:, p:]
+    if problem.prior is not None:
+        c += (problem.prior * (G @ problem.prior - 2 * g)).sum(axis=0)
+        g -= G @ problem.prior
+    ones = (0, int(problem.ones))
+    size = constant(jnp.hypot(deviation, (origin + shift)[:p]))
+    return Objective(
+        replace(problem, c=c),
+        jnp.ones((), R.dtype),
+        constant(jnp.pad(problem.origin[:p], ones)),
+        statistics._roundoff,
+        lambda: compressed,
+        lambda: jnp.pad(statistics._uncertainty * size, ones),
+        jnp.hstack([jnp.pad(G, [ones, ones]), jnp.pad(g, [ones, (0, 0)])]),
+        jnp.maximum(drift.max(), epsilon(R)),
+    )
+
+
+@partial(jax.jit, static_argnames="constrained")
+def _solve(
+    statistics: Statistics, given: Array, model: Model, *, constrained: bool
+) -> PureSolution:
+    J = _objective(statistics, model)
+    settings = {"constrained": constrained, "flat": statistics._flat}
+    return solution(J, given, model.features, statistics._method, **settings)
+
+
+@jax.jit
+@full_precision
+def _rank(statistics: Statistics, model: Model) -> Array:
+    J = _objective(*constant((statistics, model)))
+    return rank_of(J, by_products=statistics._factor is None)
+
+
+@jax.jit
+def _path(statistics: Statistics, lams: Array, model: Model) -> tuple[PurePath, Spectrum]:
+    J = _objective(statistics, model)
+    return along(J, lams, model, statistics._method, flat=statistics._flat)
+
+
+@partial(jax.jit, static_argnames="name")
+@full_precision
+def _score(
+    statistics: Statistics, lams: Array, model: Model, spectrum: Spectrum, valid: Array, name: str
+) -> Array:
+    smoother = Smoother(_objective(statistics, model), spectrum)
+    score = smoother.df if name == "df" else partial(smoother.gcv, statistics._count.total)
+    return at_each(score, lams, valid)

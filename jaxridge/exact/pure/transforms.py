@@ -1,0 +1,56 @@
+"""A branch that vmap can skip, and a value that takes its derivatives from another expression."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxridge.numerics.arrays import Array, T
+
+KEEP_SAVED = jax.checkpoint_policies.save_only_these_names("saved")
+
+
+def unless(good: Array, first: T, second: Callable[[], T]) -> T:
+    """`first` where it is good, and otherwise `second()`, which runs only if it is needed.
+
+    Under vmap a plain `cond` runs both branches. This one asks whether any member needs the second.
+    In reverse mode a `cond` fills with zeros all that its other branch would have kept, so this one
+    keeps only what `second` marks as `saved`, and computes the rest again.
+    """
+
+    def mend() -> T:
+        return jax.tree.map(lambda a, b: jnp.where(good, a, b), first, second())
+
+    @partial(jax.checkpoint, prevent_cse=False, policy=KEEP_SAVED)
+    def branch() -> T:
+        return jax.lax.cond(_all_members(good), lambda: first, mend)
+
+    return branch()
+
+
+def saved(tree: T) -> T:
+    """Marks the results of a factorisation, which the backward pass is not to repeat."""
+    return jax.tree.map(lambda array: checkpoint_name(array, "saved"), tree)
+
+
+@jax.custom_batching.custom_vmap
+def _all_members(flag: Array) -> Array:
+    return flag
+
+
+@_all_members.def_vmap
+def _over_the_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _all_members(flags.all()), False
+
+
+@jax.custom_jvp
+def with_value(value: Array, carrier: Array) -> Array:
+    """`value`, with the derivatives of `carrier`. If none is taken, jit drops the carrier."""
+    return value
+
+
+@with_value.defjvp
+def _carried(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return with_value(*primals), tangents[1]
