@@ -63,19 +63,24 @@ def backward_error(
 
     That is the least relative change in the normal equations that would make the solution exact
     (Oettli and Prager, 1964). It reads the products of the rows as they were first computed, and
-    takes only the penalty and the prior from `problem`. The `params` may have an axis for lams,
-    and `lam` broadcasts to the shape of the intercepts, which the result has too.
+    takes only the penalty and the prior from `problem`. The rule for rank may have perturbed the
+    columns on purpose, so the terms are enlarged until a change of that size just passes.
+
+    The `params` may have an axis for lams, and `lam` broadcasts to the shape of the intercepts,
+    which the result has too.
     """
     w = hosted(params.coef)
     b = hosted(params.intercept)
     p = w.shape[-1]
     mean = hosted(summary.origin + summary.shift)
     gradient, lengths = summary.gradient(w)
-    if summary.noise is not None:  # what the rule for rank took from the columns is no error
-        lengths = lengths + summary.noise / MAX_BACKWARD_ERROR * SAFETY
     sizes = abs(w) if problem.prior is None else abs(w) + np.abs(problem.prior.T)
     spread = sizes @ lengths + summary.target_deviation
     terms = spread[..., None] * lengths
+    if summary.noise is not None:
+        allowance = summary.noise * (SAFETY / MAX_BACKWARD_ERROR)
+        terms += spread[..., None] * allowance + (sizes @ allowance)[..., None] * lengths
+        spread = spread + sizes @ allowance
 
     # The mean residual is the gradient in b. Unless centring removed it, it enters w's as well.
     residual = w @ mean[:p] + b - mean[p:]
@@ -156,6 +161,8 @@ def digits(
         mean = (problem.origin + problem.shift)[:p]
         in_intercept = _root_mean_square((mean @ errors)[None]) * size
         in_intercept += precision * norms(mean[:, None] * theta)
+        if correction is not None:  # a drift needs no such term, since it changes no prediction
+            in_intercept += xp.abs(mean @ correction)
         level = xp.maximum(abs(problem.params(theta).intercept), problem.y_norm)
         relative.append(in_intercept / nonzero(level))
     return as_digits(xp.max(xp.stack(relative)))

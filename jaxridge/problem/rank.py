@@ -36,6 +36,7 @@ def uncertainty(X: Array, roundoff: Scalar) -> Array:
     """The relative error of each column's values, given the `roundoff` of the dtype they came in.
 
     A column of whole numbers that this dtype can count is exact, so 1e15 + {0, 1} is no constant.
+    The price is that measurements too large to have a fraction in their dtype pass as exact too.
     """
     xp = namespace(X)
     whole = (xp.round(X) == X) & (xp.abs(X) * roundoff <= 1)

@@ -60,7 +60,10 @@ def column_noise(problem: Problem, F: Array, share: Array, uncertainty: Array) -
 
 
 def summarize(F: Array, Y: Array, share: Array) -> Summary:
-    """The summary, with an error that does not grow with the rows. Only the mean has a slope."""
+    """The summary, with an error that does not grow with the rows.
+
+    Only its mean can be differentiated.
+    """
     rough = centre(F, Y, share)
     n, p = F.shape
     if n <= max(p + 1, FEW_ROWS):
@@ -92,8 +95,17 @@ def _triangle(rows: Summary) -> tuple[Array, Array, Array]:
         Q, T = jnp.linalg.qr((second.R @ P)[:, jnp.argsort(order)] * lengths[None])
         return T, Q.T @ second.z, second.c
 
-    clear = (abs(jnp.diag(first.R)) / lengths).min() > len(rows.R) * eps + eps**0.5
+    clear = _separation(first.R) > len(rows.R) * eps + eps**0.5
     return jax.lax.cond(clear, lambda: (first.R, first.z, first.c), again)
+
+
+def _separation(R: Array) -> Array:
+    """The length of the shortest combination of a triangle's unit columns, to a small factor.
+
+    An unpivoted diagonal would not show it. It is 0 or NaN if R is singular.
+    """
+    inverse = solve_upper(R / nonzero(norms(R))[None], jnp.eye(len(R), dtype=R.dtype))
+    return 1 / norms(inverse).max()
 
 
 class Dependencies(NamedTuple):
@@ -132,17 +144,19 @@ class Dependencies(NamedTuple):
     def lost(self, *, monomials: bool) -> Array:
         """For each column, the length of a part that was dropped and may be a real direction.
 
-        That is one which the inputs hold, but the arithmetic or the rounded monomials do not.
+        A dropped residual is surely noise if the rounding of the columns that make it up explains
+        it. But `monomials` are rounded again, which can hide a direction that the inputs hold, so
+        there only the QR's own error excuses a residual.
         """
         qr = self.qr
         sizes = norms(qr.R)
-        left = norms(jnp.where(qr.independent[:, None], 0, qr.R))
+        residual = norms(jnp.where(qr.independent[:, None], 0, qr.R))
         rounded = jnp.maximum(
             (self.noise / qr.noise)[qr.order], ARITHMETIC * epsilon(sizes) * sizes
         )
         explained = jnp.hypot(rounded, norms(rounded[: len(qr.R), None] * qr.coefficients()))
         limit = rank.tolerance(qr.R) * sizes if monomials else explained
-        return self._unscaled(jnp.where(left > limit, left, 0)[None])[0]
+        return self._unscaled(jnp.where(residual > limit, residual, 0)[None])[0]
 
     def _unscaled(self, R: Array) -> Array:
         return R[:, jnp.argsort(self.qr.order)] * self.qr.noise[None]
@@ -168,14 +182,11 @@ def pose_for_training(
 
     def correction() -> Array:
         found = Dependencies.of(fixed, noise)
-        # A direction that may be real stays, where it keeps the run from proving convergence.
-        return jnp.where(
-            found.lost(monomials=not model.features.linear).any(), 0, found.correction()
-        )
+        # If any direction may be real, nothing is corrected. The run then cannot prove convergence.
+        lost = found.lost(monomials=not model.features.linear)
+        return jnp.where(lost.any(), 0, found.correction())
 
     lengths = nonzero(norms(R))
     floor = MARGIN * jnp.maximum((noise[: len(R)] / lengths).max(), rank.tolerance(R))
-    clear = (abs(jnp.diag(R)) / lengths).min() > floor
-    return replace(
-        problem, A=problem.A - jax.lax.cond(clear, lambda: 0 * fixed.A, correction)
-    ), rows
+    change = jax.lax.cond(_separation(R) > floor, lambda: 0 * fixed.A, correction)
+    return replace(problem, A=problem.A - change), rows

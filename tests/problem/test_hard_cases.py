@@ -147,3 +147,22 @@ def test_reml_warns_of_a_root_whose_zeros_are_rounding_errors():
     with pytest.warns(AccuracyWarning, match="singular values"):
         df(root)
     assert df(root[:-2]) == pytest.approx(df(D), rel=1e-8)
+
+
+def test_training_finds_a_dependency_that_no_diagonal_entry_shows():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=200)
+    b = a + 1e-5 * rng.normal(size=200)
+    X = np.c_[a, b, b - a]
+    y = a + rng.normal(size=200)
+    with jax.enable_x64(True):
+        run = descent.train(X, y, 0.0, "sgd", precondition="whiten", steps=30)
+    assert run.status == "converged"
+    assert relative(run.coef, Ridge(0).fit(X, y).coef_) < 1e-5
+
+
+def test_a_dependency_among_light_rows_beside_a_heavy_row_of_zeros():
+    X, y = metres_and_feet(float)
+    X[0] = y[0] = 0
+    weight = np.r_[1e14, np.ones(29)]
+    assert Ridge(0).fit(X, y, weight).rank_ == 1

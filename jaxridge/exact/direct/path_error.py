@@ -1,12 +1,15 @@
 """The error of the solutions at every lam, by first-order perturbation of one SVD.
 
-It is the estimate of `accuracy.digits`, written out for each singular direction, so that one more
-lam costs only a few products. With filter factors f = σ²/(σ² + lam), an error δA in the columns
-changes the fit along direction j, whose unknowns are the column mⱼ of M, by
+It is the estimate that `accuracy.digits` makes for the coefficients, written out for each singular
+direction, so that one more lam costs only a few products.
+
+With filter factors f = σ²/(σ² + lam), an error δA in the columns changes the fit along direction j,
+whose unknowns are the column mⱼ of M, by
 
     fⱼ·(δA·mⱼ)ᵀr  −  fⱼ·uⱼᵀ(δA·θ − δz),
 
-where r is the residual. If each column is off by ε of its length, ‖δA·mⱼ‖ is about ε·κⱼ.
+where r is the residual. If each column is off by ε of its length, ‖δA·mⱼ‖ is about ε·κⱼ, where
+κⱼ = ‖lengths∘mⱼ‖ says how far the columns cancel to make that direction.
 """
 
 from __future__ import annotations
@@ -29,17 +32,21 @@ NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it wer
 class PathError:
     spectrum: Spectrum
     noise: np.ndarray  # for each direction, the length of the columns' noise in it
-    reduced: Spectrum  # as first computed, with the basis that removed the null space
+    # The spectrum before any re-orthogonalisation. Only its basis knows the null vectors' errors.
+    reduced: Spectrum
     passes: Callable[[np.ndarray], np.ndarray]  # the check of the backward error, at each lam
 
     def floor(self, lams: np.ndarray) -> np.ndarray:
-        """For each lam, the least relative error: that of the null space, or 1 if it is unsound."""
+        """For each lam, the relative error that the null vectors cause, or 1 if the check fails.
+
+        No estimate is reported below it.
+        """
         spectrum = self.reduced
         deflation = spectrum.basis.deflation
         floor = np.where(spectrum.basis.certain & self.passes(lams), EPSILON, 1)
         if deflation is None or not deflation.error.any():
             return floor
-        # One typical target stands for all.
+        # One target stands for all: it has their joint size in each direction, and any signs.
         signal = np.copysign(norms((spectrum.uz / nonzero(spectrum.y_norm)).T), spectrum.uz[:, 0])
         v = spectrum.M @ (spectrum.kept(lams) * signal).T
         error = norms(spectrum.basis.drift(v)) / nonzero(norms(spectrum.basis.lift(v)))
@@ -65,7 +72,7 @@ class PathError:
 
     @cached_property
     def of_directions(self) -> np.ndarray:
-        """The error in each of U's columns, were it computed from the rows."""
+        """The error in each uⱼ = A·mⱼ if it is computed from the rows: ε·κⱼ, or more if squared."""
         return EPSILON * self._amplification + self.spectrum.orthogonality
 
     def _along(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -74,16 +81,15 @@ class PathError:
         f = spectrum.kept(lams)
         ones = np.ones((len(weights), 1))
         terms = _lengths(f * spectrum.kappa, spectrum.uz) + spectrum.y_norm  # of Aθ and of z
-        squaring = self._amplification / np.maximum(spectrum.kappa, 1)
+        # The formula's first term, from rounding and from the columns' noise.
         in_columns = EPSILON * spectrum.kappa + self.noise
-        everywhere = spectrum.orthogonality * spectrum.y_norm + _lengths(
-            f * self.noise, spectrum.uz
-        )
-        return SAFETY * (
-            _lengths(f * weights * in_columns, ones) * np.sqrt(spectrum.mse(lams))
-            + _lengths(f * weights * EPSILON * squaring, ones) * terms
-            + _lengths(f * weights, ones) * everywhere
-        )
+        first = _lengths(f * weights * in_columns, ones) * np.sqrt(spectrum.mse(lams))
+        # Its second term from rounding, which a Gram product magnifies by up to κⱼ once more.
+        squaring = self._amplification / np.maximum(spectrum.kappa, 1)
+        second = _lengths(f * weights * EPSILON * squaring, ones) * terms
+        # Its second term from the noise, and from U's loss of orthogonality, which acts as a δz.
+        in_rows = _lengths(f * self.noise, spectrum.uz) + spectrum.orthogonality * spectrum.y_norm
+        return SAFETY * (first + second + _lengths(f * weights, ones) * in_rows)
 
     def missed(self, lams: np.ndarray) -> np.ndarray | float:
         """What a dropped direction would have added to Lθ: σ/(σ² + lam)·‖r‖, most at σ = √lam."""

@@ -72,7 +72,8 @@ def reorthogonalise(
         C += B @ U
         U = step @ U[qr.order]
 
-        # A column must have been dropped for the noise of the inputs, not for that of this pass.
+        # A column must not have been dropped for this pass's own errors. A pass in float64 will do
+        # while its rounding is of the order of the inputs' noise.
         orthogonal = (abs(pivots) > ORTHOGONAL * lengths[real]).all()
         resolved = (RESOLUTION * lengths <= floor)[null].all()
         precise = precisely or (rounding <= MARGIN * noise)[null].all()

@@ -1,8 +1,8 @@
 """A factor of the centred features, and the dependencies among them, in three steps.
 
 1. Pivoted Cholesky sets aside the weak columns: those that lie near the span of the others.
-2. One-hot columns, copies and constants depend on others through short numbers such as 1 and −1.
-   Their coefficients are rounded to those, and one cheap pass proves that the result is exact.
+2. One-hot columns, copies and constants depend on others through round numbers such as 1 and −1.
+   Their coefficients are rounded to 16 bits, and one cheap pass tests that every row then agrees.
 3. Any other weak column is measured again by cholesky_qr.py, and judged by the rule for rank.
 
 Within this file the features are in the units of their `Scatter`, and a null vector has a last
@@ -19,7 +19,7 @@ from jaxridge.problem.data.cholesky_qr import Residuals, reorthogonalise
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.sources import MARGIN, Source
 
-SHORT_BITS = 16  # of a coefficient that people wrote; a Gram matrix gives it more than that
+ROUND_BITS = 16  # of a coefficient that people wrote; a Gram matrix gives it more than that
 SIGNIFICANT = 4  # times its error: a smaller entry of a null vector may well be 0
 SMALL_TERM = 1e-6  # of its dependency: a term that is known to be shorter is taken for none
 
@@ -74,19 +74,19 @@ def factorise(source: Source) -> Factored | None:
 
 
 def _exact(R: np.ndarray, strong: np.ndarray, weak: np.ndarray, source: Source) -> _Found:
-    """The weak columns that are constant, or a short combination of the strong ones."""
+    """The weak columns that are constant, or a round combination of the strong ones."""
     sizes = source.scatter.sizes
     deviation = source.scatter.deviation[weak]
     constant = deviation <= source.noise.columns[weak]
     V = np.zeros((len(sizes), len(weak)))
     V[strong] = np.where(constant, 0, -solve_upper(R[:, strong], R[:, weak]))
     fraction, exponent = np.frexp(V)
-    V = np.ldexp(np.round(fraction * 2**SHORT_BITS), exponent - SHORT_BITS)
+    V = np.ldexp(np.round(fraction * 2**ROUND_BITS), exponent - ROUND_BITS)
     V[abs(V) * sizes[:, None] <= EPSILON**0.5 * (sizes @ abs(V) + sizes[weak])] = 0
     V[weak, np.arange(len(weak))] = 1
     # A residual that the Gram matrix shows clearly is not worth the pass.
     squares = deviation**2 - (R[:, weak] ** 2).sum(axis=0)
-    tried = ~constant & (squares <= (2.0**-SHORT_BITS * sizes[weak]) ** 2)
+    tried = ~constant & (squares <= (2.0**-ROUND_BITS * sizes[weak]) ** 2)
     proven = constant.copy()
     if tried.any():
         proven[tried] = source.is_constant(V[:, tried])
@@ -113,16 +113,18 @@ def _inexact(
     V = V @ np.linalg.inv(V[dependent])
     V[dependent] = np.eye(len(dependent))
     misfit = norms(residuals.left @ mix) + residuals.rounding @ abs(mix)
-    misfit += source.noise.in_float64().combinations(V) + source.earlier_noise @ abs(V)
+    # A narrow dtype's errors show in what was measured. Those of float64 may not.
+    misfit += source.noise.in_float64().combinations(V) + source.perturbation @ abs(V)
 
     # V holds regression coefficients, so a misfit moves them by the rows of R⁻¹.
     inverse = np.zeros((len(V), len(strong)))
     inverse[strong] = solve_upper(T, np.eye(len(T)))
     inverse = np.hstack([inverse, residuals.W.high[:, :k] / residuals.pivots])
-    inverse -= V @ inverse[dependent]
+    inverse -= V @ inverse[dependent]  # projected, so that the dependent entries stay fixed
     error = np.outer(norms(inverse.T), misfit) + EPSILON * abs(V)
     error[dependent] = 0
     point = source.point.high / source.scatter.scale
+    # As the standard error of a regression's intercept.
     in_value = (1 + np.linalg.norm(point @ inverse)) * misfit + EPSILON * abs(point) @ abs(V)
     return _Found(
         np.vstack([V, -source.values(V)]), dependent, np.vstack([error, in_value]), misfit
@@ -130,7 +132,7 @@ def _inexact(
 
 
 def _simplified(found: _Found, R: np.ndarray, source: Source) -> _Found:
-    """Each null vector without its insignificant entries, and with the others fitted again.
+    """Backward elimination: each null vector is fitted again without its insignificant entries.
 
     Feet are a multiple of metres and of nothing else. The rounding errors in the other entries
     would be magnified by the ratio of the columns' units.
@@ -142,16 +144,20 @@ def _simplified(found: _Found, R: np.ndarray, source: Source) -> _Found:
     # An entry is judged beside the centred columns, and the constant beside the uncentred ones.
     whole = np.tile(lengths[:-1].T @ abs(V[:-1]), (len(V), 1))
     whole[-1] = source.noise.magnitudes @ abs(V[:-1])
+    # An entry that may be 0 is dropped only if its term is surely negligible, or is within the
+    # misfit. Otherwise it is a real term that is poorly determined.
     small = (error * lengths < SMALL_TERM * whole) | (abs(V) * lengths <= SIGNIFICANT * misfit)
-    idle = (error > 0) & (abs(V) <= SIGNIFICANT * error) & small
-    for j in np.flatnonzero(idle.any(axis=0)):
-        used = np.flatnonzero((error[:, j] > 0) & ~idle[:, j])
-        removed = rows @ (V[:, j] * idle[:, j])
+    insignificant = (error > 0) & (abs(V) <= SIGNIFICANT * error) & small
+    for j in np.flatnonzero(insignificant.any(axis=0)):
+        used = np.flatnonzero((error[:, j] > 0) & ~insignificant[:, j])
+        removed = rows @ (V[:, j] * insignificant[:, j])
         Q, T, order = pivoted_qr(rows[:, used])
         left = np.linalg.norm(removed - Q @ (Q.T @ removed))
-        if left <= SIGNIFICANT * misfit[j] * idle[:, j].sum() ** 0.5 and np.diag(T).all():
+        # As in an F test, each entry that is dropped may add its share to the squared misfit.
+        allowed = SIGNIFICANT * misfit[j] * insignificant[:, j].sum() ** 0.5
+        if left <= allowed and np.diag(T).all():
             inverse = solve_upper(T, np.eye(len(T)))
-            V[idle[:, j], j] = error[idle[:, j], j] = 0
+            V[insignificant[:, j], j] = error[insignificant[:, j], j] = 0
             V[used[order], j] += inverse @ (Q.T @ removed)
             misfit[j] += left
             error[used[order], j] = norms(inverse.T) * misfit[j] + EPSILON * abs(V[used[order], j])

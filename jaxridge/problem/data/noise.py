@@ -68,7 +68,7 @@ class Noise:
     gram: np.ndarray  # of the centred features
     mean: np.ndarray
     # A row with nearly all the weight is the mean, so centring takes its errors out. This is the
-    # share of the errors that is left.
+    # share that is left of the errors that go with the mean.
     evenness: float = 1.0
 
     @cached_property
@@ -78,12 +78,14 @@ class Noise:
 
     @cached_property
     def columns(self) -> np.ndarray:
-        return (
-            self.evenness * feature_uncertainty(self.features, self.uncertainty) * self.magnitudes
-        )
+        sizes = np.hypot(np.sqrt(abs(np.diag(self.gram))), self.evenness * self.mean)
+        return feature_uncertainty(self.features, self.uncertainty) * sizes
 
     def combinations(self, W: np.ndarray) -> np.ndarray:
         """For each column of F·W.
+
+        The terms' errors are added, as in the worst case. That is up to the root of their number
+        more than `rank.reveal` allows to columns whose errors it takes as independent.
 
         A relative error in an input x moves a polynomial P by that much of x·∂P/∂x. The terms of
         that derivative cancel as P's own do, so this is far less than the terms' errors together.
@@ -94,8 +96,8 @@ class Noise:
         for k, (used, powers) in self._powers.items():
             derivative = powers[:, None] * W[used]
             variance = abs((derivative * (self.gram[np.ix_(used, used)] @ derivative)).sum(axis=0))
-            size = np.hypot(np.sqrt(variance), self.mean[used] @ derivative)
-            total += self.evenness * self.uncertainty[k] * size
+            size = np.hypot(np.sqrt(variance), self.evenness * self.mean[used] @ derivative)
+            total += self.uncertainty[k] * size
         return total
 
     def in_float64(self) -> Noise:

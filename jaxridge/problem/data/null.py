@@ -31,7 +31,7 @@ class Null(NamedTuple):
         change = np.outer(pivot, V[i])
         error = self.error + np.outer(abs(pivot), self.error[i]) + np.outer(pivot_error, abs(V[i]))
         V = V - change
-        cancelled = abs(V) <= error + 4 * EPSILON * abs(change)
+        cancelled = (change != 0) & (abs(V) <= error + 4 * EPSILON * abs(change))
         V[cancelled] = 0
         error[cancelled] = 0  # as for any entry that is 0: the dependency does not involve it
         V[:, j] = pivot

@@ -26,6 +26,7 @@ from jaxridge.problem.model.features import Features
 SAMPLE = 256  # rows that stand for all, for a guess or a spot check
 FEW_ENTRIES = 2**15  # of F, up to which a pass in double-double costs little more than its calls
 LONGER = 4  # times the usual block, for a pass that reads each entry only once
+USUAL_SHARE = 0.25  # of `rank.tolerance`: what one QR of a small factor is seen to stay within
 MARGIN = 30  # by which a length must exceed an error bound to be clear of it
 
 
@@ -71,7 +72,7 @@ class Source(ABC):
 
     @abstractmethod
     def is_constant(self, W: np.ndarray) -> np.ndarray:
-        """Which combinations are the same in every row, with no error at all."""
+        """Which combinations are constant as float64 evaluates them, or a factor as it rounds."""
 
     @abstractmethod
     def products(self, W: Double, precisely: bool) -> Products:
@@ -96,7 +97,7 @@ class Source(ABC):
         return (self.point[:, None] * (W / self.scatter.scale[:, None])).sum().high
 
     @property
-    def earlier_noise(self) -> np.ndarray:
+    def perturbation(self) -> np.ndarray:
         """How far the rule for rank has moved each column already."""
         return np.zeros(len(self.scatter.scale))
 
@@ -118,11 +119,11 @@ class FactorSource(Source):
 
     R: np.ndarray
     z: np.ndarray
-    moved: np.ndarray | None  # the summaries' `noise`
+    earlier: np.ndarray | None  # the summaries' perturbation, in the features' own units
 
     @property
-    def earlier_noise(self) -> np.ndarray:
-        return super().earlier_noise if self.moved is None else self.moved / self.scatter.scale
+    def perturbation(self) -> np.ndarray:
+        return super().perturbation if self.earlier is None else self.earlier / self.scatter.scale
 
     def is_constant(self, W: np.ndarray) -> np.ndarray:
         return norms(self._times(W)) <= self.rounding(W, False)
@@ -132,8 +133,8 @@ class FactorSource(Source):
         return Products(self.R.T @ G / self.scatter.scale[:, None], G.T @ G, G.T @ self.z)
 
     def rounding(self, W: np.ndarray, precisely: bool) -> np.ndarray:
-        # Each part's dependencies were made exact, so the factor's own does not add up.
-        errors = rank.tolerance(self.R) / 4 * self.scatter.sizes + self.earlier_noise
+        # Each merge makes the dependencies exact again, so only the last QR's rounding counts.
+        errors = USUAL_SHARE * rank.tolerance(self.R) * self.scatter.sizes + self.perturbation
         return norms(errors[:, None] * W)
 
     @property
@@ -231,10 +232,11 @@ class RowSource(Source):
         F = self.features.expand(self._sample.X) / self.scatter.scale
         relative = np.maximum(feature_uncertainty(self.features, self.uncertainty), EPSILON)
         rounding = abs(F) @ (MARGIN * relative[:, None] * abs(W))
+        # Differences of rows remove the constant. The median covers rows whose values are near 0.
         allowed = nonzero(rounding[1:] + rounding[:-1] + MARGIN * np.median(rounding, axis=0))
         misses = np.diff(F @ W, axis=0) / allowed
         for j in np.flatnonzero(abs(misses).max(axis=0, initial=0) > 1):
-            # Light rows hardly count in W, so its uncertain entries may be moved to suit them.
+            # Light rows hardly count in W, so a Tikhonov fit may move W within its errors for them.
             moves = np.diff(F, axis=0) * error[:, j] / allowed[:, [j]]
             damped = np.vstack([moves, np.eye(len(W)) / MARGIN])
             fitted = np.linalg.lstsq(damped, np.pad(misses[:, j], (0, len(W))))[0]
@@ -264,7 +266,9 @@ class RowSource(Source):
 
 def sample(rows: Rows) -> Rows:
     """Some rows that count, from all over, with the heaviest among them."""
-    index = np.arange(0, rows.n_rows, max(rows.n_rows // SAMPLE, 1))
-    if rows.weight is not None:
-        index = np.union1d(index, int(rows.weight.argmax()))
-    return rows.take(index).floats().fetch().counted()
+    if rows.weight is None:
+        index = np.arange(0, rows.n_rows, max(rows.n_rows // SAMPLE, 1))
+    else:
+        counted = np.flatnonzero(rows.weight)
+        index = np.union1d(counted[:: max(len(counted) // SAMPLE, 1)], int(rows.weight.argmax()))
+    return rows.take(index).floats().fetch()
