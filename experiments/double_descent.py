@@ -1,42 +1,45 @@
-"""Bias and variance along the ridge path, and the peak in risk where the rows equal the columns."""
+"""The peak in risk where the rows equal the columns, with the theory laid over real fits."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 from output import save
 
-from jaxridge import make_problem, ridge_path
+from jaxridge import Population, ridge_path
 
-P, NOISE, DRAWS = 60, 0.5, 5
-lams, sizes = np.geomspace(1e-6, 10, 29), np.r_[10:50:5, 50:70:2, 70:181:10]
-
-
-def parts(n, seed):
-    """The excess risk's two parts at each lam, exactly, given X.
-
-    Ridge is linear in y. So the noiseless target gives the bias, and a target for each row's noise
-    gives the variance, with no sampling.
-    """
-    problem = make_problem(n, P, noise=NOISE, random_state=seed)
-    Y = np.c_[problem.X @ problem.coef, NOISE * np.eye(n)]
-    coefs = ridge_path(problem.X, Y, lams, cv=None, fit_intercept=False).coefs
-    bias = problem.risk(coefs[:, 0]) - NOISE**2
-    return bias, (problem.risk(problem.coef + coefs[:, 1:]) - NOISE**2).sum(axis=1)
+P = 100
+DRAWS = 20
+population = Population.power_law(P, decay=1.0, coef_decay=0.25, noise=0.5)
+lams = np.array([0, 1e-4, 1e-3, 1e-1])
+sizes = np.array([20, 40, 60, 80, 90, 110, 120, 150, 200, 250, 300])
+every = np.arange(10, 301)
+path = np.geomspace(1e-6, 10, 57)
 
 
-found = np.mean([[parts(n, seed) for n in sizes] for seed in range(DRAWS)], axis=0)
-bias, variance = found.swapaxes(0, 1)
-risk, square = bias + variance, list(sizes).index(P)
-print(f"At n = p the excess risk is {risk[square, 0]:.3g} at lam {lams[0]:g}, ", end="")
-print(f"and {risk[square].min():.3g} at the best lam.")
+def fits(n, lams):
+    """The mean risk of real fits, at each lam."""
+    samples = (population.sample(n, random_state=seed) for seed in range(DRAWS))
+    paths = (ridge_path(X, y, lams, cv=None, fit_intercept=False) for X, y in samples)
+    return np.mean([population.risk(each.coefs) for each in paths], axis=0)
+
+
+real = np.array([fits(n, lams) for n in sizes])
+theory = np.array([population.ridge_risk(n, lams).risk for n in every])
+tuned = np.array([population.ridge_risk(n, path).risk.min() for n in every])
+miss = abs(real / theory[sizes - every[0]] - 1)
+print(f"The mean of {DRAWS} fits is typically {np.median(miss):.1%} from the theory.")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.4), sharey=True, layout="constrained")
-for values, style, name in [(risk, "k", "sum"), (bias, "--", "bias²"), (variance, ":", "variance")]:
-    left.loglog(lams, values[square], style, label=name)
-left.set(xlabel="lam", ylabel="risk − noise²", ylim=(0.02, None), title=f"The path at n = p = {P}")
-for i in (0, 8, 12, 20):
-    right.plot(sizes, risk[:, i], label=f"lam = {lams[i]:.3g}")
-right.plot(sizes, risk.min(axis=1), "k", label="the best lam")
-right.set(xlabel="rows, n", title="More rows can hurt, unless lam is tuned")
+for i, lam in enumerate(lams):
+    left.semilogy(every, theory[:, i], color=f"C{i}", label=f"lam = {lam:g}")
+    left.plot(sizes, real[:, i], "o", color=f"C{i}", markersize=4)
+left.plot(every, tuned, "k", label="the best lam")
+left.set(xlabel="rows, n", ylabel="risk", title="More rows can hurt, unless lam is tuned")
+square = population.ridge_risk(P, path)
+right.loglog(path, square.risk, "k", label="risk, in theory")
+right.plot(path, square.bias, "--", label="bias")
+right.plot(path, square.variance, ":", label="variance")
+right.plot(path[::4], fits(P, path[::4]), "ko", markersize=4, label=f"mean of {DRAWS} real fits")
+right.set(xlabel="lam", ylim=(0.1, 30), title=f"The path at n = p = {P}")
 left.legend()
 right.legend()
 save(figure, "double_descent")

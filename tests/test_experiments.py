@@ -85,8 +85,20 @@ def test_contours(experiment):
 
 @pytest.mark.slow
 def test_critical_batch(experiment):
-    steps = experiment("critical_batch")["steps"]
-    assert steps[0] / steps[1] > 1.8 and steps[-2] / steps[-1] < 1.1
+    for steps in experiment("critical_batch")["found"].values():  # the batch grows fourfold
+        assert steps[0] / steps[1] > 3 and 0.9 < steps[-2] / steps[-1] < 2
+
+
+@pytest.mark.slow
+def test_compute_optimal(experiment):
+    found = experiment("compute_optimal", 800)
+    assert abs(found["slope"] - found["THEORY"]) < 0.1 and (np.diff(found["best"]) >= 0).all()
+
+
+@pytest.mark.slow
+def test_one_pass(experiment):
+    ridge, constant, falling, averaged, _ = experiment("one_pass")["excess"].values()
+    assert ridge[-1] < averaged[-1] < falling[-1] < 2 * ridge[-1] < constant[-1]
 
 
 @pytest.mark.slow
@@ -105,8 +117,8 @@ def test_momentum_region(experiment):
 @pytest.mark.slow
 def test_double_descent(experiment):
     found = experiment("double_descent")
-    assert abs(found["sizes"][found["risk"][:, 0].argmax()] - found["P"]) <= 2
-    assert found["risk"].min(axis=1).argmax() == 0
+    assert found["every"][found["theory"][:, 0].argmax()] == found["P"]
+    assert np.median(found["miss"]) < 0.05 and (np.diff(found["tuned"]) < 0).all()
 
 
 @pytest.mark.slow

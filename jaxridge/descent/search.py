@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxridge.descent.history import Record
 from jaxridge.descent.job import Job
-from jaxridge.numerics.arrays import Array, epsilon, namespace
+from jaxridge.numerics.arrays import Array, epsilon, namespace, nonzero
 from jaxridge.support.status import Code
 
 LOWEST, HIGHEST = 3e-3, 3.0  # of the rates searched, on a problem of unit scale
@@ -66,8 +66,11 @@ def span(job: Job) -> tuple[Array, Array]:
     """
     xp = namespace(job.task.lam)
     scales = job.task.distance, 1 / job.task.hessian.largest
+    least = xp.minimum(*scales)
+    if job.task.endless and job.options.batch_size:  # many inputs make small batches unstable
+        least = xp.minimum(least, job.options.batch_size / nonzero(2 * (job.task.lengths**2).sum()))
     scale = job.optimizer.preset.scale
-    return scale * LOWEST * xp.minimum(*scales), scale * HIGHEST * xp.maximum(*scales)
+    return scale * LOWEST * least, scale * HIGHEST * xp.maximum(*scales)
 
 
 def best_of(trials: Trial) -> Array:

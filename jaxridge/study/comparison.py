@@ -20,6 +20,7 @@ from jaxridge.inputs.data import Table
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.plots.report import Report, frame, lam_text
 from jaxridge.problem.objective import Params
+from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 from jaxridge.study.contours import plot_contours
@@ -202,7 +203,8 @@ class Comparison(Report):
         seeds = len(self._first.replicas)
         parts = [f"Trained with precondition={options['precondition']}"]
         if self._sample is None:
-            parts.append("on all the rows")
+            endless = isinstance(self._problem.A, GaussianDesign)
+            parts.append("on the exact gradient" if endless else "on all the rows")
         else:
             kind = "iid" if options.get("sampling") == "iid" else "shuffled"
             parts.append(f"on {kind} batches of {options['batch_size']:,}")

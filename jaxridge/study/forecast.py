@@ -14,6 +14,7 @@ from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.expectation import stability, work
 from jaxridge.descent.expectation.course import Quadratic, expect, quadratic_of
 from jaxridge.descent.expectation.linear import recurrence_of
+from jaxridge.descent.expectation.modes import Modes
 from jaxridge.descent.job import LEAVING, reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
@@ -112,7 +113,8 @@ class Forecast(Report):
             parts.append(f"rate {self._used.rate:.4g} decaying")
         if shape := self._used.schedule.shape:
             parts.append(f"{shape if isinstance(shape, str) else 'own'} schedule")
-        parts.append(f"batches of {self._batch_size:,}" if self._batch_size else "full gradient")
+        whole = "the exact gradient" if isinstance(self._quadratic, Modes) else "all the rows"
+        parts.append(f"batches of {self._batch_size:,}" if self._batch_size else whole)
         return ", ".join(parts + [f"averaged from step {first or 0:,}"] * bool(first))
 
     def _brief(self) -> pd.DataFrame:

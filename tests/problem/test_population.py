@@ -47,6 +47,15 @@ def test_random_features_are_the_regression_on_the_projections(d):
         assert seen.risk(shrunk) == pytest.approx(population.risk(W @ fitted), rel=1e-7)
 
 
+def test_random_features_keep_the_tail_of_a_steep_spectrum():
+    population = Population.power_law(60, decay=12, noise=0)
+    W = np.random.default_rng(0).standard_normal((60, 40)) / 40**0.5
+    seen = population.random_features(40, random_state=0)
+    R = np.linalg.qr(population.eigenvalues[:, None] ** 0.5 * np.c_[W, population.coef], "r")
+    assert np.log(seen.eigenvalues).sum() == pytest.approx(np.log(R.diagonal()[:-1] ** 2).sum())
+    assert seen.noise == pytest.approx(abs(R[-1, -1]), rel=1e-4, abs=0)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [100, 300, 560, 1200])
 def test_ridge_risk_is_near_the_mean_of_real_fits(n):

@@ -15,6 +15,7 @@ from jaxridge.support.display import Brief
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
+GRAM_CONDITION = 1e8  # up to which a Gram product leaves each eigenvalue 8 digits
 NO_ROWS = (
     "A Population has no rows, and only forecast, compare, sweep and descent.forecast take one. "
     "Draw a table from it: X, y = population.sample(n)."
@@ -89,13 +90,12 @@ class Population(Brief):
         W = generator(random_state).standard_normal((p, d)) / d**0.5
         varies = self.eigenvalues > 0
         root = np.sqrt(self.eigenvalues[varies], dtype=float)
-        U, sigma, _ = np.linalg.svd(root[:, None] * W[varies], full_matrices=False)
         signal = root * self.coef[varies]
-        seen = signal @ U
-        lost = np.linalg.norm(signal - U @ seen) if len(signal) > d else 0
-        coef = abs(seen) / nonzero(sigma)  # the sign of an eigenvector is free
-        zeros = (0, d - len(sigma))
-        return Population(np.pad(sigma**2, zeros), np.pad(coef, zeros), np.hypot(self.noise, lost))
+        values, seen, lost = _principal_parts(root[:, None] * W[varies], signal)
+        coef = abs(seen) / nonzero(values) ** 0.5  # the sign of an eigenvector is free
+        zeros = (0, d - len(values))
+        noise = np.hypot(self.noise, np.linalg.norm(lost) * (len(signal) > d))
+        return Population(np.pad(values, zeros), np.pad(coef, zeros), noise)
 
     def sample(self, n: int, random_state: Seed = None) -> tuple[np.ndarray, np.ndarray]:
         """X and y, of n rows. With one seed, a larger n only adds rows.
@@ -156,6 +156,17 @@ def generator(random_state: Seed) -> np.random.Generator:
     if not isinstance(random_state, np.random.Generator | None):
         random_state = checks.integer("random_state", random_state, minimum=0)
     return np.random.default_rng(random_state)
+
+
+def _principal_parts(A: Array, z: Array) -> tuple[Array, Array, Array]:
+    """The eigenvalues of AᵀA, largest first; z along A's left singular vectors; the rest of z."""
+    if len(A) > A.shape[1]:  # a quarter of the SVD's time
+        values, V = np.linalg.eigh(A.T @ A)
+        if values[0] > values[-1] / GRAM_CONDITION:
+            coef = z @ A @ V / values
+            return values[::-1], (coef * values**0.5)[::-1], z - A @ (V @ coef)
+    U, sigma, _ = np.linalg.svd(A, full_matrices=False)
+    return sigma**2, z @ U, z - U @ (z @ U)
 
 
 def _vector(name: str, given: ArrayLike) -> Array:
