@@ -56,9 +56,10 @@ class NumberParser:
             {decimal: ".", other: "?", "_": "?", "−": "-", "－": "-", "．": "."}
         )
         self._marks = re.compile(f"[{other}{GROUPING}]")
-        # 1,234.5 reads one way. 1,234 does so only if the user has named the decimal mark.
+        # 1,234.5 and 1'234 read one way. 1,234 does so only if the user has named the decimal mark,
+        # and likewise with a plain space or a tab, which may part two numbers.
         group = rf"({self._marks.pattern}\d{{3}})"
-        unambiguous = "" if grouped else rf"(?=.*[{decimal}])"
+        unambiguous = "" if grouped else rf"(?=.*[{decimal}]|[^{other} \t]*$)"
         self._groups = re.compile(rf"{unambiguous}[-+−]?[1-9]\d?\d?{group}+([{decimal}]\d*)?")
         self._words = {"false": 0.0, "true": 1.0} if booleans else {}
         self._words |= dict.fromkeys(missing_markers(na), np.nan)

@@ -11,10 +11,12 @@ from jaxridge.exact.direct.absorbed.counts import RESOLVED, WHOLE
 from jaxridge.exact.direct.absorbed.factor import SchurFactor, SchurSystem
 from jaxridge.exact.direct.absorbed.quadratic import LevelDesign, LevelProducts, pose_levels
 from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
+from jaxridge.exact.direct.refine import ENOUGH_DIGITS
 from jaxridge.exact.regression import checked_prior
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, PerTarget, hosted
 from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import serial_if_brief
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.noise import feature_uncertainty
 from jaxridge.problem.data.rows import Data
@@ -24,7 +26,7 @@ from jaxridge.problem.model.penalty import prior_of
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 
-SETTLED = 13.0  # digits that are not worth another pass, and the most that are claimed
+MAX_CLAIMED = 13.0  # digits: a level's long sums round more than the estimate allows for
 MIN_DIGITS = 7  # below them, the dense solver's extra precision is worth its cost
 MAX_PASSES = 4
 
@@ -65,12 +67,16 @@ class AbsorbedSolver:
 
     def fit(self, lam: PerTarget, data: Data) -> Solution:
         """At one lam, or at one for each target."""
+        with serial_if_brief(self.summary.within):
+            return self._fit(lam, data)
+
+    def _fit(self, lam: PerTarget, data: Data) -> Solution:
         summary = self.summary
         self._prove_null_vectors(data)
         rank, max_condition = self._rank()
         lams = np.broadcast_to(lam, len(summary.y_origin))
         theta = np.empty(self.prior.shape)
-        digits = SETTLED
+        digits = MAX_CLAIMED
         condition = 0.0
         for each in np.unique(lams):
             factor = self.factor(each)
@@ -90,14 +96,16 @@ class AbsorbedSolver:
     def _refined(
         self, factor: SchurFactor, lam: float, targets: np.ndarray, data: Data
     ) -> tuple[np.ndarray, float]:
-        """These targets' θ and its digits, once a further step would be no more than rounding."""
+        """These targets' θ and its digits, refined until a step would be no more than rounding."""
         theta = self.minimiser(factor)
+        digits = self._digits(factor, lam, targets, theta, None)
+        if digits >= ENOUGH_DIGITS:
+            return theta[:, targets], digits
         for attempt in range(1, MAX_PASSES + 1):
             step = factor.solve(self._residual_products(theta, data), self.prior - theta)
             digits = self._digits(factor, lam, targets, theta, step)
-            if digits >= SETTLED or attempt == MAX_PASSES:
-                break
-            if digits == self._digits(factor, lam, targets, theta, 0 * step):
+            attainable = self._digits(factor, lam, targets, theta, 0 * step)
+            if digits >= min(attainable, MAX_CLAIMED) or attempt == MAX_PASSES:
                 break
             theta = theta + step
         return theta[:, targets], digits
@@ -108,8 +116,9 @@ class AbsorbedSolver:
         lam: float,
         targets: np.ndarray,
         theta: np.ndarray,
-        step: np.ndarray,
+        step: np.ndarray | None,
     ) -> float:
+        """Of θ as the Gram products gave it, or with the next `step` of refinement."""
         summary = self.summary
         A = self.problem.A
         assert isinstance(A, LevelDesign)
@@ -122,7 +131,8 @@ class AbsorbedSolver:
             (theta - self.prior)[np.ix_(A.terms, targets)],
             lambda g: factor.solve(A.as_terms(hosted(g)))[A.terms],
             noise=(self.model.degree - 1) * EPSILON * magnitudes[A.terms],
-            correction=accuracy.SAFETY * step[np.ix_(A.terms, targets)],
+            squared=float(step is None),
+            correction=None if step is None else accuracy.SAFETY * step[np.ix_(A.terms, targets)],
         )
         return float(found)
 

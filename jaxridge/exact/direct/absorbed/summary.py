@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +25,7 @@ from jaxridge.exact.direct.absorbed.counts import (
 )
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import hosted, solve_upper
+from jaxridge.numerics.parallel import serial_blas
 from jaxridge.problem import rank
 from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.noise import input_roundoff
@@ -175,9 +177,15 @@ class LevelSummary:
         return rows
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def summarize_levels(data: Data, model: Model) -> LevelSummary:
-    """One pass over the rows."""
+    """One pass over the rows. With few numbers it is mostly look-ups, which BLAS's threads slow."""
+    features = data.layout.features(model)
+    few = features.count(len(data.layout.inputs)) - sum(features.levels) <= gram.FEW_COLUMNS
+    with np.errstate(over="ignore", invalid="ignore"), serial_blas() if few else nullcontext():
+        return _summarize(data, model)
+
+
+def _summarize(data: Data, model: Model) -> LevelSummary:
     features = data.layout.features(model)
     p = features.count(len(data.layout.inputs))
     a = p - sum(features.levels)
