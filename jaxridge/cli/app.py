@@ -81,8 +81,10 @@ def main() -> None:
     # JAX and Matplotlib read these when first imported. The user's own values stand.
     os.environ.setdefault("MPLBACKEND", "agg")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA logs a false alarm at each cache hit
-    # Imports make many lasting objects. Searching them for garbage would take a second.
-    gc.set_threshold(100_000)
+    # Imports make many lasting objects. Searching them for garbage would take a second, so the
+    # first search waits until well after them.
+    gc.set_threshold(1_000_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     with cache.enabled():
         code = run(sys.argv[1:])
     gc.freeze()

@@ -11,7 +11,6 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from operator import methodcaller
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,6 +45,7 @@ a PDF                            pdf                %PDF-
 a ZIP or other archive           zip tar 7z zst     PK\x03\x04|7z\xbc\xaf|\(\xb5/\xfd
 """
 PARQUET_START = b"PAR1\x15"
+BATCH = 2**16  # characters of whole lines that are decoded at a time
 PEEK = 4096  # bytes that show a file's format
 
 
@@ -74,7 +74,8 @@ def open_source(name: str, form: Format, scratch: Path) -> Source:
         if suffix in (".svm", ".libsvm") or re.match(libsvm.START, start):
             return libsvm.read(content, label)
         _refuse_other_formats(label, suffix, start)
-        return text.read_delimited(_lines(content, label, form.encoding), label, form, scratch)
+        lines = chain.from_iterable(_line_batches(content, label, form.encoding))
+        return text.read_delimited(lines, label, form, scratch)
 
 
 @contextlib.contextmanager
@@ -97,13 +98,15 @@ def _refuse_other_formats(label: str, suffix: str, start: bytes) -> None:
             )
 
 
-def _lines(stream: BinaryIO, label: str, encoding: str | None) -> Iterator[str]:
+def _line_batches(stream: BinaryIO, label: str, encoding: str | None) -> Iterator[list[str]]:
+    """With spaces for NULs. In batches, no Python code runs for a line that has none."""
     try:
         with io.TextIOWrapper(stream, encoding or "utf-8") as lines:
             first = lines.readline().removeprefix("\ufeff")
             if re.search("\0[^\0]\0", first):  # UTF-16 passes for UTF-8, with NULs between letters
                 raise UnicodeError
-            yield from map(methodcaller("replace", "\0", " "), chain([first], lines))
+            for batch in chain([[first]], iter(lambda: lines.readlines(BATCH), [])):
+                yield [t.replace("\0", " ") for t in batch] if "\0" in "".join(batch) else batch
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding.") from None
     except UnicodeError:

@@ -23,6 +23,7 @@ from jaxridge.files.bounds import COMMENT, Line, RowPattern, TableBounds
 from jaxridge.files.cells import MISSING, is_number
 from jaxridge.files.lines import LineSplitter, find_separator, with_delimiter
 from jaxridge.files.source import Chunk, Column, Format, ParsedColumn, Source
+from jaxridge.numerics.parallel import in_pairs
 
 SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 PLAIN_NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
@@ -32,6 +33,7 @@ HEAD_SIZE = 2**18  # characters, past which MORE_LINES are enough for that
 MORE_LINES = 4
 MIN_ROWS = 100  # in a chunk, since each of its columns has a fixed cost
 MIN_COMPILED_ROWS = 200  # in a chunk, for pandas to make up for its own cost for each column
+MIN_HALVED = 2**20  # characters in a chunk, for a second call of pandas to pay
 # Before 3.1, pandas rounds correctly only on request. Since then it warns of that request.
 EXACT = (
     {}
@@ -140,10 +142,13 @@ def _split_at_once(
     if bounds.pending or len(lines) < MIN_COMPILED_ROWS:
         return None
     text = "".join(lines)
-    try:
-        columns = _read_csv(text, split.delimiter, width, plain)
+    middle = text.find("\n", len(text) // 2) + 1 if len(text) > MIN_HALVED else 0
+    read = functools.partial(_read_csv, delimiter=split.delimiter, width=width, plain=plain)
+    try:  # pandas lets go of the interpreter as it reads, so two halves take two cores
+        halves = in_pairs(read, filter(None, [text[:middle], text[middle:]]))
     except ValueError:  # a row is too long, a quote is open, or a number is not plain
         return None
+    columns = list(map(np.concatenate, zip(*halves)))
     if len(columns[0]) != len(lines) or any(np.isinf(columns[i]).any() for i in plain if i < width):
         return None
     saved = [column if i in plain else "\0".join(column) for i, column in enumerate(columns)]
