@@ -13,6 +13,7 @@ from jaxridge.numerics.arrays import Scalar
 from jaxridge.plots.report import FLOATS, Report, frame
 from jaxridge.support.checks import position
 from jaxridge.support.status import DataWarning, warn
+from jaxridge.support.words import listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -140,23 +141,21 @@ class CoefTable(Report):
 
 def _about_common_means(fit: Uncertainty, contrasts: Contrasts, errors: np.ndarray) -> list[str]:
     """Only the penalty parts the mean of a category's levels from the intercept."""
-    notes = []
+    shares = {}
     for name, levels in contrasts.categories.items():
         typical = np.median(errors[:, levels], axis=1)
-        if (
-            name in contrasts.baselines
-            or not (typical > 0).all()
-            or levels.stop == levels.start + 1
-        ):
-            continue
-        share = (fit.std_error_of_mean(contrasts, name) / typical).max()
-        if share > MOSTLY_MEAN:
-            example = {name: fit.layout.encoding.categories[name][0]}
-            notes.append(
-                f"The standard errors of the levels of {name!r} are mostly the uncertainty of "
-                "their common mean, which the data cannot tell from the intercept. To compare the "
-                f"levels, use baseline={example!r}."
-            )
-        if share > ONLY_MEAN:
-            warn(notes[-1], DataWarning)
-    return notes
+        several = levels.stop > levels.start + 1
+        if several and name not in contrasts.baselines and (typical > 0).all():
+            shares[name] = (fit.std_error_of_mean(contrasts, name) / typical).max()
+    names = [name for name, share in shares.items() if share > MOSTLY_MEAN]
+    if not names:
+        return []
+    example = {names[0]: fit.layout.encoding.categories[names[0]][0]}
+    note = (
+        f"The standard errors of the levels of {listing(list(map(repr, names)), 5)} are mostly the "
+        "uncertainty of their common mean, which the data cannot tell from the intercept. To "
+        f"compare the levels, name a baseline, as in baseline={example!r}."
+    )
+    if max(shares.values()) > ONLY_MEAN:
+        warn(note, DataWarning)
+    return [note]

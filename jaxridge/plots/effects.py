@@ -18,7 +18,7 @@ def draw(
     axis.axvline(0, color="black", linewidth=1)
     axis.errorbar(effects[order], positions, xerr=margins[order], fmt="o")
     axis.set_yticks(positions, [literal(str(name)) for name in names[order]])
-    which = f"The {len(order)} largest of {len(names):,} effects"
-    which = which if len(names) > MAX_SHOWN else "Effects"
-    axis.set(xlabel="standardised coefficient", title=f"{which}, with {100 * level:g}% intervals")
+    axis.locator_params(axis="x", nbins=6)
+    axis.set_xlabel(f"standardised coefficient\nand {100 * level:g}% interval")
+    axis.set_title(f"The {len(order)} largest of {len(names):,}" if len(order) < len(names) else "")
     return figure

@@ -117,6 +117,21 @@ def test_levels_that_share_no_rows_are_compared_only_within_their_group():
     assert np.isnan(errors["school=HS"])
 
 
+def test_a_tiny_lam_beside_a_huge_column_magnifies_no_rounding():
+    X = FRAME[["age", "school"]].assign(size=1e18 * np.sin(np.arange(len(Y))))
+    right = smf.ols("wage ~ age + school + I(size / 1e18)", X.assign(wage=Y)).fit().bse
+    table = Ridge(1e-13, penalty_factor={"school": 0}).fit(X, Y).coef_table().to_frame()
+    assert_allclose(table["std_error"][["age", "size"]], right[-2:] / [1, 1e18], rtol=1e-8)
+
+
+def test_a_penalised_number_is_estimable_however_near_the_levels():
+    near = FRAME["school"].map(lambda name: ord(name[0]) / 7) + 1e-9 * np.sin(np.arange(len(Y)))
+    X = FRAME[["school", "region"]].assign(near=near)
+    model = Ridge(0.01, penalty_factor={"school": 0}).fit(X, Y)
+    prior = (model.sigma2_ / (0.01 * len(Y))) ** 0.5
+    assert model.coef_table().to_frame().loc["near", "std_error"] == pytest.approx(prior)
+
+
 def test_a_tiny_lam_points_to_a_baseline():
     X = FRAME[["age", "school"]]
     model = Ridge(1e-10).fit(X, Y)

@@ -84,6 +84,14 @@ def test_thousands_beside_a_decimal_mark_read_one_way(fit, frame, marks):
     assert_fits(fit("t.csv").json, frame, "y")
 
 
+@pytest.mark.parametrize("mark", "\xa0'")
+def test_whole_thousands_need_no_decimal_mark_unless_theirs_could_be_one(fit, frame, mark):
+    frame = frame[["a", "y"]].assign(a=(3000 * frame["a"]).round())
+    spelled = frame.assign(a=frame["a"].map(lambda v: f"{v:,.0f}".replace(",", mark)))
+    spelled.to_csv("t.csv", index=False)
+    assert_fits(fit("t.csv").json, frame, "y")
+
+
 def test_spaces_and_accents_in_other_encodings_make_no_new_level_or_name(fit, frame):
     frame["town"] = ["São Paulo", "Oslo"] * 15
     odd = csv(frame).replace("São Paulo", "São\xa0Paulo", 1).replace("Oslo", "Oslo\0", 1)

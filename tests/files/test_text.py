@@ -25,7 +25,9 @@ def read(file, **roles):
 
 
 @pytest.mark.parametrize("sep", ",\t ;")
-def test_any_odd_cell_or_line_is_read_the_same_both_ways(cli, monkeypatch, sep):
+@pytest.mark.parametrize("halved", [0, np.inf], ids=["in halves", "whole"])
+def test_any_odd_cell_or_line_is_read_the_same_both_ways(cli, monkeypatch, sep, halved):
+    monkeypatch.setattr(text, "MIN_HALVED", halved)
     monkeypatch.setattr(source, "CHUNK_CELLS", 0)
     monkeypatch.setattr(text, "MIN_ROWS", 8)
     odd = [*LINES, *(f"{cell},p,1" for cell in CELLS), *(f"1,q,{cell}" for cell in CELLS)]

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import refit, relative
+from sklearn.preprocessing import PolynomialFeatures
 
 from jaxridge import Ridge, ridge_path
 from jaxridge.numerics.semiseparable import Semiseparable
@@ -69,7 +70,18 @@ def test_leave_one_out_by_look_ups_is_the_refit_without_the_row(options, weighte
     assert_allclose(found.cv_error_per_target, right.cv_error_per_target, rtol=1e-10)
     for lam, values in predictions.items():
         assert relative(values, right.held_out(lam)) < 1e-10
+    # The penalty is that of all the rows, so the refits take their scales from all of them.
+    numbers = PolynomialFeatures(options.get("degree", 1), include_bias=False)
+    A = np.c_[numbers.fit_transform(table[["price", "year"]]), F[:, 2:], np.ones(len(y))]
+    variances = np.cov(A.T, aweights=weight, ddof=0).diagonal()
+    penalty = np.where(options.get("standardize", False), variances, 1)
+    penalty[-1] = options.get("penalize_intercept", False)
+    penalty[:-1][np.char.startswith(found.features, "town=")] *= "penalty_factor" not in options
+    prior = np.r_[np.full(len(penalty) - 1, options.get("prior", 0.0)), 0]
     rarest = X["product"].map(X["product"].value_counts()).argmin()
-    for row in [0, rarest] if not options else []:
-        coef, intercept = refit(np.delete(F, row, 0), np.delete(y, row, 0), 1e-4)
-        assert_allclose(predictions[1e-4][row], F[row] @ coef + intercept, rtol=1e-8)
+    for row in (0, rarest):
+        root = np.sqrt(np.delete(weight, row) / np.delete(weight, row).sum())[:, None]
+        rows = np.vstack([root * np.delete(A, row, 0), np.diag(np.sqrt(1e-4 * penalty))])
+        left = root * np.delete(y - (A @ prior)[:, None], row, 0)
+        coef = np.linalg.lstsq(rows, np.pad(left, [(0, len(penalty)), (0, 0)]))[0]
+        assert_allclose(predictions[1e-4][row], A[row] @ (coef + prior[:, None]), rtol=1e-8)

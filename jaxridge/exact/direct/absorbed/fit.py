@@ -11,7 +11,6 @@ from jaxridge.exact.direct.absorbed.counts import RESOLVED, WHOLE
 from jaxridge.exact.direct.absorbed.factor import SchurFactor, SchurSystem
 from jaxridge.exact.direct.absorbed.quadratic import LevelDesign, LevelProducts, pose_levels
 from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
-from jaxridge.exact.direct.refine import ENOUGH_DIGITS
 from jaxridge.exact.regression import checked_prior
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, PerTarget, hosted
@@ -98,9 +97,6 @@ class AbsorbedSolver:
     ) -> tuple[np.ndarray, float]:
         """These targets' θ and its digits, refined until a step would be no more than rounding."""
         theta = self.minimiser(factor)
-        digits = self._digits(factor, lam, targets, theta, None)
-        if digits >= ENOUGH_DIGITS:
-            return theta[:, targets], digits
         for attempt in range(1, MAX_PASSES + 1):
             step = factor.solve(self._residual_products(theta, data), self.prior - theta)
             digits = self._digits(factor, lam, targets, theta, step)
@@ -116,9 +112,9 @@ class AbsorbedSolver:
         lam: float,
         targets: np.ndarray,
         theta: np.ndarray,
-        step: np.ndarray | None,
+        step: np.ndarray,
     ) -> float:
-        """Of θ as the Gram products gave it, or with the next `step` of refinement."""
+        """Given the next `step`. It comes from the rows, so it shows what the products lost."""
         summary = self.summary
         A = self.problem.A
         assert isinstance(A, LevelDesign)
@@ -131,8 +127,7 @@ class AbsorbedSolver:
             (theta - self.prior)[np.ix_(A.terms, targets)],
             lambda g: factor.solve(A.as_terms(hosted(g)))[A.terms],
             noise=(self.model.degree - 1) * EPSILON * magnitudes[A.terms],
-            squared=float(step is None),
-            correction=None if step is None else accuracy.SAFETY * step[np.ix_(A.terms, targets)],
+            correction=accuracy.SAFETY * step[np.ix_(A.terms, targets)],
         )
         return float(found)
 

@@ -202,9 +202,8 @@ def _summarize(data: Data, model: Model) -> LevelSummary:
     outside = np.delete(np.arange(len(sums)), inside)
     counts = _counts(sums[:, 0], tables, features.levels, weight)
     shares = sums[inside, 0]
-    means = sparse.diags_array(1 / shares) @ sparse.hstack(
-        [sparse.csr_array(sums[inside]), counts[inside][:, outside]], format="csr"
-    )
+    means = sparse.hstack([sparse.csr_array(sums[inside]), counts[inside][:, outside]], "csr")
+    means.data /= np.repeat(shares, np.diff(means.indptr))  # so that a share of all is exactly 1
     if means.nnz > MIN_FILL * np.prod(means.shape):
         means = means.toarray()
     within = np.block(
