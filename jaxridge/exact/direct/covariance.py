@@ -4,6 +4,7 @@
 
 K's columns are directions that the data see, and the filter factors are the share of each that
 survives the penalty. The second term is the prior's variance outside the span of wide rows.
+If H is singular, this is the covariance of the shortest minimiser, which the fit returns.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.problem.dual import Basis, narrow
 from jaxridge.problem.factor import amplification, factorize
 from jaxridge.problem.model.penalty import Matrix
@@ -25,11 +26,11 @@ INSIDE = 0.99  # nearer than this to the span of the rows, 1 − ‖Vⱼ‖² wo
 
 @dataclass(frozen=True)
 class Covariance:
-    """Of θ, in units of σ²/Σs. If H is singular, only `df` has a meaning."""
+    """Of θ, in units of σ²/Σs. At lam 0 and with a null space, use `SingularCovariance`."""
 
     K: np.ndarray
     filters: np.ndarray
-    singular: bool
+    null: np.ndarray  # a basis of H's null space
     rounding: float  # an estimate of the relative error in a standard deviation
     D: np.ndarray | None = None  # the prior's standard deviations, and 0 for a free column
     V: np.ndarray | None = None
@@ -47,16 +48,25 @@ class Covariance:
         filters = np.pad(sigma**2, (0, k - len(sigma)))
         unseen = np.asarray(factor.lengths == 0)  # columns of zeros, which the factor leaves out
         rounding = EPSILON * float(amplification(factor.condition, factor.squared))
-        singular = not (factor.keep.all() and prior[unseen].all()) or (problem.wide and lam == 0)
+        proper = unseen & (prior > 0)
+        null = np.eye(k)[:, unseen & ~proper]
+        if factor.null is not None:
+            null = np.hstack([null, hosted(factor.null)[:, ~factor.keep]])
+        null = hosted(basis.lift(null))
         if lam == 0:
             filters = filters.round()
         if basis.Q is None:
-            K = np.hstack([K, np.eye(k)[:, unseen] / nonzero(prior[unseen])])
-            filters = np.pad(filters, (0, unseen.sum()))
-            return Covariance(np.asarray(basis.lift(K)), filters, singular, rounding)
+            K = np.hstack([K, np.eye(k)[:, proper] / prior[proper]])
+            filters = np.pad(filters, (0, proper.sum()))
+        K = hosted(basis.lift(K))
+        if null.size:
+            null = null / nonzero(norms(null))
+            K = K - null @ np.linalg.lstsq(null, K)[0]
+        if basis.Q is None:
+            return Covariance(K, filters, null, rounding)
         V = np.asarray(problem.penalty @ basis.lift(np.eye(k)[:, (prior > 0) & ~unseen]))
         D = np.asarray(basis.inverse) / (lam or 1) ** 0.5
-        return Covariance(np.asarray(basis.lift(K)), filters, singular, rounding, D, V)
+        return Covariance(K, filters, null, rounding, D, V)
 
     @property
     def df(self) -> float:

@@ -57,8 +57,9 @@ class DensePosterior:
 
     @staticmethod
     def of(problem: Problem, features: Features, lam: float) -> DensePosterior:
-        regular = Covariance.of(problem, lam)
-        found = SingularCovariance.of(problem, lam) if regular.singular else regular
+        found: Covariance | SingularCovariance = Covariance.of(problem, lam)
+        if lam == 0 and (problem.wide or found.null.size):
+            found = SingularCovariance.of(problem)
         return DensePosterior(problem, features, found)
 
     @property
@@ -72,10 +73,11 @@ class DensePosterior:
     @cached_property
     def null(self) -> tuple[np.ndarray, np.ndarray]:
         p = self.problem.n_features
-        if isinstance(self.covariance, Covariance):
-            return np.zeros((1 + p, 0)), np.zeros(1 + p)
-        null = self.covariance.null()
-        error = max(NULL_ERROR, self.rounding) / hosted(nonzero(self.problem.lengths))
+        lengths = hosted(nonzero(self.problem.lengths))
+        vectors = self.covariance.null
+        involved = vectors.any(axis=1) / lengths  # an entry that is exactly 0 has no error
+        null = np.linalg.qr(lengths[:, None] * vectors)[0] * involved[:, None]
+        error = max(NULL_ERROR, self.rounding) * involved
         intercept = self._of_theta(np.eye(1, 1 + p))
         return np.vstack([intercept @ null, null[:p]]), np.r_[abs(intercept) @ error, error[:p]]
 
