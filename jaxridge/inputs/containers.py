@@ -22,7 +22,7 @@ def positions(count: int) -> tuple[str, ...]:
 
 def labels_of(table: object) -> tuple[str, ...] | None:
     """A pandas frame's labels as text, if they are distinct."""
-    if not nw.dependencies.is_pandas_dataframe(table):
+    if isinstance(table, np.ndarray) or not nw.dependencies.is_pandas_dataframe(table):
         return None
     labels = tuple(map(str, table.columns))
     return labels if len(set(labels)) == len(labels) else None

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 def namespace(*arrays: object) -> ModuleType:
     for array in arrays:
-        if not on_host(array):
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
             return jnp
     return np
 
@@ -72,7 +72,9 @@ def nonzero(array: float | np.ndarray | np.floating) -> np.ndarray: ...
 def nonzero(array: Array) -> Array: ...
 def nonzero(array: Scalar | np.floating) -> Array:
     """Zeros replaced by ones, for use as a divisor."""
-    return namespace(array).where(array == 0, 1, array)
+    if on_host(array):
+        return np.add(array, array == 0)
+    return jnp.where(array == 0, 1, array)
 
 
 @overload

@@ -6,16 +6,27 @@ The same estimate for all the lams of a path is in exact/direct/path_error.py.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Protocol, overload
 
 import numpy as np
 
-from jaxridge.numerics.arrays import Array, Scalar, epsilon, hosted, namespace, nonzero, norms
+from jaxridge.numerics.arrays import (
+    EPSILON,
+    Array,
+    Scalar,
+    epsilon,
+    hosted,
+    namespace,
+    nonzero,
+    norms,
+)
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 
 MAX_DIGITS = 15.0
+TINY = np.finfo(float).tiny
 MAX_BACKWARD_ERROR = 1e-8  # sound solvers stay below 1e-10, and broken ones lie far above this
 SAFETY = 2  # a factorisation's rounding errors, as a multiple of one rounding of its input
 PROBES = 8  # their mean square understates an error threefold about once in a thousand times
@@ -165,7 +176,27 @@ def digits(
             in_intercept += xp.abs(mean @ correction)
         level = xp.maximum(abs(problem.params(theta).intercept), problem.y_norm)
         relative.append(in_intercept / nonzero(level))
-    return as_digits(xp.max(xp.stack(relative)))
+    return as_digits(functools.reduce(xp.maximum, relative).max())
+
+
+def digits_at_least(
+    problem: Problem, theta: np.ndarray, params: Params, lengths: np.ndarray, least: float
+) -> float:
+    """The worst case of `digits` after a Gram product, which takes far fewer calls.
+
+    `least` is the least eigenvalue of H once it is divided by the `lengths` on both sides. No
+    gradient is magnified by more than its inverse.
+    """
+    p = problem.n_features
+    y_norm = hosted(problem.y_norm)
+    size = norms(lengths * theta)
+    share = (problem.lengths / lengths[:, 0]).max()  # small if the penalty outweighs every column
+    error = SAFETY * EPSILON / least * (size + 2 * share * y_norm)
+    size = np.minimum(size, norms(theta[:p]) * lengths[:p].min())
+    if lever := np.hypot.reduce((problem.origin + problem.shift)[:p] / lengths[:p, 0]):
+        size = np.minimum(size, np.maximum(np.abs(params.intercept), y_norm) / lever)
+    relative = (error / np.maximum(size, error + TINY)).max() * problem.magnification(theta)
+    return abs(math.log10(min(max(relative, 10**-MAX_DIGITS), 1)))
 
 
 def _random_gradients(
@@ -189,9 +220,10 @@ def _random_gradients(
     xp = namespace(theta, problem.z)
     A = problem.A
     L = problem.penalty
+    divisor = nonzero(size)
 
     def worst(per_target: Array) -> Array:
-        return xp.max(per_target / nonzero(size))
+        return (per_target / divisor).max()
 
     # A factorisation mixes the rows of A with those of √lam·L, so it rounds in proportion to both.
     # But where the penalty outweighs every column, it outweighs their errors too.
@@ -199,6 +231,8 @@ def _random_gradients(
     rounding = precision * stacked * (problem.lengths / nonzero(stacked)).max()
     in_columns = rounding if noise is None else rounding + noise
     in_rows = norms(in_columns[:, None] * theta) + precision * problem.y_norm
+    if noise is not None and problem.prior is not None:  # z holds the prior's predictions
+        in_rows += norms(noise[:, None] * problem.unshifted(0.0))
     residual = norms(xp.concatenate([A @ theta - problem.z, xp.sqrt(problem.c)[None]]))
     terms = norms(problem.lengths[:, None] * theta) + problem.y_norm
     penalised = L @ theta

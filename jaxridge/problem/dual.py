@@ -25,7 +25,7 @@ from jaxridge.problem import rank
 from jaxridge.problem.deflation import Deflation, deflate
 from jaxridge.problem.model.penalty import Diagonal, Matrix
 from jaxridge.problem.quadratic import Problem, for_every_lam
-from jaxridge.problem.standard import standard
+from jaxridge.problem.standard import null_projector, standard
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Basis:
     free: tuple[int, ...] = ()
     deflation: Deflation | None = None  # applied next: to the unknowns with their null directions
     T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
+    projector: np.ndarray | None = None  # with T and a deflation, the `null_projector`
     sizes: Array | None = None  # what the narrow columns' errors go with, if not their own lengths
     certain: bool = True  # False if the rank could not be decided
 
@@ -66,7 +67,9 @@ class Basis:
         if self.deflation is None:
             return 0 * self.lift(v)
         moved = self.deflation.drift(self.deflation.lift(np.asarray(v)))
-        return moved if self.T is None else abs(self.T) @ moved
+        if self.T is None:
+            return moved
+        return np.abs(self.T) @ moved + np.abs(hosted(self.projector) @ self.lift(v))
 
     def outside(self, errors: Array) -> Array:
         """How far each entry of θ moves outside the rows' span, given these errors in LᵀLθ."""
@@ -98,7 +101,8 @@ def narrow(problem: Problem) -> tuple[Problem, Basis]:
     if isinstance(problem.penalty, Matrix):
         diagonal, T = standard(problem)
         small, basis = narrow(diagonal) if on_host(problem.A) else (diagonal, Basis())
-        return small, replace(basis, T=T)
+        projector = None if basis.deflation is None else null_projector(problem)
+        return small, replace(basis, T=T, projector=projector)
     null = problem.null if on_host(problem.A) else None
     if null and 0 < len(null.dependent) < len(problem.d):
         deflated, deflation = deflate(problem)

@@ -202,11 +202,10 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     if ones:
         penalty = penalty.with_intercept(model.penalize_intercept)
     origin, shift = (v if centred else xp.zeros_like(v) for v in (summary.origin, summary.shift))
-    problem = Problem(
-        summary.R, summary.z, summary.c, penalty, origin, shift, centred, ones, summary.squared
-    )
-    problem = replace(problem, prior=prior_of(model, p, summary.c))
     null = summary.null if ones else summary.null and summary.null.without_constant(centred=centred)
-    if centred:
-        return replace(problem, z=problem._less_prior(summary.R, summary.z), null=null)
-    return replace(problem.on(summary), null=null)
+    prior = prior_of(model, p, summary.c)
+    z = summary.z if prior is None else summary.z - summary.R @ prior
+    problem = Problem(
+        summary.R, z, summary.c, penalty, origin, shift, centred, ones, summary.squared, prior, null
+    )
+    return problem if centred else replace(problem.on(summary), null=null)

@@ -42,6 +42,20 @@ def standard(problem: Problem) -> tuple[Problem, Array]:
     return replace(problem, A=A, penalty=penalty, null=null), T
 
 
+@for_every_lam
+def null_projector(problem: Problem) -> np.ndarray:
+    """P, such that θ − Pθ has the same fit as θ and the least penalty.
+
+    It owes nothing to T, so Pθ measures what a solution in standard form has missed.
+    """
+    assert problem.null is not None
+    N = problem.null.vectors
+    L = hosted(problem.penalty.dense())
+    qr = rank.reveal(L @ N, rank.tolerance(L) * norms(abs(L) @ abs(N)))
+    r = int(qr.independent.sum())
+    return hosted((N / qr.noise)[:, qr.order[:r]] @ solve_upper(qr.R[:r, :r], qr.Q[:, :r].T @ L))
+
+
 def _transformation(penalty: Matrix, lengths: Array) -> tuple[Array, Array, Array]:
     """T, which of its columns are free, and the condition number of L's independent columns."""
     xp = namespace(lengths)

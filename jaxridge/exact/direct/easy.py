@@ -43,15 +43,19 @@ def solve(
     def inverse(g: Array) -> np.ndarray:
         return dpotrs(T, g / lengths)[0] / lengths
 
-    def solution(theta: np.ndarray, method: str) -> Solution | None:
-        digits = float(accuracy.digits(problem, lam, theta, inverse, squared=method == "gram"))
-        found = Solution(*problem.params(theta), lam, "", len(H), least**-0.5, digits, method)
-        return found if enough(found, theta) else None
-
     theta = inverse(A.T @ problem.z)
-    if (found := solution(theta, "gram")) or rows is None or rows.weight is not None:
+    params = problem.params(theta)
+    digits = accuracy.digits_at_least(problem, theta, params, lengths, least)
+    found = Solution(*params, lam, "converged", len(H), least**-0.5, digits, "gram")
+    if enough(found, theta):
         return found
+    if rows is None or rows.weight is not None:
+        return None
     # One step of refinement on the rows wins back the digits that the Gram product lost.
     F, Y = problem.rows(rows.X, rows.Y)
-    descent = F.T @ (Y - F @ theta) / rows.n_rows - lam * problem.d[:, None] ** 2 * theta
-    return solution(theta + inverse(descent), "refined")
+    theta += inverse(F.T @ (Y - F @ theta) / rows.n_rows - lam * problem.d[:, None] ** 2 * theta)
+    digits = float(accuracy.digits(problem, lam, theta, inverse))
+    found = Solution(
+        *problem.params(theta), lam, "converged", len(H), least**-0.5, digits, "refined"
+    )
+    return found if enough(found, theta) else None

@@ -189,4 +189,5 @@ def _is_inaccurate(solution: Solution) -> bool:
 
 
 def _judged(solution: Solution) -> Solution:
-    return replace(solution, status="inaccurate" if _is_inaccurate(solution) else "converged")
+    status = "inaccurate" if _is_inaccurate(solution) else "converged"
+    return solution if solution.status == status else replace(solution, status=status)

@@ -32,6 +32,7 @@ NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it wer
 class PathError:
     spectrum: Spectrum
     noise: np.ndarray  # for each direction, the length of the columns' noise in it
+    in_targets: np.ndarray  # the length of the noise that the prior's predictions carry
     # The spectrum before any re-orthogonalisation. Only its basis knows the null vectors' errors.
     reduced: Spectrum
     passes: Callable[[np.ndarray], np.ndarray]  # the check of the backward error, at each lam
@@ -44,7 +45,7 @@ class PathError:
         spectrum = self.reduced
         deflation = spectrum.basis.deflation
         floor = np.where(spectrum.basis.certain & self.passes(lams), EPSILON, 1)
-        if deflation is None or not deflation.error.any():
+        if deflation is None or (spectrum.basis.T is None and not deflation.error.any()):
             return floor
         # One target stands for all: it has their joint size in each direction, and any signs.
         signal = np.copysign(norms((spectrum.uz / nonzero(spectrum.y_norm)).T), spectrum.uz[:, 0])
@@ -54,6 +55,15 @@ class PathError:
 
     def of_coefficients(self, lams: np.ndarray) -> np.ndarray:
         """For each lam, the relative error in the worst target."""
+        if (key := lams.tobytes()) not in self._known:
+            self._known[key] = self._of_coefficients(lams)
+        return self._known[key]
+
+    @cached_property
+    def _known(self) -> dict[bytes, np.ndarray]:
+        return {}
+
+    def _of_coefficients(self, lams: np.ndarray) -> np.ndarray:
         spectrum = self.spectrum
         signal = np.hypot(spectrum.uz / nonzero(spectrum.y_norm), NO_SIGNAL)
 
@@ -89,6 +99,7 @@ class PathError:
         second = _lengths(f * weights * EPSILON * squaring, ones) * terms
         # Its second term from the noise, and from U's loss of orthogonality, which acts as a δz.
         in_rows = _lengths(f * self.noise, spectrum.uz) + spectrum.orthogonality * spectrum.y_norm
+        in_rows += self.in_targets
         return SAFETY * (first + second + _lengths(f * weights, ones) * in_rows)
 
     def missed(self, lams: np.ndarray) -> np.ndarray | float:

@@ -68,7 +68,10 @@ class SvdPath:
             lengths = self.problem.lengths[: len(noise)]
             in_directions = (noise * (lengths > 0) / nonzero(lengths)).max() * self.spectrum.kappa
         check = _Check(self.summary, self.problem, self.spectrum)
-        return PathError(self.spectrum, in_directions, self.reduced, check.passes)
+        in_targets = np.zeros(len(self.problem.c))
+        if noise is not None and self.problem.prior is not None:
+            in_targets = norms(noise[:, None] * hosted(self.problem.prior))
+        return PathError(self.spectrum, in_directions, in_targets, self.reduced, check.passes)
 
     def error(self, lams: np.ndarray) -> np.ndarray:
         """For each lam, an estimate of the coefficients' relative error, in the worst target."""
@@ -248,14 +251,17 @@ class _Check:
         self._summary = summary.targets(first)
         self._problem = problem.targets(first)
         self._spectrum = replace(spectrum, uz=spectrum.uz[:, first])
-        self._sound_between = (np.inf, 0.0)
+        self._passed: set[float] = set()
 
     def passes(self, lams: np.ndarray) -> np.ndarray:
-        """The lams between two that pass are taken to pass. `SvdPath.path` checks each of them."""
-        ends = (lams.min(), lams.max())
-        if ends != self._sound_between and not self._each(np.unique(ends)).all():
+        """One SVD serves every lam, so the middle one speaks for all if it passes.
+
+        `SvdPath.path` checks each solution that it hands out.
+        """
+        middle = float(np.sort(lams)[len(lams) // 2])
+        if middle not in self._passed and not self._each(np.array([middle])).all():
             return self._each(lams)
-        self._sound_between = ends
+        self._passed.add(middle)
         return np.ones(len(lams), bool)
 
     def _each(self, lams: np.ndarray) -> np.ndarray:

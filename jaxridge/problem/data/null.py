@@ -43,12 +43,12 @@ class Null(NamedTuple):
     def without_constant(self, *, centred: bool) -> Null:
         """Without an intercept, a combination that equals a constant other than 0 is not null."""
         null = self
-        constants = abs(self.vectors[-1])
-        if not centred and constants.any():
+        if not centred and self.vectors[-1].any():
+            constants = abs(self.vectors[-1])
             surest = int(np.argmax(constants / (self.error[-1] + EPSILON * constants.max())))
             null = self.exchange(len(self.vectors) - 1, surest)
             rest = np.arange(len(constants)) != surest
             null = Null(
                 null.vectors[:, rest], null.dependent[rest], null.error[:, rest], null.certain
             )
-        return null._replace(vectors=null.vectors[:-1], error=null.error[:-1])
+        return Null(null.vectors[:-1], null.dependent, null.error[:-1], null.certain)

@@ -116,11 +116,18 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     c = sizes[p:] ** 2 - (z * z).sum(axis=0)
     if scored and (c * PLAIN_CONDITION < sizes[p:] ** 2).any():
         return None
-    summary = Summary(
-        weight, rows.n_counted, origin, shift, T * sizes[:p], z, np.maximum(c, 0), True
+    return Summary(
+        weight,
+        rows.n_counted,
+        origin,
+        shift,
+        R=T * sizes[:p],
+        z=z,
+        c=np.maximum(c, 0),
+        squared=True,
+        uncertainty=input_uncertainty(rows, layout, offsets[:p] > FAR),
+        null=Null.empty(p + 1),
     )
-    uncertainty = input_uncertainty(rows, layout, offsets[:p] > FAR)
-    return replace(summary, uncertainty=uncertainty, null=Null.empty(p + 1))
 
 
 def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:

@@ -141,8 +141,10 @@ class LeaveOneOut:
             close = (rows.outside < least) & (rows.outside != 0)
             clear = ~close if close.any() else slice(None)
             total += add_up(rows.take(clear), index[clear])
-            fitted = rows.take(rows.outside == 0)
-            return [total, fitted.share @ fitted.rounding(lams) ** 2, index[close].tolist()]
+            squares = np.zeros(len(lams))
+            if (fitted := rows.outside == 0).any():
+                squares = rows.share[fitted] @ rows.take(fitted).rounding(lams) ** 2
+            return [total, squares, index[close].tolist()]
 
         total, squares, close = shards.numbered_total(self.data, terms, size)
         rounding = np.sqrt(squares)[:, None] * path.problem.y_norm
