@@ -18,6 +18,7 @@ from jaxridge.plots.convergence import LABELS
 
 DIVERGED = "0.85"
 CHARACTER = 0.65  # the width of a digit, as a share of the font's size
+LINE = 1.5  # the height of a label and its gap, likewise
 
 
 class Side(NamedTuple):
@@ -44,7 +45,7 @@ def draw(
     shown = np.ma.masked_invalid(np.maximum(error[cells], np.finfo(float).eps))
     least, most = (shown.min(), shown.max()) if shown.count() else (1, 1)
     if measure == "coef_error":
-        scale, bottom, top = "log", min(least, 1e-6), 1.0
+        scale, bottom, top = "log", min(least, 0.1), 1.0
     else:  # test errors differ by little near the best, and that is where to look
         scale, bottom, top = "linear", least, min(most, 2 * np.ma.median(shown) - least) * 1.001
     palette = mpl.colormaps["viridis_r"].with_extremes(bad=DIVERGED)
@@ -67,7 +68,8 @@ def draw(
         edges = np.repeat(np.arange(len(limits) + 1) - 0.5, 2)[1:-1]
         label = "stability limit" + (" (off the grid)" if np.isnan(places).all() else "")
         keys += axis.plot(*(places, edges)[:: 1 if across else -1], color="red", label=label)
-    axis.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3)
+    ncols = 3 if inches > 4 else 1  # a legend wider than its panel would squeeze the panel
+    axis.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=ncols)
     return figure
 
 
@@ -83,20 +85,23 @@ def _order(values: Array) -> tuple[Array, Array]:
 class _CellLocator(Locator):
     """Ticks at as many cells as have room for their labels, however narrow the panel is drawn."""
 
-    def __init__(self, count: int, size: float) -> None:
+    def __init__(self, count: int, points: float) -> None:
         self.count = count
-        self.size = size  # of a label, in the units of `get_tick_space`
+        self.points = points  # that a label takes along the axis, with a gap
 
     def __call__(self) -> list[int]:
         assert isinstance(self.axis, Axis)
-        room = max(self.axis.get_tick_space(), 1) / self.size
-        return list(range(0, self.count, math.ceil(self.count / room)))
+        box = self.axis.axes.bbox
+        pixels = box.width if isinstance(self.axis, XAxis) else box.height
+        cell = max(pixels, 1) * 72 / self.axis.axes.figure.dpi / self.count
+        return list(range(0, self.count, math.ceil(self.points / cell)))
 
 
 def _label(axis: Axis, name: str, values: Array) -> None:
     labels = [f"{value:.4g}".replace("inf", "None") for value in values]
-    width = CHARACTER * (max(map(len, labels)) + 2) / 3  # Matplotlib allows 3 font sizes across
-    axis.set_major_locator(_CellLocator(len(labels), width if isinstance(axis, XAxis) else 1))
+    font = float(axis.get_ticklabels()[0].get_fontsize())
+    extent = CHARACTER * (max(map(len, labels)) + 0.5) if isinstance(axis, XAxis) else LINE
+    axis.set_major_locator(_CellLocator(len(labels), font * extent))
     axis.set_major_formatter(
         lambda place, _: labels[int(np.clip(round(place), 0, len(labels) - 1))]
     )
