@@ -20,7 +20,7 @@ def cautious(rate, beta=0.9):
 
 
 problem = make_problem(2000, 50, decay=1.5, random_state=0)
-momenta = [0.5, 0.9, 0.98]
+momenta = [0.0, 0.5, 0.9]
 result = compare(
     problem.X,
     problem.y,
