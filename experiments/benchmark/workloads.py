@@ -65,29 +65,50 @@ def our_sweep(X, y):
     return lambda: sweep(X, y, "adam", steps=STEPS, tol=0, precondition="none", **grid).coefs[0, 0]
 
 
-def plain_loop(X, y):
+def adam_loop(loss, columns):
+    """A jitted optax loop on `loss((w, b), *data)`, as a function of the data."""
     import jax
-    import jax.numpy as jnp
     import optax
 
     jax.config.update("jax_enable_x64", True)
     adam = optax.adam(RATE)
+    start = np.zeros(columns), np.zeros(())
 
     @jax.jit
-    def train(X, y):
-        def loss(params):
-            w, b = params
-            return jnp.mean((X @ w + b - y) ** 2) + LAM * w @ w
-
+    def train(*data):
         def step(_, carry):
             params, state = carry
-            updates, state = adam.update(jax.grad(loss)(params), state)
+            updates, state = adam.update(jax.grad(loss)(params, *data), state)
             return optax.apply_updates(params, updates), state
 
-        start = (jnp.zeros(X.shape[1]), jnp.zeros(()))
         return jax.lax.fori_loop(0, STEPS, step, (start, adam.init(start)))[0][0]
 
+    return train
+
+
+def loop_on_rows(X, y):
+    def loss(params, X, y):
+        w, b = params
+        return ((X @ w + b - y) ** 2).mean() + LAM * w @ w
+
+    train = adam_loop(loss, X.shape[1])
     return lambda: np.asarray(train(X, y))
+
+
+def loop_on_gram(X, y):
+    """What an expert would write: NumPy reads the rows for their moments, and no step does."""
+
+    def loss(params, gram, cross, x_mean, y_mean):
+        w, b = params
+        return w @ gram @ w - 2 * w @ cross + b * (b + 2 * (x_mean @ w - y_mean)) + LAM * w @ w
+
+    def call():
+        n = len(X)
+        cross, sums = np.stack([y, np.ones(n)]) @ X
+        return np.asarray(train(X.T @ X / n, cross / n, sums / n, y.mean()))
+
+    train = adam_loop(loss, X.shape[1])
+    return call
 
 
 def our_loo(X, y, lams=LAMS):
@@ -200,7 +221,10 @@ class Workload(NamedTuple):
     data: Callable = make_data
 
 
-LOOP = Peer("one plain optax loop", "optax", plain_loop, 1e-6)
+LOOPS = [
+    Peer("one optax loop on the Gram matrix", "optax", loop_on_gram, 1e-6),
+    Peer("one optax loop over the rows", "optax", loop_on_rows, 1e-6),
+]
 RIDGE = Peer("scikit-learn Ridge", "sklearn", sklearn_fit)
 RIDGE_CV = Peer("scikit-learn RidgeCV", "sklearn", sklearn_loo)
 FASTRIDGE = Peer("fastridge", "fastridge", fastridge_loo, 1e-2)  # no intercept in its leverage
@@ -208,8 +232,8 @@ GLMNET = Peer("R cv.glmnet", "glmnet", glmnet_folds, 1e-2)  # iterative, and res
 HIMALAYA = Peer("himalaya RidgeCV", "himalaya", himalaya_targets, 1e-2)  # centres before it splits
 
 WORKLOADS = {
-    "adam": Workload("1000 Adam steps", (100_000, 100, 1), our_adam, [LOOP]),
-    "sweep": Workload("32 lams × 8 rates of them", (100_000, 100, 1), our_sweep, [LOOP]),
+    "adam": Workload("1000 Adam steps", (100_000, 100, 1), our_adam, LOOPS),
+    "sweep": Workload("32 lams × 8 rates of them", (100_000, 100, 1), our_sweep, LOOPS),
     "loo": Workload("leave-one-out, 100 lams", (50_000, 200, 1), our_loo, [RIDGE_CV, FASTRIDGE]),
     "folds": Workload("5-fold, 100 lams", (50_000, 200, 1), our_folds, [GLMNET]),
     "targets": Workload(
