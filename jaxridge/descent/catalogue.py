@@ -1,4 +1,7 @@
-"""Every optax optimizer by name, with defaults under which its fixed point is our minimum."""
+"""Every optax optimizer by name, with defaults under which its fixed point is our minimum.
+
+To add a name, add a line to `PRESETS`. The tests run every name in that table.
+"""
 
 import ast
 from collections.abc import Callable, Mapping
