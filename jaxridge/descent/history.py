@@ -78,9 +78,9 @@ def thinning(steps: int, per_doubling: int) -> np.ndarray:
 
     Even steps alone would show a run that jumps to and fro as standing still.
     """
-    strides = 2 ** np.arange(32)[:, None]
+    strides = 2 ** np.arange(int(steps // per_doubling).bit_length())[:, None]
     later = (strides * np.arange(per_doubling, 2 * per_doubling)).ravel()
-    return np.unique(np.clip(np.r_[np.arange(per_doubling), later, steps - 1], 0, steps))
+    return np.unique(np.clip(np.r_[np.arange(per_doubling), later, steps - 1, steps], 0, steps))
 
 
 def recorded_steps(steps: int, count: int, per_doubling: int = 512) -> np.ndarray:
