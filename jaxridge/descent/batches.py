@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ import numpy as np
 from jaxridge.numerics.arrays import STATIC, Array, namespace, on_host
 from jaxridge.problem.population.quadratic import ENDLESS
 
-BLOCK = 2**14  # row numbers drawn by one call: enough to hide the call's own cost
+IID_CYCLE = 2**14  # row numbers from one key. Changing it would change every seed's batches
+BLOCK = 2**16  # row numbers drawn by one call: enough to hide the call's own cost
 WINDOW = 2**18  # drawn ahead for a run: 1 MB, so they stay in cache
 SPREAD = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio, whose multiples keep far apart
 
@@ -28,7 +30,7 @@ class Window(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sampler:
-    """Batches are drawn a cycle at a time: an epoch if shuffled, and otherwise a block."""
+    """Batches are drawn a cycle at a time: an epoch if shuffled, and otherwise `IID_CYCLE` rows."""
 
     seed: Array
     n_rows: int = field(metadata=STATIC)
@@ -42,7 +44,7 @@ class Sampler:
 
     @property
     def cycle(self) -> int:
-        return math.ceil((BLOCK if self.iid else self.n_rows) / self.size)
+        return math.ceil((IID_CYCLE if self.iid else self.n_rows) / self.size)
 
     @property
     def ragged(self) -> bool:
@@ -53,6 +55,11 @@ class Sampler:
     def window_steps(self) -> int:
         block = self.cycle * self._per_block
         return block * max(WINDOW // (block * self.size), 1)
+
+    def window_ends(self, steps: int) -> Iterator[int]:
+        """The first window is only one block, since the run has to wait for it."""
+        yield from range(self.cycle * self._per_block, steps, self.window_steps)
+        yield steps
 
     def draw(self, k: Array | int) -> Array:
         """The batches of cycle k, as (steps, size)."""

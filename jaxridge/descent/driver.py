@@ -188,23 +188,20 @@ def _windows(
         yield None, steps
         return
     distinct = {int(sampler.seed): sampler for sampler in samplers}
-    length = samplers[0].window_steps
 
-    def draw(first: int) -> np.ndarray:
-        drawn = {
-            seed: each.window(first, min(first + length, steps)) for seed, each in distinct.items()
-        }
+    def draw(first: int, last: int) -> tuple[Window, int]:
+        drawn = {seed: each.window(first, last) for seed, each in distinct.items()}
         each = [drawn[int(sampler.seed)] for sampler in samplers]
-        return np.stack(each) if len(drawn) > 1 else each[0]
+        return Window(first, np.stack(each) if len(drawn) > 1 else each[0]), last
 
-    batches = draw(0)
+    spans = itertools.pairwise(itertools.chain([0], samplers[0].window_ends(steps)))
+    window, last = draw(*next(spans))
     with ThreadPoolExecutor(1) as helper:
-        for first in itertools.count(0, length):
-            ahead = helper.submit(draw, first + length) if first + length < steps else None
-            yield Window(first, jax.device_put(batches)), min(first + length, steps)
-            if ahead is None:
-                return
-            batches = ahead.result()
+        for span in spans:
+            ahead = helper.submit(draw, *span)
+            yield window._replace(batches=jax.device_put(window.batches)), last
+            window, last = ahead.result()
+    yield window._replace(batches=jax.device_put(window.batches)), last
 
 
 @contextlib.contextmanager
