@@ -217,8 +217,8 @@ def _tuned_plan(job: Job, lenient: bool) -> Plan:
             return jax.vmap(lambda rate: attempt(rate, horizon, limit, seed))(rates)
         plan = constant(planned(job.at_rate(rates).having(random_state=seed), horizon))
         part = Slice(jnp.minimum(stops, limit), 0, limit)
-        state, _ = loop.advance(task, plan, loop.init(task, plan), part)
-        return search.Trial.of(state.code, loop.record(task, state), rates, horizon)
+        state, records = loop.advance(task, plan, loop.init(task, plan), part)
+        return search.Trial.of(state.code, records, rates, horizon)
 
     if job.tuning != "search":
         return planned(job, job.steps)

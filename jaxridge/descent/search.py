@@ -16,7 +16,7 @@ from jaxridge.numerics.arrays import Array, epsilon, namespace, nonzero
 from jaxridge.support.status import Code
 
 LOWEST, HIGHEST = 3e-3, 3.0  # of the rates searched, on a problem of unit scale
-PROVEN, FINISHED, UNFINISHED, DIVERGED, UNTRIED = range(5)  # ranks; the second ended at rounding
+PROVEN, FINISHED, UNFINISHED, RISKY, DIVERGED, UNTRIED = range(6)  # ranks; FINISHED is at rounding
 TIED = 0.7  # the share of their digits in which two losses agree if only rounding parts them
 
 # On all the rows.
@@ -30,6 +30,7 @@ WIDTH = 8  # rates that are tried side by side, on the same batches
 SHORTER = 8  # times, that the runs of the first two rounds are
 MIN_HORIZON = 100  # steps, below which a short run says little
 SEEDS = np.array([1, 1, 1, 3], np.int32)  # in each round
+BURST = 10  # times its first loss, which the noise of a stable rate seldom reaches
 FIRST_SEED = 0x7A5E0000  # of the search's own seeds, far from any that a user would type
 
 
@@ -42,15 +43,19 @@ class Trial(NamedTuple):
     grad_norm: Array
     rate: Array
     horizon: Array  # the length of its schedule
+    rise: Array  # its highest recorded loss, over its first
 
     @staticmethod
-    def of(code: Array, last: Record, rate: Array, horizon: Array) -> "Trial":
+    def of(code: Array, records: Record, rate: Array, horizon: Array) -> "Trial":
+        """Of one run, or of several along a first axis."""
         xp = namespace(code)
+        step, loss, grad_norm = (field[..., -1] for field in records[:3])
         ends = [code == int(end) for end in (Code.converged, Code.precision_limit, Code.diverged)]
         ranks = np.array([PROVEN, FINISHED, DIVERGED], np.int32)
         rank = xp.select(ends, ranks, np.int32(UNFINISHED))
-        steps = xp.where(rank == DIVERGED, -last.step, last.step).astype(rate.dtype)
-        return Trial(rank, steps, last.loss, last.grad_norm, rate, horizon + 0 * rank)
+        steps = xp.where(rank == DIVERGED, -step, step).astype(rate.dtype)
+        rise = records.loss.max(axis=-1) / nonzero(records.loss[..., 0])
+        return Trial(rank, steps, loss, grad_norm, rate, horizon + 0 * rank, rise)
 
 
 class Attempt(Protocol):
@@ -133,7 +138,7 @@ def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
     horizons = xp.asarray([short, short, steps, steps], np.int32)
 
     def round_(k: Array, best: Trial) -> tuple[Array, Trial]:
-        trials = over_seeds(attempt, best.rate * 2 ** octaves[k], horizons[k], k)
+        trials = _wary(over_seeds(attempt, best.rate * 2 ** octaves[k], horizons[k], k))
         return k + 1, Trial(*(field[best_of(trials)] for field in trials))
 
     first = np.int32(0), _untried(xp.sqrt(low * high))
@@ -141,7 +146,7 @@ def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
 
 
 def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | int) -> Trial:
-    """For each rate, the worst rank and the totals of the rest, on the seeds of this round."""
+    """For each rate, the worst rank and rise and the totals of the rest, on this round's seeds."""
     xp = namespace(rates)
 
     def add(k: Array, total: Trial) -> tuple[Array, Trial]:
@@ -151,6 +156,7 @@ def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | i
             steps=total.steps + new.steps,
             loss=total.loss + new.loss,
             grad_norm=total.grad_norm + new.grad_norm,
+            rise=xp.maximum(total.rise, new.rise),
         )
 
     last = xp.asarray(SEEDS.cumsum(), np.int32)[round_]
@@ -158,11 +164,23 @@ def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | i
     return _while(rates, lambda k, _: k < last, add, (last - xp.asarray(SEEDS)[round_], zero))[1]
 
 
+def _wary(trials: Trial) -> Trial:
+    """Of rising rates, mark any whose loss burst just below one that diverged.
+
+    Noise blurs the edge of stability. Such a rate can end lowest on a few seeds, having recovered
+    from its bursts, and diverge on others.
+    """
+    xp = namespace(trials.loss)
+    at_edge = xp.append(trials.rank[1:] == DIVERGED, False)
+    risky = at_edge & (trials.rise > BURST) & (trials.rank < RISKY)
+    return trials._replace(rank=xp.where(risky, np.int32(RISKY), trials.rank))
+
+
 def _untried(rate: Array) -> Trial:
     xp = namespace(rate)
     zero = xp.zeros_like(rate)
     count = xp.zeros_like(rate, np.int32)
-    return Trial(count + UNTRIED, zero, zero, zero, rate, count)
+    return Trial(count + UNTRIED, zero, zero, zero, rate, count, zero)
 
 
 def _while(

@@ -31,7 +31,7 @@ def with_best_rates(jobs: list[Job], records: int = 1) -> list[Job]:
 def best_of_grid(jobs: list[Job], grid: Grid, records: int) -> Job:
     """`jobs` has one for each of the grid's `combinations`. Each gets the same search."""
     tuned, trials = zip(*(_searched([job], records)[0] for job in jobs))
-    best = search.best_of(Trial(*map(np.stack, zip(*trials))))
+    best = search.best_of(_stacked(trials))
     chosen = combinations(grid)[best]
     edges = [name for name, values in grid.items() if at_edge(chosen[name], values)]
     cost = Cost().plus(*(job.cost for job in tuned))
@@ -68,7 +68,7 @@ def _on_all_the_rows(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
         code, _, kept = driver.run(plans, int(limit), 1)
         taken[:] += kept.step[:, -1]
         tried.append(rates)
-        return Trial.of(code, history.take(kept, np.s_[:, -1]), rates, horizon)
+        return Trial.of(code, kept, rates, horizon)
 
     if jobs[0].tuning == "search":
         low, high = np.transpose([search.span(job) for job in jobs])
@@ -86,19 +86,20 @@ def _on_all_the_rows(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
 def _with_minibatches(job: Job) -> tuple[Job, Trial]:
     costs = []
     tried: list[float] = []
+    records = history.capacity(search.WIDTH * job.task.start.size)
 
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
         settings = {"steps": int(horizon), "random_state": int(seed)}
         trials = [job._replace(cost=Cost()).at_rate(rate).having(**settings) for rate in rates]
-        runs = run_jobs(trials, len(trials), lambda run: run, 1)
-        last = jax.tree.map(
-            lambda *fields: np.array([f[-1] for f in fields]), *(r.records for r in runs)
-        )
+        runs = run_jobs(trials, len(trials), lambda run: run, records)
         spent = Cost().plus(*(run.cost for run in runs))
-        steps = len(runs) * int(last.step.max())  # they step together, so all cost the longest
+        # They step together, so each costs as much as the longest.
+        steps = len(runs) * max(int(run.records.step[-1]) for run in runs)
         costs.append(spent._replace(evaluations=0, tuning_steps=steps, tuning_time=spent.time))
         tried.extend(rates if horizon == job.steps else [])
-        return Trial.of(np.array([run.code for run in runs]), last, rates, horizon)
+        return _stacked(
+            [Trial.of(np.int32(r.code), r.records, rate, horizon) for r, rate in zip(runs, rates)]
+        )
 
     @functools.cache  # the seed changes nothing
     def forecast(rate: float, horizon: int) -> Trial:
@@ -111,7 +112,7 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
         return trial
 
     def by_forecast(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
-        return Trial(*map(np.stack, zip(*(forecast(rate, int(horizon)) for rate in rates))))
+        return _stacked([forecast(rate, int(horizon)) for rate in rates])
 
     chosen = by_forecast if tuning.applies(job) else attempt
     if job.tuning == "search":
@@ -126,3 +127,7 @@ def _settled(job: Job, best: Trial, tried: Array, cost: Cost) -> tuple[Job, Tria
     edges = ("learning_rate",) * at_edge(float(best.rate), tried.tolist())
     tuned = job.at_rate(float(best.rate)).having(steps=int(best.horizon))
     return tuned._replace(cost=job.cost.plus(cost), edges=edges), best
+
+
+def _stacked(trials: Sequence[Trial]) -> Trial:
+    return Trial(*map(np.stack, zip(*trials)))

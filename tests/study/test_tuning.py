@@ -9,6 +9,7 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import table
+from sklearn.datasets import load_breast_cancer
 
 from jaxridge import Ridge, compare, descent, load, ridge_path, sweep
 
@@ -130,6 +131,14 @@ def test_a_rate_that_no_search_reaches_is_said_to_lie_at_the_edge():
     result = compare(X, Y, 0.1, optimizers=lambda rate: optax.sgd(1e-9 * rate), **NOISY)
     assert result.runs["custom"].tuning_edges == ("learning_rate",)
     assert "learning_rate lies at the edge" in repr(result)
+
+
+@slow
+def test_a_rate_that_survives_the_tuners_seeds_by_luck_is_not_chosen():
+    X, y = load_breast_cancer(return_X_y=True)
+    options = {"optimizers": "momentum", "batch_size": 32, "steps": 2000, "seeds": range(16)}
+    found = compare(X[:440, :10], y[:440], 1e-5, **options).ranking()
+    assert found["mean"].item() < 1.3 * 2.9e-4  # the best of a grid of rates, on 61 seeds
 
 
 def heavy_ball(rate, beta=0.0):

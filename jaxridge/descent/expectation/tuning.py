@@ -32,4 +32,5 @@ def trial(job: Job, rate: Array, horizon: Array) -> Trial:
     most = np.finfo(rate.dtype).max ** 0.9  # the search adds trials up
     gap = found.bias[horizon].clip(0, most) + found.variance[horizon].clip(0, most)
     least = task.losses(modes.centre / task.scale) @ task.scale**2
-    return Trial(0 * horizon + UNFINISHED, 0 * rate + horizon, least + gap, gap, rate, horizon)
+    steps = 0 * rate + horizon
+    return Trial(0 * horizon + UNFINISHED, steps, least + gap, gap, rate, horizon, rise=0 * rate)
