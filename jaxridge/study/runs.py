@@ -162,6 +162,7 @@ def graded_run(
             advice = diagnose(case)
         used, again = reproducing(run.plan, options)
         rate = None if used.preset.tuning == "finished" or used.schedule.own else used.rate
+        in_the_rate = used.schedule.decays or used.schedule.own
         return Run(
             status=status,
             steps=int(past.step[-1]),
@@ -176,9 +177,7 @@ def graded_run(
             optimizer=(used if single else trainer.optimizer).argument,
             options=(again if single else options).keywords(),
             learning_rate=None if rate is None else float(rate),
-            schedule=used.learning_rate
-            if used.schedule.decays
-            else used.schedule.own or again.schedule,
+            schedule=again.learning_rate if in_the_rate else again.schedule,
             momentum=(theory.momentum(used) or [None])[0],
             predicted_rate=theory.predicted_rate(run.plan, run.task.hessian),
             precondition=options.precondition,
