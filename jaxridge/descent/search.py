@@ -30,7 +30,7 @@ WIDTH = 8  # rates that are tried side by side, on the same batches
 SHORTER = 8  # times, that the runs of the first two rounds are
 MIN_HORIZON = 100  # steps, below which a short run says little
 SEEDS = np.array([1, 1, 1, 3], np.int32)  # in each round
-BURST = 10  # times its first loss, which the noise of a stable rate seldom reaches
+BURST = 100  # times its first loss, which the noise of a stable rate seldom reaches
 FIRST_SEED = 0x7A5E0000  # of the search's own seeds, far from any that a user would type
 
 
@@ -137,12 +137,13 @@ def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
     short = max(steps // SHORTER, min(steps, MIN_HORIZON))
     horizons = xp.asarray([short, short, steps, steps], np.int32)
 
-    def round_(k: Array, best: Trial) -> tuple[Array, Trial]:
-        trials = _wary(over_seeds(attempt, best.rate * 2 ** octaves[k], horizons[k], k))
-        return k + 1, Trial(*(field[best_of(trials)] for field in trials))
+    def round_(k: Array, trials: Trial) -> tuple[Array, Trial]:
+        centre = trials.rate[best_of(trials)]
+        return k + 1, over_seeds(attempt, centre * 2 ** octaves[k], horizons[k], k)
 
-    first = np.int32(0), _untried(xp.sqrt(low * high))
-    return _while(low, lambda k, _: k < len(SEEDS), round_, first)[1]
+    first = np.int32(0), _untried(xp.full(WIDTH, xp.sqrt(low * high)))
+    last = _wary(_while(low, lambda k, _: k < len(SEEDS), round_, first)[1])
+    return Trial(*(field[best_of(last)] for field in last))
 
 
 def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | int) -> Trial:
