@@ -15,7 +15,7 @@ from jaxridge.problem.data.names import bound
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
-from jaxridge.selection.groups.newton import INFINITE, RemlPoint, search_absorbed, total_variances
+from jaxridge.selection.groups.newton import RemlPoint, infinite_log_lams, search_absorbed
 from jaxridge.selection.groups.options import Groups, Search, membership
 from jaxridge.selection.held_out import HeldOut
 from jaxridge.selection.path import Path
@@ -71,7 +71,7 @@ def _path(point: RemlPoint, data: Data, solution: Solution) -> Path:
     model = point.solver.model
     lam = float(solution.lam)
     # The determinant of the free columns alone is what is left of the volume at an infinite lam.
-    infinite = np.log(INFINITE * total_variances(point.solver, point.member))
+    infinite = infinite_log_lams(point.solver, point.member)
     free = replace(point, log_lams=infinite).log_volume
     V = point.J * np.exp((point.log_volume - free) / point.m)
     scores = likelihood_scores(V[None], point.m, np.ones(len(V), bool))

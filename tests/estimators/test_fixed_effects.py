@@ -86,12 +86,8 @@ def test_fixed_effects_beside_a_random_one():
 def test_two_fixed_factors_beside_a_random_one_are_as_with_dummy_columns():
     X = FRAME[["school", "region"]].assign(older=np.where(FRAME["age"] > 40, "yes", "no"))
     coded = pd.get_dummies(X, columns=["school", "older"], drop_first=True)
-    ours, right = (
-        RidgeCV(cv="reml", penalty_factor=dict.fromkeys(each.columns.drop("region"), 0)).fit(
-            each, Y
-        )
-        for each in (X, coded)
-    )
+    ours = RidgeCV(cv="reml", penalty_factor={"school": 0, "older": 0}).fit(X, Y)
+    right = RidgeCV(cv="reml", penalty_factor=dict.fromkeys(coded.columns[1:], 0)).fit(coded, Y)
     assert ours.variances_ == pytest.approx(right.variances_, rel=1e-8)
     table = ours.coef_table(baseline={"school": "BA", "older": "no"}).to_frame()
     theirs = right.coef_table().to_frame()[1:].rename(lambda name: name.replace("_", "="))

@@ -64,6 +64,24 @@ def test_one_lam_is_that_of_the_dense_path(absorbing, options, targets):
         path.held_out()
 
 
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e4, 1e8])
+def test_a_number_on_another_scale_does_not_hide_the_levels(absorbing, scale):
+    X, y = ratings()
+    X = X[["user", "film"]].assign(idle=scale * np.sin(np.arange(120)))
+    right = RidgeCV(np.geomspace(1e-6, 1e20, 200), cv="reml").fit(X, y)
+    with absorbing():
+        assert RidgeCV(cv="reml").fit(X, y).lam_ == pytest.approx(right.lam_, rel=1e-4)
+
+
+def test_a_fixed_effect_takes_up_a_huge_offset_of_y_without_an_intercept(absorbing):
+    X, y = ratings()
+    options = {"cv": "reml", "fit_intercept": False, "penalty_factor": {"genre": 0}}
+    right = RidgeCV(**options).fit(X[["user", "genre"]], y)
+    with absorbing():
+        ours = RidgeCV(**options).fit(X[["user", "genre"]], y + 1e8)
+    assert ours.lam_ == pytest.approx(right.lam_, rel=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_groups_lams_are_those_of_the_dense_search(absorbing, seed):

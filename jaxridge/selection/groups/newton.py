@@ -11,7 +11,7 @@ curvature, and costs one solve for each group.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,7 @@ import numpy as np
 from jaxridge.exact.direct.absorbed.factor import SchurFactor
 from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
 from jaxridge.exact.direct.absorbed.summary import NotAbsorbableError
-from jaxridge.numerics.arrays import nonzero
+from jaxridge.numerics.arrays import hosted, nonzero
 from jaxridge.selection.groups.found import FAR, Found
 from jaxridge.support import progress
 
@@ -62,7 +62,8 @@ class RemlPoint:
 
     @cached_property
     def J(self) -> np.ndarray:
-        return self.solver.summary.mse(self.theta + self.solver.prior) + self.penalties.sum(axis=0)
+        mse = self.solver.problem.loss(self.theta[self.solver.design.terms], 0.0)
+        return hosted(mse) + self.penalties.sum(axis=0)
 
     @property
     def log_volume(self) -> float:
@@ -94,14 +95,14 @@ class RemlPoint:
 
 
 def search_absorbed(solver: AbsorbedSolver, member: np.ndarray) -> Found:
-    """It starts where each group varies as much as the noise does."""
     summary = solver.summary
     # With a level for each row, the levels may be the noise itself.
     if len(summary.shares) == summary.count or not member.any():
         raise NotAbsorbableError
-    totals = total_variances(solver, member)
-    high = np.log(INFINITE * totals)
-    point = RemlPoint(solver, member, np.log(totals / summary.count))
+    starts = [np.log(each[each > 0] / summary.count) for each in column_variances(solver, member)]
+    low = np.array([each.min() - np.log(FAR) if len(each) else -np.inf for each in starts])
+    high = infinite_log_lams(solver, member)
+    point = _best_start(RemlPoint(solver, member, high), starts)
     converged = False
     steps = 0
     while not converged and steps < MAX_STEPS:
@@ -113,21 +114,44 @@ def search_absorbed(solver: AbsorbedSolver, member: np.ndarray) -> Found:
         while True:
             moved = np.where(vanishing, high, np.minimum(point.log_lams + step, high))
             trial = RemlPoint(solver, member, moved)
-            if abs(step).max() < SETTLED or trial.value <= point.value + TIE:
+            if trial.value <= point.value + TIE or abs(step).max() < SETTLED:
                 break
             step /= 2
         point = trial
-        if (point.log_lams < np.log(totals / summary.count / FAR)).any():  # the fit interpolates
+        if (point.log_lams < low).any():  # the fit interpolates
             raise NotAbsorbableError
     lams = np.exp(point.log_lams)
     return Found(lams, np.where(point.log_lams == high, np.inf, lams), converged, steps, [])
 
 
-def total_variances(solver: AbsorbedSolver, member: np.ndarray) -> np.ndarray:
-    """Of each group's columns, in the units of its penalty."""
+def infinite_log_lams(solver: AbsorbedSolver, member: np.ndarray) -> np.ndarray:
+    return np.log(INFINITE * nonzero(column_variances(solver, member).sum(axis=1)))
+
+
+def column_variances(solver: AbsorbedSolver, member: np.ndarray) -> np.ndarray:
+    """(groups, columns), in the units of the penalty. A category's is the sum over its levels."""
     summary = solver.summary
     squares = np.r_[0, summary.deviation**2] + summary.mean**2 * (not solver.model.free_intercept)
-    return np.asarray(nonzero(member @ (squares / nonzero(solver.system.penalty))))
+    first = summary.numbers.stop
+    edges = np.r_[:first, first + np.cumsum([0, *summary.features.levels[:-1]])]
+    return np.add.reduceat(member * squares / nonzero(solver.system.penalty), edges, axis=1)
+
+
+def _best_start(infinite: RemlPoint, starts: list[np.ndarray]) -> RemlPoint:
+    """At each of a group's `starts`, one of its columns has as large an effect as the noise.
+
+    Columns of unlike scales give the criterion a minimum for each, so all those scales are tried.
+    """
+    log_lams = [each.max() if len(each) else top for each, top in zip(starts, infinite.log_lams)]
+    best = replace(infinite, log_lams=np.array(log_lams))
+    for group, each in enumerate(starts):
+        top = best.log_lams[group]
+        for steps in np.setdiff1d(np.round((top - each) / LONGEST), 0):
+            moved = np.where(np.arange(len(starts)) == group, top - steps * LONGEST, best.log_lams)
+            trial = replace(best, log_lams=moved)
+            if trial.value < best.value:
+                best = trial
+    return best
 
 
 def _newton_step(point: RemlPoint, moving: np.ndarray) -> np.ndarray:

@@ -46,6 +46,11 @@ class AbsorbedSolver:
     def problem(self) -> Problem:
         return checked_prior(pose_levels(self.summary, self.model))
 
+    @property
+    def design(self) -> LevelDesign:
+        assert isinstance(self.problem.A, LevelDesign)
+        return self.problem.A
+
     @cached_property
     def prior(self) -> np.ndarray:
         summary = self.summary
@@ -116,8 +121,7 @@ class AbsorbedSolver:
     ) -> float:
         """Given the next `step`. It comes from the rows, so it shows what the products lost."""
         summary = self.summary
-        A = self.problem.A
-        assert isinstance(A, LevelDesign)
+        A = self.design
         # A monomial is rounded before its origin is taken from it.
         magnitudes = np.zeros(len(theta))
         magnitudes[summary.numbers] = self._magnitudes

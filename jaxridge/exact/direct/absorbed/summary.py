@@ -119,13 +119,6 @@ class LevelSummary:
         """The rows' features and targets, less their origins."""
         return _blocks(data, self.features, self.origin[1:], self.y_origin)
 
-    def mse(self, theta: np.ndarray) -> np.ndarray:
-        """For each target. θ's intercept is at the origin."""
-        v = theta[self.others]
-        between = self.shares @ (theta[self.absorbed] + self.means @ v - self.y_means) ** 2
-        within = self.within_yy + (v * (self.within @ v - 2 * self.within_y)).sum(axis=0)
-        return between + np.maximum(within, 0)
-
     def root(self) -> np.ndarray:
         """Dense rows A, with a column for each term, whose AᵀA is that of the data."""
         between = np.sqrt(self.shares)[:, None] * self._level_rows()
