@@ -24,7 +24,7 @@ def labels_of(table: object) -> tuple[str, ...] | None:
     """A pandas frame's labels as text, if they are distinct."""
     if isinstance(table, np.ndarray) or not nw.dependencies.is_pandas_dataframe(table):
         return None
-    labels = tuple(map(str, table.columns))
+    labels = tuple(map(str, getattr(table, "columns", ())))
     return labels if len(set(labels)) == len(labels) else None
 
 
