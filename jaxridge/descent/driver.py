@@ -227,7 +227,8 @@ def _advance(
     axes: Axes, task: Task, plan: Plan, state: State, part: Slice, window: Window | None
 ) -> tuple[State, Record]:
     shared = window is None or window.batches.ndim == 2  # or else each run has its own batches
-    mapped = _mapped(loop.advance, axes, task, 0, 0, None, None if shared else Window(None, 0))
+    own = None if shared else Window._make([None, 0])
+    mapped = _mapped(loop.advance, axes, task, 0, 0, None, own)
     return mapped(task, plan, state, part, window)
 
 

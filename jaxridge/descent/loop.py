@@ -82,7 +82,7 @@ def update(
             cycle, place = jnp.divmod(t, sampler.cycle)
             batches = jax.lax.cond(place == 0, sampler.draw, lambda _: batches, cycle)
             window = Window(t - place, batches)
-        index = window.batches[t - window.first]
+        index = jnp.asarray(window.batches)[t - window.first]
         counted = (index >= 0).astype(u.dtype) if sampler.ragged else jnp.ones(len(index), u.dtype)
         loss = functools.partial(task.batch_loss, index=index, counted=counted)
     elif iterate.answer is u:  # the judge has just been here

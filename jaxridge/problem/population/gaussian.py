@@ -92,7 +92,7 @@ class Population(Brief):
         root = np.sqrt(self.eigenvalues[varies], dtype=float)
         signal = root * self.coef[varies]
         values, seen, lost = _principal_parts(root[:, None] * W[varies], signal)
-        coef = abs(seen) / nonzero(values) ** 0.5  # the sign of an eigenvector is free
+        coef = np.abs(seen) / nonzero(values) ** 0.5  # the sign of an eigenvector is free
         zeros = (0, d - len(values))
         noise = np.hypot(self.noise, np.linalg.norm(lost) * (len(signal) > d))
         return Population(np.pad(values, zeros), np.pad(coef, zeros), noise)
