@@ -86,6 +86,7 @@ def _on_all_the_rows(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
 def _with_minibatches(job: Job) -> tuple[Job, Trial]:
     costs = []
     tried: list[float] = []
+    compiled = set[int]()
     records = history.capacity(search.WIDTH * job.task.start.size)
 
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
@@ -107,7 +108,11 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
         with jax.enable_x64(True):
             trial = tuning.trial(job.having(steps=horizon), np.asarray(rate), np.asarray(horizon))
         seconds = time.perf_counter() - started
-        costs.append(Cost(time=seconds, tuning_steps=horizon, tuning_time=seconds))
+        if horizon in compiled:
+            costs.append(Cost(time=seconds, tuning_steps=horizon, tuning_time=seconds))
+        else:  # a length's first forecast is mostly compilation
+            costs.append(Cost(compile_time=seconds, tuning_steps=horizon))
+        compiled.add(horizon)
         tried.extend([rate] * (horizon == job.steps))
         return trial
 
