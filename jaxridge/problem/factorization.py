@@ -45,12 +45,8 @@ class Factorization:
         *,
         precision: float | None = None,
         correction: Array | None = None,
-        lost: Scalar = 0.0,
     ) -> Array:
-        """`accuracy.digits` of the minimiser, or with a `precision`, of a θ that was refined.
-
-        `lost` bounds the part of each entry that lay in directions dropped beforehand.
-        """
+        """`accuracy.digits` of the minimiser, or with a `precision`, of a θ that was refined."""
         xp = namespace(theta)
         kappa = self.factor.condition
         if noise is not None:  # a summary's has no entry for the intercept
@@ -66,7 +62,7 @@ class Factorization:
             noise=noise,
             squared=amplification(kappa, True) / kappa**2 if squared else 0.0,
             correction=correction,
-            drift=self._drift(theta, noise) + lost,
+            drift=self._drift(theta, noise),
         )
         # Where the null space is known, it is gone already. A column that the factor drops all the
         # same is a real direction, too short for this dtype.

@@ -49,11 +49,15 @@ def null_projector(problem: Problem) -> np.ndarray:
     It owes nothing to T, so Pθ measures what a solution in standard form has missed.
     """
     assert problem.null is not None
-    N = problem.null.vectors
-    L = hosted(problem.penalty.dense())
-    qr = rank.reveal(L @ N, rank.tolerance(L) * norms(abs(L) @ abs(N)))
-    r = int(qr.independent.sum())
-    return hosted((N / qr.noise)[:, qr.order[:r]] @ solve_upper(qr.R[:r, :r], qr.Q[:, :r].T @ L))
+    return hosted(projector_onto(problem.null.vectors, problem.penalty.dense()))
+
+
+def projector_onto(N: Array, L: Array) -> Array:
+    """N(LN)⁺L: the part of θ, along N's columns, whose removal lowers ‖Lθ‖ the most."""
+    xp = namespace(N, L)
+    qr = rank.reveal(L @ N, rank.tolerance(L) * norms(xp.abs(L) @ xp.abs(N)))
+    parts = solve_upper(qr.triangle, xp.where(qr.independent[:, None], qr.Q.T @ L, 0))
+    return (N / qr.noise[None])[:, qr.order[: len(parts)]] @ parts
 
 
 def _transformation(penalty: Matrix, lengths: Array) -> tuple[Array, Array, Array]:

@@ -1,11 +1,13 @@
 """The one rule for rank in the pure closed form, and its agreement with the NumPy one."""
 
+import designs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import exact as right
 from oracles import exact_rank, relative, table
 from samples import nist
+from verdicts import check_designs
 
 from jaxridge import Ridge, exact, ridge_path
 
@@ -97,6 +99,20 @@ def test_a_direction_too_short_for_float32_is_not_passed_off_as_a_dependence():
 def test_a_direction_lost_in_rounded_monomials_is_not_passed_off_as_a_dependence():
     x, y = table(24, 1)
     assert exact.solve(1e9 + x, y, 0.0, degree=2).status == "inaccurate"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seed", "ways"),
+    [
+        (608, ["solve by gram", "streamed by gram", "streamed by qr"]),  # a constant column
+        (2836, ["solve by gram", "path by gram", "path by auto"]),  # wide, with far weights
+        (3169, ["solve by qr", "path by gram"]),  # dependent in bfloat16
+        (3263, ["solve by qr"]),  # a penalty matrix across far scales
+    ],
+)
+def test_no_method_calls_a_wrong_answer_converged(seed, ways):
+    check_designs([seed], 2000, ways, designs.draw_harder)
 
 
 @pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")

@@ -17,7 +17,7 @@ from jax.scipy.linalg import cho_solve
 from jaxridge.exact.pure.kernels import TINY, diagonal, sums, swept, weighted_product
 from jaxridge.exact.pure.objective import FEW_ROWS, Fit, Objective
 from jaxridge.exact.pure.transforms import with_value
-from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
+from jaxridge.numerics.arrays import Array, Scalar, constant, epsilon, nonzero
 from jaxridge.problem import accuracy
 from jaxridge.problem.model.penalty import Diagonal
 
@@ -51,10 +51,13 @@ class Primal:
         )
 
     def residual(self, x: Array, mix: Array, lam: Array) -> Array:
-        """Of the equations for a mixture of the targets, from the rows and not from G."""
+        """Of the equations for a mixture of the targets, from the rows if they are there."""
         J = self.objective.fixed()
         A = J.problem.A
-        g = weighted_product(A, J.share, J.problem.z @ mix - A @ (x @ mix))
+        if J.products is None:
+            g = weighted_product(A, J.share, J.problem.z @ mix - A @ (x @ mix))
+        else:
+            g = self.b @ mix - self.G @ (x @ mix)
         return g - lam * J.pull(x @ mix)
 
     def noise(self, lam: Array) -> Array:
@@ -143,32 +146,37 @@ def fit(system: Primal | Dual, lam: Array) -> Fit:
         inverse = -swept(H)
         x = (inverse[:, :, None] * system.b[None]).sum(axis=1)
         probes = jnp.diag(jnp.sqrt(_squares(system, fixed)))
-        found = assessed(system, fixed, x, probes, inverse * diagonal(probes)[None])
+        found = assessed(system, fixed, x, probes, inverse * diagonal(probes)[None], stable=True)
         solve = partial(jnp.matmul, inverse)
     else:
         solve = partial(cho_solve, (jax.lax.linalg.cholesky(H, symmetrize_input=False), True))
-        found = solved(system, fixed, solve)
+        found = solved(system, fixed, solve, stable=True)
     # Where the factorisation broke down, NaN must not reach the derivatives of what replaces it.
     sound = jnp.isfinite(found.digits)
     carrier = system.differentiable(lam, lambda g: jnp.where(sound, solve(g), 0))
     return found._replace(theta=with_value(jnp.where(sound, found.theta, 0), carrier))
 
 
-def solved(system: Primal | Dual, lam: Array, solve: Callable[[Array], Array]) -> Fit:
+def solved(
+    system: Primal | Dual, lam: Array, solve: Callable[[Array], Array], *, stable: bool
+) -> Fit:
     """The constant fit, from one call of `solve`."""
     m, k = system.b.shape
     probes: Array = accuracy.probes(m, system.b.dtype, seed=0) / accuracy.PROBES**0.5
     probes = jnp.sqrt(_squares(system, lam))[:, None] * probes
     both = solve(jnp.hstack([system.b, probes]))
-    return assessed(system, lam, both[:, :k], probes, both[:, k:])
+    return assessed(system, lam, both[:, :k], probes, both[:, k:], stable=stable)
 
 
-def assessed(system: Primal | Dual, lam: Array, x: Array, probes: Array, errors: Array) -> Fit:
+def assessed(
+    system: Primal | Dual, lam: Array, x: Array, probes: Array, errors: Array, *, stable: bool
+) -> Fit:
     """The fit that x stands for, where errors = H⁻¹·probes, and probes·probesᵀ ≈ H's diagonal.
 
     This is the estimate of `accuracy.digits`, with the one term that rules the normal equations:
     each is off by the rounding of its terms. Every size here is a square, since each root would be
-    one more kernel to compile.
+    one more kernel to compile. `stable` says that the solver's errors scale with each column, as
+    Cholesky's do, where those of eigenvectors scale with the longest.
     """
     J = system.objective.fixed()
     k = x.shape[1]
@@ -193,7 +201,7 @@ def assessed(system: Primal | Dual, lam: Array, x: Array, probes: Array, errors:
         terms = 2 * (scaled + squares * jnp.minimum(data, 1))
         residual = jnp.maximum(squares - explained, 0)
     gain = jnp.maximum(scaled_error / nonzero(scaled), plain_error / nonzero(plain))
-    error = (_precision(system, lam, x, terms) + noise) ** 2 * (terms * gain)
+    error = (_precision(system, lam, x, terms, stable=stable) + noise) ** 2 * (terms * gain)
     # A direction made of the inputs' rounding would be the weakest one, and fit the residual.
     hidden = noise * (residual / 2 + 162 * noise * terms) * gain * (scaled_error / trace**2)
     error += jnp.where(hidden > 100 ** -accuracy.few_digits(x), hidden, 0)
@@ -208,7 +216,9 @@ def _squares(system: Primal | Dual, lam: Array) -> Array:
     return diagonal(system.G) + lam * diagonal(system.P)
 
 
-def _precision(system: Primal | Dual, lam: Array, x: Array, terms: Array) -> Array | float:
+def _precision(
+    system: Primal | Dual, lam: Array, x: Array, terms: Array, *, stable: bool
+) -> Scalar:
     """How far each equation is off, relative to the root of `terms`.
 
     The errors of a long sum add up where values repeat, so they are measured: by the residual of a
@@ -216,12 +226,13 @@ def _precision(system: Primal | Dual, lam: Array, x: Array, terms: Array) -> Arr
     """
     J = system.objective
     m, k = x.shape
+    long = len(J.problem.A) > FEW_ROWS
+    assumed: Scalar = epsilon(x) / m**0.5 if long else epsilon(x)
     if J.products is not None:
-        return (epsilon(x) + 2 * J.precision) / m**0.5 + epsilon(x) * (m <= TINY)
-    if len(J.problem.A) <= FEW_ROWS:
-        return epsilon(x)
+        assumed = (epsilon(x) + 2 * J.precision) / m**0.5 + epsilon(x) * (m <= TINY)
+    if stable and not long:
+        return assumed
     mix = accuracy.probes(k, x.dtype, seed=1)[:, :MIXTURES] / k**0.5
     mix = np.eye(k, dtype=x.dtype) if k <= MIXTURES else mix
     residual = system.residual(x, mix * jax.lax.rsqrt(jnp.asarray(nonzero(terms)))[:, None], lam)
-    worst = (residual**2 / _squares(system, lam)[:, None]).max()
-    return epsilon(x) / m**0.5 + 2 * jnp.sqrt(worst)
+    return assumed + 2 * jnp.sqrt((residual**2 / _squares(system, lam)[:, None]).max())

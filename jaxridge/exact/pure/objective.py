@@ -179,10 +179,11 @@ class Objective:
         """For each column of this mean square, the roundoff that the rule for rank is to allow for.
 
         Half precision is too coarse to judge by unless it must: real directions would go. So its
-        values count as given, in float32, wherever the penalty is large enough for that to resolve.
+        values count as given, in float32, wherever the penalty outweighs their rounding errors.
         """
-        tiny = lam * constant(self.problem.penalty.floor) ** 2 <= SINGLE * squares
-        return jnp.where(tiny, self.roundoff, jnp.minimum(self.roundoff, SINGLE)).astype(lam.dtype)
+        noise = (rank.ROUNDINGS * self.roundoff) ** 2 * squares
+        weak = lam * constant(self.problem.penalty.floor) ** 2 <= noise
+        return jnp.where(weak, self.roundoff, jnp.minimum(self.roundoff, SINGLE)).astype(lam.dtype)
 
 
 def shares(rows: Rows) -> Array:
@@ -195,7 +196,10 @@ def shares(rows: Rows) -> Array:
 
 def mean_in_two_parts(M: Array, share: Array, *, uniform: bool) -> tuple[Array, Array]:
     """The mean as it is first found, and what that leaves: the corrected two-pass algorithm."""
-    origin = constant(M.mean(axis=0) if uniform else (share[:, None] * M).sum(axis=0))
+    if uniform:
+        origin = constant(M.mean(axis=0))
+        return origin, (M - origin[None]).mean(axis=0)
+    origin = constant((share[:, None] * M).sum(axis=0))
     return origin, share @ (M - origin[None])
 
 

@@ -21,7 +21,7 @@ from jaxridge.exact.pure.arguments import (
 )
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.result import Deferred, TracedMethod, method_name, on_demand, status_of
-from jaxridge.exact.pure.spectrum import Smoother, Spectrum, decomposed
+from jaxridge.exact.pure.spectrum import Decomposition, Smoother, decomposed
 from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
@@ -106,7 +106,7 @@ def checked_lams(lams: ArrayLike, dtype: DTypeLike) -> Array:
 @partial(jax.jit, static_argnames=("roundoff", "method", "flat"))
 def _path(
     rows: Rows, lams: Array, model: Model, *, roundoff: float, method: Method, flat: bool
-) -> tuple[PurePath, Spectrum]:
+) -> tuple[PurePath, Decomposition]:
     J = Objective.of(rows, model, roundoff, residuals=True)
     return along(J, lams, model, method, flat=flat)
 
@@ -117,7 +117,7 @@ def _score(
     rows: Rows,
     lams: Array,
     model: Model,
-    spectrum: Spectrum,
+    spectrum: Decomposition,
     valid: Array,
     *,
     name: str,
@@ -129,7 +129,7 @@ def _score(
 
 def along(
     J: Objective, lams: Array, model: Model, method: Method, *, flat: bool
-) -> tuple[PurePath, Spectrum]:
+) -> tuple[PurePath, Decomposition]:
     """The path, still without its scores, and the spectrum that they need."""
     admissible = (lams >= 0) & jnp.isfinite(lams)
     stand_in = jnp.max(jnp.where(admissible, lams, 0))

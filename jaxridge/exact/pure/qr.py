@@ -22,7 +22,7 @@ from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, norms, s
 from jaxridge.problem import accuracy, rank, traced
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.standard import standard
+from jaxridge.problem.standard import projector_onto, standard
 
 FEW_COLUMNS = 32  # up to which pivoting costs less than asking whether it is needed
 
@@ -40,7 +40,8 @@ class Span(NamedTuple):
     changes: Array  # the length by which the rule for rank changed each column of A
     lost: Array  # the part of that which may have been a real direction
     basic: Array  # the independent columns
-    tilt: Array  # (m, unknowns): the error in how much of each of those the other columns hold
+    perturbation: Array  # (m, unknowns): the error in each column's coefficients on those
+    projector: Array | None = None  # with a penalty matrix: onto what its standard form has missed
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,18 @@ class Reduced:
             return Reduced(J, problem, decided())
         return Reduced(J, problem, unless(*_whole_space(J, problem, noise, least), decided))
 
-    def factor(self, lam: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """The data's rows of the stack's Q, and the product with W, where WWᵀ = H⁻¹ on the span.
+    def factor(self, lam: Array, z: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """Qᵀz for the stack's Q, and the product with W, where WWᵀ = H⁻¹ on the span.
 
         That is a substitution. A product with W itself would lose the digits of the predictions.
         """
         S = self.span.basis
-        A = self.problem.A
+        m = S.shape[1]
         unused = jnp.diag(~S.any(axis=0)).astype(S.dtype)
-        stack = jnp.vstack([unused, A @ S, jnp.sqrt(lam) * (self.problem.penalty @ S)])
-        Q, T = jnp.linalg.qr(stack)
-        return Q[len(T) : len(T) + len(A)], lambda M: S @ solve_upper(T, M)
+        stack = jnp.vstack([unused, self.problem.A @ S, jnp.sqrt(lam) * (self.problem.penalty @ S)])
+        z = jnp.pad(z, [(m, len(stack) - m - len(z)), (0, 0)])
+        T = jnp.linalg.qr(jnp.hstack([stack, z]), mode="r")[:m]
+        return T[:, m:], lambda M: S @ solve_upper(T[:, :m], M)
 
     def digits(self, inverse: Inverse, theta: Array, correction: Array | None = None) -> Array:
         problem = self.problem
@@ -90,17 +92,22 @@ class Reduced:
         # LᵀLθ is held in the span of the rows, so it moves when that span does.
         size = nonzero(jnp.abs(theta).max(axis=0))
         pull = jnp.abs(problem.penalty.adjoint(problem.penalty @ theta) / size[None]).max(axis=1)
-        moved = (pull[span.basic] @ span.tilt)[:, None] * accuracy.probes(len(d), d.dtype, seed=0)
+        moved = (pull[span.basic] @ span.perturbation)[:, None] * accuracy.probes(
+            len(d), d.dtype, seed=0
+        )
         small = replace(self.objective, problem=problem, share=jnp.ones_like(lam), products=None)
-        tilted = jnp.abs(replace(inverse, objective=small).outside(moved)).max(axis=1)
+        in_span = jnp.abs(replace(inverse, objective=small).outside(moved)).max(axis=1)
+        drift = missed[:, None] * problem.y_norm[None] + in_span[:, None] * size[None]
+        if span.projector is not None:
+            drift += jnp.abs(span.projector @ theta)
         found = accuracy.digits(
             problem,
             lam,
             theta,
             inverse.within,
-            noise=span.changes,
+            noise=span.changes + accuracy.SAFETY * self.objective.precision * problem.lengths,
             correction=correction,
-            drift=missed[:, None] * problem.y_norm[None] + tilted[:, None] * size[None],
+            drift=drift,
         )
         return jnp.where(jnp.isfinite(problem.lengths.sum() + problem.y_norm.sum()), found, jnp.nan)
 
@@ -111,11 +118,10 @@ def fit(reduced: Reduced, lam: Array) -> Fit:
 
 def fit_and_inverse(reduced: Reduced, lam: Array) -> tuple[Fit, Inverse]:
     fixed = constant(lam)
-    Q, times_W = reduced.factor(fixed)
-    m = Q.shape[1]
-    both = times_W(jnp.hstack([jnp.eye(m, dtype=Q.dtype), Q.T @ reduced.problem.z]))
-    W, theta = saved(jnp.split(both, [m], axis=1))
     problem = reduced.problem
+    z, times_W = reduced.factor(fixed, problem.z)
+    both = times_W(jnp.hstack([jnp.eye(len(z), dtype=z.dtype), z]))
+    W, theta = saved(jnp.split(both, [len(z)], axis=1))
     shrinkage = saved(fixed * ((problem.penalty @ W) ** 2).sum())
     root = saved(reduced.span.root)
     inverse = Inverse(reduced.objective, lam, lambda g: W @ (W.T @ g), root, shrinkage)
@@ -182,6 +188,9 @@ def _span(J: Objective, problem: Problem, noise: Array) -> Span:
     lost = found._replace(noise=noise).lost(monomials=J.monomials)
     qr = found.qr
     k, p = qr.R.shape
+    C = qr.coefficients()
+    dependent = ~jnp.pad(qr.independent, (0, p - k))
+    projector = None
     if isinstance(problem.penalty, Diagonal):
         basis = _basis(qr, problem)
         root = _reciprocal(problem.d)
@@ -189,16 +198,19 @@ def _span(J: Objective, problem: Problem, noise: Array) -> Span:
         diagonal, T = standard(found.rotated(problem))
         basis = T @ _basis(rank.reveal(diagonal.A), diagonal)
         root = T * diagonal.d[None]
-    C = qr.coefficients()
+        null = jnp.eye(p, dtype=C.dtype) - jnp.pad(C, [(0, p - k), (0, 0)])
+        null = jnp.where(dependent[None], null, 0)[jnp.argsort(qr.order)] / qr.noise[:, None]
+        projector = projector_onto(null, problem.penalty.dense())
     sizes = norms(qr.R)
     errors = epsilon(C) * (sizes + sizes[:k] @ jnp.abs(C)) + norms(found.misfit)
     sensitivity = norms(solve_upper(qr.triangle, jnp.eye(k, dtype=C.dtype)).T)
-    dependent = ~jnp.pad(qr.independent, (0, p - k))
-    tilt = jnp.where((C != 0) & dependent[None], jnp.outer(sensitivity, errors), 0)
+    perturbation = jnp.where((C != 0) & dependent[None], jnp.outer(sensitivity, errors), 0)
     basic = qr.order[:k].astype(jnp.int32)
-    tilt = tilt[:, jnp.argsort(qr.order)] * qr.noise[None] / qr.noise[basic][:, None]
+    perturbation = (
+        perturbation[:, jnp.argsort(qr.order)] * qr.noise[None] / qr.noise[basic][:, None]
+    )
     root = jnp.where(dependent.any(), root, 0)
-    return Span(basis, root, found.changes, lost, basic, tilt)
+    return Span(basis, root, found.changes, lost, basic, perturbation, projector)
 
 
 def _basis(qr: rank.RankRevealingQR, problem: Problem) -> Array:

@@ -49,6 +49,12 @@ def status_of(digits: Array) -> Status:
 @dataclass(frozen=True)
 class Deferred:
     compute: Callable[[], Array]
+    # It may be read after the block that enabled float64 has ended.
+    x64: bool = field(default_factory=lambda: jax.enable_x64.value)
+
+    def __call__(self) -> Array:
+        with jax.enable_x64(self.x64):
+            return self.compute()
 
 
 def on_demand(*names: str) -> Callable[[type[T]], type[T]]:
@@ -58,7 +64,7 @@ def on_demand(*names: str) -> Callable[[type[T]], type[T]]:
         def read(self: T) -> object:
             value = vars(self)[name]
             if isinstance(value, Deferred):
-                value = value.compute()
+                value = value()
                 if not checks.traced(value):  # a tracer must not outlive the trace that read it
                     vars(self)[name] = value
             return value
@@ -69,10 +75,9 @@ def on_demand(*names: str) -> Callable[[type[T]], type[T]]:
         def state(self: T) -> dict[str, object]:
             return {name: getattr(self, name) for name in vars(self)}
 
-        for name, member in (
-            {name: lazy(name) for name in names} | {"__getstate__": state}
-        ).items():
-            setattr(cls, name, member)
+        for name in names:
+            setattr(cls, name, lazy(name))
+        cls.__getstate__ = state  # type: ignore[method-assign, assignment]
         return cls
 
     return decorate

@@ -23,7 +23,7 @@ from jaxridge.problem.accuracy import few_digits
 from jaxridge.problem.model.options import Model
 
 
-class Spectrum(NamedTuple):
+class Decomposition(NamedTuple):
     W: Array
     data: Array  # the diagonal of WᵀAᵀAW
     penalty: Array  # that of WᵀLᵀLW
@@ -47,7 +47,7 @@ class Spectrum(NamedTuple):
 
 def decomposed(
     J: Objective, lams: Array, model: Model, method: Method
-) -> tuple[Spectrum, Array, Array]:
+) -> tuple[Decomposition, Array, Array]:
     """The spectrum, the digits at each lam, and whether it took QR. All are constants."""
     J = J.fixed()
     if method == "qr" or (method == "auto" and J.wide and not J.dual):
@@ -59,12 +59,15 @@ def decomposed(
     return *unless(enough, (spectrum, digits), lambda: _by_svd(J, lams)), ~enough
 
 
-def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Spectrum, Array]:
+def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Decomposition, Array]:
     system = gram.equations(J)
     penalty = J.problem.penalty
     d = J.problem.d
-    if J.dual:
-        values, V = _eigenvectors(system.G)
+    if isinstance(system, gram.Dual):
+        # Centred rows are dependent along the roots of their shares, so that direction is left out.
+        Q = jnp.linalg.qr(system.root, mode="complete")[0][:, int(J.problem.centred) :]
+        values, V = _eigenvectors(Q.T @ system.G @ Q)
+        V = Q @ V
     elif model.penalty_factor is None and model.penalty_matrix is None:
         values, V = _eigenvectors(system.G / (d[:, None] * d[None]))
         V /= d[:, None]
@@ -75,49 +78,46 @@ def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Spectrum,
         values, V = _eigenvectors(inverse.T @ system.G @ inverse)
         V = inverse @ V
     weights = jnp.ones_like(values) if J.dual else ((penalty @ V) ** 2).sum(axis=0)
-
-    resolved = (values > rank.tolerance(V) * values[-1]).sum(dtype=jnp.int32)
+    rounding = rank.tolerance(V) * values[-1]
+    resolved = (values > rounding).sum(dtype=jnp.int32)
 
     def digits(lam: Array) -> Array:
         total = (values + lam * weights)[:, None]
-        return gram.solved(system, lam, lambda g: V @ (V.T @ g / total)).digits
+        found = gram.solved(system, lam, lambda g: V @ (V.T @ g / total), stable=False).digits
+        # The estimate multiplies by H⁻¹, so it knows nothing if rounding has decided an eigenvalue.
+        return jnp.where(total.min() > rounding, found, jnp.minimum(found, 0))
 
     if isinstance(system, gram.Dual):
-        # The eigenvector that stands in for the mean is no direction of the rows.
-        kept = jnp.argsort(jnp.abs(system.root[:, 0] @ V))[: len(V) - J.problem.centred]
-        U = V[:, kept] / jnp.sqrt(values[kept])[None]
-        projected = values[kept][:, None] * (U.T @ system.b)
-        spectrum = Spectrum(
-            system.lift(U),
-            values[kept],
-            weights[kept],
-            projected,
-            1 / d,
-            resolved - J.problem.centred,
+        # Each row of weight 0 accounts for one of the least eigenvalues.
+        real = jnp.arange(len(values)) >= (system.root == 0).sum()
+        U = jnp.where(real[None], V / jnp.sqrt(values)[None], 0)
+        projected = values[:, None] * (U.T @ system.b)
+        spectrum = Decomposition(
+            system.lift(U), values, weights, projected, 1 / nonzero(d), resolved
         )
     else:
         root = jnp.zeros_like(d if model.penalty_matrix is None else V)
-        spectrum = Spectrum(V, values, weights, V.T @ system.b, root, resolved)
+        spectrum = Decomposition(V, values, weights, V.T @ system.b, root, resolved)
     return spectrum, jax.vmap(digits)(lams)
 
 
 def _eigenvectors(G: Array) -> tuple[Array, Array]:
-    """An eigenvalue that is lost in rounding is not taken for 0, so `digits` sees it."""
+    """An eigenvalue that rounding has made 0 or negative is raised, so that it can divide."""
     V, values = jax.lax.linalg.eigh(jnp.asarray(G), symmetrize_input=False)
     return jnp.maximum(values, epsilon(G) * nonzero(values[-1])), V
 
 
-def _by_svd(J: Objective, lams: Array) -> tuple[Spectrum, Array]:
+def _by_svd(J: Objective, lams: Array) -> tuple[Decomposition, Array]:
     reduced = qr.Reduced.of(J, lams.min())
     problem = reduced.problem
-    Q, times_W = reduced.factor(lams.max())
-    U, cosines, Vt = jnp.linalg.svd(Q, full_matrices=False)
+    Qt, times_W = reduced.factor(lams.max(), jnp.eye(len(problem.A), dtype=lams.dtype))
+    U, cosines, Vt = jnp.linalg.svd(Qt.T, full_matrices=False)
     used = jnp.arange(len(Vt)) < reduced.span.basis.any(axis=0).sum()
     cosines = jnp.where(used, cosines, 0)
     W = jnp.where(used[None], times_W(Vt.T), 0)
     weights = ((problem.penalty @ W) ** 2).sum(axis=0)
     projected = cosines[:, None] * (U.T @ problem.z)
-    spectrum = Spectrum(
+    spectrum = Decomposition(
         W, cosines**2, weights, projected, reduced.span.root, used.sum(dtype=jnp.int32)
     )
 
@@ -136,7 +136,7 @@ class Smoother:
     """The results at one lam, with values from the spectrum and derivatives from H⁻¹."""
 
     objective: Objective
-    spectrum: Spectrum
+    spectrum: Decomposition
 
     def minimiser(self, lam: Array) -> Array:
         return self.spectrum.inverse(self.objective, lam).minimiser(self.spectrum.minimiser(lam))
@@ -157,7 +157,7 @@ class Smoother:
         """MSE/(1 − df/n)². The intercept counts in df only if the model can interpolate."""
         J = self.objective
         centred = float(J.problem.centred)
-        interpolates = self.spectrum.resolved + centred >= count
+        interpolates = self.spectrum.resolved.astype(count.dtype) + centred >= count
         slack = 1 - (self.df(lam) + jnp.where(interpolates, centred, 0)) / count
         return _held_out(J.mse(self.minimiser(lam)).mean(), slack, self._floor(lam))
 
@@ -185,7 +185,8 @@ class Smoother:
         U = J.problem.A @ W / jnp.sqrt(nonzero(data))[None] * (data > 0).astype(W.dtype)[None]
         targets = projected / jnp.sqrt(nonzero(data))[:, None]
         counted = jnp.broadcast_to(J.share > 0, U[:, :1].shape)
-        independent = counted & (self.spectrum.resolved + J.problem.centred >= counted.sum())
+        spanned = self.spectrum.resolved + int(J.problem.centred)
+        independent = counted & (spanned >= counted.sum(dtype=jnp.int32))
         # With lam as a factor of both parts, the limit lam → 0 is there too.
         unit = jnp.where(independent, 1, lam.T)
         returned = penalty[:, None] * self.spectrum.gain(lam)

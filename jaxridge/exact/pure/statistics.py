@@ -22,8 +22,8 @@ from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, wit
 from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution
 from jaxridge.exact.pure.solve import lam_or_radius, solution
-from jaxridge.exact.pure.spectrum import Smoother, Spectrum
-from jaxridge.exact.pure.transforms import with_value
+from jaxridge.exact.pure.spectrum import Decomposition, Smoother
+from jaxridge.exact.pure.transforms import unless, with_value
 from jaxridge.numerics.arrays import STATIC, Array, constant, epsilon, full_precision, nonzero
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import bound_to_array
@@ -32,6 +32,8 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.quadratic import pose
 from jaxridge.support import checks
+
+FEW_BATCHES = 32  # too few for the rounding errors of their QRs to add up
 
 
 class Compensated(NamedTuple):
@@ -46,12 +48,43 @@ class Compensated(NamedTuple):
         return Compensated(total, constant((total - self.total) - term))
 
 
-class Scatter(NamedTuple):
+class ScatterFactor(NamedTuple):
     """Σ sᵢ‖xᵢ·w − yᵢ‖² over centred rows, as ‖Rw − z‖² + c."""
 
     R: Array
     z: Array
     c: Array
+
+    def joined(self, *others: ScatterFactor) -> ScatterFactor:
+        """Of all the rows, with a triangular R."""
+        R, z, c = zip(self, *others)
+        both = Summary(1.0, 1, self.c, self.c, jnp.vstack(R), jnp.vstack(z), sum(c[1:], c[0]))
+        both = both.compress()
+        return ScatterFactor(both.R, both.z, both.c)
+
+
+class Factors(NamedTuple):
+    """The scatter in two parts, since a QR cannot be compensated as a sum can.
+
+    A small batch loses its digits beside a large factor. So batches join the recent part, which
+    joins the old one every √n of them, and the error grows as √n and not as n.
+    """
+
+    old: ScatterFactor
+    recent: ScatterFactor
+    n: Array
+
+    def plus(self, *others: ScatterFactor) -> Factors:
+        held = Factors(self.old, self.recent.joined(*others), self.n + 1)
+        period = jnp.maximum(jnp.sqrt(held.n.astype(jnp.float32)).astype(jnp.int32), FEW_BATCHES)
+
+        def emptied() -> Factors:
+            return Factors(held.whole(), jax.tree.map(jnp.zeros_like, held.recent), held.n)
+
+        return unless(held.n % period != 0, held, emptied)
+
+    def whole(self) -> ScatterFactor:
+        return unless(self.n < FEW_BATCHES, self.recent, lambda: self.old.joined(self.recent))
 
 
 @jax.tree_util.register_dataclass
@@ -73,7 +106,7 @@ class Statistics:
     # Xᵀ[X | y], centred. Beside a factor it is 0, and only carries the derivatives, which a
     # singular factor does not have.
     _products: Compensated
-    _factor: Scatter | None
+    _factor: Factors | None
     _squares: Compensated  # of the centred [X | y], summed apart as a check on the rest
     # For the rule for rank: each input's least and greatest value, and its relative error.
     _range: Array
@@ -112,13 +145,15 @@ class Statistics:
         def nothing(*shape: int) -> Compensated:
             return Compensated(zeros(shape), zeros(shape))
 
+        none = ScatterFactor(zeros((p, p)), zeros((p, k)), zeros(k))
+        factors = Factors(none, jax.tree.map(jnp.copy, none), jnp.zeros((), jnp.int32))
         return Statistics(
             _weight=nothing(),
             _count=nothing(),
             _origin=zeros(p + k),
             _shift=nothing(p + k),
             _products=nothing(p, p + k),
-            _factor=Scatter(zeros((p, p)), zeros((p, k)), zeros(k)) if method == "qr" else None,
+            _factor=factors if method == "qr" else None,
             _squares=nothing(p + k),
             _range=jnp.stack([zeros(p) + jnp.inf, zeros(p) - jnp.inf]),
             _uncertainty=zeros(p),
@@ -232,7 +267,10 @@ def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistic
     if statistics._factor is not None:
         products = with_value(jnp.zeros_like(products), products)
         root = jnp.sqrt(weights)
-        factor = constant(Scatter(root * A, root * z, jnp.zeros_like(y_origin)))
+        none = ScatterFactor(A[:0], z[:0], jnp.zeros_like(y_origin))
+        factor = constant(
+            Factors(none, ScatterFactor(root * A, root * z, none.c), statistics._factor.n)
+        )
     counted = share[:, None] > 0
     least = jnp.where(counted, constant(X), jnp.inf).min(axis=0)
     greatest = jnp.where(counted, constant(X), -jnp.inf).max(axis=0)
@@ -269,10 +307,8 @@ def _merge(first: Statistics, second: Statistics) -> Statistics:
     if first._factor is not None and second._factor is not None:
         products = with_value(jnp.zeros_like(products), products)
         row = constant(jnp.sqrt(between) * gap[None])
-        R = jnp.vstack([first._factor.R, second._factor.R, row[:, :p]])
-        z = jnp.vstack([first._factor.z, second._factor.z, row[:, p:]])
-        both = Summary(1.0, 1, origin, gap, R, z, first._factor.c + second._factor.c).compress()
-        factor = Scatter(both.R, both.z, both.c)
+        means = ScatterFactor(row[:, :p], row[:, p:], jnp.zeros_like(row[0, p:]))
+        factor = first._factor.plus(second._factor.old, second._factor.recent, means)
     least = jnp.minimum(first._range[0], second._range[0])
     greatest = jnp.maximum(first._range[1], second._range[1])
     return Statistics(
@@ -298,24 +334,28 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
     products = statistics._products.total / weight
     squares = statistics._squares.total / weight
     if statistics._factor is None:
-        R, z, c = products[:0, :p], products[:0, p:], squares[p:]
+        R = products[:0, :p]
+        z = products[:0, p:]
+        c = squares[p:]
     else:
-        R, z = (part / jnp.sqrt(constant(weight)) for part in statistics._factor[:2])
-        c = statistics._factor.c / constant(weight)
+        factor = statistics._factor.whole()
+        R = factor.R / jnp.sqrt(constant(weight))
+        z = factor.z / jnp.sqrt(constant(weight))
+        c = with_value(factor.c / weight, squares[p:])
         # The factor's scatter is over the weight too, and that has a derivative.
         slope = constant(weight) / weight - 1
         products += with_value(0 * products, slope * (R.T @ jnp.hstack([R, z])))
-        c = with_value(c, squares[p:])
-    summed = constant(diagonal(products[:, :p]) + (R * R).sum(axis=0))
-    drift = abs(summed / nonzero(constant(squares[:p])) - 1) * (squares[:p] > 0).astype(R.dtype)
-    variance = squares[:p]
+    # The mean is rounded, which must leave nothing of a column that is constant.
+    slack = statistics._uncertainty * float(model.standardize)
+    varies = ~rank.is_constant(statistics._range, slack)
+    R = jnp.where(varies[None], R, 0)
+    summed = (jnp.hstack([R, z]) ** 2).sum(axis=0) + jnp.concatenate([diagonal(products[:, :p]), c])
+    checked = jnp.pad(varies, (0, k), constant_values=True) & (squares > 0)
+    drift = constant(jnp.where(checked, jnp.abs(summed / nonzero(squares) - 1), 0))
+    variance = jnp.where(varies, squares[:p], 0)
     if model.standardize:
-        varies = ~rank.is_constant(statistics._range, statistics._uncertainty)
-        variance = jnp.where(varies, variance, 0)
-        R = jnp.where(varies[None], R, 0)
         both = varies[:, None] & jnp.pad(varies, (0, k), constant_values=True)[None]
         products = jnp.where(both, products, 0)
-        drift = jnp.where(varies, drift, 0)
     deviation = jnp.where(variance > 0, jnp.sqrt(nonzero(variance)), 0)
     penalty = without_rows(origin, shift, deviation, model).penalty
     problem = replace(pose(Summary(weight, 1, origin, shift, R, z, c), model), penalty=penalty)
@@ -356,7 +396,7 @@ def _rank(statistics: Statistics, model: Model) -> Array:
 
 
 @jax.jit
-def _path(statistics: Statistics, lams: Array, model: Model) -> tuple[PurePath, Spectrum]:
+def _path(statistics: Statistics, lams: Array, model: Model) -> tuple[PurePath, Decomposition]:
     J = _objective(statistics, model)
     return along(J, lams, model, statistics._method, flat=statistics._flat)
 
@@ -364,7 +404,12 @@ def _path(statistics: Statistics, lams: Array, model: Model) -> tuple[PurePath, 
 @partial(jax.jit, static_argnames="name")
 @full_precision
 def _score(
-    statistics: Statistics, lams: Array, model: Model, spectrum: Spectrum, valid: Array, name: str
+    statistics: Statistics,
+    lams: Array,
+    model: Model,
+    spectrum: Decomposition,
+    valid: Array,
+    name: str,
 ) -> Array:
     smoother = Smoother(_objective(statistics, model), spectrum)
     score = smoother.df if name == "df" else partial(smoother.gcv, statistics._count.total)

@@ -20,14 +20,11 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
     keeps only what `second` marks as `saved`, and computes the rest again.
     """
 
+    @partial(jax.checkpoint, prevent_cse=False, policy=KEEP_SAVED)
     def mend() -> T:
         return jax.tree.map(lambda a, b: jnp.where(good, a, b), first, second())
 
-    @partial(jax.checkpoint, prevent_cse=False, policy=KEEP_SAVED)
-    def branch() -> T:
-        return jax.lax.cond(_all_members(good), lambda: first, mend)
-
-    return branch()
+    return jax.lax.cond(_all_members(good), lambda: first, mend)
 
 
 def saved(tree: T) -> T:
