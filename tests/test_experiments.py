@@ -141,3 +141,15 @@ def test_uncertainty(experiment):
     found = experiment("uncertainty")
     assert ((found["lower"] < found["truth"]) & (found["truth"] < found["upper"])).mean() > 0.85
     assert (abs(found["found"].coef.to_numpy()) < abs(found["own"].to_numpy())).all()
+
+
+@pytest.mark.slow
+def test_linear_probe(experiment):
+    untrained, trained = experiment("linear_probe")["accuracy"].values()
+    assert untrained.min() > 0.85 and trained[-1] < trained[0] - 0.05
+
+
+@pytest.mark.slow
+def test_few_shot(experiment):
+    errors = experiment("few_shot")["errors"]
+    assert errors[-100:].mean() < errors[0] / 10
