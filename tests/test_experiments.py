@@ -51,6 +51,17 @@ def test_leaderboard(experiment):
 
 
 @pytest.mark.slow
+def test_own_optimizer(experiment):
+    runs = experiment("own_optimizer")["result"].runs
+    assert {(run.tuning_steps, run.tuning_edges) for run in runs.values()} == {(102_000, ())}
+
+
+@pytest.mark.slow
+def test_muon(experiment):
+    assert experiment("muon", "--batch-sizes", 8)["rankings"][8].index[0] == "muon"
+
+
+@pytest.mark.slow
 def test_adam_vs_adamw(experiment):
     found = experiment("adam_vs_adamw")
     adam, adamw = (np.linalg.norm(run.coef - found["ridge"]) for run in found["runs"].values())
