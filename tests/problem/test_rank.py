@@ -44,6 +44,8 @@ def test_and_designs_with_uneven_weights_near_copies_penalty_matrices_and_narrow
     [
         pytest.param(2000536, "fit", id="a dependency's constant is 0 beside timestamps"),
         pytest.param(2000336, "folds", id="only light rows tell two columns apart"),
+        pytest.param(3001347, "fit", id="only light rows tell monomials apart"),
+        pytest.param(3001093, "fit", id="the rows repeat with a period"),
         pytest.param(2002615, "path", id="standard form misses a null direction's penalty"),
         pytest.param(2002666, "folds", id="a prior multiplies a constant's rounding"),
         pytest.param(2001138, "krylov", id="rounded monomials move other coefficients"),

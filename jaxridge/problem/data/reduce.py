@@ -81,8 +81,24 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
         if summary is None and count > p and gram.worthwhile(count, p):
             summary = _by_gram(rows, layout, features)
         if summary is None or (scored and (summary.c < CANCELLED * (summary.z**2).sum(0)).any()):
-            return _by_reflections(rows, layout, model)
-        return replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+            summary = _by_reflections(rows, layout, model)
+        summary = replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
+        return summary if rows.weight is None else _confirmed(summary, rows, layout, model)
+
+
+def _confirmed(summary: Summary, rows: Rows, layout: Layout, model: Model) -> Summary:
+    """With its rank in doubt if some of the rows, evenly weighted, show fewer dependencies.
+
+    The rank does not depend on the weights, but what only light rows tell apart can hide below the
+    rounding of the heavy ones.
+    """
+    null = summary.null
+    if null is None or summary.noise is None:  # any dependency is exact
+        return summary
+    even = _by_reflections(sample(rows)._replace(weight=None), layout, model).null
+    if even is not None and even.certain and len(even.dependent) < len(null.dependent):
+        return replace(summary, null=null._replace(certain=False))
+    return summary
 
 
 def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:

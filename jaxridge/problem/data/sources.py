@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import rank
 from jaxridge.problem.data import shards
@@ -108,7 +108,7 @@ class Source(ABC):
     def holds_row_by_row(self, W: np.ndarray, error: np.ndarray) -> bool:
         """Whether the combinations are constant up to each row's own rounding, as far as is known.
 
-        In a norm, the rounding of one huge or heavy row can hide all that the others tell apart.
+        In a norm, the rounding of one huge row can hide all that the others tell apart.
         """
         return True
 
@@ -231,18 +231,10 @@ class RowSource(Source):
     def holds_row_by_row(self, W: np.ndarray, error: np.ndarray) -> bool:
         F = self.features.expand(self._sample.X) / self.scatter.scale
         relative = np.maximum(feature_uncertainty(self.features, self.uncertainty), EPSILON)
-        rounding = abs(F) @ (MARGIN * relative[:, None] * abs(W))
+        allowed = abs(F) @ (MARGIN * relative[:, None] * abs(W) + error)
         # Differences of rows remove the constant. The median covers rows whose values are near 0.
-        allowed = nonzero(rounding[1:] + rounding[:-1] + MARGIN * np.median(rounding, axis=0))
-        misses = np.diff(F @ W, axis=0) / allowed
-        for j in np.flatnonzero(abs(misses).max(axis=0, initial=0) > 1):
-            # Light rows hardly count in W, so a Tikhonov fit may move W within its errors for them.
-            moves = np.diff(F, axis=0) * error[:, j] / allowed[:, [j]]
-            damped = np.vstack([moves, np.eye(len(W)) / MARGIN])
-            fitted = np.linalg.lstsq(damped, np.pad(misses[:, j], (0, len(W))))[0]
-            if abs(misses[:, j] - moves @ fitted).max() > 1:
-                return False
-        return True
+        allowed = allowed[1:] + allowed[:-1] + MARGIN * np.median(allowed, axis=0)
+        return bool((abs(np.diff(F @ W, axis=0)) <= allowed).all())
 
     def _evenness(self) -> float:
         return evenness(self.rows.weight)
@@ -265,10 +257,10 @@ class RowSource(Source):
 
 
 def sample(rows: Rows) -> Rows:
-    """Some rows that count, from all over, with the heaviest among them."""
-    if rows.weight is None:
-        index = np.arange(0, rows.n_rows, max(rows.n_rows // SAMPLE, 1))
-    else:
-        counted = np.flatnonzero(rows.weight)
-        index = np.union1d(counted[:: max(len(counted) // SAMPLE, 1)], int(rows.weight.argmax()))
+    """Some rows that count, with the heaviest among them. A stride could match a period in them."""
+    counted = rows.n_rows if rows.weight is None else np.flatnonzero(rows.weight)
+    size = min(SAMPLE, rows.n_counted)
+    index = np.sort(np.random.default_rng(0).choice(counted, size, replace=False))
+    if rows.weight is not None:
+        index = np.union1d(index, int(rows.weight.argmax()))
     return rows.take(index).floats().fetch()
