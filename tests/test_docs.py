@@ -74,5 +74,14 @@ def test_every_public_name_and_flag_is_described():
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
-    links = re.findall(r"\]\(([\w./-]+)[#)]", TEXT[name])
-    assert [link for link in links if not (PAGES[name].parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", TEXT[name]):
+        target = PAGES[name].parent / (link or name)
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", TEXT[target.name].lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if PAGES[name].parent.name == "guide"])
+def test_each_page_of_the_guide_opens_with_an_example_and_its_output(name):
+    assert examples(name)[0][1]

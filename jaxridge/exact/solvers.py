@@ -1,6 +1,6 @@
 """Which solver a problem takes: the direct one, which factorises, or Krylov, which only multiplies.
 
-docs/guide/scale.md states the rule for users.
+docs/solvers.md states the rule for users.
 """
 
 import enum
