@@ -16,7 +16,7 @@ from scipy.integrate import solve_ivp
 from jaxridge import Ridge, exact
 
 
-@pytest.mark.parametrize("shape", [(30, 4), (200, 20), (6, 40), (300, 260)])
+@pytest.mark.parametrize("shape", [(30, 4), (200, 20), (6, 40), (600, 520)])
 def test_gram_is_right_and_knows_its_digits_in_float32(shape):
     X, Y = (np.float32(a) for a in table(*shape, targets=6))
     fit = exact.solve(X, Y, 2.0, method="gram")
@@ -59,6 +59,14 @@ def test_auto_falls_back_member_by_member_and_so_do_its_derivatives(x64):
         way = np.random.default_rng(0).normal(size=(12, 12)) @ X  # which keeps the rank
         up, down = (refit(X + h * way, y, 1e-300)[1][0] for h in (1e-7, -1e-7))
         assert np.sum(slope * way) == pytest.approx((up - down) / 2e-7, rel=1e-5)
+
+
+def test_the_gradient_of_gram_on_many_rows(x64):
+    X, y = table(80, 20)
+    way = np.random.default_rng(0).normal(size=X.shape)
+    slope = jax.jit(jax.grad(lambda X: exact.solve(X, y, 0.1, method="gram").coef.sum()))(X)
+    up, down = (refit(X + h * way, y, 0.1)[0].sum() for h in (1e-6, -1e-6))
+    assert np.sum(slope * way) == pytest.approx((up - down) / 2e-6, rel=1e-6)
 
 
 def test_what_is_not_read_is_not_computed():

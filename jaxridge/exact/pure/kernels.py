@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxridge.numerics.arrays import Array
 
 TINY = 16  # the order up to which a batch of matrices is inverted faster than LAPACK factors it
-LARGE = 256  # the order from which a Gram matrix's symmetry is worth using
+LARGE = 512  # the order from which a Gram matrix's symmetry is worth using
 
 
 def weighted_product(A: Array, share: Array, B: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxridge.exact.pure.kernels import normal_products, weighted_product
+from jaxridge.exact.pure.kernels import LARGE, TINY, normal_products, weighted_product
 from jaxridge.numerics.arrays import Array, Scalar, constant
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.rows import Rows
@@ -78,6 +78,9 @@ class Objective:
         A, z = problem.rows(F, Y)
         if model.standardize and problem.centred:  # a constant column becomes exactly 0
             A -= constant(jnp.where((share[:, None] > 0) & (deviation[None] == 0), A, 0))
+
+        if len(A) > max(FEW_ROWS, A.shape[1]) and TINY < A.shape[1] < LARGE:
+            A = jax.lax.optimization_barrier(A.T).T  # or XLA holds the rows in both layouts
 
         def compressed() -> Problem:
             summary = traced.summarize(*constant((F, Y, share)))
