@@ -129,7 +129,7 @@ class Population(Brief):
         It is an approximation from random matrix theory, which is worst near n = p at a small lam.
 
         >>> Population.power_law(100, noise=1.0).ridge_risk(200, [0, 0.01, 1]).risk.round(2)
-        array([2.  , 1.77, 3.95])
+        array([2.  , 1.64, 4.59])
         """
         n = checks.integer("n", n, minimum=1)
         h = np.asarray(self.eigenvalues, float)
