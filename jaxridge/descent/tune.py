@@ -99,7 +99,7 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
         costs.append(spent._replace(evaluations=0, tuning_steps=steps, tuning_time=spent.time))
         tried.extend(rates if horizon == job.steps else [])
         return _stacked(
-            [Trial.of(np.int32(r.code), r.records, rate, horizon) for r, rate in zip(runs, rates)]
+            [Trial.of(np.array(r.code), r.records, rate, horizon) for r, rate in zip(runs, rates)]
         )
 
     @functools.cache  # the seed changes nothing
