@@ -18,7 +18,6 @@ from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, for_every_lam
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
-MAX_COUPLING = 2  # columns are exchanged until C is this small, which keeps K well conditioned
 
 
 @dataclass(frozen=True)
@@ -59,12 +58,7 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     null, d = problem.null, np.asarray(problem.d)
     free = d == 0
     d = np.where(free, FREE * d[~free].min(initial=1), d)
-    for _ in range(4 * len(d)):
-        scaled = abs(null.vectors) * d[:, None] / d[null.dependent]
-        i, j = np.unravel_index(scaled.argmax(), scaled.shape)
-        if scaled[i, j] <= MAX_COUPLING:
-            break
-        null = null.exchange(int(i), int(j))
+    null = null.balanced(d)  # a small C keeps K well conditioned
     # In this order R mixes only smaller columns into larger ones, and so loses neither.
     order = np.lexsort([-problem.lengths / d, ~free])
     basic = order[~np.isin(order, null.dependent)]

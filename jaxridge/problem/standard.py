@@ -49,7 +49,9 @@ def null_projector(problem: Problem) -> np.ndarray:
     It owes nothing to T, so Pθ measures what a solution in standard form has missed.
     """
     assert problem.null is not None
-    return hosted(projector_onto(problem.null.vectors, problem.penalty.dense()))
+    # Balanced vectors keep L·N well conditioned, whatever the columns' units.
+    N = problem.null.balanced(np.ones(len(problem.d))).vectors
+    return hosted(projector_onto(N, problem.penalty.dense()))
 
 
 def projector_onto(N: Array, L: Array) -> Array:

@@ -117,6 +117,8 @@ def score(
         weights.append(float(split.test.weight))
         y_norm = np.maximum(y_norm, spread)
         floor = np.maximum(floor, path.errors.floor(lams))
+        if path.spectrum.lost:  # its held-out rows may lie any distance along what was dropped
+            floor = relative(rounding, error, spread, floor)
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     unit = power_of_two(np.max(errors, axis=0))

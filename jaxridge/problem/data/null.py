@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxridge.numerics.arrays import EPSILON
 
+MAX_ENTRY = 2  # of a balanced null vector, beside its dependent entry
+
 
 class Null(NamedTuple):
     """Combinations that are 0 in every row. In a summary, the last entry is a constant's."""
@@ -39,6 +41,17 @@ class Null(NamedTuple):
         dependent = self.dependent.copy()
         dependent[j] = i
         return Null(V, dependent, error, self.certain)
+
+    def balanced(self, scale: np.ndarray) -> Null:
+        """The same span, in vectors whose dependent entry is about their largest, times `scale`."""
+        null = self
+        for _ in range(4 * len(scale)):
+            scaled = abs(null.vectors) * scale[:, None] / scale[null.dependent]
+            i, j = np.unravel_index(scaled.argmax(), scaled.shape)
+            if scaled[i, j] <= MAX_ENTRY:
+                break
+            null = null.exchange(int(i), int(j))
+        return null
 
     def without_constant(self, *, centred: bool) -> Null:
         """Without an intercept, a combination that equals a constant other than 0 is not null."""

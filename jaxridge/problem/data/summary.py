@@ -112,7 +112,8 @@ class Summary:
         )
         found = dependencies.factorise(source)
         # More rows cannot undo the independence that the rows of one part have shown.
-        most = min((len(part.null.dependent) for part in parts if part.null), default=np.inf)
+        nulls = [part.null for part in parts if part.null]
+        most = min((len(null.dependent) * null.certain for null in nulls), default=np.inf)
         if found and len(found.null.dependent) > (most if merged._resolves_powers() else 0):
             found = None
         return merged.with_rank(found, source)
