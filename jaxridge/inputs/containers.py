@@ -155,7 +155,8 @@ def real_numbers(name: str, array: Array, columns: Sequence[str] | None = None) 
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
     if array.dtype.kind not in "OUST":
-        return array
+        # JAX remembers by identity the arrays that it has rounded to float32, and reuses those.
+        return array.view() if isinstance(array, np.ndarray) else array
     text = np.frompyfunc(is_text_or_date, 1, 1)
     for place in np.argwhere(np.atleast_1d(text(array)))[:1]:
         where = f"row {place[0]}"

@@ -285,3 +285,23 @@ def test_a_saved_model_remembers_the_new_options(tmp_path):
 def test_bad_options_are_named(options, complaint):
     with pytest.raises(ValueError, match=complaint):
         run("sgd", **options)
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 8}, {}])
+def test_arrays_that_a_users_float32_code_has_closed_over_stay_float64(options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 3))
+    arrays = {
+        "X": X,
+        "y": X @ rng.normal(size=(3, 2)),
+        "sample_weight": rng.uniform(1, 2, 40),
+        "penalty_matrix": rng.normal(size=(3, 3)),
+        "prior": rng.normal(size=(2, 3)),
+        "coef_init": rng.normal(size=(2, 3)),
+    }
+    copies = {name: array.copy() for name, array in arrays.items()}
+    own = jax.jit(lambda x: [x * array for array in arrays.values()])
+    own(1.0)
+    options = options | {"lam": 0.1, "optimizers": "sgd", "learning_rate": 0.1, "steps": 20}
+    used, fresh = (compare(**each, **options).runs["sgd"].coef for each in (arrays, copies))
+    assert np.array_equal(used, fresh)
