@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
-    groups, flat = {}, list[inspect.Parameter]()
+    groups = {}
+    flat = list[inspect.Parameter]()
     for name, parameter in inspect.signature(command).parameters.items():
         if dataclasses.is_dataclass(kind := parameter.annotation) and isinstance(kind, type):
             groups[name] = kind

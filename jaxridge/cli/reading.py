@@ -202,5 +202,5 @@ def _suggest_standardize(X: np.ndarray, encoding: Encoding) -> None:
         ratio = deviation.max() / varying.min()
         terminal.note(
             f"The columns' scales differ widely: {high!r} varies {ratio:,.0f} times as much as "
-            f"{low!r}, so the penalty treats them unequally. Consider {flag}."
+            f"{low!r}, so a penalty treats them unequally. Consider {flag}."
         )

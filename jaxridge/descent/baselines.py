@@ -40,7 +40,8 @@ def cg(rate: Scalar, memory_size: int = 100) -> optax.GradientTransformationExtr
     ) -> tuple[Array, ConjugateState]:
         slot = state.steps % len(state.directions)
         new = gradient
-        D, HD = state.directions.at[slot].set(0), state.products.at[slot].set(0)
+        D = state.directions.at[slot].set(0)
+        HD = state.products.at[slot].set(0)
         for _pass in range(2):  # the second removes what rounding left of the first
             new -= _combine(D, HD, new)
         product = jax.jvp(jax.grad(value_fn), (u,), (new,))[1]
@@ -49,7 +50,8 @@ def cg(rate: Scalar, memory_size: int = 100) -> optax.GradientTransformationExtr
             axis=0, keepdims=True
         )
         inverse = jnp.where(left & (curvature > 0), nonzero(abs(curvature)) ** -0.5, 0)
-        D, HD = D.at[slot].set(new * inverse), HD.at[slot].set(product * inverse)
+        D = D.at[slot].set(new * inverse)
+        HD = HD.at[slot].set(product * inverse)
         return -rate * _combine(D, D, gradient), ConjugateState(state.steps + 1, D, HD)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]

@@ -77,7 +77,8 @@ def adapt(
             state = jax.tree.map_with_path(_reinject, state, init(u).inner)
         updates, state = inner.update(gradient, state, params, **extra)
         if slow is not None:
-            updates, slow = updates.fast, slow + updates.slow
+            slow = slow + updates.slow
+            updates = updates.fast
         if share is not None and _find(state, optax.ScaleByRpropState) is not None:
             updates = share * updates  # rprop reads its rate only at `init`
         return updates, OptimizerState(jax.tree.map(_cast_like, state, opt_state.inner), slow)

@@ -27,7 +27,8 @@ Axes: TypeAlias = tuple[int | None, ...] | None  # of a task's leaves; None for 
 
 STOPS = 64  # records taken by one call of the compiled loop
 SLICE = 0.2  # seconds that one call should last
-FIRST_QUOTA, MAX_QUOTA = 2**10, 2**24  # steps in one call
+FIRST_QUOTA = 2**10  # steps in the first call of the loop
+MAX_QUOTA = 2**24  # steps in any one call
 FIRST_WORK = 2**27  # entries of A that the first call may read, before Ctrl-C is heard
 CHUNK_FLOATS = 2**24  # held by the runs in progress
 PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
@@ -76,14 +77,14 @@ def run_jobs(
             driver = Driver([job.task for job in padded], records > 1)
             steps = max(job.steps for job in ready)
             plans = [job.plan(job.steps) for job in padded]
-            code, evaluations, kept = driver.run(plans, steps, records)
+            code, evaluations, recorded = driver.run(plans, steps, records)
         seconds = time.perf_counter() - started - driver.compile_time
         reports = []
         for i, job in enumerate(ready):
             cost = job.cost.plus(
                 Cost(int(evaluations[i]), seconds / size, driver.compile_time / size)
             )
-            own = history.without_repeats(history.take(kept, i))
+            own = history.without_repeats(history.take(recorded, i))
             reports.append(
                 report(Trajectory(job.task, plans[i], int(code[i]), own, cost, job.edges))
             )
@@ -99,7 +100,9 @@ def _floats(job: Job, records: int) -> int:
     """Roughly what one run holds."""
     task = job.task
     copies = STATE_COPIES + min(records, STOPS) + records + 2 * (job.options.batch_size or 0)
-    rows = 0 if task.sample is None else WINDOW if task.endless else max(len(task.sample), 2**16)
+    rows = (
+        0 if task.sample is None else WINDOW if task.is_population else max(len(task.sample), 2**16)
+    )
     # XLA holds a sparse product's terms before it sums them.
     terms = 0 if isinstance(task.A, Array) else task.A.size * len(task.c)
     whitener = 2 * task.T.size if task.T.ndim == 2 else 0
@@ -157,14 +160,15 @@ class Driver:
                 if time.perf_counter() - started < SLICE / 4 and end == reached + self._quota:
                     self._quota = min(4 * self._quota, MAX_QUOTA)
                 reached = end
-                stops, wanted = stops[passed:], wanted[passed:]
+                stops = stops[passed:]
+                wanted = wanted[passed:]
                 if (code != Code.running).all():
                     break
                 progress.report(label, reached, steps)
         progress.report(label, steps, steps)
         pieces.append(history.take(records, np.s_[:, -1:]))
-        kept = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *pieces)
-        return code, self._fetch(state.iterate.evaluations), kept
+        recorded = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *pieces)
+        return code, self._fetch(state.iterate.evaluations), recorded
 
     def _fetch(self, tree: T) -> T:
         return jax.tree.map(lambda a: np.asarray(a) if self._axes else np.asarray(a)[None], tree)

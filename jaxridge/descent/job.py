@@ -25,8 +25,10 @@ STEPS_PER_KAPPA = 50  # gradient descent gains a digit in about κ steps, and Ne
 SEARCHED_STEPS = 128_000  # less than WORK allows, as a search repeats them
 SEARCHED_BATCHES = 32_000  # the same, with minibatches
 MARGIN = 1e-3  # of M, which keeps gradient descent off the edge of stability
-LEAVING = 1 + 1e-3  # of its first loss: a run that ends higher was diverging, if slowly
-NOISE_LEAVING = 4  # the same for minibatches, whose noise doubles the loss at half the stable rate
+MAX_GROWTH = 1 + 1e-3  # of its first loss: a run that ends higher was diverging, if slowly
+MAX_NOISY_GROWTH = (
+    4  # the same for minibatches, whose noise doubles the loss at half the stable rate
+)
 
 
 class Cost(NamedTuple):
@@ -67,14 +69,14 @@ class Job(NamedTuple):
             return self.options.steps
         if self.optimizer.preset.tuning == "line_search":
             return MIN_STEPS
-        row = DRAW_COST if task.endless else 1 / len(task.z)  # beside a pass over A
+        row = DRAW_COST if task.is_population else 1 / len(task.z)  # beside a pass over A
         work = task.A.size * len(task.c) * (1 + batch_size * row) + STEP_COST
         most = max(int(WORK / work), MIN_STEPS)
         if self.tuning == "search":
             return min(most, SEARCHED_BATCHES if batch_size else SEARCHED_STEPS)
         return int(np.clip(STEPS_PER_KAPPA * task.hessian.condition, MIN_STEPS, most))
 
-    def having(self, **options: object) -> Job:
+    def with_options(self, **options: object) -> Job:
         return self._replace(options=replace(self.options, **options))  # type: ignore[arg-type]
 
     def at_rate(self, peak: Scalar) -> Job:
@@ -100,13 +102,13 @@ class Job(NamedTuple):
         if options.batch_size and self.task.sample is not None:
             seed = xp.asarray(options.random_state, np.uint32)
             sampler = Sampler.of(seed, len(self.task.sample), options.batch_size, options.sampling)
-        leaving = NOISE_LEAVING if sampler else LEAVING
+        max_growth = MAX_NOISY_GROWTH if sampler else MAX_GROWTH
         if self.tuning == "momentum":  # Polyak's values are stable, but their first steps climb
-            leaving = np.inf
+            max_growth = np.inf
         tol = xp.asarray(options.tol, dtype)
         return Plan(
             jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
-            Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(leaving, dtype)),
+            Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(max_growth, dtype)),
             sampler,
             np.asarray(options.average, np.int32) if options.average else None,
         )
@@ -116,7 +118,8 @@ class Job(NamedTuple):
         optimizer = self.optimizer
         hessian = self.task.hessian
         xp = namespace(self.task.lam)
-        m, M = hessian.smallest, hessian.largest
+        m = hessian.smallest
+        M = hessian.largest
         # A singular Hessian has no best momentum, so it gets the most that the steps can resolve.
         kappa = xp.where(m > 0, hessian.condition, xp.maximum(steps / 10, 1) ** 2)
         rate = 1.0 if optimizer.rate is None else optimizer.rate

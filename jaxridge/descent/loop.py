@@ -97,8 +97,10 @@ def update(
 def judged(task: Task, plan: Plan, state: State) -> State:
     """Look at the answer on all the rows. After a failed step, the last good point stays."""
     point = stop.evaluate(task, state.iterate.answer)
-    lines = bridge.searches_lines(state.iterate.opt_state)
-    code, failed = stop.judge(task, plan.goal, state.step, state.point, point, lines=lines)
+    line_search = bridge.searches_lines(state.iterate.opt_state)
+    code, failed = stop.stopping_test(
+        task, plan.goal, state.step, state.point, point, line_search=line_search
+    )
     return state._replace(code=code, point=_choose(failed, state.point, point))
 
 

@@ -60,9 +60,9 @@ class Optimizer:
             raise ValueError(f"{source} needs the full gradient, so it takes no batch_size.")
         if preset.tuning == "line_search" and options.average:
             raise ValueError(f"{source} goes downhill at every step, so average would only lag.")
-        return optimizer.having({**values, **more})
+        return optimizer.with_hyperparameters({**values, **more})
 
-    def having(self, values: Mapping[str, object]) -> Optimizer:
+    def with_hyperparameters(self, values: Mapping[str, object]) -> Optimizer:
         """With these hyperparameters too."""
         if not values:
             return self
@@ -72,7 +72,7 @@ class Optimizer:
             checks.known(kind, values, [each.name for each in accepted])
         return replace(self, fixed=tuple({**self.hyperparameters, **values}.items()), traced={})
 
-    def on(self, features: int, targets: int, intercept: bool) -> Optimizer:
+    def for_unknowns(self, features: int, targets: int, intercept: bool) -> Optimizer:
         """Trace every number that can be traced. Only trying shows which those are.
 
         With `intercept`, the unknowns have a last row for it.

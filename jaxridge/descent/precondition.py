@@ -27,7 +27,7 @@ from jaxridge.numerics.arrays import (
     on_host,
 )
 from jaxridge.problem import rank
-from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.dual import Basis, reduced_form
 from jaxridge.problem.factor import factorize
 from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.penalty import Penalty
@@ -65,7 +65,7 @@ class Task:
     n_features: int = field(metadata=STATIC)
 
     @property
-    def endless(self) -> bool:
+    def is_population(self) -> bool:
         """The rows are a population's."""
         return isinstance(self.A, GaussianDesign)
 
@@ -182,7 +182,8 @@ def first_theta(problem: Problem, coef_init: Params | None) -> Array | None:
 
 def whitened(problem: Problem, lam: Scalar, T: Array, theta: Array) -> Array:
     """T⁻¹θ for a whitening T. Since TᵀHT = I, that is TᵀHθ."""
-    A, L = problem.A, problem.penalty
+    A = problem.A
+    L = problem.penalty
     return 2 * ((A @ T).T @ (A @ theta) + lam * (L @ T).T @ (L @ theta))
 
 
@@ -207,7 +208,7 @@ def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
 
 
 def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
-    small, basis = narrow(problem)
+    small, basis = reduced_form(problem)
     factor = factorize(small, lam)
     xp = namespace(factor.R)
     T = basis.lift(factor.shortest(factor.back(xp.eye(len(factor.R), dtype=factor.R.dtype))))

@@ -22,7 +22,7 @@ from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
-from jaxridge.problem.data.names import bound_to_array
+from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
@@ -143,14 +143,14 @@ def init(
     """
     model, training = split(options)
     rows, flat = traceable(X, y, sample_weight, lam)
-    model = bound_to_array(model, rows.X.shape[1])
+    model = resolve_for_array(model, rows.X.shape[1])
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
     intercept = model.fit_intercept and (
         model.penalize_intercept or training.precondition == "none"
     )
     features = model.features.count(rows.X.shape[1])
-    resolved = Optimizer.of(optimizer, training).on(features, rows.Y.shape[1], intercept)
+    resolved = Optimizer.of(optimizer, training).for_unknowns(features, rows.Y.shape[1], intercept)
     lenient = "tol" not in options and rows.X.dtype == jnp.float32
     roundoff = traced.input_roundoff(X, rows)
     return _init(
@@ -215,7 +215,7 @@ def _tuned_plan(job: Job, lenient: bool) -> Plan:
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> search.Trial:
         if rates.ndim:
             return jax.vmap(lambda rate: attempt(rate, horizon, limit, seed))(rates)
-        plan = constant(planned(job.at_rate(rates).having(random_state=seed), horizon))
+        plan = constant(planned(job.at_rate(rates).with_options(random_state=seed), horizon))
         part = Slice(jnp.minimum(stops, limit), 0, limit)
         state, records = loop.advance(task, plan, loop.init(task, plan), part)
         return search.Trial.of(state.code, records, rates, horizon)

@@ -15,7 +15,8 @@ from jaxridge.descent.job import Job
 from jaxridge.numerics.arrays import Array, epsilon, namespace, nonzero
 from jaxridge.support.status import Code
 
-LOWEST, HIGHEST = 3e-3, 3.0  # of the rates searched, on a problem of unit scale
+LOWEST = 3e-3  # of the rates searched, on a problem of unit scale
+HIGHEST = 3.0
 PROVEN, FINISHED, UNFINISHED, RISKY, DIVERGED, UNTRIED = range(6)  # ranks; FINISHED is at rounding
 TIED = 0.7  # the share of their digits in which two losses agree if only rounding parts them
 
@@ -72,7 +73,7 @@ def span(job: Job) -> tuple[Array, Array]:
     xp = namespace(job.task.lam)
     scales = job.task.distance, 1 / job.task.hessian.largest
     least = xp.minimum(*scales)
-    if job.task.endless and job.options.batch_size:  # many inputs make small batches unstable
+    if job.task.is_population and job.options.batch_size:  # many inputs make small batches unstable
         least = xp.minimum(least, job.options.batch_size / nonzero(2 * (job.task.lengths**2).sum()))
     scale = job.optimizer.preset.scale
     return scale * LOWEST * least, scale * HIGHEST * xp.maximum(*scales)

@@ -17,7 +17,7 @@ class Goal(NamedTuple):
     steps: Array
     tol: Array
     last_tol: Array  # what will do once the run can go no further
-    leaving: Array  # a run that ends at this many times its first loss was on its way out
+    max_growth: Array  # a run that ends at this many times its first loss was on its way out
 
 
 class Point(NamedTuple):
@@ -49,10 +49,10 @@ def error_bound(task: Task, u: Array, slope: Array) -> Array:
     return jnp.where(slope == 0, 0, jnp.maximum(in_w, in_fit)).max() + task.rounding
 
 
-def judge(
-    task: Task, goal: Goal, step: Array, before: Point, now: Point, *, lines: bool
+def stopping_test(
+    task: Task, goal: Goal, step: Array, before: Point, now: Point, *, line_search: bool
 ) -> tuple[Array, Array]:
-    """The status, and whether the step to `now` failed. With `lines`, a line search set it."""
+    """The status, and whether the step to `now` failed. A `line_search` may have set its size."""
     task, goal, before, now = constant((task, goal, before, now))
     slope = jnp.linalg.norm(now.gradient.reshape(len(now.u), -1), axis=0)
     floor = noise(task, now.u)
@@ -60,17 +60,19 @@ def judge(
     y_loss = (task.y_norm**2).sum()
     first = jnp.maximum(task.losses(task.start), task.y_norm**2).sum()
     # After a failed line search, L-BFGS steps anyway.
-    ceiling = UPHILL * before.losses.sum() + epsilon(loss) * y_loss if lines else BLOWN_UP * first
+    ceiling = (
+        UPHILL * before.losses.sum() + epsilon(loss) * y_loss if line_search else BLOWN_UP * first
+    )
     failed = ~(loss <= ceiling)
     spent = step >= goal.steps
     # With tol = 0 every step is taken, unless a line search would be searching in noise.
-    exhausted = (slope <= floor).all() & ((goal.tol > 0) | lines)
+    exhausted = (slope <= floor).all() & ((goal.tol > 0) | line_search)
     tol = jnp.where(exhausted | spent, goal.last_tol, goal.tol)
     endings = [
-        (failed, Code.stalled if lines else Code.diverged),
+        (failed, Code.stalled if line_search else Code.diverged),
         ((error_bound(task, now.u, slope + floor) <= tol) & (tol > 0), Code.converged),
         (exhausted, Code.precision_limit),
-        (spent & (loss > goal.leaving * first), Code.diverged),
+        (spent & (loss > goal.max_growth * first), Code.diverged),
         (spent, Code.max_steps),
     ]
     code = jnp.int32(Code.running)

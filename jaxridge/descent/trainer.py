@@ -32,13 +32,15 @@ class Trainer:
     options: Options
     grid: tune.Grid = field(default_factory=dict)  # hyperparameters to search along with the rate
 
-    def fitted(self, optimizer: Optimizer) -> Optimizer:
+    def prepared(self, optimizer: Optimizer) -> Optimizer:
         """Prepared for this problem's unknowns."""
-        return optimizer.on(self.problem.n_features, len(self.problem.c), self.problem.ones)
+        return optimizer.for_unknowns(
+            self.problem.n_features, len(self.problem.c), self.problem.ones
+        )
 
     def job(self, lam: Scalar, start: Array | None = None) -> Job:
         """The run at one lam, from θ = `start`, or else from `coef_init`. It is not yet tuned."""
-        optimizer = self.fitted(self.optimizer)
+        optimizer = self.prepared(self.optimizer)
         started = time.perf_counter()
         start = first_theta(self.problem, self.options.coef_init) if start is None else start
         with np.errstate(over="ignore"), serial_if_small(self.problem.A):
@@ -49,7 +51,10 @@ class Trainer:
         records = history.capacity(job.task.start.size)
         if not self.grid:
             return tune.with_best_rates([job], records)[0]
-        each = [self.fitted(job.optimizer.having(cell)) for cell in tune.combinations(self.grid)]
+        each = [
+            self.prepared(job.optimizer.with_hyperparameters(cell))
+            for cell in tune.combinations(self.grid)
+        ]
         return tune.best_of_grid([job._replace(optimizer=one) for one in each], self.grid, records)
 
     def run(
@@ -65,7 +70,7 @@ class Trainer:
         if radius is not None or np.ndim(lam):
             return self._by_target(lam, radius, seeds)
         job = self.tuned(self.job(lam, start))
-        jobs = [job.having(random_state=seed) for seed in seeds] if seeds else [job]
+        jobs = [job.with_options(random_state=seed) for seed in seeds] if seeds else [job]
         return run_jobs(jobs, len(jobs), lambda run: run, history.capacity(job.task.start.size))
 
     def _by_target(

@@ -65,10 +65,10 @@ def _on_all_the_rows(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
 
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array | None = None) -> Trial:
         plans = [job.at_rate(rate).plan(horizon) for job, rate in zip(jobs, rates)]
-        code, _, kept = driver.run(plans, int(limit), 1)
-        taken[:] += kept.step[:, -1]
+        code, _, recorded = driver.run(plans, int(limit), 1)
+        taken[:] += recorded.step[:, -1]
         tried.append(rates)
-        return Trial.of(code, kept, rates, horizon)
+        return Trial.of(code, recorded, rates, horizon)
 
     if jobs[0].tuning == "search":
         low, high = np.transpose([search.span(job) for job in jobs])
@@ -91,7 +91,9 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
 
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
         settings = {"steps": int(horizon), "random_state": int(seed)}
-        trials = [job._replace(cost=Cost()).at_rate(rate).having(**settings) for rate in rates]
+        trials = [
+            job._replace(cost=Cost()).at_rate(rate).with_options(**settings) for rate in rates
+        ]
         runs = run_jobs(trials, len(trials), lambda run: run, records)
         spent = Cost().plus(*(run.cost for run in runs))
         # They step together, so each costs as much as the longest.
@@ -106,7 +108,9 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
     def forecast(rate: float, horizon: int) -> Trial:
         started = time.perf_counter()
         with jax.enable_x64(True):
-            trial = tuning.trial(job.having(steps=horizon), np.asarray(rate), np.asarray(horizon))
+            trial = tuning.trial(
+                job.with_options(steps=horizon), np.asarray(rate), np.asarray(horizon)
+            )
         seconds = time.perf_counter() - started
         if horizon in compiled:
             costs.append(Cost(time=seconds, tuning_steps=horizon, tuning_time=seconds))
@@ -130,7 +134,7 @@ def _with_minibatches(job: Job) -> tuple[Job, Trial]:
 
 def _settled(job: Job, best: Trial, tried: Array, cost: Cost) -> tuple[Job, Trial]:
     edges = ("learning_rate",) * at_edge(float(best.rate), tried.tolist())
-    tuned = job.at_rate(float(best.rate)).having(steps=int(best.horizon))
+    tuned = job.at_rate(float(best.rate)).with_options(steps=int(best.horizon))
     return tuned._replace(cost=job.cost.plus(cost), edges=edges), best
 
 

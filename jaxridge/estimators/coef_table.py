@@ -73,6 +73,8 @@ class CoefTable(Report):
             f"The levels of {name!r} are differences from {terms[place]!r}."
             for name, place in contrasts.baselines.items()
         ]
+        if lines and not first:
+            lines.append("The intercept does not move to the baseline: it is `intercept_`.")
         lines += _about_common_means(fit, contrasts, errors)
         sigma = np.sqrt(float(fit.summary.weight) * fit.mse / fit.residual_df)
         for i, target in enumerate(layout.targets):

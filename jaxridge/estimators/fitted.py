@@ -14,7 +14,7 @@ from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table, as_inputs, as_weights
 from jaxridge.inputs.predictor import Predictor
-from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Layout, Rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import Encoding
@@ -64,7 +64,7 @@ class Fitted:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         if self.summary is not None:
-            model = bound(self.model, self.layout)
+            model = resolve(self.model, self.layout)
             return Uncertainty(model, self.layout, self.summary, self.solution)
         if self.solution.method == "krylov":
             raise UnavailableError(

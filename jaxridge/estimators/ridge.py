@@ -26,7 +26,7 @@ from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
 from jaxridge.problem.accuracy import MAX_DIGITS
-from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import NO_MEAN_YET
@@ -110,7 +110,7 @@ class Ridge(Regressor):
         model = self._model()
         data = as_data(X, y, sample_weight, model)
         lam, radius = lam_or_radius(self.lam, self.radius, data)
-        resolved = bound(model, data.layout)
+        resolved = resolve(model, data.layout)
         if self.optimizer is None and lam is not None and absorbs(data, resolved, lam):
             with contextlib.suppress(NotAbsorbableError):
                 summary = summarize_levels(data, resolved)
@@ -171,7 +171,7 @@ class Ridge(Regressor):
                 f"and the model has {(model.degree, model.passthrough)}."
             )
         layout = _with_means(summary.layout, summary.mean.high, model)
-        regression = DirectRegression(bound(model, layout), replace(summary, layout=layout), None)
+        regression = DirectRegression(resolve(model, layout), replace(summary, layout=layout), None)
         return self._solve(regression, model, *lam_or_radius(self.lam, self.radius, summary))
 
     def _model(self) -> Model:

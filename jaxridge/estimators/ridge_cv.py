@@ -17,7 +17,7 @@ from jaxridge.exact.solution import Solution
 from jaxridge.exact.solvers import Need, absorbs, dense_is_affordable
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, widest
-from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
@@ -107,7 +107,7 @@ class RidgeCV(Regressor):
 
     def _absorbing(self, data: Data, model: Model) -> AbsorbedChoice | None:
         """REML with the largest category absorbed, if that is what these options call for."""
-        model = bound(model, data.layout)
+        model = resolve(model, data.layout)
         grouped = self.penalty_groups is not None
         cv = self.cv if isinstance(self.cv, str) else None
         too_large = (

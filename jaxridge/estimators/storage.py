@@ -86,7 +86,7 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
     }
     if not first:
         document |= {"means": encoding.means, "marked": encoding.marked}
-    if encoding.span and fitted.model.degree > 1:
+    if encoding.span and not fitted.layout.features(fitted.model).linear:
         document["span"] = np.nan_to_num(encoding.span)
     if (summary := fitted.dense_summary()) is not None:
         document["intervals"] = _intervals(summary, fitted.held_out)

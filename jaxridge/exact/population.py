@@ -31,7 +31,7 @@ class PopulationRegression(Regression):
         wide = jax.tree.map(lambda part: np.asarray(part, float), self.data.population)
         return pose_population(wide, self.model)
 
-    def on(self, problem: Problem, data: Data) -> Problem:
+    def with_rows(self, problem: Problem, data: Data) -> Problem:
         raise ValueError("A Population takes no test rows: its test_error is the exact risk.")
 
     def sample(self, problem: Problem) -> GaussianDesign:

@@ -59,7 +59,7 @@ class Regression(ABC):
         """With `centring=False` a free intercept stays an unknown."""
 
     @abstractmethod
-    def on(self, problem: Problem, data: Data) -> Problem:
+    def with_rows(self, problem: Problem, data: Data) -> Problem:
         """A problem from `pose`, with its error taken on other rows."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.krylov.regression import KrylovRegression
 from jaxridge.exact.population import PopulationRegression
 from jaxridge.exact.regression import Regression
-from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.model.options import Model
@@ -65,7 +65,7 @@ def regression_for(
 
     A summary that is `scored` keeps the digits of its error too.
     """
-    model = bound(model, data.layout)
+    model = resolve(model, data.layout)
     if isinstance(data, PopulationData):
         return PopulationRegression(model, data)
     if choose_solver(data, model, lam, needs) == "krylov":

@@ -17,7 +17,7 @@ from typing import BinaryIO
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from jaxridge.files import libsvm, text
-from jaxridge.files.source import Format, Source
+from jaxridge.files.source import Format, InputFile
 from jaxridge.support import checks
 from jaxridge.support.words import listing
 
@@ -49,7 +49,7 @@ BATCH = 2**16  # characters of whole lines that are decoded at a time
 PEEK = 4096  # bytes that show a file's format
 
 
-def open_source(name: str, form: Format, scratch: Path) -> Source:
+def open_source(name: str, form: Format, scratch: Path) -> InputFile:
     """A pipe can be read only once, so a format is told by peeking."""
     label = "Standard input" if name == "-" else name
     path = Path(name)
@@ -116,7 +116,7 @@ def _line_batches(stream: BinaryIO, label: str, encoding: str | None) -> Iterato
         ) from None
 
 
-def _read_sheet(label: str, form: Format, scratch: Path) -> Source:
+def _read_sheet(label: str, form: Format, scratch: Path) -> InputFile:
     """The sheet with this name or number, or else the first with anything in it."""
 
     def cell(value: object) -> str:

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from scipy import sparse
 
-from jaxridge.files.source import Chunk, Source
+from jaxridge.files.source import Chunk, InputFile
 from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
@@ -15,7 +15,7 @@ START = rb"(#.*\n|[-+.\deE]*\s*\n)*+[-+.,\deE]+([ \t]+(qid|\d+):[-+.\w]*)++\s*?(
 MAX_INDEX = 10**7  # each is a feature with a name and a coefficient, whether used or not
 
 
-def read(stream: BinaryIO, label: str) -> Source:
+def read(stream: BinaryIO, label: str) -> InputFile:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     try:
@@ -25,10 +25,10 @@ def read(stream: BinaryIO, label: str) -> Source:
     if X.nnz == 0 or X.shape[1] > MAX_INDEX:
         raise ValueError(f"{label} must hold index:value pairs, at indices below {MAX_INDEX:,}.")
     chunk = Chunk([y], np.zeros(len(y), bool))
-    return Source(label, ["y"], lambda wanted, _: iter([chunk]), sparse=sparse.csr_array(X))
+    return InputFile(label, ["y"], lambda wanted, _: iter([chunk]), sparse=sparse.csr_array(X))
 
 
-def inputs(sources: list[Source], names: Sequence[str] = ()) -> sparse.csr_array:
+def inputs(sources: list[InputFile], names: Sequence[str] = ()) -> sparse.csr_array:
     """With a model's `names`, its columns. Otherwise those of the files, named by their indices."""
     parts = [source.sparse for source in sources if source.sparse is not None]
     if len(parts) < len(sources):

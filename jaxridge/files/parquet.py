@@ -13,7 +13,7 @@ import duckdb
 import numpy as np
 
 from jaxridge.files import source
-from jaxridge.files.source import DATES, Chunk, Source
+from jaxridge.files.source import DATES, Chunk, InputFile
 
 NUMERIC = r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)"
 NESTED = r".*\]|(STRUCT|MAP|UNION|BLOB).*"
@@ -24,7 +24,7 @@ VECTOR = 2048  # DuckDB hands over rows in multiples of this
 SCAN = "read_parquet($file, hive_partitioning=false)"
 
 
-def read(file: Path, label: str, folder: Path) -> Source:
+def read(file: Path, label: str, folder: Path) -> InputFile:
     with _query(f"DESCRIBE FROM {SCAN}", file, label) as result:
         types = [row[1] for row in result.fetchall()]
     names = _names(file, label)
@@ -54,7 +54,7 @@ def read(file: Path, label: str, folder: Path) -> Source:
                 is_empty, *columns = (np.asarray(column) for _, column in frame.items())
                 yield Chunk([c.tolist() if c.dtype == object else c for c in columns], is_empty)
 
-    return Source(label, [*names, *partitions], chunks, unusable=unusable, partitions=partitions)
+    return InputFile(label, [*names, *partitions], chunks, unusable=unusable, partitions=partitions)
 
 
 def _names(file: Path, label: str) -> list[str]:

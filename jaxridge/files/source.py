@@ -47,7 +47,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """One file. `read(wanted, texts)` is a pass over those columns, with `texts` as strings."""
 
     label: str  # for messages

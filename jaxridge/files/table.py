@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxridge.files import formats
-from jaxridge.files.source import Chunk, Format, Source
+from jaxridge.files.source import Chunk, Format, InputFile
 from jaxridge.support.words import listing
 
 INDEX_NAME = r"Unnamed: \d+|__index_level_\d+__"  # how pandas writes an index that has no name
@@ -21,7 +21,7 @@ INDEX_NAME = r"Unnamed: \d+|__index_level_\d+__"  # how pandas writes an index t
 class FileTable:
     """The columns go in the first file's order. One with no name goes by its number, from 1."""
 
-    def __init__(self, sources: list[Source], form: Format, scratch: Path) -> None:
+    def __init__(self, sources: list[InputFile], form: Format, scratch: Path) -> None:
         self.sources = sources
         self.form = form
         self.scratch = scratch
@@ -30,7 +30,7 @@ class FileTable:
         self.is_sparse = any(source.sparse is not None for source in sources)
         self._orders = [_order(source, sources[0]) for source in sources]
 
-    def read(self, wanted: list[int], texts: list[int]) -> Iterator[tuple[Source, int, Chunk]]:
+    def read(self, wanted: list[int], texts: list[int]) -> Iterator[tuple[InputFile, int, Chunk]]:
         """A pass over these columns. With each chunk come its file and the rows before it there."""
         for source, order in zip(self.sources, self._orders):
             before = 0
@@ -143,7 +143,7 @@ def _normalised(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split()).removeprefix("# ").casefold()
 
 
-def _order(source: Source, first: Source) -> Sequence[int]:
+def _order(source: InputFile, first: InputFile) -> Sequence[int]:
     """Where a file has the first file's columns."""
     if source.names == first.names:
         return range(len(first.names))

@@ -22,7 +22,7 @@ from jaxridge.files import source
 from jaxridge.files.bounds import COMMENT, Line, RowPattern, TableBounds
 from jaxridge.files.cells import MISSING, is_number
 from jaxridge.files.lines import LineSplitter, find_separator, with_delimiter
-from jaxridge.files.source import Chunk, Column, Format, ParsedColumn, Source
+from jaxridge.files.source import Chunk, Column, Format, InputFile, ParsedColumn
 from jaxridge.numerics.parallel import in_pairs
 
 SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -70,7 +70,7 @@ class SavedChunk(NamedTuple):
         yield from map(text, texts)
 
 
-def read_delimited(texts: Iterator[str], label: str, form: Format, scratch: Path) -> Source:
+def read_delimited(texts: Iterator[str], label: str, form: Format, scratch: Path) -> InputFile:
     texts = islice(texts, form.skip, None)
     top = _first_lines(texts)
     sep = SPELLED.get(form.sep or "", form.sep) or find_separator(top, form.na)
@@ -96,7 +96,7 @@ def read_delimited(texts: Iterator[str], label: str, form: Format, scratch: Path
     return _save(chunks(), bounds, sep, scratch)
 
 
-def read_cells(lines: Iterator[Line], label: str, form: Format, scratch: Path) -> Source:
+def read_cells(lines: Iterator[Line], label: str, form: Format, scratch: Path) -> InputFile:
     """The table among lines that are already split, as those of a spreadsheet are."""
     head = list(islice(lines, HEAD))
     bounds = _bounds(head, label, form)
@@ -200,7 +200,7 @@ def _may_hold(column: np.ndarray, name: str) -> bool:
     )
 
 
-def _save(chunks: Iterable[SavedChunk], bounds: TableBounds, sep: str, scratch: Path) -> Source:
+def _save(chunks: Iterable[SavedChunk], bounds: TableBounds, sep: str, scratch: Path) -> InputFile:
     unnamed_data = False
     with scratch.open("wb") as file:
         for chunk in chunks:
@@ -224,7 +224,7 @@ def _save(chunks: Iterable[SavedChunk], bounds: TableBounds, sep: str, scratch: 
             "the wrong names. Otherwise, name those columns or remove them."
         )
     has_header = bounds.header is not None
-    return Source(bounds.label, bounds.names, read, has_header, sep, bounds.notes, warning)
+    return InputFile(bounds.label, bounds.names, read, has_header, sep, bounds.notes, warning)
 
 
 def _transpose(rows: Iterable[Line], bounds: TableBounds) -> SavedChunk:

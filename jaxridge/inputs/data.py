@@ -84,7 +84,7 @@ def as_data(
         data = _further([read(X, y, sample_weight)], like, unseen)
     if data.n_rows == 0 and not adding:
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
-    if model.degree > 1:
+    if not data.layout.features(model).linear:
         _check_feature_count(data.layout, model)
     return data
 

@@ -59,7 +59,7 @@ class Predictor:
         if not np.isfinite(predictions).all():
             reduce.check_values(rows, self.layout, self.model)
             raise ValueError("The predictions overflow float64.")
-        if features.degree > 1 and isinstance(rows.X, np.ndarray):
+        if not features.linear and isinstance(rows.X, np.ndarray):
             raised = len(self.layout.encoding.numbers) - self.model.passthrough
             data_warnings.about_reach(self.layout.encoding, rows.X[:, :raised])
         return predictions[:, 0] if self.layout.flat else predictions

@@ -23,7 +23,9 @@ class Semiseparable:
 
     @staticmethod
     def of(C: np.ndarray) -> Semiseparable:
-        (n, m), G, blocks = C.shape, np.empty_like(C), []
+        n, m = C.shape
+        G = np.empty_like(C)
+        blocks = []
         for start in range(0, n, size := max(BLOCK, m)):
             part = left = C[rows := slice(start, start + size)]
             if start:  # the Schur complement of the rows above is I + left·partᵀ
@@ -37,13 +39,16 @@ class Semiseparable:
         """R·V, written over V."""
         below = np.zeros((self.C.shape[1], V.shape[1]))
         for rows, R in reversed(self.blocks):
-            V[rows], below = R @ V[rows] + self.G[rows] @ below, below + self.C[rows].T @ V[rows]
+            own = self.C[rows].T @ V[rows]
+            V[rows] = R @ V[rows] + self.G[rows] @ below
+            below += own
         return V
 
     def solve(self, V: np.ndarray, *, transpose: bool = False) -> np.ndarray:
         """R⁻¹V, or R⁻ᵀV."""
         outer, inner = (self.C, self.G) if transpose else (self.G, self.C)
-        X, done = np.empty(V.shape), np.zeros((self.C.shape[1], V.shape[1]))
+        X = np.empty(V.shape)
+        done = np.zeros((self.C.shape[1], V.shape[1]))
         for rows, R in self.blocks if transpose else reversed(self.blocks):
             X[rows] = solve_upper(R, V[rows] - outer[rows] @ done, transpose=transpose)
             done += inner[rows].T @ X[rows]

@@ -96,10 +96,10 @@ def _contours(axis: Axes, plane: Plane, grid: tuple[Array, ...]) -> list[Artist]
     if spacing := np.ptp(height) / LEVELS:
         levels = touching + spacing * np.arange(-LEVELS, LEVELS + 1)
         axis.contour(*grid, height, levels[levels > spacing / 4], colors="0.75", linewidths=0.8)
-    outside = plane.penalty.rise(move)
-    if plane.lam and outside.min() < 0:
-        axis.contourf(*grid, outside, [2 * outside.min(), 0], colors=BALL, alpha=0.25)
-        axis.contour(*grid, outside, [0], colors=BALL, linewidths=1.4)
+    rise = plane.penalty.rise(move)
+    if plane.lam and rise.min() < 0:
+        axis.contourf(*grid, rise, [2 * rise.min(), 0], colors=BALL, alpha=0.25)
+        axis.contour(*grid, rise, [0], colors=BALL, linewidths=1.4)
         axis.contour(*grid, height, [touching], colors="0.2", linewidths=1.2)
         keys.append(Patch(facecolor=(BALL, 0.25), edgecolor=BALL, label=plane.ball))
     return keys

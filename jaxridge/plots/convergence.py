@@ -20,7 +20,7 @@ LABELS = {"coef_error": "‖w − w*‖ / ‖w*‖", "loss_gap": "J(w) − J(w*)
 TITLES = {
     "coef_error": "Distance from the closed form",
     "loss_gap": "Loss above the closed form's",
-    "test_error": "Error on the test rows",
+    "test_error": "Error on new rows",
 }
 
 
@@ -32,9 +32,13 @@ class ErrorCurve(NamedTuple):
 
 
 @styled
-def alone(curves: dict[str, ErrorCurve], note: str, measure: str, *, ax: Where = None) -> Figure:
+def alone(
+    curves: dict[str, ErrorCurve], note: str, measure: str, *, log_steps: bool, ax: Where = None
+) -> Figure:
     figure, (axis,) = panels(1, width=6.8, ax=ax)
     _curves(axis, curves, note, measure)
+    if log_steps:
+        _logarithmic(axis)
     return figure
 
 
@@ -123,10 +127,8 @@ def _curves(
         axis.axhline(tol, color="grey", linestyle=":", label="tol")
     every = np.concatenate([curve.values.ravel() for curve in curves.values()])
     first = max(float(curve.values[0, 0]) for curve in curves.values()) or 1.0
-    low, high = (
-        min(every[every > 0].min(initial=first), tol or first),
-        np.clip(every.max(), first, CEILING * first),
-    )
+    low = min(every[every > 0].min(initial=first), tol or first)
+    high = np.clip(every.max(), first, CEILING * first)
     margin = max(high / low, 2) ** 0.05
     axis.set(yscale="log", ylim=(low / margin, high * margin))
     axis.set(ylabel=LABELS[measure], title=f"{TITLES[measure]}\n{note}")
@@ -150,5 +152,9 @@ def step_axis(axis: Axes, steps: Iterable[Array]) -> None:
     """Logarithmic when the runs differ widely in length, or their records thin out."""
     ends = [max(step[-1], 1) for step in steps]
     if max(ends) > min(20 * min(ends), 1000):
-        axis.set_xscale("symlog", linthresh=1, linscale=0.3)
+        _logarithmic(axis)
     axis.set(xlabel="step", xlim=(0, None))
+
+
+def _logarithmic(axis: Axes) -> None:
+    axis.set_xscale("symlog", linthresh=1, linscale=0.3)  # which has room for step 0

@@ -40,14 +40,19 @@ def draw(
 ) -> Figure:
     """`error` is (y, x), infinite where a run diverged. `limit` has the highest stable rates."""
     figure, (axis,) = panels(1, width=7.2, height=5, ax=ax)
-    (xs, columns), (ys, rows) = _order(x.values), _order(y.values)
+    xs, columns = _order(x.values)
+    ys, rows = _order(y.values)
     cells = np.ix_(rows, columns)
     shown = np.ma.masked_invalid(np.maximum(error[cells], np.finfo(float).eps))
     least, most = (shown.min(), shown.max()) if shown.count() else (1, 1)
     if measure == "coef_error":
-        scale, bottom, top = "log", min(least, 0.1), 1.0
+        scale = "log"
+        bottom = min(least, 0.1)
+        top = 1.0
     else:  # test errors differ by little near the best, and that is where to look
-        scale, bottom, top = "linear", least, min(most, 2 * np.ma.median(shown) - least) * 1.001
+        scale = "linear"
+        bottom = least
+        top = min(most, 2 * np.ma.median(shown) - least) * 1.001
     palette = mpl.colormaps["viridis_r"].with_extremes(bad=DIVERGED)
     image = axis.imshow(shown, palette, scale, vmin=bottom, vmax=top, origin="lower", aspect="auto")
     beyond = "max" if most > top else "neither"

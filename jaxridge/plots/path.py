@@ -24,7 +24,7 @@ class CoefficientPaths(NamedTuple):
     label: str  # of the vertical axis
 
 
-class ErrorCurve(NamedTuple):
+class ValidationCurve(NamedTuple):
     label: str
     error: Array
     se: Array
@@ -35,7 +35,7 @@ class ErrorCurve(NamedTuple):
 
 
 @styled
-def draw(trace: CoefficientPaths, errors: ErrorCurve | None, *, ax: Where = None) -> Figure:
+def draw(trace: CoefficientPaths, errors: ValidationCurve | None, *, ax: Where = None) -> Figure:
     figure, axes = panels(1 if errors is None else 2, width=6.4, height=4.8, ax=ax)
     order = np.argsort(trace.lams)
     for axis in axes:
@@ -89,7 +89,7 @@ def _coefficients(axis: Axes, trace: CoefficientPaths, order: Array, chosen: flo
     axis.set_ylabel(literal(trace.label))
 
 
-def _errors(axis: Axes, lams: Array, errors: ErrorCurve, order: Array) -> None:
+def _errors(axis: Axes, lams: Array, errors: ValidationCurve, order: Array) -> None:
     error = errors.error[order]
     se = errors.se[order]
     axis.plot(lams, error, marker="o" if len(lams) == 1 else None)

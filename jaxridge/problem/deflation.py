@@ -15,7 +15,7 @@ import numpy as np
 from jaxridge.numerics.semiseparable import Semiseparable
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.model.penalty import Diagonal
-from jaxridge.problem.quadratic import Problem, for_every_lam
+from jaxridge.problem.quadratic import Problem, cached_per_problem
 
 FREE = 2.0**-120  # a free column is one whose penalty is this much less than any other's
 
@@ -46,16 +46,18 @@ class Deflation:
 
     def drift(self, theta: np.ndarray) -> np.ndarray:
         """How far each entry of θ could move if C were off by its error."""
-        size, moved = abs(theta) * self.d[:, None], np.zeros_like(theta)
+        size = abs(theta) * self.d[:, None]
+        moved = np.zeros_like(theta)
         moved[self.dependent] = dependent = self.error.T @ size[self.basic]
         moved[self.basic] = self.error @ size[self.dependent] + abs(self.C) @ dependent
         return moved / self.d[:, None]
 
 
-@for_every_lam
+@cached_per_problem
 def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     assert problem.null is not None
-    null, d = problem.null, np.asarray(problem.d)
+    null = problem.null
+    d = np.asarray(problem.d)
     free = d == 0
     d = np.where(free, FREE * d[~free].min(initial=1), d)
     null = null.balanced(d)  # a small C keeps K well conditioned
@@ -63,9 +65,11 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     order = np.lexsort([-problem.lengths / d, ~free])
     basic = order[~np.isin(order, null.dependent)]
     ratio = d[basic, None] / d[null.dependent]
-    C, error = -null.vectors[basic] * ratio, null.error[basic] * ratio
+    C = -null.vectors[basic] * ratio
+    error = null.error[basic] * ratio
     R = Semiseparable.of(C)
-    unit, n_free = np.where(free[basic], d[basic], 1), int(free[basic].sum())
+    unit = np.where(free[basic], d[basic], 1)
+    n_free = int(free[basic].sum())
     columns = np.asarray(problem.A).T[basic]
     columns /= d[basic, None]
     A = R.multiply(columns).T

@@ -24,13 +24,13 @@ from jaxridge.numerics.arrays import (
 from jaxridge.problem import rank
 from jaxridge.problem.deflation import Deflation, deflate
 from jaxridge.problem.model.penalty import Diagonal, Matrix
-from jaxridge.problem.quadratic import Problem, for_every_lam
-from jaxridge.problem.standard import null_projector, standard
+from jaxridge.problem.quadratic import Problem, cached_per_problem
+from jaxridge.problem.standard_form import null_projector, standard
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Maps the narrow problem's unknowns to θ. Free columns come first and map to themselves."""
+    """Maps the reduced problem's unknowns to θ. Free columns come first and map to themselves."""
 
     Q: Array | None = None  # None is the identity
     R: Array | None = None  # if given, the orthonormal basis is Q·R⁻¹, which is never formed
@@ -39,7 +39,7 @@ class Basis:
     deflation: Deflation | None = None  # applied next: to the unknowns with their null directions
     T: Array | None = None  # applied last: from a penalty matrix's standard form to θ
     projector: np.ndarray | None = None  # with T and a deflation, the `null_projector`
-    sizes: Array | None = None  # what the narrow columns' errors go with, if not their own lengths
+    sizes: Array | None = None  # what the reduced columns' errors go with, if not their own lengths
     certain: bool = True  # False if the rank could not be decided
 
     @property
@@ -52,7 +52,7 @@ class Basis:
         return v if self.T is None else self.T @ v
 
     def lower(self, g: Array) -> Array:
-        """The transpose of `lift`, which takes a gradient in θ to the narrow problem."""
+        """The transpose of `lift`, which takes a gradient in θ to the reduced problem."""
         g = g if self.T is None else self.T.T @ g
         g = g if self.deflation is None else self.deflation.lower(np.asarray(g))
         if self.Q is None:
@@ -71,7 +71,7 @@ class Basis:
             return moved
         return np.abs(self.T) @ moved + np.abs(hosted(self.projector) @ self.lift(v))
 
-    def outside(self, errors: Array) -> Array:
+    def drift_off_span(self, errors: Array) -> Array:
         """How far each entry of θ moves outside the rows' span, given these errors in LᵀLθ."""
         assert self.Q is not None and self.inverse is not None
         xp = namespace(errors)
@@ -93,14 +93,14 @@ class Basis:
         return theta.at[np.array(self.free, int)].set(v[:n_free])
 
 
-def narrow(problem: Problem) -> tuple[Problem, Basis]:
+def reduced_form(problem: Problem) -> tuple[Problem, Basis]:
     """An equivalent problem with a diagonal penalty, that is not wide and has no known null vector.
 
     Under JAX a penalty matrix's problem stays as wide as it is: its free directions have no shape.
     """
     if isinstance(problem.penalty, Matrix):
         diagonal, T = standard(problem)
-        small, basis = narrow(diagonal) if on_host(problem.A) else (diagonal, Basis())
+        small, basis = reduced_form(diagonal) if on_host(problem.A) else (diagonal, Basis())
         projector = None if basis.deflation is None else null_projector(problem)
         return small, replace(basis, T=T, projector=projector)
     null = problem.null if on_host(problem.A) else None
@@ -108,12 +108,12 @@ def narrow(problem: Problem) -> tuple[Problem, Basis]:
         deflated, deflation = deflate(problem)
         return deflated, Basis(deflation=deflation, certain=null.certain)
     if problem.wide and not null:
-        return _narrow(problem)
+        return _dual_form(problem)
     return problem, Basis(certain=not null or null.certain)
 
 
-@for_every_lam
-def _narrow(problem: Problem) -> tuple[Problem, Basis]:
+@cached_per_problem
+def _dual_form(problem: Problem) -> tuple[Problem, Basis]:
     A = problem.A
     d = problem.d
     xp = namespace(problem.A)

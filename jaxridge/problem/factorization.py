@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, namespace, norms
 from jaxridge.problem import accuracy
-from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.dual import Basis, reduced_form
 from jaxridge.problem.factor import Factor, amplification, factorize
 from jaxridge.problem.quadratic import Problem
 
@@ -22,11 +22,11 @@ class Factorization:
 
     @staticmethod
     def of(problem: Problem, lam: Scalar) -> Factorization:
-        small, basis = narrow(problem)
-        return Factorization(problem, lam, basis, factorize(small, lam))
+        reduced, basis = reduced_form(problem)
+        return Factorization(problem, lam, basis, factorize(reduced, lam))
 
     @staticmethod
-    def plain(problem: Problem, lam: Scalar) -> Factorization:
+    def unreduced(problem: Problem, lam: Scalar) -> Factorization:
         """Of the problem as it stands, with no change of unknowns that could go wrong."""
         certain = problem.null is None or problem.null.certain
         return Factorization(problem, lam, Basis(certain=certain), factorize(problem, lam))
@@ -83,5 +83,5 @@ class Factorization:
             L = self.problem.penalty
             u = A @ self.solve(L.adjoint(L @ theta))
             in_columns = epsilon(theta) * self.problem.lengths + (0 if noise is None else noise)
-            drift += basis.outside(in_columns)[:, None] * norms(u)[None]
+            drift += basis.drift_off_span(in_columns)[:, None] * norms(u)[None]
         return drift

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxridge.numerics.arrays import Array, Scalar, full_precision
-from jaxridge.problem.data.names import bound_to_array
+from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords
@@ -69,7 +69,7 @@ def loss(
     0.75
     """
     rows, flat = traceable(X, y, sample_weight, lam)
-    model = bound_to_array(Model.of(**options), rows.X.shape[1])
+    model = resolve_for_array(Model.of(**options), rows.X.shape[1])
     if isinstance(params, Mapping):
         params = (params["coef"], params["intercept"])
     coef, intercept = (params.coef, params.intercept) if isinstance(params, HasParams) else params

@@ -160,7 +160,7 @@ class Problem:
         Y = self._less_prior(F, Y - self.origin[None, p:] - self.shift[None, p:])
         return xp.hstack([F, xp.ones_like(F[:, :1])]) if self.ones else F, Y
 
-    def on(self, summary: Summary) -> Problem:
+    def with_rows(self, summary: Summary) -> Problem:
         """The same unknowns and penalty, with the error taken on another summary's rows."""
         xp = namespace(summary.R)
         p = summary.R.shape[1]
@@ -176,7 +176,7 @@ class Problem:
         return Y if self.prior is None else Y - F @ self.prior
 
 
-def for_every_lam(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
+def cached_per_problem(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
     """Keep the result for as long as its problem lives. A traced one must not be kept."""
     known: WeakKeyDictionary[Problem, T] = WeakKeyDictionary()
 
@@ -197,7 +197,7 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     p = summary.R.shape[1]
     deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
     penalty = penalty_of(model, deviation)
-    centred = model.fit_intercept and centring and not model.penalize_intercept
+    centred = centring and model.free_intercept
     ones = model.fit_intercept and not centred
     if ones:
         penalty = penalty.with_intercept(model.penalize_intercept)
@@ -208,4 +208,4 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     problem = Problem(
         summary.R, z, summary.c, penalty, origin, shift, centred, ones, summary.squared, prior, null
     )
-    return problem if centred else replace(problem.on(summary), null=null)
+    return problem if centred else replace(problem.with_rows(summary), null=null)

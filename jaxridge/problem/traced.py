@@ -121,8 +121,10 @@ class Dependencies(NamedTuple):
         exact = qr.triangle @ qr.coefficients()
         p = qr.R.shape[1]
         # With more columns than rows, independent rows leave nothing to decide.
-        kept = jnp.pad(qr.independent, (0, p - len(qr.R)), constant_values=qr.independent.all())
-        return Dependencies(qr, noise, jnp.where(kept[None], 0, qr.R - exact))
+        independent = jnp.pad(
+            qr.independent, (0, p - len(qr.R)), constant_values=qr.independent.all()
+        )
+        return Dependencies(qr, noise, jnp.where(independent[None], 0, qr.R - exact))
 
     def correction(self) -> Array:
         """What to take from A, in its own rows, to make the dependencies exact."""

@@ -11,7 +11,7 @@ from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
 from jaxridge.exact.direct.absorbed.summary import LevelSummary, summarize_levels
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.predictor import Predictor
-from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
@@ -48,7 +48,7 @@ class AbsorbedSolutions:
 
 def choose_by_reml(data: Data, model: Model, groups: Groups | None) -> AbsorbedChoice:
     """It raises `NotAbsorbableError` if only the dense solver can do this."""
-    model = bound(model, data.layout)
+    model = resolve(model, data.layout)
     summary = summarize_levels(data, model)
     solver = AbsorbedSolver(summary, model)
     penalised = np.roll(solver.system.penalty > 0, -1)  # there, the intercept comes last

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.solvers import Need, choose_solver
-from jaxridge.problem.data.names import bound
+from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.options import Model
 from jaxridge.selection import schemes
@@ -49,7 +49,7 @@ def select(
     models = [Model.of(**{**options, "degree": d}) for d in tried]
     if not models or (listed and cv is None):
         raise ValueError("A list of degrees must not be empty, and needs a cv to choose by.")
-    models = sorted((bound(model, data.layout) for model in models), key=lambda m: m.degree)
+    models = sorted((resolve(model, data.layout) for model in models), key=lambda m: m.degree)
     lams = grid.values if grid.kind == "lams" else None
     own = [NEEDS[name] for name in (cv, grid.kind) if isinstance(name, str) and name in NEEDS]
     # The highest degree chooses the solver, so that all are judged by one scheme.

@@ -106,7 +106,7 @@ def score(
     weights = []
     for split in splits:
         path = SvdPath.of(split.train, model)
-        held_out = path.problem.on(split.test)
+        held_out = path.problem.with_rows(split.test)
         error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
         spread = hosted(path.problem.spread)
         if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
@@ -172,7 +172,7 @@ def _errors(
     left = np.flatnonzero(np.isnan(errors).any(axis=1))
     for some in np.array_split(left, len(left) * held_out.z.size // BATCH + 1):
         residuals = np.tensordot(
-            directions, spectrum.kept(lams[some]).T[:, :, None] * spectrum.uz[:, None], 1
+            directions, spectrum.filter_factors(lams[some]).T[:, :, None] * spectrum.uz[:, None], 1
         )
         residuals -= hosted(held_out.z)[:, None]
         errors[some] = held_out.c + np.einsum("ilt,ilt->lt", residuals, residuals)

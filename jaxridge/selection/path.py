@@ -189,7 +189,7 @@ class Path(Report):
             for degree, other in self.by_degree.items()
             if degree != self.degree and other.cv_error_per_target is not None
         }
-        errors = path.ErrorCurve(
+        errors = path.ValidationCurve(
             label=f"{self.cv} error{of}" + f", degree {self.degree}" * bool(others),
             error=self.cv_error_per_target[:, i],
             se=self._cv_se_per_target[:, i],

@@ -69,7 +69,7 @@ def compare(
     trainer = trainer_for(regression, next(iter(labelled.values())), training)
     held_out = grading.test_problem(regression, trainer.problem, test)
     for optimizer in labelled.values():
-        trainer.fitted(optimizer)  # refuse any that cannot run, before the first has run
+        trainer.prepared(optimizer)  # refuse any that cannot run, before the first has run
     exact = regression.solve(lam, radius)
     runs = {}
     for name, optimizer in labelled.items():
@@ -78,7 +78,8 @@ def compare(
         if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
             warn(f"{name} diverged. {lost.advice}", ConvergenceWarning)
     predictor = Predictor(regression.model, regression.layout)
-    coef, intercept = np.asarray(exact.coef), np.asarray(exact.intercept)
+    coef = np.asarray(exact.coef)
+    intercept = np.asarray(exact.intercept)
     predict = functools.partial(predictor, coef=coef, intercept=intercept, low=exact.low)
     solution = Exact(**vars(shaped(exact, regression.layout)), predict=predict)
     return Comparison(
@@ -129,7 +130,7 @@ def _grids(tune: Mapping, labelled: Mapping[str, Optimizer]) -> dict[str, Grid]:
                 f"{label} is a finished transformation, which has nothing to tune. Pass a name, "
                 "or a function of the rate and the hyperparameters."
             )
-        optimizer.having(given)  # refuses one that it does not take
+        optimizer.with_hyperparameters(given)  # refuses one that it does not take
         grids[str(label)] = {name: _values(name, values) for name, values in given.items()}
     return grids
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
@@ -11,6 +12,7 @@ import numpy as np
 
 from jaxridge.descent import history, theory
 from jaxridge.descent.curvature import Hessian
+from jaxridge.descent.expectation.linear import NotLinearError
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.schedule import SHAPES, read_decay
@@ -41,6 +43,8 @@ Metric: TypeAlias = Literal[Measure, "steps", "evaluations"]
 
 COLUMNS = ["status", "steps", "coef_error", "loss_gap", "precondition", "time", "compile_time"]
 SETTINGS = ["learning_rate", "momentum", "schedule", "tuning_steps"]
+# A ranking gives every run the same steps and batches, so it does not advise changing them.
+BUDGET_CAUSES = ("minibatch noise floor", "too few steps")
 
 
 @jax.tree_util.register_dataclass
@@ -126,8 +130,8 @@ class Comparison(Report):
         """`show` against steps: the median over any seeds, in a band from the 10th to the 90th
         percentile. Beside "coef_error", the default, stands the error of the run named in
         `directions` (by default the first) along each eigenvector of the Hessian. `forecast` lays
-        the expected "loss_gap" or "test_error" over all the runs, or over those it names. `ax` is
-        where to draw.
+        the expected "loss_gap" or "test_error" over all the runs that have one, or over those it
+        names. `ax` is where to draw.
 
         >>> import jaxridge
         >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
@@ -139,13 +143,11 @@ class Comparison(Report):
         self._check("show", show, ["loss_gap", "test_error"] if forecast else get_args(Measure))
         note = f"precondition={self._first.precondition}"
         curves = {name: self._curve(run, show) for name, run in self.runs.items()}
-        if forecast:
-            names = [forecast] if isinstance(forecast, str) else forecast
-            for each in self.runs if names is True else names:
-                expected = getattr(self.forecast(each), show)
-                curves[each] = curves[each]._replace(predicted_rate=None, forecast=expected)
+        for each, expected in self._forecasts(forecast).items():
+            values = getattr(expected, show)
+            curves[each] = curves[each]._replace(predicted_rate=None, forecast=values)
         if show != "coef_error":
-            return convergence.alone(curves, note, show, ax=ax)
+            return convergence.alone(curves, note, show, log_steps=self._on_population, ax=ax)
         if self._constrained:
             lams = {name: (run.history.step, run.history.lam) for name, run in self.runs.items()}
             return convergence.with_multiplier(curves, note, self._tol, lams, self.exact.lam, ax=ax)
@@ -172,9 +174,24 @@ class Comparison(Report):
     def _first(self) -> Run:
         return next(iter(self.runs.values()))
 
+    @property
+    def _on_population(self) -> bool:
+        return isinstance(self._problem.A, GaussianDesign)
+
     def _check(self, option: str, measure: str, choices: Iterable[str]) -> None:
         if getattr(self._first, checks.choice(option, measure, choices)) is None:
             raise ValueError("There is no test error: give compare test=(X_test, y_test).")
+
+    def _forecasts(self, wanted: bool | str | Iterable[str]) -> dict[str, Forecast]:
+        """Of the runs that are named, or with True, of all that have one."""
+        if wanted is not True:
+            names = [wanted] if isinstance(wanted, str) else wanted or []
+            return {name: self.forecast(name) for name in filter(None, names)}
+        found = {}
+        for name in self.runs:
+            with contextlib.suppress(NotLinearError):
+                found[name] = self.forecast(name)
+        return found or self._forecasts(self.runs)  # which says why there is none
 
     def _curve(self, run: Run, show: Measure) -> ErrorCurve:
         from jaxridge.plots.convergence import ErrorCurve
@@ -203,8 +220,7 @@ class Comparison(Report):
         seeds = len(self._first.replicas)
         parts = [f"Trained with precondition={options['precondition']}"]
         if self._sample is None:
-            endless = isinstance(self._problem.A, GaussianDesign)
-            parts.append("on the exact gradient" if endless else "on all the rows")
+            parts.append("on the exact gradient" if self._on_population else "on all the rows")
         else:
             kind = "iid" if options.get("sampling") == "iid" else "shuffled"
             parts.append(f"on {kind} batches of {options['batch_size']:,}")
@@ -254,7 +270,12 @@ class Comparison(Report):
         if first.precondition == "whiten":
             notes.append("Whitening does the closed form's factorisation before the first step.")
         notes += [f"{name}: {text}." for name, run in self.runs.items() if (text := _settings(run))]
-        return notes + [f"{name}: {run.advice}" for name, run in self.runs.items() if run.advice]
+        ranked = self._sample is not None and len(first.replicas) > 1 and len(self.runs) > 1
+        return notes + [
+            f"{name}: {run.advice}"
+            for name, run in self.runs.items()
+            if run.advice and not (ranked and run.advice.cause in BUDGET_CAUSES)
+        ]
 
 
 def _settings(run: Run) -> str:

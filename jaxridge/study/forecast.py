@@ -15,7 +15,7 @@ from jaxridge.descent.expectation import stability, work
 from jaxridge.descent.expectation.course import Quadratic, expect, quadratic_of
 from jaxridge.descent.expectation.linear import recurrence_of
 from jaxridge.descent.expectation.modes import Modes
-from jaxridge.descent.job import LEAVING, reproducing
+from jaxridge.descent.job import MAX_GROWTH, reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.population import takes_population
@@ -73,8 +73,8 @@ class Forecast(Report):
         None if the optimizer sets its own rate, or changes from step to step."""
         if not stability.repeats(self._used, self._start, len(self.loss_gap) - 1):
             return None
-        judge = stability.Stability(self._quadratic)
-        return judge.limit(self._used, self._start, self._batch_size or np.inf)
+        analysis = stability.Stability(self._quadratic)
+        return analysis.limit(self._used, self._start, self._batch_size or np.inf)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each step.
@@ -202,7 +202,7 @@ def forecast_of(
     job = trainer.job(lam)
     task = job.task
     operations = work_of(
-        ENDLESS if task.endless else len(trainer.sample or task.z), predictor, job.options
+        ENDLESS if task.is_population else len(trainer.sample or task.z), predictor, job.options
     )
     steps = job.steps
     with jax.enable_x64(True):
@@ -246,7 +246,7 @@ def _stable(
     if first > 1:  # some optimizers' very first step is special
         start = task.losses(task.start) @ task.scale**2
         at_zero = task.y_norm**2 @ task.scale**2
-        if not start - gap[0] + gap[-1] <= LEAVING * max(start, at_zero):
+        if not start - gap[0] + gap[-1] <= MAX_GROWTH * max(start, at_zero):
             return False
     if not len(steps) or first > max(len(steps) // 2, 1):
         return True

@@ -117,7 +117,7 @@ def held_out(regression: Regression, problem: Problem, test: TestSet) -> Problem
         raise ValueError("test must be (X_test, y_test), with sample weights as a third if any.")
     X, y, weight = (*test, None)[:3]
     data = as_data(X, y, weight, regression.model, like=regression.layout)
-    return regression.on(problem, data)
+    return regression.with_rows(problem, data)
 
 
 def errors_along(path: Path, regression: Regression, test: TestSet) -> Array:

@@ -21,7 +21,7 @@ def with_minibatches(
     n = len(trainer.sample or ())
     task = trainer.job(lams[0]).task
     like = task.start
-    possible = n and (trainer.problem.dense or task.endless)
+    possible = n and (trainer.problem.dense or task.is_population)
     wanted = {
         j: (optimizer, _independent(options, n))
         for j, (optimizer, options) in enumerate(variants if possible else [])
@@ -31,9 +31,9 @@ def with_minibatches(
     if 0 < len(wanted) * len(lams) * each <= MAX_WORK:
         for i, lam in enumerate(lams):
             with jax.enable_x64(True):
-                judge = stability.Stability(quadratic_of(trainer.problem, trainer.job(lam).task))
+                analysis = stability.Stability(quadratic_of(trainer.problem, trainer.job(lam).task))
             limits[i, list(wanted)] = [
-                judge.limit(each, like, size) for each, size in wanted.values()
+                analysis.limit(each, like, size) for each, size in wanted.values()
             ]
     return None if np.isnan(limits).all() else limits.reshape(known.shape)
 

@@ -97,11 +97,14 @@ def along_path(history: History, problem: Problem, predictor: Predictor) -> Alon
     bends = 2 * np.log(spectrum.sigma) if len(spectrum.sigma) else np.zeros(1)
     grid = np.arange(bends.min() - BEYOND, bends.max() + BEYOND, SPACING)
     centre = grid[cdist(iterates, path(np.exp(grid))).argmin(axis=1)]
-    low, high = centre - SPACING, centre + SPACING
+    low = centre - SPACING
+    high = centre + SPACING
     for _ in range(SECTIONS):
-        left, right = high - GOLDEN * (high - low), low + GOLDEN * (high - low)
+        left = high - GOLDEN * (high - low)
+        right = low + GOLDEN * (high - low)
         lower = apart(np.exp(left)) < apart(np.exp(right))
-        low, high = np.where(lower, low, left), np.where(lower, right, high)
+        low = np.where(lower, low, left)
+        high = np.where(lower, right, high)
     candidates = np.stack([np.full(count, np.inf), np.zeros(count), np.exp(low)])
     distances = np.array([apart(lams) for lams in candidates])
     # At an end of the grid, only rounding could make a finite lam beat the path's own end.

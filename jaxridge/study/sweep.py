@@ -101,7 +101,7 @@ def sweep(
     regression = regression_for(data, model, lams, training_needs(training.precondition))
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     trainer = trainer_for(regression, variants[0][0], batched)
-    variants = [(trainer.fitted(each), settings) for each, settings in variants]
+    variants = [(trainer.prepared(each), settings) for each, settings in variants]
     held_out = grading.test_problem(regression, trainer.problem, test)
     graders = {
         lam: grading.Grader.of(regression, trainer.problem, regression.solve(lam), lam, held_out)

@@ -161,7 +161,8 @@ class Sweep(Report):
             raise ValueError(f"x and y must be different axes, but both are {x!r}.")
         names = [name for name in ["learning_rate", "lam", *self.over] if name not in (x, y)]
         rest = iter(sorted(names, key=lambda name: len(self._axes[name]) == 1))
-        x, y = x or next(rest), y or next(rest)
+        x = x or next(rest)
+        y = y or next(rest)
         return x, y
 
     def _plane(self, values: Array, x: str, y: str) -> Array:

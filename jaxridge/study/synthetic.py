@@ -77,7 +77,8 @@ def make_problem(
     >>> np.linalg.eigvalsh(problem.covariance).round(4)
     array([0.0625, 0.1111, 0.25  , 1.    ])
     """
-    n, p = checks.integer("n", n, minimum=1), checks.integer("p", p, minimum=1)
+    n = checks.integer("n", n, minimum=1)
+    p = checks.integer("p", p, minimum=1)
     decay = checks.number("decay", decay)
     noise = checks.number("noise", noise)
     checks.fits_in_memory(3 * n * p, f"A problem of {n:,}×{p:,}", "Make a smaller one.")

@@ -104,7 +104,7 @@ def test_a_gradient_that_rounds_to_zero_proves_only_what_rounding_allows(x64):
     point = stop.Point(np.ones(5), np.ones(1), np.zeros(5))
     for tol, right in [(1e-10, Code.converged), (1e-17, Code.precision_limit)]:
         goal = stop.Goal(10, tol, tol, np.False_)
-        assert stop.judge(task, goal, 1, point, point, lines=False)[0] == right
+        assert stop.stopping_test(task, goal, 1, point, point, line_search=False)[0] == right
 
 
 def test_the_grader_overrules_a_run_in_both_directions():

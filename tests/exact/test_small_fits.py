@@ -9,7 +9,7 @@ from oracles import exact, held_out, relative, table
 from sklearn.model_selection import KFold
 
 from jaxridge import Ridge, ridge_path
-from jaxridge.exact.direct import easy
+from jaxridge.exact.direct import small
 
 MODELS = [{}, {"standardize": True}, {"penalize_intercept": True}, {"fit_intercept": False}]
 
@@ -22,7 +22,7 @@ def test_a_small_fit_equals_the_general_one(seed, lam, model):
     X, y = table(30, 4, seed=seed)
     quick = Ridge(lam, **model).fit(X, y)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(easy, "solve", lambda *_: None)
+        patch.setattr(small, "solve", lambda *_: None)
         general = Ridge(lam, **model).fit(X, y)
     assert relative(quick.coef_, exact(X, y, lam, **model)[0]) <= 10 ** (0.5 - quick.digits_)
     assert quick.digits_ >= 13 and quick.rank_ == general.rank_

@@ -310,3 +310,20 @@ def test_what_is_too_large_is_refused():
         forecast(POPULATION, steps=10**9, batch_size=1)
     with pytest.raises(TooLargeError, match="smaller batches"):
         compare(Population.power_law(10**4), optimizers="adam", batch_size=10**9, learning_rate=1)
+
+
+def test_a_ranking_with_adam_plots_the_forecasts_that_exist_on_log_axes():
+    population = Population.power_law(20, noise=0.5)
+    options = {"steps": 300, "batch_size": 4, "learning_rate": 0.05, "seeds": range(3)}
+    result = compare(population, optimizers=["sgd", "adam"], **options)
+    (axis,) = result.plot(show="test_error", forecast=True).axes
+    assert [line.get_label() for line in axis.lines] == ["sgd", "sgd: forecast mean", "adam"]
+    assert axis.get_xscale() == "symlog"
+    assert result.runs["sgd"].advice.cause == "too few steps"
+    assert "too few steps" not in str(result)
+    with pytest.raises(ValueError, match="no forecast for the optimizer 'adam'"):
+        result.plot(forecast="adam")
+    with pytest.raises(ValueError, match="no forecast for the optimizer 'adam'"):
+        compare(population, optimizers="adam", **options).plot(forecast=True)
+    with pytest.raises(ValueError, match="Give 'sgd' by keyword"):
+        forecast(population, "sgd")

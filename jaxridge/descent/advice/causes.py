@@ -76,7 +76,8 @@ def _too_high(case: Case) -> Advice | None:
     optimizer = case.plan.optimizer
     M = case.task.hessian.largest
     loss = case.history.loss
-    rate, limit = case.rates.max(), theory.stability_limit(optimizer, M)
+    rate = case.rates.max()
+    limit = theory.stability_limit(optimizer, M)
     diverged = case.status == "diverged"  # a run from near the answer may not have, so far
     if optimizer.preset.tuning == "line_search" or not (
         diverged or (limit and not optimizer.schedule.varies)
@@ -87,7 +88,8 @@ def _too_high(case: Case) -> Advice | None:
         if first < 0:  # it goes uphill at any rate
             return None
         if first and math.isclose(first, second, rel_tol=1e-5):
-            rate, limit = first, 2 / M
+            rate = first
+            limit = 2 / M
     if limit is not None and rate > limit:
         found = (
             f"The learning rate {rate:.4g} is above the stability limit {limit:.4g}, "
@@ -211,7 +213,7 @@ def _batch_noise(case: Case) -> Advice | None:
     jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.schedule.varies else 0)
     if jitter < (NOISY / 10 if case.options.average else NOISY):
         return None
-    rows = "fresh rows" if case.task.endless else f"of the {sampler.n_rows:,} rows"
+    rows = "fresh rows" if case.task.is_population else f"of the {sampler.n_rows:,} rows"
     found = (
         f"Batches of {sampler.size} {rows} disagree even at the minimum. "
         f"The full gradient got down to {case.history.grad_norm[-1]:.2g}."
@@ -265,10 +267,11 @@ def _too_low(case: Case) -> Advice | None:
         low = rate < search.span(Job(case.task, optimizer, case.options))[0]
     if not low or (optimizer.schedule.varies and case.options.automatic) or not case.steps:
         return None
-    found = f"In {case.steps:,} steps the run has " + (
+    found = f"In {case.steps:,} steps the coefficients have " + (
         f"hardly moved: {min(left, 1):.0%} of the way is left." if left > 0.5 else "only crept on."
     )
     found += f" Its rate is {rate:.4g}, and the full gradient allows {limit:.4g}." if limit else ""
+    found += " Small batches allow less." * bool(limit and case.plan.sampler)
     return _afresh(case, "learning rate too low", found, "Raise the rate.")
 
 

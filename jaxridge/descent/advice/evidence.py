@@ -59,7 +59,8 @@ class Case:
         """‖w − w*‖ at each record, or what the gradient suggests at a middling curvature."""
         if self.known is not None:
             return self.known
-        m, M = self.task.hessian.smallest, self.task.hessian.largest
+        m = self.task.hessian.smallest
+        M = self.task.hessian.largest
         middling = np.sqrt(max(m, epsilon(self.task.z) * M) * M)
         return self.history.grad_norm * np.abs(self.task.T).max() / middling
 
@@ -100,7 +101,8 @@ class Case:
     @cached_property
     def fall(self) -> float:
         """By what factor the distance fell from the third quarter of the run to the last."""
-        before, after = self.distance[self.during(0.5, 0.75)], self.distance[self.during(0.75)]
+        before = self.distance[self.during(0.5, 0.75)]
+        after = self.distance[self.during(0.75)]
         return float(np.median(before) / nonzero(np.median(after))) if len(before) else np.inf
 
     @property

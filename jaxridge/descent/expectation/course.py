@@ -32,7 +32,7 @@ class ExpectedCurves(NamedTuple):
 
 
 def quadratic_of(problem: Problem, task: Task, test: Problem | None = None) -> Quadratic:
-    if task.endless:
+    if task.is_population:
         return Modes.of(task)
     if not problem.dense:
         raise ValueError('A forecast needs the Hessian as a matrix. Use solver="direct".')

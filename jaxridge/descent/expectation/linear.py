@@ -33,6 +33,10 @@ PROBED = 2**20  # steps × unknowns, up to which all the coordinates are
 Scalars: TypeAlias = dict[int, Array]  # a state's counts and rates, by their place in it
 
 
+class NotLinearError(ValueError):
+    """The optimizer has no forecast."""
+
+
 class StateMoments(NamedTuple):
     mean: Array  # (k, coordinates, targets)
     cov: Array | None  # (k, k, …), with the coordinates in pairs or alone; None with no noise
@@ -67,7 +71,7 @@ class Recurrence(NamedTuple):
 def recurrence_of(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
     """`linearize`, or a refusal. If the optimizer is traced, `linear` is left to the caller."""
     if (recurrence := if_linear(optimizer, u, steps)) is None:
-        raise ValueError(
+        raise NotLinearError(
             f"There is no forecast for the optimizer {optimizer.family!r}: its update is "
             "not linear in the gradients, or differs between coordinates. Scaling by the "
             "gradients' size as Adam does, clipping, signs, line searches and added noise all "

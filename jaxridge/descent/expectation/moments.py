@@ -23,7 +23,7 @@ from jaxridge.descent.expectation.linear import Propagator, StateMoments
 from jaxridge.descent.expectation.noise import GradientNoise
 from jaxridge.descent.precondition import Task
 from jaxridge.numerics.arrays import Array, Scalar, constant, namespace
-from jaxridge.problem.dual import narrow
+from jaxridge.problem.dual import reduced_form
 from jaxridge.problem.factor import factorize
 from jaxridge.problem.quadratic import Problem
 
@@ -54,7 +54,7 @@ class NoisyQuadratic(NamedTuple):
         xp = namespace(problem.z)
         L = problem.penalty
         ridge = task.lam**0.5
-        small, basis = narrow(constant(problem))
+        small, basis = reduced_form(constant(problem))
         best = basis.lift(factorize(small, constant(task.lam)).minimiser())
         origin = task.origin * task.scale[None]
         T = xp.diag(task.T) if task.T.ndim == 1 else task.T

@@ -68,7 +68,8 @@ class Stability:
         rate = 1 / (self.curvatures.max() or 1)
         stable = margin(rate) > 0
         for _ in range(DOUBLINGS):
-            rate, before = rate * (2 if stable else 0.5), rate
+            before = rate
+            rate *= 2 if stable else 0.5
             if (margin(rate) > 0) != stable:
                 return scipy.optimize.brentq(margin, before, rate, xtol=RTOL * rate)
         return np.inf if stable else 0.0

@@ -15,7 +15,7 @@ from jaxridge.problem.population.quadratic import ENDLESS
 
 def applies(job: Job) -> bool:
     """Whether it has a forecast at O(p) a step."""
-    if not job.task.endless:
+    if not job.task.is_population:
         return False
     optimizer = job.at_rate(1.0).plan(job.steps).optimizer
     with jax.enable_x64(True):

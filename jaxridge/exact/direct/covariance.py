@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
-from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.dual import Basis, reduced_form
 from jaxridge.problem.factor import amplification, factorize
 from jaxridge.problem.model.penalty import Matrix
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.standard import standard
+from jaxridge.problem.standard_form import standard
 from jaxridge.support import checks
 
 INSIDE = 0.99  # nearer than this to the span of the rows, 1 − ‖Vⱼ‖² would cancel digits
@@ -97,8 +97,8 @@ class Covariance:
 
 
 def _square(problem: Problem) -> tuple[Problem, Basis]:
-    """As `narrow`, but null directions stay: the prior gives them a variance."""
+    """As `reduced_form`, but null directions stay: the prior gives them a variance."""
     if isinstance(problem.penalty, Matrix):
         diagonal, T = standard(problem)
         return diagonal, Basis(T=T)
-    return narrow(replace(problem, null=None))
+    return reduced_form(replace(problem, null=None))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxridge.exact.direct import easy
+from jaxridge.exact.direct import small
 from jaxridge.exact.direct.refine import ENOUGH_DIGITS, refine, squared_error
 from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.exact.solution import Solution
@@ -14,17 +14,17 @@ from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.data.summary import MAX_WIDE, Summary
-from jaxridge.problem.dual import narrow
+from jaxridge.problem.dual import reduced_form
 from jaxridge.problem.factor import factorize
 from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import Problem, for_every_lam
+from jaxridge.problem.quadratic import Problem, cached_per_problem
 
 PLENTY_OF_DIGITS = 13  # a small problem with this many is not refined
 CHEAP = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
 MAX_REFINABLE = 1e12  # the condition number up to which refinement is sure to converge
-MAX_PLAIN = 3000  # features of wide rows, up to which a square factor takes only seconds
+MAX_UNREDUCED = 3000  # features of wide rows, up to which a square factor takes only seconds
 NEWTON_STEPS = 6  # on the multiplier of a radius; each doubles its digits
 ON_THE_SPHERE = 1e-13  # the relative distance from the radius at which they stop
 
@@ -38,20 +38,20 @@ class DirectSolver:
 
     def fit(self, lam: PerTarget) -> Solution:
         """At one lam, or at one for each target."""
-        solution = self._each_lam(lam, plain=False)
+        solution = self._each_lam(lam, unreduced=False)
         passed = self._passes(solution)
-        if not passed or (_is_inaccurate(solution) and not narrow(self.problem)[1].identity):
-            again = self.fit_plainly(lam)
+        if not passed or (_is_inaccurate(solution) and not reduced_form(self.problem)[1].identity):
+            again = self.fit_unreduced(lam)
             if again is not None and (again.digits > solution.digits * passed):
                 return again
-        return _judged(solution if passed else replace(solution, digits=0.0))
+        return _with_status(solution if passed else replace(solution, digits=0.0))
 
-    def fit_plainly(self, lam: PerTarget) -> Solution | None:
+    def fit_unreduced(self, lam: PerTarget) -> Solution | None:
         """With no change of unknowns. None if that is too large, or fails the check as well."""
-        if self.problem.wide and len(self.problem.d) > MAX_PLAIN:
+        if self.problem.wide and len(self.problem.d) > MAX_UNREDUCED:
             return None
-        solution = self._each_lam(lam, plain=True)
-        return _judged(solution) if self._passes(solution) else None
+        solution = self._each_lam(lam, unreduced=True)
+        return _with_status(solution) if self._passes(solution) else None
 
     def fit_radius(self, radius: np.ndarray) -> Solution:
         """Minimise the MSE within the radius. Each target gets its own multiplier."""
@@ -66,17 +66,17 @@ class DirectSolver:
                 break
             lam = np.maximum(lam + excess / nonzero(spectrum.shrink_rate(lam)), lam / 10)
         met = float(accuracy.as_digits(abs(excess).max()))
-        return _judged(replace(solution, digits=min(solution.digits, met)))
+        return _with_status(replace(solution, digits=min(solution.digits, met)))
 
     def _passes(self, solution: Solution) -> bool:
         params = Params(solution.coef, solution.intercept)
         return bool(accuracy.passes_check(self.summary, self.problem, solution.lam, params).all())
 
-    def _each_lam(self, lam: PerTarget, *, plain: bool) -> Solution:
+    def _each_lam(self, lam: PerTarget, *, unreduced: bool) -> Solution:
         if isinstance(lam, float) or np.ndim(lam) == 0:
-            return self._solve(float(lam), plain)
+            return self._solve(float(lam), unreduced)
         groups = [np.flatnonzero(lam == value) for value in np.unique(lam)]
-        fits = [self._targets(group)._solve(lam[group[0]], plain) for group in groups]
+        fits = [self._targets(group)._solve(lam[group[0]], unreduced) for group in groups]
         back = np.argsort(np.concatenate(groups))
 
         def gather(parts: list[Params]) -> Params:
@@ -94,12 +94,14 @@ class DirectSolver:
         data = self.data and self.data.targets(index)
         return replace(self, problem=self.problem.targets(index), data=data)
 
-    def _solve(self, lam: float, plain: bool) -> Solution:
+    def _solve(self, lam: float, unreduced: bool) -> Solution:
         problem = self.problem
-        if not plain and (found := easy.solve(problem, lam, self._plain_rows(), self._is_enough)):
+        if not unreduced and (
+            found := small.solve(problem, lam, self._feature_rows(), self._is_enough)
+        ):
             return found
         with serial_if_small(problem.A):
-            system = (Factorization.plain if plain else Factorization.of)(problem, lam)
+            system = (Factorization.unreduced if unreduced else Factorization.of)(problem, lam)
             solution, theta = self._unrefined(system)
         if self._is_enough(solution, theta) or (problem.wide and len(theta) > MAX_WIDE):
             return solution
@@ -108,7 +110,7 @@ class DirectSolver:
         if lam and problem.wide and solution.rank == len(problem.A):
             # Independent rows leave the rule for rank nothing to drop. So the penalty alone can
             # settle the other directions, which spares them the rounding of a basis.
-            whole = Factorization.plain(problem, lam)
+            whole = Factorization.unreduced(problem, lam)
             if whole.factor.keep.all() and whole.factor.condition < MAX_REFINABLE:
                 system = whole
         return self._refined(system, solution, hosted(theta))
@@ -145,13 +147,13 @@ class DirectSolver:
             solution, coef=w.high.T, intercept=b.high, digits=digits, method="refined", low=low
         )
 
-    def _plain_rows(self) -> Rows | None:
+    def _feature_rows(self) -> Rows | None:
         """The rows, if they are one array whose columns are the features."""
         data = self.data
         if data is None or not isinstance(data.source, Rows) or data.layout.levels:
             return None
-        plain = isinstance(data.source.X, np.ndarray) and data.layout.features(self.model).linear
-        return data.source if plain and data.source.X.size <= CHEAP else None
+        as_given = isinstance(data.source.X, np.ndarray) and data.layout.features(self.model).linear
+        return data.source if as_given and data.source.X.size <= CHEAP else None
 
     def _is_enough(self, solution: Solution, theta: Array) -> bool:
         """Whether refinement is impossible, or not worth its time."""
@@ -173,21 +175,21 @@ class DirectSolver:
         return float(solution.digits) - lost >= PLENTY_OF_DIGITS
 
 
-@for_every_lam
+@cached_per_problem
 def rank(problem: Problem) -> int:
     """Of the data alone: with a penalty, the factor's own rank is full."""
     if problem.null is not None and problem.null.certain:
         return len(problem.d) - len(problem.null.dependent)
-    small, basis = narrow(problem)
+    reduced, basis = reduced_form(problem)
     if basis.R is not None and not basis.free:  # the rows' Gram matrix was well conditioned
-        return len(small.A)
-    return int(factorize(small, 0.0).rank)
+        return len(reduced.A)
+    return int(factorize(reduced, 0.0).rank)
 
 
 def _is_inaccurate(solution: Solution) -> bool:
     return bool(solution.digits < accuracy.few_digits(solution.coef))
 
 
-def _judged(solution: Solution) -> Solution:
+def _with_status(solution: Solution) -> Solution:
     status = "inaccurate" if _is_inaccurate(solution) else "converged"
     return solution if solution.status == status else replace(solution, status=status)

@@ -49,7 +49,7 @@ class PathError:
             return floor
         # One target stands for all: it has their joint size in each direction, and any signs.
         signal = np.copysign(norms((spectrum.uz / nonzero(spectrum.y_norm)).T), spectrum.uz[:, 0])
-        v = spectrum.M @ (spectrum.kept(lams) * signal).T
+        v = spectrum.M @ (spectrum.filter_factors(lams) * signal).T
         error = norms(spectrum.basis.drift(v)) / nonzero(norms(spectrum.basis.lift(v)))
         return np.clip(error, floor, 1)
 
@@ -68,7 +68,7 @@ class PathError:
         signal = np.hypot(spectrum.uz / nonzero(spectrum.y_norm), NO_SIGNAL)
 
         def relative(weights: np.ndarray, more: np.ndarray | float = 0.0) -> np.ndarray:
-            size = _lengths(spectrum.kept(lams) * weights, signal) * spectrum.y_norm
+            size = _lengths(spectrum.filter_factors(lams) * weights, signal) * spectrum.y_norm
             return ((self._along(lams, weights) + more) / nonzero(size)).max(axis=1)
 
         as_penalised = np.r_[np.zeros(spectrum.n_free), 1 / spectrum.sigma]
@@ -88,7 +88,7 @@ class PathError:
     def _along(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(lams, targets): the length of the changes in the fit, weighted by direction."""
         spectrum = self.spectrum
-        f = spectrum.kept(lams)
+        f = spectrum.filter_factors(lams)
         ones = np.ones((len(weights), 1))
         terms = _lengths(f * spectrum.kappa, spectrum.uz) + spectrum.y_norm  # of Aθ and of z
         # The formula's first term, from rounding and from the columns' noise.

@@ -44,8 +44,8 @@ class DirectRegression(Regression):
     def pose(self, *, centring: bool = True) -> Problem:
         return pose(self.summary, self.model, centring=centring)
 
-    def on(self, problem: Problem, data: Data) -> Problem:
-        return problem.on(summarize(data, self.model, scored=True))
+    def with_rows(self, problem: Problem, data: Data) -> Problem:
+        return problem.with_rows(summarize(data, self.model, scored=True))
 
     def sample(self, problem: Problem) -> AnySample:
         if self.data is None:

@@ -19,7 +19,7 @@ from jaxridge.numerics.arrays import (
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem import rank
 from jaxridge.problem.data.reduce import LARGEST
-from jaxridge.problem.dual import Basis, narrow
+from jaxridge.problem.dual import Basis, reduced_form
 from jaxridge.problem.factorization import MAX_CLEAR
 from jaxridge.problem.quadratic import Problem
 
@@ -46,13 +46,13 @@ class Spectrum:
     def y_norm(self) -> np.ndarray:
         return norms(np.vstack([self.uz, np.sqrt(self.rest)]))
 
-    def kept(self, lams: np.ndarray) -> np.ndarray:
+    def filter_factors(self, lams: np.ndarray) -> np.ndarray:
         """(lams, directions): the share of each least-squares component that survives."""
         shrunk = self.sigma**2 / (self.sigma**2 + lams[:, None])
         return np.hstack([np.ones((len(lams), self.n_free)), shrunk])
 
     def df(self, lams: np.ndarray) -> np.ndarray:
-        return self.kept(lams).sum(axis=1)
+        return self.filter_factors(lams).sum(axis=1)
 
     def mse(self, lams: np.ndarray) -> np.ndarray:
         lost = lams[:, None] / (self.sigma**2 + lams[:, None])
@@ -64,7 +64,7 @@ class Spectrum:
 
     def theta(self, lams: np.ndarray) -> np.ndarray:
         """(lams, unknowns, targets)."""
-        parts = self.kept(lams).T[:, :, None] * self.uz[:, None, :]
+        parts = self.filter_factors(lams).T[:, :, None] * self.uz[:, None, :]
         columns = len(lams) * self.uz.shape[1]
         theta = hosted(self.basis.lift(self.M @ parts.reshape(len(parts), columns)))
         return theta.reshape(len(theta), len(lams), -1).swapaxes(0, 1)
@@ -90,7 +90,7 @@ class Spectrum:
 
 
 def decompose(problem: Problem) -> Spectrum:
-    small, basis = narrow(problem)
+    small, basis = reduced_form(problem)
     A = hosted(small.A)
     free = hosted(small.d) == 0
     d = hosted(small.d)[~free]

@@ -121,7 +121,7 @@ class SvdPath:
         """At one lam for each target, with further digits if predictions would cancel the first."""
         problem = self.problem
         p = problem.n_features
-        v = self.spectrum.M @ (self.spectrum.kept(lam).T * self.spectrum.uz)
+        v = self.spectrum.M @ (self.spectrum.filter_factors(lam).T * self.spectrum.uz)
         theta = Double.of(self.spectrum.basis.lift(v))
         params = problem.params(theta.high)
         if not accuracy.passes_check(self.summary, problem, lam, params).all():
@@ -140,13 +140,13 @@ class SvdPath:
     def predict(self, X: np.ndarray, lam: np.ndarray) -> np.ndarray:
         """From encoded inputs, at one lam for each target."""
         U, z = self.directions(Rows(X, np.zeros((len(X), len(lam))), None))
-        return U @ (self.spectrum.kept(lam).T * self.spectrum.uz) - z
+        return U @ (self.spectrum.filter_factors(lam).T * self.spectrum.uz) - z
 
     def residuals(self, block: Rows, lams: np.ndarray) -> np.ndarray:
         """(rows, lams, targets)."""
         U, z = self.directions(block)
         return z[:, None] - np.einsum(
-            "ij,lj,jt->ilt", U, self.spectrum.kept(lams), self.spectrum.uz, optimize=True
+            "ij,lj,jt->ilt", U, self.spectrum.filter_factors(lams), self.spectrum.uz, optimize=True
         )
 
     def directions(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -190,7 +190,7 @@ class SvdPath:
         return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
 
     def _solved_again(self, lam: float | np.ndarray, first: Params) -> Params:
-        solution = DirectSolver(self.problem, self.summary, self.model, None).fit_plainly(lam)
+        solution = DirectSolver(self.problem, self.summary, self.model, None).fit_unreduced(lam)
         if solution is None or solution.status != "converged":
             warn(
                 f"The path's coefficients at lam {np.min(lam):g} cannot be trusted: they miss the "
@@ -212,7 +212,9 @@ class SvdPath:
         if problem.prior is not None:
             mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
         G, z = self.inner.rows(centre_row.high, -mean.high[None, p:])
-        return params._replace(intercept=(spectrum.kept(lams) * (G @ spectrum.M)) @ spectrum.uz - z)
+        return params._replace(
+            intercept=(spectrum.filter_factors(lams) * (G @ spectrum.M)) @ spectrum.uz - z
+        )
 
     @cached_property
     def _origin(self) -> np.ndarray:

@@ -52,7 +52,7 @@ class KrylovRegression(Regression):
     def pose(self, *, centring: bool = True) -> SparseProblem:
         return pose_rows(self.collected.counted(), self.layout, self.model, centring=centring)
 
-    def on(self, problem: Problem, data: Data) -> Problem:
+    def with_rows(self, problem: Problem, data: Data) -> Problem:
         assert isinstance(problem, SparseProblem)
         return problem.on_rows(replace(self, data=data).collected.counted(), self.features)
 

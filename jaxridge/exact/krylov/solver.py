@@ -78,8 +78,8 @@ class Krylov:
         product = self.problem.A.normal(self.inverse[:, None] * v)
         product *= self.inverse[:, None]
         if self.block is not None:
-            kept = 1 if lams is None else self.block.kept(lams).T
-            product -= self._overlap @ (kept * (self._overlap.T @ v))
+            filters = 1 if lams is None else self.block.filter_factors(lams).T
+            product -= self._overlap @ (filters * (self._overlap.T @ v))
         return product
 
     @cached_property
@@ -173,7 +173,9 @@ class Krylov:
         g *= np.pad(noise, (0, len(g) - len(noise)))[:, None]
         v = self.inverse[:, None] * g
         if self.block is not None:
-            v -= self._overlap @ (self.block.kept(lams).T * (self._lifted.T @ g[self.dense]))
+            v -= self._overlap @ (
+                self.block.filter_factors(lams).T * (self._lifted.T @ g[self.dense])
+            )
         for _ in range(2):
             v = lam * lanczos.conjugate_gradients(
                 self.product, self.preconditioner, lams, (0 * v, v), TOLERANCE * lams
@@ -211,7 +213,7 @@ class Krylov:
         rows = z - A @ theta if v.any() else np.repeat(z, len(lams), axis=1)
         in_block = np.zeros(len(lams))  # the forward error of the block's own solve
         if (block := self.block) is not None:
-            theta[self.dense] = self._lifted @ (block.kept(lams).T * (block.U.T @ rows))
+            theta[self.dense] = self._lifted @ (block.filter_factors(lams).T * (block.U.T @ rows))
             rows = self._left(rows, lams)
             kappa = block.condition
             in_block = EPSILON * kappa * (1 + kappa * norms(rows) / nonzero(norms(z)))
@@ -237,10 +239,10 @@ class Krylov:
         reach = self.inverse[:p].max()
         lever = norms((mean * self.inverse)[:, None])
         if self.block is not None:  # it passes the move on to its own unknowns
-            kept = self.block.kept(lams).T
+            filters = self.block.filter_factors(lams).T
             passed_on = norms(self._overlap) + EPSILON * np.sqrt(self.diagonal.sum())
-            reach = reach + norms(self._lifted) * passed_on @ kept
-            lever = lever + abs(mean[self.dense] @ self._lifted) * passed_on @ kept
+            reach = reach + norms(self._lifted) * passed_on @ filters
+            lever = lever + abs(mean[self.dense] @ self._lifted) * passed_on @ filters
         w = theta if problem.prior is None else theta + problem.unshifted(0.0)[:, [target]]
         intercept = (problem.origin + problem.shift)[p + target] - mean @ w
         level = np.hypot(problem.spread[target], intercept)
@@ -263,9 +265,9 @@ class Krylov:
         if self.block is None:
             return rows
         U = self.block.U
-        kept = 1 if lams is None else self.block.kept(lams).T
+        filters = 1 if lams is None else self.block.filter_factors(lams).T
         overlap = U.T @ rows
-        return rows - U @ (kept * overlap)
+        return rows - U @ (filters * overlap)
 
     def _adjoint(self, rows: np.ndarray) -> np.ndarray:
         product = self.problem.A.T @ rows

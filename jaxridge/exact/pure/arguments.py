@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.numerics.arrays import Array, T
 from jaxridge.problem import traced
-from jaxridge.problem.data.names import bound_to_array
+from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
@@ -30,7 +30,7 @@ class Arguments(NamedTuple):
     ) -> "Arguments":
         # JAX may share a NumPy array's memory, and `rank` reads X after the caller has it back.
         rows, flat = traceable(X.copy() if isinstance(X, np.ndarray) else X, y, weight, None)
-        model = bound_to_array(Model.of(**options), rows.X.shape[1])
+        model = resolve_for_array(Model.of(**options), rows.X.shape[1])
         return Arguments(rows, model, traced.input_roundoff(X, rows), flat)
 
 

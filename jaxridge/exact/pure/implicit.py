@@ -17,7 +17,7 @@ from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
 
 @dataclass(frozen=True)
 class Inverse:
-    """H⁻¹ = within + outside/lam, on the span of the solutions and on the null space of A."""
+    """H⁻¹ = within + on_null_space/lam, on the span of the solutions and on the null space of A."""
 
     objective: Objective
     lam: Array
@@ -36,7 +36,7 @@ class Inverse:
         held = J.problem.A.T @ constant(J.share * (J.problem.A @ self.within(pull)))
         if J.products is not None:
             held += J.products[:, : len(theta)] @ constant(self.within(pull))
-        step += jnp.where(self._interpolates, self.outside(held - pull), 0)
+        step += jnp.where(self._interpolates, self.on_null_space(held - pull), 0)
         return with_value(theta, step)
 
     def solve(self, g: Array) -> Array:
@@ -45,11 +45,11 @@ class Inverse:
         return jax.lax.custom_linear_solve(
             lambda v: self.objective.times(v, self.lam),
             g,
-            lambda _, g: self.within(g) + gain * self.outside(g),
+            lambda _, g: self.within(g) + gain * self.on_null_space(g),
             symmetric=True,
         )
 
-    def outside(self, g: Array) -> Array:
+    def on_null_space(self, g: Array) -> Array:
         """lam·H⁻¹g on the null space of A, where only the penalty acts."""
         J = self.objective.fixed()
         lam = constant(self.lam)

@@ -93,7 +93,7 @@ class Objective:
             roundoff,
             compressed,
             lambda: traced.column_noise(problem, F, share, uncertainty()),
-            monomials=model.degree > 1,
+            monomials=not model.features.linear,
         )
 
     @property

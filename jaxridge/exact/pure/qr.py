@@ -22,7 +22,7 @@ from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, norms, s
 from jaxridge.problem import accuracy, rank, traced
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.standard import projector_onto, standard
+from jaxridge.problem.standard_form import projector_onto, standard
 
 FEW_COLUMNS = 32  # up to which pivoting costs less than asking whether it is needed
 
@@ -96,7 +96,7 @@ class Reduced:
             len(d), d.dtype, seed=0
         )
         small = replace(self.objective, problem=problem, share=jnp.ones_like(lam), products=None)
-        in_span = jnp.abs(replace(inverse, objective=small).outside(moved)).max(axis=1)
+        in_span = jnp.abs(replace(inverse, objective=small).on_null_space(moved)).max(axis=1)
         drift = missed[:, None] * problem.y_norm[None] + in_span[:, None] * size[None]
         if span.projector is not None:
             drift += jnp.abs(span.projector @ theta)

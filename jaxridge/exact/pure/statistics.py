@@ -26,7 +26,7 @@ from jaxridge.exact.pure.spectrum import Decomposition, Smoother
 from jaxridge.exact.pure.transforms import unless, with_value
 from jaxridge.numerics.arrays import STATIC, Array, constant, epsilon, full_precision, nonzero
 from jaxridge.problem import rank, traced
-from jaxridge.problem.data.names import bound_to_array
+from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model, ModelKeywords
@@ -243,8 +243,8 @@ class Statistics:
         return "gram" if self._factor is None else "qr"
 
     def _model(self, options: ModelKeywords) -> Model:
-        model = bound_to_array(Model.of(**options), self._shape[0])
-        if model.features.degree != 1:
+        model = resolve_for_array(Model.of(**options), self._shape[0])
+        if not model.features.linear:
             raise ValueError("Statistics hold degree 1 alone. Expand each batch before `update`.")
         return model
 

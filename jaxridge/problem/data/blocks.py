@@ -136,7 +136,7 @@ class SparseBlock:
 
 def _thin(rows: Rows, features: Features) -> bool:
     X = rows.X
-    return sparse.issparse(X) and features.degree == 1 and X.size < THIN * X.shape[0] * X.shape[1]
+    return sparse.issparse(X) and features.linear and X.size < THIN * X.shape[0] * X.shape[1]
 
 
 def unpack(packed: Array, p: int, levels: tuple[int, ...]) -> np.ndarray:

@@ -41,7 +41,7 @@ class _Found(NamedTuple):
     misfit: np.ndarray  # a bound on the length of each combination
 
 
-def factorise(source: Source) -> Factored | None:
+def factor_with_null_space(source: Source) -> Factored | None:
     """None if the rank cannot be decided."""
     scale = source.scatter.scale
     least = np.maximum(gram.TRUSTED * source.scatter.sizes, MARGIN * source.noise.columns)

@@ -18,7 +18,7 @@ from jaxridge.support.words import listing
 T = TypeVar("T")
 
 
-def bound(model: Model, layout: Layout) -> Model:
+def resolve(model: Model, layout: Layout) -> Model:
     """The model, with its options by name or by kind resolved for these columns.
 
     A feature that `penalty_factor` does not name keeps a factor of 1.
@@ -35,12 +35,12 @@ def bound(model: Model, layout: Layout) -> Model:
     return model.with_factor(xp.array([1.0 if factor is None else factor for factor in factors]))
 
 
-def bound_to_array(model: Model, n_inputs: int) -> Model:
-    """`bound`, for the pure functions, whose columns are called x0, x1, …"""
+def resolve_for_array(model: Model, n_inputs: int) -> Model:
+    """`resolve`, for the pure functions, whose columns are called x0, x1, …"""
     if not isinstance(model.penalty_factor, dict):
         return model
     encoding = Encoding(tuple(f"x{i}" for i in range(n_inputs)))
-    return bound(model, Layout.of(encoding, ("y",), named=False, flat=True))
+    return resolve(model, Layout.of(encoding, ("y",), named=False, flat=True))
 
 
 def check_order(labels: checks.Labels, layout: Layout, model: Model) -> None:

@@ -24,8 +24,10 @@ from jaxridge.support import checks
 LARGEST = 1e150  # beyond it, a square overflows
 NEAR = 3  # deviations from 0, up to which an offset cancels no more than a digit
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
-PLAIN_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
-PLAIN = 3e-6  # of a column's deviation: rounding this small cannot make such columns dependent
+MAX_SMALL_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
+MAX_SMALL_NOISE = (
+    3e-6  # of a column's deviation: rounding this small cannot make such columns dependent
+)
 MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
 
 
@@ -77,11 +79,11 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
     with jax.enable_x64(True), np.errstate(all="ignore"):
         if (count := rows.n_counted) == 0:
             return None
-        summary = _plainly(rows, layout, features, scored)
+        summary = _by_small_gram(rows, layout, features, scored)
         if summary is None and count > p and gram.worthwhile(count, p):
             summary = _by_gram(rows, layout, features)
         if summary is None or (scored and (summary.c < CANCELLED * (summary.z**2).sum(0)).any()):
-            summary = _by_reflections(rows, layout, model)
+            summary = _by_householder(rows, layout, model)
         summary = replace(summary, layout=layout, expansion=(model.degree, model.passthrough))
         return summary if rows.weight is None else _confirmed(summary, rows, layout, model)
 
@@ -95,13 +97,13 @@ def _confirmed(summary: Summary, rows: Rows, layout: Layout, model: Model) -> Su
     null = summary.null
     if null is None or summary.noise is None:  # any dependency is exact
         return summary
-    even = _by_reflections(sample(rows)._replace(weight=None), layout, model).null
+    even = _by_householder(sample(rows)._replace(weight=None), layout, model).null
     if even is not None and even.certain and len(even.dependent) < len(null.dependent):
         return replace(summary, null=null._replace(certain=False))
     return summary
 
 
-def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:
+def _by_small_gram(rows: Rows, layout: Layout, features: Features, scored: bool) -> Summary | None:
     """A few columns of plain numbers, far from dependent, whose time would be all overhead."""
     n, p = rows.X.shape
     t = rows.Y.shape[1]
@@ -122,15 +124,15 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     if not (
         sizes.min() > gram.SMALLEST
         and sizes.max() * (1 + offset) < LARGEST
-        and offset * max(layout.roundoff, default=EPSILON) < PLAIN
+        and offset * max(layout.roundoff, default=EPSILON) < MAX_SMALL_NOISE
     ):
         return None
     T, failed = dpotrf(scatter[:p, :p] / (sizes[:p] * sizes[:p, None]))
-    if failed or dpocon(T, 1.0)[0] < PLAIN_CONDITION**-1:
+    if failed or dpocon(T, 1.0)[0] < MAX_SMALL_CONDITION**-1:
         return None
     z = solve_upper(T, scatter[:p, p:] / sizes[:p, None], transpose=True)
     c = sizes[p:] ** 2 - (z * z).sum(axis=0)
-    if scored and (c * PLAIN_CONDITION < sizes[p:] ** 2).any():
+    if scored and (c * MAX_SMALL_CONDITION < sizes[p:] ** 2).any():
         return None
     return Summary(
         weight,
@@ -146,7 +148,7 @@ def _plainly(rows: Rows, layout: Layout, features: Features, scored: bool) -> Su
     )
 
 
-def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
+def _by_householder(rows: Rows, layout: Layout, model: Model) -> Summary:
     features = layout.features(model)
     p = features.count(len(layout.inputs))
     size = 2 * (block_rows(p) if on_host(rows.X) else block_size(rows, features))
@@ -165,7 +167,7 @@ def _by_reflections(rows: Rows, layout: Layout, model: Model) -> Summary:
     source = RowSource(
         summary.products(), features, mean[:p], uncertainty, rows, layout, mean.high[p:]
     )
-    return summary.with_rank(dependencies.factorise(source), source)
+    return summary.with_rank(dependencies.factor_with_null_space(source), source)
 
 
 def _uncertainty(
@@ -230,7 +232,7 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     scatter = Scatter(scale, xx, (xy - np.outer(x_mean, y_mean)) / scale[:, None], sizes / scale)
     uncertainty = _uncertainty(rows, layout, features, deviation, mean.high)
     source = RowSource(scatter, features, mean, uncertainty, rows, layout, y_origin + y_mean)
-    if (found := dependencies.factorise(source)) is None:
+    if (found := dependencies.factor_with_null_space(source)) is None:
         return None
     # With no factor yet, all of y's variance is residual.
     means = np.r_[origin, y_origin], np.r_[x_mean, y_mean]

@@ -110,7 +110,7 @@ class Summary:
             hosted(merged.z),
             merged.noise,
         )
-        found = dependencies.factorise(source)
+        found = dependencies.factor_with_null_space(source)
         # More rows cannot undo the independence that the rows of one part have shown.
         nulls = [part.null for part in parts if part.null]
         most = min((len(null.dependent) * null.certain for null in nulls), default=np.inf)

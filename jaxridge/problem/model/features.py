@@ -66,7 +66,7 @@ class Features:
     def expand(self, X: Array) -> Array:
         """Every feature as a column. With many levels, give it a block of rows at a time."""
         X = _dense(X)
-        if self.degree == 1 and not self.levels:
+        if self.linear and not self.levels:
             return X
         count = self.count(X.shape[1])
         what = f"Degree {self.degree}, with {count:,} features,"

@@ -39,10 +39,10 @@ def ridge_risk(
         kappa = _effective_penalty(h, n, lam)
         if kappa == 0:  # least squares
             return 0.0, noise**2 * len(h) / (n - len(h)) if n > len(h) else np.inf if noise else 0.0
-        kept = h / (h + kappa)
+        filters = h / (h + kappa)
         lost = kappa / (h + kappa)
-        slack = lam / kappa + kept @ lost / n  # 1 − γ, with nothing to cancel
-        return signal @ lost**2 / slack, noise**2 * (kept @ kept) / n / slack
+        slack = lam / kappa + filters @ lost / n  # 1 − γ, with nothing to cancel
+        return signal @ lost**2 / slack, noise**2 * (filters @ filters) / n / slack
 
     bias, variance = np.transpose([parts(lam) for lam in lams.flat]).reshape(2, *lams.shape)
     excess = bias + variance

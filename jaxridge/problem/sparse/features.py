@@ -37,7 +37,7 @@ def expand(X: np.ndarray | sparse.csr_array, features: Features) -> sparse.csr_a
     """`features.expand`, with only the entries that are not 0."""
     numbers = X.shape[1] - len(features.levels)
     parts = [sparse.csr_array(X[:, :numbers] if features.levels else X, dtype=float)]
-    if features.degree > 1 and (raised := numbers - features.passthrough):
+    if not features.linear and (raised := numbers - features.passthrough):
         parts = [_monomials(parts[0][:, :raised], features.degree), parts[0][:, raised:]]
     for column, count in enumerate(features.levels, numbers):
         known = X[:, column] >= 0

@@ -115,7 +115,7 @@ class LooCriterion:
     U: Array  # transposed: (directions, rows)
     uz: Array
     residual: Array
-    outside: Array
+    one_minus_h: Array
     share: Array
     middle: float  # of the shares
     terms: int = field(metadata=STATIC)
@@ -138,9 +138,9 @@ class LooCriterion:
         share = share / share.sum()
         U = np.sqrt(share)[:, None] * U
         z = np.sqrt(share)[:, None] * z
-        outside = 1 - (U**2).sum(axis=1) - share * problem.centred
+        one_minus_h = 1 - (U**2).sum(axis=1) - share * problem.centred
         noise = ROUNDING * EPSILON * amplification(np.asarray(spectrum.condition), problem.squared)
-        apart = outside > noise
+        apart = one_minus_h > noise
         size = nonzero(np.linalg.norm(z))
         middle = (share.min() + share.max()) / 2
         ratio = max((share.max() - middle) / max(1 - middle, EPSILON), SERIES)
@@ -149,7 +149,7 @@ class LooCriterion:
             U[:, spectrum.n_free :].T,
             spectrum.uz[spectrum.n_free :] / size,
             apart[:, None] * (z - U @ spectrum.uz) / size,
-            apart * outside,
+            apart * one_minus_h,
             share,
             middle,
             min(math.ceil(math.log(SERIES, min(ratio, 0.5))), MAX_TERMS),
@@ -159,7 +159,7 @@ class LooCriterion:
         # Kᵢ⁻¹ = (1 − qᵢ)·Σⱼ (qᵢ − middle)ʲ·(CCᵀ)⁻⁽ʲ⁺¹⁾, and each power is one more substitution.
         C = self.kernel.factor(log_lams, 1 - self.middle)
         top = self.residual
-        bottom = self.outside
+        bottom = self.one_minus_h
         U = self.U
         uz = self.uz
         for j in range(self.terms):

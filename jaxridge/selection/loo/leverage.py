@@ -25,13 +25,13 @@ class Leverage:
     spectrum: Spectrum
     share: np.ndarray  # q: of the weight
     U: np.ndarray  # each row's penalised directions, not scaled by its share
-    outside: np.ndarray  # o: 1 − the least-squares leverage
+    one_minus_h: np.ndarray  # o: 1 − the least-squares leverage
     residual: np.ndarray  # r: of least squares
     error: float = 0.0  # the error in √q·U and in √o
     unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
 
     def take(self, index: np.ndarray | slice) -> Leverage:
-        parts = ("share", "U", "outside", "residual")
+        parts = ("share", "U", "one_minus_h", "residual")
         unsure = None if self.unsure is None else self.unsure[index]
         return replace(self, unsure=unsure, **{name: getattr(self, name)[index] for name in parts})
 
@@ -65,7 +65,7 @@ class Leverage:
         inverse = 1 / (self.spectrum.sigma[:, None] ** 2 + lams * (1 - middle))
         ratio = (q.max() - middle) / max(1 - middle, 1e-300)
         # Where least squares fits the row exactly, λᵢ cancels, which also gives the limit at 0.
-        fitted = self.outside == 0
+        fitted = self.one_minus_h == 0
         factor = 1.0 if fitted.any() else lams
         top, bottom = self.products(inverse * factor)
         for power in range(1, math.ceil(math.log(EPSILON, ratio)) if ratio > EPSILON else 0):
@@ -80,7 +80,7 @@ class Leverage:
         others = nonzero(1 - q)[:, None]
         top += (self.residual / others)[:, None]
         bottom *= q[:, None]
-        bottom += self.outside[:, None] / others
+        bottom += self.one_minus_h[:, None] / others
         top /= bottom[:, :, None]
         return top
 
@@ -91,7 +91,7 @@ class Leverage:
         error = self.error
         q = self.share[:, None]
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
-        o = self.outside[:, None]
+        o = self.one_minus_h[:, None]
         lam = np.where(o == 0, 1, (1 - q) * lams)
         below = o + lam * q * (self._squares @ inverse)
         in_leverage = (
@@ -116,19 +116,19 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
     spectrum = path.spectrum
     U, z = path.directions(block)
     share = shares(path, block)
-    outside = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
+    one_minus_h = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
     residual = z - U @ spectrum.uz
     U = U[:, spectrum.n_free :]
-    close = np.flatnonzero(outside < least)
+    close = np.flatnonzero(one_minus_h < least)
     if len(close):
         # A level that only this row has: least squares fits the row exactly.
         F = path.features.expand(block.X[close])
         mean = path.summary.mean.high[: F.shape[1]] / share[close, None]
         lone = ((F == 1) & (abs(mean - 1) < 64 * EPSILON)).any(axis=1)
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
-        outside[close] = np.where(lone, 0, least / 2)
+        one_minus_h[close] = np.where(lone, 0, least / 2)
         residual[close[lone]] = 0
-    return Leverage(spectrum, share, U, outside, residual, 4 * (EPSILON + path.direction_error))
+    return Leverage(spectrum, share, U, one_minus_h, residual, 4 * (EPSILON + path.direction_error))
 
 
 def at_once(path: SvdPath, rows: Rows) -> Leverage:
@@ -150,29 +150,29 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     error = 4 * float(
         EPSILON + (spectrum.orthogonality if spectrum.basis.Q is not None else path.direction_error)
     )
-    outside = np.zeros(n)
+    one_minus_h = np.zeros(n)
     residual = np.zeros_like(z)
     unsure = np.zeros(n, bool)
     if U.shape[1] + centred < n:
         span = np.hstack([U, root]) if centred else U
-        outside = 1 - (span**2).sum(axis=1)
+        one_minus_h = 1 - (span**2).sum(axis=1)
         residual = z - U @ spectrum.uz
         # Near leverage 1, take the row's part outside the span as a vector: nothing cancels then.
-        close = np.flatnonzero(outside < CLOSE)
+        close = np.flatnonzero(one_minus_h < CLOSE)
         apart = np.zeros((n, len(close)))
         apart[close, np.arange(len(close))] = 1
         for _ in range(2):
             apart -= span @ (span.T @ apart)
         noise = min(100 * EPSILON * spectrum.condition, 1e-10) if path.inner is None else 0
         apart *= norms(apart) > max(noise, 16 * error)
-        outside[close] = norms(apart) ** 2
+        one_minus_h[close] = norms(apart) ** 2
         residual[close] = apart.T @ residual
-        fitted = np.flatnonzero(outside == 0)
+        fitted = np.flatnonzero(one_minus_h == 0)
         unsure[fitted] = _dominant(path, rows, share, fitted)
     U = U[:, spectrum.n_free :]
-    unsure |= (outside == 0) & (norms(U.T) < UNSHRUNK)
+    unsure |= (one_minus_h == 0) & (norms(U.T) < UNSHRUNK)
     U /= root
-    return Leverage(spectrum, share, U, outside, residual / root, error, unsure)
+    return Leverage(spectrum, share, U, one_minus_h, residual / root, error, unsure)
 
 
 def _dominant(path: SvdPath, rows: Rows, share: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from jaxridge.selection.loo.leverage import Leverage, shares
 
 SPANNED = 1e-12  # the error left in a weight, which lies between 0 and 1
 TERMS = 40  # about how many vectors that takes
-BEYOND, PER_DECADE = 3, 8  # the lams that are spanned: decades beyond the spectrum, and how many
+BEYOND = 3  # decades of lams that the basis spans on each side of the spectrum
+PER_DECADE = 8  # lams from which the basis is made
 PER_DIRECTION = 100  # what a row costs without the tables, in entries of a table
 MAX_KAPPA = 500  # the pairs' terms cancel by its square
 MAX_ERROR = 1e-9  # of the directions; worse ones are re-orthogonalised, which leaves them no L
@@ -52,10 +53,12 @@ class Lookups:
     @staticmethod
     def of(path: SvdPath, n_rows: int) -> Lookups | None:
         """None where the tables would be slower, or less accurate."""
-        spectrum, levels = path.spectrum, path.features.levels
+        spectrum = path.spectrum
+        levels = path.features.levels
         if not levels or path.inner is not None:
             return None
-        (p, count), a = path.lifted.shape, path.problem.n_features - sum(levels) + 1
+        p, count = path.lifted.shape
+        a = path.problem.n_features - sum(levels) + 1
         cells = TERMS * (a * p + sum(k * m for k, m in itertools.combinations(levels, 2)))
         looked_up = TERMS * (a + len(levels)) ** 2 / 2
         if not (
@@ -66,30 +69,39 @@ class Lookups:
             and path.direction_error <= MAX_ERROR
         ):
             return None
-        basis, L = _basis(np.square(spectrum.sigma)), path.lifted[: path.problem.n_features]
+        basis = _basis(np.square(spectrum.sigma))
+        L = path.lifted[: path.problem.n_features]
         W = np.c_[np.pad(basis, [(spectrum.n_free, 0), (0, 0)]), np.ones(count)]
         weighted = (spectrum.uz[:, :, None] * W[:, None]).reshape(count, -1)
         linear = np.vstack([L, path.constant]) @ weighted
         numbers, *categories = np.split(L, np.cumsum([a - 1, *levels[:-1]]))
-        numbers, (i, j) = np.vstack([numbers, path.constant]), np.triu_indices(a)
+        numbers = np.vstack([numbers, path.constant])
+        i, j = np.triu_indices(a)
         squares = ((2 - (i == j))[:, None] * numbers[i] * numbers[j]) @ W
         return Lookups(path, basis, linear, squares, _tabulate(numbers, categories, W))
 
     def leverage(self, block: Rows) -> Projected:
-        path, (F, z), n = self.path, self.path.centred(block), block.n_rows
+        path = self.path
+        F, z = self.path.centred(block)
+        n = block.n_rows
         assert isinstance(F, Block)
         x = np.c_[F.numbers, np.ones(n)]
         i, j = np.triu_indices(x.shape[1])
         squares = (x[:, i] * x[:, j]) @ self.numbers + self._pairs(x, F.codes - 1) @ self.levels
         linear = (F.times(self.linear[:-1]) + self.linear[-1]).reshape(n, z.shape[1], -1)
         share = shares(path, block)
-        outside = 1 - share * (squares[:, -1] + path.problem.centred)
+        one_minus_h = 1 - share * (squares[:, -1] + path.problem.centred)
         U = np.concatenate([squares[:, None, :-1], linear[:, :, :-1]], axis=1)
-        return Projected(path.spectrum, share, U, outside, z - linear[:, :, -1], basis=self.basis)
+        return Projected(
+            path.spectrum, share, U, one_minus_h, z - linear[:, :, -1], basis=self.basis
+        )
 
     def _pairs(self, x: np.ndarray, codes: np.ndarray) -> sparse.csr_array:
         """Each row's products of a level with a number or a level, in the order of the table."""
-        (n, a), levels, start, columns = x.shape, self.path.features.levels, 0, []
+        n, a = x.shape
+        levels = self.path.features.levels
+        start = 0
+        columns = []
         for code, k in zip(codes, levels):
             columns.append(start + np.arange(a) * k + code[:, None])
             start += a * k
@@ -104,7 +116,8 @@ class Lookups:
 
 def _basis(squares: np.ndarray) -> np.ndarray:
     """Orthonormal vectors that span lam / (σ² + lam) for every lam."""
-    low, high = np.log10(squares.min()) - BEYOND, np.log10(squares.max()) + BEYOND
+    low = np.log10(squares.min()) - BEYOND
+    high = np.log10(squares.max()) + BEYOND
     lams = np.logspace(low, high, int(PER_DECADE * (high - low)))
     vectors, sizes, _ = np.linalg.svd(lams / (squares[:, None] + lams), full_matrices=False)
     return vectors[:, sizes > SPANNED]
@@ -113,7 +126,8 @@ def _basis(squares: np.ndarray) -> np.ndarray:
 def _tabulate(numbers: np.ndarray, categories: list[np.ndarray], W: np.ndarray) -> np.ndarray:
     """2·Σⱼ AₐⱼBᵦⱼWⱼ for each pair of rows. A level's square joins its pair with the constant."""
     pairs = [*((numbers, B) for B in categories), *itertools.combinations(categories, 2)]
-    table, start = np.empty((sum(len(A) * len(B) for A, B in pairs), W.shape[1])), 0
+    table = np.empty((sum(len(A) * len(B) for A, B in pairs), W.shape[1]))
+    start = 0
     for A, B in pairs:
         part = table[start : (start := start + len(A) * len(B))].reshape(len(A), len(B), -1)
         few, many, view = (A, B, part) if len(A) <= len(B) else (B, A, part.swapaxes(0, 1))

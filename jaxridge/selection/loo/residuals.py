@@ -133,16 +133,16 @@ class LeaveOneOut:
             total: Total = 0.0
             if lookups is not None:  # which leave only the rows of a leverage near 1
                 found = lookups.leverage(block)
-                far = found.outside >= least
+                far = found.one_minus_h >= least
                 total = add_up(found.take(slice(None) if far.all() else far), index[far])
                 block = block.take(~far)
                 index = index[~far]
             rows = in_block(path, block, least)
-            close = (rows.outside < least) & (rows.outside != 0)
+            close = (rows.one_minus_h < least) & (rows.one_minus_h != 0)
             clear = ~close if close.any() else slice(None)
             total += add_up(rows.take(clear), index[clear])
             squares = np.zeros(len(lams))
-            if (fitted := rows.outside == 0).any():
+            if (fitted := rows.one_minus_h == 0).any():
                 squares = rows.share[fitted] @ rows.take(fitted).rounding(lams) ** 2
             return [total, squares, index[close].tolist()]
 
@@ -195,7 +195,7 @@ class LeaveOneOut:
 
         def held_out(path: SvdPath) -> tuple[np.ndarray, np.ndarray]:
             U, z = path.directions(row)
-            residuals = z - (path.spectrum.kept(lams) * U) @ path.spectrum.uz
+            residuals = z - (path.spectrum.filter_factors(lams) * U) @ path.spectrum.uz
             error = path.errors.of_predictions(lams, abs(U[0]))
             error += path.errors.floor(lams)[:, None] * abs(residuals)
             # An outlier may lie far along a direction that the other rows hardly show.

@@ -22,10 +22,10 @@ from jaxridge.numerics.arrays import (
 from jaxridge.problem import rank
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.model.penalty import Diagonal, Matrix
-from jaxridge.problem.quadratic import Problem, for_every_lam
+from jaxridge.problem.quadratic import Problem, cached_per_problem
 
 
-@for_every_lam
+@cached_per_problem
 def standard(problem: Problem) -> tuple[Problem, Array]:
     """The problem in v, and T. Only the original problem can turn θ into coefficients."""
     assert isinstance(problem.penalty, Matrix)
@@ -42,7 +42,7 @@ def standard(problem: Problem) -> tuple[Problem, Array]:
     return replace(problem, A=A, penalty=penalty, null=null), T
 
 
-@for_every_lam
+@cached_per_problem
 def null_projector(problem: Problem) -> np.ndarray:
     """P, such that θ − Pθ has the same fit as θ and the least penalty.
 
