@@ -120,7 +120,7 @@ def draw_harder(seed, most_rows=300_000):
     design = draw(seed, most_rows)
     rng = np.random.default_rng([seed, 1])
     if rng.random() < 0.15:
-        design = _dual_form(design, rng)
+        design = _narrow(design, rng)
     elif design.model["degree"] == 1:
         for trouble in (_near_copy, _far_scales):
             design = trouble(design, rng) if rng.random() < 0.3 else design
@@ -153,7 +153,7 @@ def _far_scales(design, rng):
         return replace(design, X=design.X * scale, meant=design.meant * decimals(scale))
 
 
-def _dual_form(design, rng):
+def _narrow(design, rng):
     """Numbers of a narrow dtype, with levels, a constant, and one of them again in another unit."""
     dtype = [np.float32, np.float32, np.float16, ml_dtypes.bfloat16][rng.integers(4)]
     n = max(len(design.y), 20)
