@@ -17,7 +17,11 @@ from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
-from jaxridge.exact.direct.absorbed.summary import NotAbsorbableError, summarize_levels
+from jaxridge.exact.direct.absorbed.summary import (
+    LevelSummary,
+    NotAbsorbableError,
+    summarize_levels,
+)
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
@@ -32,7 +36,8 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import NO_MEAN_YET
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
-from jaxridge.support.status import ConvergenceWarning
+from jaxridge.support.status import AccuracyWarning, ConvergenceWarning, warn
+from jaxridge.support.words import listing
 
 if TYPE_CHECKING:
     import optax
@@ -149,6 +154,7 @@ class Ridge(Regressor):
         summary = regression_for(data, model, needs=[Need.PARTIAL_FIT]).summary
         assert summary is not None
         if seen is not None and layout is not None:
+            _warn_if_unresolved(self._fitted)
             summary = replace(seen.merge(summary), layout=data_warnings.widened(layout, data))
         return self.fit_summary(summary)
 
@@ -207,6 +213,19 @@ class Ridge(Regressor):
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
         fitted = Fitted(model, regression.layout, solution, settings, regression.summary)
         return self._keep_run(fitted, run)
+
+
+def _warn_if_unresolved(fitted: Fitted) -> None:
+    """An absorbed fit was refined against its rows, and a fit of its summary cannot be."""
+    if isinstance(fitted.summary, LevelSummary) and (places := fitted.summary.unresolved):
+        names = fitted.layout.names(fitted.model)
+        warn(
+            f"In the first rows, {listing([repr(names[i]) for i in places], 5)} is constant within "
+            "each level, or depends on other features, to about 7 digits. partial_fit takes that "
+            "as exact. If it is not, this fit and later ones have fewer correct digits than "
+            "digits_ says: give the first rows to partial_fit too, and not to fit.",
+            AccuracyWarning,
+        )
 
 
 def _with_means(layout: Layout, mean: Array, model: Model) -> Layout:

@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from samples import ratings
 
-from jaxridge import Frames, Ridge, RidgeCV, load
+from jaxridge import AccuracyWarning, Frames, Ridge, RidgeCV, load
 from jaxridge.exact import solvers
 from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
@@ -128,6 +128,21 @@ def test_hard_numbers_are_left_to_the_dense_solver(column, options, monkeypatch)
     monkeypatch.setattr(solvers, "FEW_FEATURES", 0)
     ours = Ridge(**options).fit(X, y)
     assert ours.rank_ == right.rank_ and (ours.coef_ == right.coef_).all()
+
+
+@pytest.mark.parametrize("spread", [1e-9, 1e-8, 1e-7, 1e-3])
+def test_partial_fit_is_right_or_warns_of_a_number_nearly_constant_by_level(absorbing, spread):
+    X, y = ratings()
+    X["size"] = X["user"].str[1:].astype(int) / 7 + spread * y
+    with absorbing():
+        model = Ridge(1e-4, penalty_factor={"user": 0}).fit(X, y)
+    if spread < 1e-6:
+        with pytest.warns(AccuracyWarning) as caught:
+            model.partial_fit(X[:9], y[:9])
+        assert "'size' is constant within each level" in str(caught[0].message)
+    else:
+        right = Ridge(**model.get_params()).fit(pd.concat([X, X[:9]]), np.r_[y, y[:9]])
+        close(model.partial_fit(X[:9], y[:9]).coef_, right.coef_)
 
 
 @pytest.mark.parametrize("offset", [1e6, 1e12])

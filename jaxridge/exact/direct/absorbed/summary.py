@@ -115,6 +115,12 @@ class LevelSummary:
         """`gram.pivoted_cholesky` of what the levels leave of the numbers."""
         return gram.pivoted_cholesky(self.unexplained[1], least)
 
+    @property
+    def unresolved(self) -> list[int]:
+        """The numbers that `within_root` takes for dependent. The products cannot prove that."""
+        weak = self.number_factor(ROUNDED_PIVOT * self.number_sizes)[2]
+        return sorted(weak[self.number_sizes[weak] > 0].tolist())
+
     def blocks(self, data: Data) -> Iterator[tuple[Block, np.ndarray]]:
         """The rows' features and targets, less their origins."""
         return _blocks(data, self.features, self.origin[1:], self.y_origin)
