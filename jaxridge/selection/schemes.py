@@ -23,7 +23,7 @@ from jaxridge.support import checks
 from jaxridge.support.status import AccuracyWarning, DataWarning, GridEdgeWarning, warn
 
 MIN_FOLD_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
-KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too dear
+KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too costly
 NAMES = {"loo": "leave-one-out", "gcv": "GCV", "reml": "REML"}
 RULES = ("min", "1se")
 FLAT = 1e-8  # errors that differ by less than this, relatively, are equal but for rounding
@@ -51,7 +51,8 @@ class Scheme:
         self._per_target = per_target
         self.data = data
         self._folds = list[Summary]()
-        if isinstance(cv, str) and cv == "auto":
+        self._automatic = isinstance(cv, str) and cv == "auto"
+        if self._automatic:
             cv = KRYLOV_FOLDS if krylov else "loo"
         self._in_order = isinstance(cv, Integral) or (
             type(cv).__name__ == "KFold" and not getattr(cv, "shuffle", True)
@@ -89,6 +90,8 @@ class Scheme:
         means = [Y.mean(axis=0) for Y in targets]
         spreads = [norms(Y - mean) / len(Y) ** 0.5 for Y, mean in zip(targets, means)]
         _warn_if_sorted(means, spreads, len(parts[-1]))
+        if self._automatic:
+            _warn_if_levels_are_held_out(rows, parts, list(self.data.layout.encoding.categories))
         for i, part in enumerate(parts):
             yield np.concatenate(parts[:i] + parts[i + 1 :]), part
 
@@ -182,6 +185,24 @@ def _warn_if_sorted(means: list[np.ndarray], spreads: list[np.ndarray], least: f
             "its own. Shuffle them: cv=KFold(5, shuffle=True), or --shuffle.",
             DataWarning,
         )
+
+
+def _warn_if_levels_are_held_out(rows: Rows, parts: list[np.ndarray], names: list[str]) -> None:
+    """If most rows have a repeated level that lies wholly in one fold, as few do by chance."""
+    if not names:
+        return
+    for name, column in zip(names, np.asarray(rows.X).T[-len(names) :]):
+        codes = column.astype(int)
+        counts = np.array([np.bincount(codes[part], minlength=codes.max() + 1) for part in parts])
+        totals = counts.sum(axis=0)
+        confined = (totals > 1) & (counts.max(axis=0) == totals)
+        if 2 * totals[confined].sum() > totals.sum():
+            warn(
+                f"The rows seem to be sorted by {name!r}, so the {len(parts)} consecutive folds "
+                "hold out whole levels. The held-out error is that of new levels, and a lam chosen "
+                "by it may be far too large for the known ones. For those, shuffle the rows.",
+                DataWarning,
+            )
 
 
 def lowest(lams: np.ndarray, error: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Categories with hundreds of levels, against dense one-hot columns."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose
 from oracles import refit, relative
 from sklearn.preprocessing import PolynomialFeatures
 
-from jaxridge import Ridge, ridge_path
+from jaxridge import Ridge, RidgeCV, ridge_path
 from jaxridge.numerics.semiseparable import Semiseparable
 from jaxridge.selection.loo import lookups
 
@@ -85,3 +87,17 @@ def test_leave_one_out_by_look_ups_is_the_refit_without_the_row(options, weighte
         left = root * np.delete(y - (A @ prior)[:, None], row, 0)
         coef = np.linalg.lstsq(rows, np.pad(left, [(0, len(penalty)), (0, 0)]))[0]
         assert_allclose(predictions[1e-4][row], A[row] @ (coef + prior[:, None]), rtol=1e-8)
+
+
+@pytest.mark.parametrize("in_order", [True, False], ids=["sorted", "shuffled"])
+def test_default_folds_warn_if_they_hold_out_whole_levels(in_order):
+    rng = np.random.default_rng(0)
+    route = np.arange(200) // 4 if in_order else rng.permutation(200) // 4
+    X = pd.DataFrame({"year": np.arange(200) % 4, "route": route})
+    y = rng.normal(size=50)[route] + 0.1 * rng.normal(size=200)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = RidgeCV(categorical=["year", "route"], solver="krylov").fit(X, y)
+    assert (model.path_.cv_error.min() > y.var() / 2) == in_order
+    messages = [str(each.message) for each in caught if "sorted by" in str(each.message)]
+    assert ["'route'" in message for message in messages] == [True] * in_order
