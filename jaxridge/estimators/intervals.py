@@ -99,8 +99,8 @@ class Intervals:
 
     def __dir__(self) -> list[str]:
         """scikit-learn's would read every property, and these cost a factorisation."""
-        dear = ("df_", "sigma2_", "variances_")
-        return [name for name in object.__dir__(self) if name in dear or hasattr(self, name)]
+        costly = ("df_", "sigma2_", "variances_")
+        return [name for name in object.__dir__(self) if name in costly or hasattr(self, name)]
 
     def _uncertainty(self) -> Uncertainty:
         check_is_fitted(self)

@@ -148,7 +148,8 @@ class RidgeCV(Regressor):
     def variances_(self) -> dict[str, float | np.ndarray]:
         """After REML: the variance of each group's effects, σ²/(Σs·lam), and of the "residual".
 
-        Without `penalty_groups`, all the penalised features are the group "rest".
+        Without `penalty_groups`, all the penalised features are the group "rest". The effects
+        are in the units of the penalty, which `standardize` and `penalty_factor` change.
         """
         fit = self._uncertainty()
         if self.path_.cv != "REML":

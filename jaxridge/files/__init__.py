@@ -1,6 +1,6 @@
 """The one reader of users' files.
 
-formats   opens a file as a `InputFile` of cells, through text.py, parquet.py or libsvm.py
+formats   opens a file as an `InputFile` of cells, through text.py, parquet.py or libsvm.py
 lines     splits lines of text into cells
 bounds    finds the header and the rows among the lines of a text file or a spreadsheet
 table     joins the sources into one table, and finds its columns by name

@@ -257,6 +257,3 @@ def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:
             f"X is empty: it has 0 {what} (shape={shape}) while a minimum of 1 is required."
         )
     return shape
-
-
-# pandas's own NaN

@@ -18,12 +18,13 @@ from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.data.summary import Summary, centre
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.selection.held_out import is_counted
 from jaxridge.selection.scores import Scores, pooled, relative, with_mean
 from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
 BATCH = 2**20  # residuals held at once
-FEW = 5  # folds that are merged directly; more are halved, so that the time stays linear
+MAX_MERGED = 5  # folds that are merged directly; more are halved, so that the time stays linear
 
 
 class Split(NamedTuple):
@@ -62,7 +63,7 @@ def each_held_out(data: Data, folds: list[Summary]) -> Iterator[Split]:
 
     def within(some: range, outside: list[Summary]) -> Iterator[Split]:
         halves = [some[: len(some) // 2], some[len(some) // 2 :]]
-        for part in halves if len(some) > FEW else [range(i, i + 1) for i in some]:
+        for part in halves if len(some) > MAX_MERGED else [range(i, i + 1) for i in some]:
             first, *rest = [*outside, *(folds[i] for i in some if i not in part)]
             others = first.merge(*rest) if rest else first
             yield from [split(part[0], others)] if len(part) == 1 else within(part, [others])
@@ -74,7 +75,7 @@ def from_indices(
     data: Data, model: Model, splits: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> Iterator[Split]:
     rows = data.collect("a splitter")
-    counts = np.ones(rows.n_rows, bool) if rows.weight is None else rows.weight > 0
+    counts = is_counted(rows)
 
     def subset(index: slice | np.ndarray) -> Data:
         return Data(part := rows.take(index), part.n_counted, data.layout)
@@ -129,20 +130,12 @@ def score(
     return scores._replace(rounding=relative(rounding, error, y_norm, floor))
 
 
-def residuals(splits: Iterable[Split], model: Model, lams: np.ndarray, n_rows: int) -> np.ndarray:
-    """(rows, lams, targets), by the mean over the splits that hold a row out: NaN if none does."""
-    total = np.zeros((n_rows, 1, 1))
-    times = np.zeros((n_rows, 1, 1))
-    for split in splits:
-        train, test = split.rows()
-        path = SvdPath.of(summarize(train, model), model).accurate(train, lams)
-        blocks = test.blocks(block_rows(len(path.problem.d)))
-        found = np.concatenate([path.residuals(block, lams) for block in blocks])
-        total = total + np.zeros(found.shape[1:])
-        places = np.arange(n_rows)[split.places]
-        np.add.at(total, places, found)
-        np.add.at(times, places, 1)
-    return np.where(times > 0, total / nonzero(times), np.nan)
+def residuals(split: Split, model: Model, lams: np.ndarray) -> np.ndarray:
+    """(held-out rows, lams, targets)."""
+    train, test = split.rows()
+    path = SvdPath.of(summarize(train, model), model).accurate(train, lams)
+    blocks = test.blocks(block_rows(len(path.problem.d)))
+    return np.concatenate([path.residuals(block, lams) for block in blocks])
 
 
 def _from_rows(split: Split, model: Model) -> tuple[SvdPath, Problem]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from jaxridge.numerics.arrays import hosted
-from jaxridge.problem.data.rows import Data, block_rows
+from jaxridge.problem.data.rows import Data, Rows, block_rows
 
 
 @dataclass
@@ -36,7 +36,7 @@ class HeldOut:
         start = 0
         for chunk in self.data.chunks():
             chunk = chunk.fetch()
-            counts = np.ones(chunk.n_rows, bool) if chunk.weight is None else chunk.weight > 0
+            counts = is_counted(chunk)
             found = chunk.Y.astype(float)
             found[counts] -= residuals[start : (start := start + int(counts.sum()))]
             if not counts.all():  # a row of weight 0 is held out of every fit
@@ -46,3 +46,21 @@ class HeldOut:
                 )
             parts.append(found)
         return np.concatenate(parts)
+
+
+def is_counted(rows: Rows) -> np.ndarray:
+    """For each row, whether its weight is above 0."""
+    return np.ones(rows.n_rows, bool) if rows.weight is None else np.asarray(rows.weight) > 0
+
+
+def mean_by_row(
+    splits: Iterable[tuple[slice | np.ndarray, np.ndarray]], shape: tuple[int, int, int]
+) -> np.ndarray:
+    """From each split's held-out rows and their residuals. NaN for a row that none holds out."""
+    total = np.zeros(shape)
+    times = np.zeros(len(total))
+    for places, residuals in splits:
+        index = np.arange(len(total))[places]
+        np.add.at(total, index, residuals)
+        np.add.at(times, index, 1)
+    return total / np.where(times > 0, times, np.nan)[:, None, None]

@@ -16,7 +16,6 @@ from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import norms
 from jaxridge.problem.accuracy import as_digits
-from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.objective import Params
@@ -25,7 +24,7 @@ from jaxridge.problem.sparse.features import expand
 from jaxridge.problem.sparse.quadratic import SparseProblem, pose_rows
 from jaxridge.selection.candidate import Candidate
 from jaxridge.selection.grid import Grid
-from jaxridge.selection.held_out import HeldOut
+from jaxridge.selection.held_out import HeldOut, is_counted, mean_by_row
 from jaxridge.selection.path import Path
 from jaxridge.selection.schemes import Scheme
 from jaxridge.selection.scores import Scores, pooled, units, with_mean
@@ -122,12 +121,9 @@ class Solved:
         if scheme.cv is None:
             raise ValueError("With the Krylov solver, held_out needs folds, such as cv=5.")
         rows = regression.collected
-        total = np.zeros((rows.n_rows, len(lams), rows.Y.shape[1]))
-        count = np.zeros(rows.n_rows)
-        for index, found, _ in _over_splits(regression, scheme, lams, _residuals):
-            np.add.at(total, index, found)
-            np.add.at(count, index, 1)
-        return (total / np.where(count > 0, count, np.nan)[:, None, None])[_counted(rows)]
+        splits = _over_splits(regression, scheme, lams, _residuals)
+        found = ((split.places, split.found) for split in splits)
+        return mean_by_row(found, (rows.n_rows, len(lams), rows.Y.shape[1]))[is_counted(rows)]
 
     def _unchanged(self) -> KrylovRegression:
         if self.regression is None:
@@ -153,10 +149,6 @@ def _lams(solver: Krylov, grid: Grid) -> np.ndarray:
     return np.array([lam_at_radius(solver, radius, 0) for radius in grid.values])
 
 
-def _counted(rows: Rows) -> np.ndarray:
-    return np.ones(rows.n_rows, bool) if rows.weight is None else np.asarray(rows.weight) > 0
-
-
 class HeldOutRows(NamedTuple):
     places: np.ndarray  # of those that count
     found: np.ndarray  # its last axes are lam and target
@@ -171,7 +163,7 @@ def _over_splits(
 ) -> list[HeldOutRows]:
     """`measure(test, z, θ)` for each target and split, where θ was fitted without the test rows."""
     rows = regression.collected
-    counts = _counted(regression.collected)
+    counts = is_counted(rows)
 
     def fit(numbered: tuple[int, tuple[np.ndarray, np.ndarray]]) -> HeldOutRows | None:
         number, split = numbered

@@ -16,6 +16,7 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Matrix
 from jaxridge.selection import folds
+from jaxridge.selection.held_out import is_counted, mean_by_row
 from jaxridge.selection.loo.residuals import LeaveOneOut
 from jaxridge.selection.reml import Likelihood
 from jaxridge.selection.scores import Scores, gcv
@@ -81,7 +82,7 @@ class Scheme:
         if isinstance(self.cv, list):
             yield from self.cv
             return
-        counted = np.arange(rows.n_rows) if rows.weight is None else np.flatnonzero(rows.weight)
+        counted = np.flatnonzero(is_counted(rows))
         assert self.cv is not None
         if (k := int(self.cv)) > len(counted):
             raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
@@ -146,7 +147,8 @@ class Scheme:
         if not np.allclose(_fingerprint(now.summary), _fingerprint(earlier.summary), 1e-12, 0):
             raise ValueError("The rows have changed since this path was made. Make it again.")
         if isinstance(self.cv, int | Integral | list):
-            return folds.residuals(self._splits(model), model, lams, self.data.n_rows)
+            found = ((s.places, folds.residuals(s, model, lams)) for s in self._splits(model))
+            return mean_by_row(found, (self.data.n_rows, len(lams), len(now.layout.targets)))
         svd = SvdPath.of(now.summary, model).accurate(now.rows, lams)
         return LeaveOneOut(self.data, svd).residuals(lams)
 

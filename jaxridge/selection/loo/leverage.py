@@ -140,7 +140,7 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     root = np.sqrt(share)[:, None]
     if spectrum.basis.Q is None:
         U, z = (root * part for part in path.directions(rows.floats()))
-    else:  # wide rows have no lift to spare, and their summary holds them all
+    else:  # in dual form, the summary holds all the rows, and U is read from it
         U, z = (
             unreflect(M, np.zeros(M.shape[1]), share)
             if centred
