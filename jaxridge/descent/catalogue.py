@@ -6,7 +6,7 @@ To add a name, add a line to `PRESETS`. The tests run every name in that table.
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import optax
 from optax import GradientTransformation as Transformation
@@ -16,16 +16,18 @@ from jaxridge.descent import baselines
 from jaxridge.numerics.arrays import Scalar
 from jaxridge.support import checks
 
+# How "auto" finds the rate: from the Hessian (the first three), by a search, or not at all,
+# because a line search sets each step or the transformation is finished.
+Tuning: TypeAlias = Literal[
+    "gradient", "momentum", "chebyshev", "search", "line_search", "finished"
+]
+
 
 @dataclass(frozen=True)
 class Preset:
     build: Callable[..., Transformation]  # (learning rate, **hyperparameters) → transformation
     defaults: Mapping[str, object] = field(default_factory=dict)
-    # How "auto" finds the rate: from the Hessian (the first three), by a search, or not at all,
-    # because a line search sets each step or the transformation is finished.
-    tuning: Literal["gradient", "momentum", "chebyshev", "search", "line_search", "finished"] = (
-        "search"
-    )
+    tuning: Tuning = "search"
     scale: float = 1.0  # of the rates worth searching, next to Adam's
     matrix: bool = False  # it needs several targets, and sees the intercept apart from their matrix
 

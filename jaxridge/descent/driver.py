@@ -175,7 +175,7 @@ class Driver:
 
 
 def _stops(plans: list[Plan], steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where the loop pauses, and which of those steps are kept. Minibatches are judged at each."""
+    """Where the loop pauses, and which of those steps are kept. Minibatches are tested at each."""
     if plans[0].sampler is None:
         stops = history.recorded_steps(steps, count)
         return stops, np.ones(len(stops), bool)

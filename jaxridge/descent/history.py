@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_RECORDS = 1000
 MIN_RECORDS = 8
 MAX_VALUES = 2**23  # coefficients over all records: 64 MB
-PER_DOUBLING = 32  # times that minibatches are judged, so a run ends at most 3% later than it could
+PER_DOUBLING = 32  # stopping tests with minibatches, so a run ends at most 3% later than it could
 
 
 class Record(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxridge.descent import theory
 from jaxridge.descent.batches import Sampler
 from jaxridge.descent.loop import Plan
 from jaxridge.descent.optimizer import Optimizer
@@ -26,9 +27,7 @@ SEARCHED_STEPS = 128_000  # less than WORK allows, as a search repeats them
 SEARCHED_BATCHES = 32_000  # the same, with minibatches
 MARGIN = 1e-3  # of M, which keeps gradient descent off the edge of stability
 MAX_GROWTH = 1 + 1e-3  # of its first loss: a run that ends higher was diverging, if slowly
-MAX_NOISY_GROWTH = (
-    4  # the same for minibatches, whose noise doubles the loss at half the stable rate
-)
+MAX_NOISY_GROWTH = 4  # with minibatches, whose noise doubles the loss at half the stable rate
 
 
 class Cost(NamedTuple):
@@ -131,9 +130,8 @@ class Job(NamedTuple):
         if self.tuning == "gradient":
             rate = 2 / (M + xp.maximum(m, MARGIN * M))
         elif self.tuning == "momentum":  # Polyak's values
-            root = xp.sqrt(kappa)
-            rate = 4 / M / (1 + 1 / root) ** 2
-            values = {"momentum": ((root - 1) / (root + 1)) ** 2}
+            rate = 4 / M / (1 + 1 / xp.sqrt(kappa)) ** 2
+            values = {"momentum": theory.polyak_momentum(kappa)}
         elif self.tuning == "chebyshev":
             rate = 2 / M / (1 + 1 / kappa)
         return replace(optimizer, rate=rate, traced=values | optimizer.traced)

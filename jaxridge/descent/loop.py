@@ -1,4 +1,4 @@
-"""The one training loop: step, judge, and now and then take a record."""
+"""The one training loop: step, apply the stopping test, and now and then take a record."""
 
 import functools
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class Iterate(NamedTuple):
 class State(NamedTuple):
     step: Array
     code: Array
-    point: stop.Point  # the last one that was judged
+    point: stop.Point  # the last one that the stopping test saw
     iterate: Iterate
 
 
@@ -61,7 +61,7 @@ def init(task: Task, plan: Plan, *, draws: bool = True) -> State:
     batches = plan.sampler.draw(0) if plan.sampler and draws else None
     mean = None if plan.average_from is None else u
     iterate = Iterate(u, plan.optimizer.init(u), mean, zero, batches)
-    return judged(task, plan, State(zero, zero, stop.evaluate(task, u), iterate))
+    return with_stopping_test(task, plan, State(zero, zero, stop.evaluate(task, u), iterate))
 
 
 def update(
@@ -85,7 +85,7 @@ def update(
         index = jnp.asarray(window.batches)[t - window.first]
         counted = (index >= 0).astype(u.dtype) if sampler.ragged else jnp.ones(len(index), u.dtype)
         loss = functools.partial(task.batch_loss, index=index, counted=counted)
-    elif iterate.answer is u:  # the judge has just been here
+    elif iterate.answer is u:  # the stopping test has just taken this gradient
         known = point.losses.sum(), point.gradient
     u, opt_state = step(loss, plan.optimizer.at(t), u, opt_state, known)
     if mean is not None and plan.average_from is not None:
@@ -94,7 +94,7 @@ def update(
     return Iterate(u, opt_state, mean, evaluations + bridge.evaluations(opt_state), batches)
 
 
-def judged(task: Task, plan: Plan, state: State) -> State:
+def with_stopping_test(task: Task, plan: Plan, state: State) -> State:
     """Look at the answer on all the rows. After a failed step, the last good point stays."""
     point = stop.evaluate(task, state.iterate.answer)
     line_search = bridge.searches_lines(state.iterate.opt_state)
@@ -106,7 +106,7 @@ def judged(task: Task, plan: Plan, state: State) -> State:
 
 def once(task: Task, plan: Plan, state: State) -> State:
     iterate = update(task, plan, state.step, state.iterate, state.point)
-    return judged(task, plan, state._replace(step=state.step + 1, iterate=iterate))
+    return with_stopping_test(task, plan, state._replace(step=state.step + 1, iterate=iterate))
 
 
 def advance(
@@ -119,8 +119,8 @@ def advance(
 ) -> tuple[State, Record]:
     """Step until the run or the slice ends, and take a record at each of its stops.
 
-    A full-batch run is judged at every step, since that needs only the step's own gradient.
-    Minibatches are judged at the stops alone, so that a step costs no more than its batch.
+    A full-batch run is tested at every step, since that needs only the step's own gradient.
+    Minibatches are tested at the stops alone, so that a step costs no more than its batch.
     The loop draws their rows, unless the caller has done so in a `window`.
     Given the longest `gap` between stops, the loops have a fixed length, which reverse mode needs.
     """
@@ -140,7 +140,7 @@ def advance(
             # Runs under vmap share this counter, so none of them needs a mask at each step.
             _, iterate = repeat(lambda at: at[0] < end, one, (begin, state.iterate))
             state = state._replace(step=end, iterate=iterate)
-            return _choose(due, judged(task, plan, state), state)
+            return _choose(due, with_stopping_test(task, plan, state), state)
 
         if plan.sampler is None:
             state = repeat(going, functools.partial(once, task, plan), state)

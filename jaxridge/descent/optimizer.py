@@ -29,7 +29,7 @@ Pairs: TypeAlias = tuple[tuple[str, object], ...]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Optimizer:
-    """`of` reads a user's choice, and `on` prepares it for one problem's unknowns."""
+    """`of` reads a user's choice, and `for_unknowns` prepares it for one problem."""
 
     source: OptimizerLike = field(metadata=STATIC)
     fixed: Pairs = field(default=(), metadata=STATIC)  # hyperparameters that set a shape or branch

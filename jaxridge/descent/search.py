@@ -143,7 +143,7 @@ def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
         return k + 1, over_seeds(attempt, centre * 2 ** octaves[k], horizons[k], k)
 
     first = np.int32(0), _untried(xp.full(WIDTH, xp.sqrt(low * high)))
-    last = _wary(_while(low, lambda k, _: k < len(SEEDS), round_, first)[1])
+    last = _marked_risky(_while(low, lambda k, _: k < len(SEEDS), round_, first)[1])
     return Trial(*(field[best_of(last)] for field in last))
 
 
@@ -166,11 +166,11 @@ def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | i
     return _while(rates, lambda k, _: k < last, add, (last - xp.asarray(SEEDS)[round_], zero))[1]
 
 
-def _wary(trials: Trial) -> Trial:
+def _marked_risky(trials: Trial) -> Trial:
     """Of rising rates, mark any whose loss burst just below one that diverged.
 
-    Noise blurs the edge of stability. Such a rate can end lowest on a few seeds, having recovered
-    from its bursts, and diverge on others.
+    With noise, the edge of stability is not sharp. Such a rate can end lowest on a few seeds,
+    having recovered from its bursts, and diverge on others.
     """
     xp = namespace(trials.loss)
     at_edge = xp.append(trials.rank[1:] == DIVERGED, False)

@@ -1,7 +1,5 @@
 """What theory says of gradient descent and momentum on a quadratic."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jaxridge.descent import curvature
@@ -23,6 +21,11 @@ def momentum(optimizer: Optimizer) -> tuple[float, bool] | None:
     return float(given.get("momentum") or 0), bool(given.get("nesterov"))
 
 
+def polyak_momentum(condition: Scalar) -> Scalar:
+    """The best momentum at this κ, ((√κ − 1)/(√κ + 1))², in a form that is 1 at κ = ∞."""
+    return (1 - 2 / (condition**0.5 + 1)) ** 2
+
+
 def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
     """The constant rate above which such a method diverges on all the rows; None for others."""
     if (linear := momentum(optimizer)) is None:
@@ -34,29 +37,33 @@ def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
 def underdamped(optimizer: Optimizer, m: Scalar) -> bool:
     """Whether such a method overshoots even along the flattest direction."""
     beta, nesterov = momentum(optimizer) or (0, False)
-    pull = float(np.asarray(optimizer.rate) * m)
-    determinant = beta * (1 - pull * nesterov)
-    return beta >= 1 or (
-        not optimizer.schedule.varies and (1 - pull + determinant) ** 2 < 4 * determinant
-    )
+    trace, determinant = _characteristic(np.asarray(optimizer.rate) * m, beta, nesterov)
+    return beta >= 1 or (not optimizer.schedule.varies and bool(trace**2 < 4 * determinant))
 
 
 def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
     """By how much a step of such a method shrinks the error along its slowest direction."""
     optimizer = plan.optimizer
-    linear = momentum(plan.optimizer)
+    rate = np.asarray(optimizer.rate)
+    linear = momentum(optimizer)
     if optimizer.source == "chebyshev":  # in the limit, it is momentum
-        root = float(optimizer.traced["condition"]) ** 0.5
-        linear = ((root - 1) / (root + 1)) ** 2, False
-        optimizer = replace(optimizer, rate=optimizer.rate_at(0) * (1 + linear[0]))
+        beta = float(polyak_momentum(float(optimizer.traced["condition"])))
+        linear = beta, False
+        rate = rate * (1 + beta)
     if linear is None or optimizer.schedule.varies or plan.sampler or plan.average_from:
         return None
-    beta, nesterov = linear
-    pull = optimizer.rate * np.array([hessian.smallest, hessian.largest])
-    # The error obeys eₖ₊₁ = trace·eₖ − determinant·eₖ₋₁.
-    determinant = beta * (1 - pull * nesterov)
-    trace = 1 - pull + determinant
-    return float(abs(abs(trace) / 2 + np.emath.sqrt(trace**2 / 4 - determinant)).max())
+    extremes = np.array([hessian.smallest, hessian.largest])
+    trace, determinant = _characteristic(rate * extremes, *linear)
+    return float(abs(np.abs(trace) / 2 + np.emath.sqrt(trace**2 / 4 - determinant)).max())
+
+
+def _characteristic(scaled_rate: Array, beta: float, nesterov: bool) -> tuple[Array, Array]:
+    """Along an eigenvector, the error obeys eₖ₊₁ = trace·eₖ − determinant·eₖ₋₁.
+
+    `scaled_rate` is the learning rate times the eigenvalue.
+    """
+    determinant = beta * (1 - scaled_rate * nesterov)
+    return 1 - scaled_rate + determinant, determinant
 
 
 def along_directions(

@@ -109,6 +109,11 @@ def _listed(ax: object) -> list[Axes]:
     return [] if ax is None else list(np.ravel(np.asarray(ax, object)))
 
 
+def log_steps(axis: Axes) -> None:
+    """A logarithmic x axis that has room for step 0."""
+    axis.set_xscale("symlog", linthresh=1, linscale=0.3)
+
+
 def literal(name: str, longest: int = 60) -> str:
     """A user's name as a label. Matplotlib would read `$…$` as maths, and hide a leading `_`."""
     name = name if len(name) <= longest else name[: longest - 1] + "…"

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxridge.numerics.arrays import Array, Scalar
-from jaxridge.plots.canvas import Where, colours, literal, panels, styled
+from jaxridge.plots.canvas import Where, colours, literal, log_steps, panels, styled
 from jaxridge.plots.forecast import thinned
 
 FLOOR = 1e-34  # stands in for 0 on a log axis: below the square of float64's precision
@@ -33,12 +33,12 @@ class ErrorCurve(NamedTuple):
 
 @styled
 def alone(
-    curves: dict[str, ErrorCurve], note: str, measure: str, *, log_steps: bool, ax: Where = None
+    curves: dict[str, ErrorCurve], note: str, measure: str, *, logarithmic: bool, ax: Where = None
 ) -> Figure:
     figure, (axis,) = panels(1, width=6.8, ax=ax)
     _curves(axis, curves, note, measure)
-    if log_steps:
-        _logarithmic(axis)
+    if logarithmic:
+        log_steps(axis)
     return figure
 
 
@@ -152,9 +152,5 @@ def step_axis(axis: Axes, steps: Iterable[Array]) -> None:
     """Logarithmic when the runs differ widely in length, or their records thin out."""
     ends = [max(step[-1], 1) for step in steps]
     if max(ends) > min(20 * min(ends), 1000):
-        _logarithmic(axis)
+        log_steps(axis)
     axis.set(xlabel="step", xlim=(0, None))
-
-
-def _logarithmic(axis: Axes) -> None:
-    axis.set_xscale("symlog", linthresh=1, linscale=0.3)  # which has room for step 0

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxridge.numerics.arrays import Array
-from jaxridge.plots.canvas import Where, colours, literal, panels, styled
+from jaxridge.plots.canvas import Where, colours, literal, log_steps, panels, styled
 from jaxridge.plots.convergence import legend_below, step_axis
 
 FEATURES = 10  # the largest are drawn
@@ -34,6 +34,6 @@ def draw(lams: Array, path: Array, run: Trail, names: list[str], *, ax: Where = 
     for axis, (values, label, title) in zip(others, rest):
         axis.plot(run.step[1:], values[1:], color="black")
         axis.set(yscale="log" if (values[1:] > 0).any() else "linear", ylabel=label, title=title)
-        axis.set_xscale("symlog", linthresh=1, linscale=0.3)
+        log_steps(axis)
         step_axis(axis, [run.step])
     return figure

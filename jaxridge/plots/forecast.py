@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxridge.plots.canvas import Where, literal, panels, styled
+from jaxridge.plots.canvas import Where, literal, log_steps, panels, styled
 
 BELOW = 100  # the view ends this factor under the least expected gap,
 ABOVE = 1e6  # and at most this factor over the first
@@ -51,6 +51,6 @@ def draw(
         others[0].plot(*thinned(np.minimum(test_error, ABOVE * test_error[0])), color="black")
         others[0].set(yscale="log", ylabel="test MSE", title="Expected error on new rows")
     for each in (axis, *others):
-        each.set_xscale("symlog", linthresh=1, linscale=0.3)
+        log_steps(each)
         each.set(xlabel="step", xlim=(0, max(len(total) - 1, 1)))
     return figure

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure
 
 FLOATS = "{:.4g}".format
+SHOWN = 12  # steps in a printed table
 
 
 class Report(abc.ABC):
@@ -52,6 +53,11 @@ def frame(columns: Mapping[str, object]) -> pd.DataFrame:
     import pandas as pd  # slow to import, and most fits need no table
 
     return pd.DataFrame(columns)
+
+
+def log_spaced(table: pd.DataFrame) -> pd.DataFrame:
+    """A screenful of a run's rows, which thin out with time."""
+    return table.iloc[np.unique(np.geomspace(1, len(table), SHOWN).round().astype(int)) - 1]
 
 
 def lam_text(lam: object) -> str:

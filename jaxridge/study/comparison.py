@@ -147,7 +147,7 @@ class Comparison(Report):
             values = getattr(expected, show)
             curves[each] = curves[each]._replace(predicted_rate=None, forecast=values)
         if show != "coef_error":
-            return convergence.alone(curves, note, show, log_steps=self._on_population, ax=ax)
+            return convergence.alone(curves, note, show, logarithmic=self._on_population, ax=ax)
         if self._constrained:
             lams = {name: (run.history.step, run.history.lam) for name, run in self.runs.items()}
             return convergence.with_multiplier(curves, note, self._tol, lams, self.exact.lam, ax=ax)

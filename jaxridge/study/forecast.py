@@ -25,7 +25,7 @@ from jaxridge.exact.solvers import Need, regression_for
 from jaxridge.inputs.data import Table
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import full_precision
-from jaxridge.plots.report import Report, frame
+from jaxridge.plots.report import Report, frame, log_spaced
 from jaxridge.problem.population.gaussian import Population
 from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.problem.quadratic import Problem
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure, Where
 
 STEPS = 1000  # unless the user says, as in a sweep
-SHOWN = 12  # steps in the printed table
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,8 +117,7 @@ class Forecast(Report):
         return ", ".join(parts + [f"averaged from step {first or 0:,}"] * bool(first))
 
     def _brief(self) -> pd.DataFrame:
-        shown = np.geomspace(1, len(self.loss_gap), SHOWN).round().astype(int) - 1
-        return self.to_frame().iloc[np.unique(shown)]
+        return log_spaced(self.to_frame())
 
     def _notes(self) -> list[str]:
         M = self.hessian.largest

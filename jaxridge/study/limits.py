@@ -27,13 +27,13 @@ def with_minibatches(
         for j, (optimizer, options) in enumerate(variants if possible else [])
         if np.isnan(limits[0, j]) and stability.repeats(optimizer, like, options.steps or 0)
     }
-    each = stability.cost(n, trainer.problem.A.shape[1])
-    if 0 < len(wanted) * len(lams) * each <= MAX_WORK:
+    cost = stability.cost(n, trainer.problem.A.shape[1])
+    if 0 < len(wanted) * len(lams) * cost <= MAX_WORK:
         for i, lam in enumerate(lams):
             with jax.enable_x64(True):
                 analysis = stability.Stability(quadratic_of(trainer.problem, trainer.job(lam).task))
             limits[i, list(wanted)] = [
-                analysis.limit(each, like, size) for each, size in wanted.values()
+                analysis.limit(optimizer, like, size) for optimizer, size in wanted.values()
             ]
     return None if np.isnan(limits).all() else limits.reshape(known.shape)
 

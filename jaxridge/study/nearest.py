@@ -12,7 +12,7 @@ from jaxridge.descent.history import History
 from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, hosted, nonzero
-from jaxridge.plots.report import Report, frame
+from jaxridge.plots.report import Report, frame, log_spaced
 from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.checks import position
@@ -26,7 +26,6 @@ BEYOND = 25  # e-folds of lam past the Hessian's eigenvalues, where the path has
 SPACING = 0.25  # of the first search, in log(lam): the path bends over about 1
 SECTIONS = 40  # of the golden search, which leave lam 9 digits
 GOLDEN = (5**0.5 - 1) / 2
-SHOWN = 12  # rows of the printed table
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +72,7 @@ class AlongPath(Report):
         return early_stopping.draw(lams, path, run, layout.names(self._predictor.model), ax=ax)
 
     def _brief(self) -> pd.DataFrame:
-        return self.to_frame().iloc[np.unique(np.geomspace(1, len(self.step), SHOWN).round() - 1)]
+        return log_spaced(self.to_frame())
 
     def _notes(self) -> list[str]:
         return ["lam has the nearest exact solution, at this distance relative to ‖w‖."]

@@ -1,6 +1,5 @@
 """The path by gradient training: every lam in one vmapped run, or on sparse rows, in turn."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from jaxridge.problem.objective import Params
 from jaxridge.selection.path import Path
 from jaxridge.study.grading import Grader
 from jaxridge.study.runs import trainer_for
-from jaxridge.support.status import Code, ConvergenceWarning
+from jaxridge.support.status import Code, ConvergenceWarning, warn
 
 
 def trained_path(
@@ -37,12 +36,11 @@ def trained_path(
         )
     status, error = map(np.array, zip(*graded))
     if (missed := status != "converged").any():
-        warnings.warn(
+        warn(
             f"Training missed tol at {missed.sum()} of {len(missed)} lams, by up to "
             f"{error.max():.1e} ({', '.join(np.unique(status[missed]))}). For the reason, run "
             f"compare at lam {path.lams[error.argmax()]:g}.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     trained = trainer.problem.params(np.concatenate([theta for _, theta in ends]))
     return replace(path, status=status, coef_error=error, _trained=trained)

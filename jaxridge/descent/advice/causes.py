@@ -16,11 +16,11 @@ from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
 ILL_CONDITIONED = 1e4  # from this κ, gradient descent gains under a digit in its least budget
 SINGULAR = 1e12  # from this κ, a gradient at rounding level is the conditioning's fault
 NOISY = 0.1  # the jitter from which noise, not the way still to go, makes up the error
-STUCK = 1.5  # a fall over a quarter of the run that is no progress
+NO_PROGRESS = 1.5  # a fall over a quarter of the run that is no progress
 RELAPSE = 100  # a rise of the error that no overshoot of a momentum explains
 SPENT = 1e-3  # of a schedule's peak, or of the way still to go: as good as nothing
-TIMID = 10  # a rate this many times below the stability limit wastes most of its steps
-MANY = 100  # steps, in which any sound rate gets half of the way
+FAR_BELOW = 10  # a rate this many times below the stability limit wastes most of its steps
+ENOUGH_STEPS = 100  # steps, in which any sound rate gets half of the way
 
 
 class Advice(str):
@@ -55,7 +55,7 @@ def diagnose(case: Case) -> Advice | None:
     )
 
 
-def _afresh(case: Case, cause: str, found: str, remedy: str, **options: object) -> Advice:
+def _with_defaults(case: Case, cause: str, found: str, remedy: str, **options: object) -> Advice:
     """A remedy must not just uncover the next fault, so it also hands back rate and steps."""
     given = case.options
     dense = isinstance(case.task.A, Array)
@@ -95,20 +95,21 @@ def _too_high(case: Case) -> Advice | None:
             f"The learning rate {rate:.4g} is above the stability limit {limit:.4g}, "
             f"set by the Hessian's largest eigenvalue {M:.4g}."
         )
-        return _afresh(case, "learning rate too high", found, f"Use a rate below {limit:.4g}.")
+        return _with_defaults(
+            case, "learning rate too high", found, f"Use a rate below {limit:.4g}."
+        )
     if not diverged or (limit is not None and case.plan.sampler is None):
         return None
     found = f"The steps overshoot: the loss rose from {loss[0]:.2g} to {loss[-1]:.2g}."
     found += " Small batches need a lower rate than all the rows do." * bool(case.plan.sampler)
-    return _afresh(case, "learning rate too high", found, "Lower the rate.")
+    return _with_defaults(case, "learning rate too high", found, "Lower the rate.")
 
 
 def _momentum(case: Case) -> Advice | None:
     optimizer = case.plan.optimizer
     hessian = case.task.hessian
     beta = (theory.momentum(optimizer) or [0])[0]
-    root = float(hessian.condition) ** 0.5
-    best = (1 - 2 / (root + 1)) ** 2  # Polyak's
+    best = theory.polyak_momentum(float(hessian.condition))
     if beta >= 1:
         found = f"A momentum of {beta:.4g} forgets no past gradient, so no rate can settle it."
         return Advice("momentum too high", found, "Use a momentum below 1.")
@@ -139,7 +140,7 @@ def _not_unique(case: Case) -> Advice | None:
         "equally well. The closed form takes the shortest, and training heads for another."
     )
     remedy = "Use a lam above 0, or whiten, which keeps training among the shortest."
-    return _afresh(case, "the minimiser is not unique", found, remedy)
+    return _with_defaults(case, "the minimiser is not unique", found, remedy)
 
 
 def _precision(case: Case) -> Advice | None:
@@ -181,23 +182,25 @@ def _ran_out(case: Case) -> Advice | None:
     found = (
         f"The schedule was spent by step {last + 1:,} of {case.steps:,}, and w then stood still."
     )
-    return _afresh(case, "the learning rate ran out", found, "Make the schedule last longer.")
+    return _with_defaults(
+        case, "the learning rate ran out", found, "Make the schedule last longer."
+    )
 
 
-def _decay(case: Case) -> Advice | None:
+def _weight_decay(case: Case) -> Advice | None:
     if theory.momentum(case.plan.optimizer):
         return None
-    pull = float(evidence.pull(case.plan.optimizer, np.ones_like(case.task.start)))
+    decay = float(evidence.weight_decay(case.plan.optimizer, np.ones_like(case.task.start)))
     drift = (
         case.moved(0.5) / nonzero(np.linalg.norm(case.history.coef[-1])) / max(case.steps / 2, 1)
     )
-    if not pull or not (
-        drift < pull / 5 or (case.fall < STUCK and case.level and not _steady(case))
+    if not decay or not (
+        drift < decay / 5 or (case.fall < NO_PROGRESS and case.level and not _steady(case))
     ):
         return None
     return Advice(
         "decoupled weight decay",
-        f"Even at a gradient of 0, a step shrinks the weights by {pull:.2g} of their size, so the "
+        f"Even at a gradient of 0, a step shrinks the weights by {decay:.2g} of their size, so the "
         f"run heads for another point. Lately they moved by {drift:.2g} a step, with the "
         f"gradient held at {case.history.grad_norm[-1]:.2g}.",
         "Set weight_decay=0, since lam is the penalty already.",
@@ -222,7 +225,7 @@ def _batch_noise(case: Case) -> Advice | None:
         "Larger batches, or more steps with a decaying rate or an average, lower the floor "
         "slowly. Only the full gradient removes it."
     )
-    return _afresh(case, "minibatch noise floor", found, remedy, batch_size=None)
+    return _with_defaults(case, "minibatch noise floor", found, remedy, batch_size=None)
 
 
 def _constant_rate(case: Case) -> Advice | None:
@@ -230,7 +233,7 @@ def _constant_rate(case: Case) -> Advice | None:
     if (
         theory.momentum(optimizer)
         or optimizer.preset.full_batch
-        or case.rates[-1] < case.rates.max() / TIMID
+        or case.rates[-1] < case.rates.max() / FAR_BELOW
     ):
         return None
     best = np.minimum.accumulate(case.distance)
@@ -241,8 +244,8 @@ def _constant_rate(case: Case) -> Advice | None:
             f"but the run was thrown out again, and ended at {case.history.grad_norm[-1]:.2g}."
         )
     elif (
-        case.fall < STUCK
-        and case.steps >= MANY
+        case.fall < NO_PROGRESS
+        and case.steps >= ENOUGH_STEPS
         and case.stride
         and (case.stride > NOISY or (case.level and not _steady(case)))
     ):
@@ -250,7 +253,9 @@ def _constant_rate(case: Case) -> Advice | None:
     else:
         return None
     found += " The steps do not shrink with it."
-    return _afresh(case, "noise floor of a constant learning rate", found, "Let the rate decay.")
+    return _with_defaults(
+        case, "noise floor of a constant learning rate", found, "Let the rate decay."
+    )
 
 
 def _too_low(case: Case) -> Advice | None:
@@ -259,10 +264,10 @@ def _too_low(case: Case) -> Advice | None:
     left = case.distance[-1] / nonzero(case.distance[0])
     if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
         # Batches have good reason to keep well below the limit, so long as they get somewhere.
-        low = rate < limit / TIMID ** (2 if case.plan.sampler and left < 0.5 else 1)
+        low = rate < limit / FAR_BELOW ** (2 if case.plan.sampler and left < 0.5 else 1)
         low = low and not theory.underdamped(optimizer, case.task.hessian.smallest)
     elif optimizer.preset.tuning == "finished":
-        low = left > 0.5 and case.steps >= MANY and _steady(case)
+        low = left > 0.5 and case.steps >= ENOUGH_STEPS and _steady(case)
     else:
         low = rate < search.span(Job(case.task, optimizer, case.options))[0]
     if not low or (optimizer.schedule.varies and case.options.automatic) or not case.steps:
@@ -272,7 +277,7 @@ def _too_low(case: Case) -> Advice | None:
     )
     found += f" Its rate is {rate:.4g}, and the full gradient allows {limit:.4g}." if limit else ""
     found += " Small batches allow less." * bool(limit and case.plan.sampler)
-    return _afresh(case, "learning rate too low", found, "Raise the rate.")
+    return _with_defaults(case, "learning rate too low", found, "Raise the rate.")
 
 
 def _conditioning(case: Case) -> Advice | None:
@@ -289,7 +294,7 @@ def _conditioning(case: Case) -> Advice | None:
         found += f"{needed / kappa**0.5:.1e}."
     remedy = 'Precondition more strongly, raise lam, or use "cg".'
     remedy += ' "diagonal" may be enough.' * (case.options.precondition == "none")
-    return _afresh(case, "ill conditioning", found, remedy)
+    return _with_defaults(case, "ill conditioning", found, remedy)
 
 
 def _too_few_steps(case: Case) -> Advice | None:
@@ -303,7 +308,7 @@ def _too_few_steps(case: Case) -> Advice | None:
     steps = _steps_for(case, rate)
     if (optimizer.schedule.varies or case.plan.sampler) and not case.options.automatic:
         remedy = "Raise steps, with a rate that decays over all of them."
-        return _afresh(case, "too few steps", found, remedy, steps=steps)
+        return _with_defaults(case, "too few steps", found, remedy, steps=steps)
     if case.options.average and case.plan.sampler is None:
         remedy = f"Raise steps to {steps:,}, and set average=False: without noise, it only lags."
         return Advice("too few steps", found, remedy, steps=steps, average=False)
@@ -311,7 +316,7 @@ def _too_few_steps(case: Case) -> Advice | None:
 
 
 _SHORT_OF_THE_ANSWER = [
-    *(_too_high, _not_unique, _precision, _momentum, _decay, _ran_out, _batch_noise),
+    *(_too_high, _not_unique, _precision, _momentum, _weight_decay, _ran_out, _batch_noise),
     *(_constant_rate, _too_low, _conditioning, _too_few_steps),
 ]
 

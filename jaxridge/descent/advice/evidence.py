@@ -122,7 +122,7 @@ def first_rates(optimizer: Optimizer, like: Array) -> tuple[float, float]:
 
 
 @jax.jit
-def pull(optimizer: Optimizer, u: Array) -> Array:
+def weight_decay(optimizer: Optimizer, u: Array) -> Array:
     """By what share a step pulls the parameters towards 0 when the gradient is 0."""
     if bridge.searches_lines(opt_state := optimizer.init(u)):
         return jnp.zeros(())

@@ -27,7 +27,7 @@ class GradientNoise(NamedTuple):
     @staticmethod
     def of(rows: Array, uses: int) -> GradientNoise:
         n, q = rows.shape
-        tabled = work(n, q, uses, tabled=True) < work(n, q, uses, tabled=False)
+        tabled = work(n, q, uses) < _work_on_rows(n, q, uses)
         return GradientNoise(rows, rows.T @ rows / n, _fourth_moments(rows) if tabled else None)
 
     def __call__(self, S: Array, p: int) -> Array:
@@ -44,10 +44,14 @@ class GradientNoise(NamedTuple):
         return 4 * (second - self.gram[:p] @ S @ self.gram[:, :p])
 
 
-def work(n: int, q: int, uses: int, *, tabled: bool) -> float:
-    """The operations that `GradientNoise` needs for n rows of q numbers."""
+def work(n: int, q: int, uses: int) -> float:
+    """The operations that `GradientNoise` needs for n rows of q numbers, the cheaper way."""
     entries = (q * (q + 1) / 2) ** 2
-    return entries * (2 * n + FLOPS_PER_READ * uses) if tabled else 4.0 * n * q**2 * uses
+    return min(entries * (2 * n + FLOPS_PER_READ * uses), _work_on_rows(n, q, uses))
+
+
+def _work_on_rows(n: int, q: int, uses: int) -> float:
+    return 4.0 * n * q**2 * uses
 
 
 def _fourth_moments(rows: Array) -> Array:

@@ -61,7 +61,7 @@ class Stability:
         """The constant rate at which an optimizer that `repeats` its step turns unstable."""
 
         def margin(rate: float) -> float:  # from 1, through 0 at the limit, to −1
-            matrices = _held(optimizer, rate, like, 2)
+            matrices = _at_constant_rate(optimizer, rate, like, 2)
             least = np.inf if matrices is None else self.least_batch(matrices[-1])
             return -1 if least == np.inf else 2 / (1 + least / batch_size) - 1
 
@@ -75,7 +75,7 @@ class Stability:
         return np.inf if stable else 0.0
 
 
-def _lasting(first: np.ndarray, second: np.ndarray, gain: np.ndarray) -> np.ndarray:
+def _stationary_covariance(first: np.ndarray, second: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """What noise of covariance 1 between two directions builds up to: a Lyapunov equation each."""
     size = len(gain) ** 2
     pairs = np.einsum("...ab,...cd->...acbd", first, second)
@@ -87,12 +87,12 @@ def _radius_on_rows(
     noise: GradientNoise, products: Iterator[int], F: np.ndarray, gain: np.ndarray
 ) -> float:
     p = len(F)
-    lasting = _lasting(F[:, None], F, gain)
+    stationary = _stationary_covariance(F[:, None], F, gain)
 
     def K(flat: np.ndarray) -> np.ndarray:
         progress.report("Testing stability", next(products), 0)
         S = flat.reshape(p, p)
-        return (lasting * noise(S + S.T, p) / 2).ravel()
+        return (stationary * noise(S + S.T, p) / 2).ravel()
 
     first = K(np.eye(p).ravel())
     if p == 1 or not first.any():
@@ -107,7 +107,7 @@ def _radius_on_rows(
 
 def _radius_of_modes(h: np.ndarray, F: np.ndarray, gain: np.ndarray) -> float:
     """K is diag(w) plus w·1ᵀ, so its largest eigenvalue μ solves Σ wᵢ/(μ − wᵢ) = 1."""
-    w = 4 * h * abs(_lasting(F, F, gain)) * h
+    w = 4 * h * abs(_stationary_covariance(F, F, gain)) * h
     if not (top := w.max()):
         return 0.0
     w /= top
@@ -118,22 +118,24 @@ def cost(n: int, p: int) -> float:
     """About how many operations a limit takes, on n rows of p unknowns."""
     if n == ENDLESS:
         return USES * LYAPUNOV * p
-    return min(work(n, p, USES, tabled=each) for each in (True, False)) + USES * LYAPUNOV * p**2
+    return work(n, p, USES) + USES * LYAPUNOV * p**2
 
 
 def repeats(optimizer: Optimizer, like: Array, steps: int) -> bool:
     """It is linear, takes a rate, and at a constant one makes the same step all through a run."""
     if optimizer.preset.tuning == "finished" or optimizer.fixed_rate:
         return False
-    matrices = _held(optimizer, 1.0, like, max(steps, PERIOD))
+    matrices = _at_constant_rate(optimizer, 1.0, like, max(steps, PERIOD))
     return matrices is not None and settled(matrices) <= 1
 
 
-def _held(optimizer: Optimizer, rate: float, like: Array, steps: int) -> np.ndarray | None:
+def _at_constant_rate(
+    optimizer: Optimizer, rate: float, like: Array, steps: int
+) -> np.ndarray | None:
     """The steps' matrices at a constant rate, on unknowns shaped `like` these, if it has any."""
-    held = replace(optimizer, rate=rate, schedule=Schedule())
+    constant = replace(optimizer, rate=rate, schedule=Schedule())
     with jax.enable_x64(True):
-        found = if_linear(jax.tree.map(np.float64, held), np.ones_like(like), steps)
+        found = if_linear(jax.tree.map(np.float64, constant), np.ones_like(like), steps)
     return found and np.asarray(found.steps)
 
 

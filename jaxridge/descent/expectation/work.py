@@ -25,7 +25,7 @@ def operations(n: int, width: int, steps: int, batch_size: int | None) -> float:
         return steps * (LOOP_WORK + MODE_WORK * width)
     total = SETUP * width**3 + steps * (STEP_WORK + 4 * width**2)
     if batch_size:
-        total += min(noise.work(n, width, steps, tabled=each) for each in (True, False))
+        total += noise.work(n, width, steps)
         total += steps * PRODUCTS * width**3
     return total
 
