@@ -92,6 +92,8 @@ class Comparison(Report):
     def ranking(self, metric: Metric = "loss_gap") -> pd.DataFrame:
         """The runs by label, best first: the `mean` of `metric` over the seeds and its standard
         error `se`, and the mean paired difference from the best, `behind`, with `behind_se`.
+        By "steps" or "evaluations", runs that missed tol come after those that reached it, and
+        runs that diverged come last.
 
         >>> import jaxridge
         >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")

@@ -24,9 +24,11 @@ def ranking(runs: Mapping[str, Run], metric: str) -> pd.DataFrame:
     values = np.array(
         [[getattr(each, metric) for each in run.replicas] for run in runs.values()], float
     )
+    # A run that fails ends early, which must not count as speed.
+    failure = [_failure(run) if metric in ("steps", "evaluations") else 0 for run in runs.values()]
     with np.errstate(over="ignore", invalid="ignore"):  # a run that diverged may be infinite
         mean = values.mean(axis=1)
-        order = np.argsort(mean, kind="stable")
+        order = np.lexsort((mean, failure))
         behind = values - values[order[0]]
         columns = {
             "optimizer": list(runs),
@@ -42,16 +44,31 @@ def verdict(runs: Mapping[str, Run]) -> str:
     """On the best of two or more runs and the next, by their loss gaps over two or more seeds."""
     table = ranking(runs, "loss_gap")
     best, second = table.index[:2]
-    if all(each.status == "converged" for name in (best, second) for each in runs[name].replicas):
+    seeds = len(runs[best].replicas)
+    # The loss at which a run is given up is arbitrary, so a t-test on it would mean nothing.
+    if lost := _count(runs[best], "diverged"):
+        return f"{best} is not clearly ahead of {second}: it diverged with {lost} of {seeds} seeds."
+    if (lost := _count(runs[second], "diverged")) > seeds / 2:
+        return f"{best} is clearly ahead of {second}, which diverged with {lost} of {seeds} seeds."
+    if all(_count(runs[name], "converged") == seeds for name in (best, second)):
         return (
             f"{best} and {second} both reach tol, so neither is clearly ahead: compare their steps."
         )
     lead, error = table[["behind", "behind_se"]].iloc[1]
-    clear = lead > error * stdtrit(len(runs[best].replicas) - 1, (1 + CONFIDENCE) / 2)
+    clear = lead > error * stdtrit(seeds - 1, (1 + CONFIDENCE) / 2)
     return (
         f"{best} is {'' if clear else 'not '}clearly ahead of {second}: its lead is {lead:.2g}, "
         f"with a standard error of {error:.2g}."
     )
+
+
+def _count(run: Run, status: str) -> int:
+    return sum(each.status == status for each in run.replicas)
+
+
+def _failure(run: Run) -> int:
+    """2 if any replica diverged, 1 if any missed tol, and otherwise 0."""
+    return 2 if _count(run, "diverged") else int(_count(run, "converged") < len(run.replicas))
 
 
 def _standard_error(values: np.ndarray) -> np.ndarray:

@@ -214,6 +214,28 @@ def test_a_lead_is_clear_when_a_paired_t_test_says_so(seeded, second):
     assert f"a is {'' if clear else 'not '}clearly ahead of b" in text and "behind_se" in text
 
 
+@pytest.mark.parametrize("metric", ["steps", "evaluations"])
+def test_a_run_that_fails_early_does_not_rank_as_the_fastest(metric):
+    # The Hessian is 1, so a rate multiplies the error by 1 − rate at each step.
+    optimizers = {"diverges": optax.sgd(100.0), "converges": optax.sgd(0.5)}
+    result = compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers=optimizers)
+    table = result.ranking(metric)
+    assert list(table.index) == ["converges", "diverges"]
+    assert table["mean"]["diverges"] < table["mean"]["converges"]
+
+
+def test_the_verdict_counts_divergences_and_does_not_test_their_losses(seeded):
+    def verdict(*diverged):
+        result = with_gaps(seeded, a=[1.0, 5.0, 9.0], b=[1e15, 1e16, 1e20])
+        for name in diverged:
+            first, *others = (replace(r, status="diverged") for r in result.runs[name].replicas)
+            result.runs[name] = replace(first, _others=tuple(others))
+        return repr(result)
+
+    assert "a is clearly ahead of b, which diverged with 3 of 3 seeds" in verdict("b")
+    assert "a is not clearly ahead of b: it diverged" in verdict("a", "b")
+
+
 def test_the_table_and_the_plots_name_the_preconditioner(seeded):
     assert "precondition=diagonal" in repr(seeded).splitlines()[0]
     assert "precondition=diagonal" in seeded._repr_html_().partition("<table")[0]
