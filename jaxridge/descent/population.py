@@ -26,8 +26,8 @@ def takes_population(study: Callable[P, T]) -> Callable[P, T]:
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         if not isinstance(args[0] if args else kwargs.get("X"), Population):
             return study(*args, **kwargs)
-        if len(args) > 1 and isinstance(args[1], str):
-            raise ValueError(f"After a Population comes {penalty}. Give {args[1]!r} by keyword.")
+        if penalty == "lam" and len(args) > 1 and isinstance(args[1], str):
+            raise ValueError(f"After a Population comes lam. Give {args[1]!r} by keyword.")
         skips_y = len(args) > 1 and args[1] is not None and np.size(args[1]) == 1  # type: ignore[arg-type]
         call = signature.bind(*args[:1], *[None] * skips_y, *args[1:], **DEFAULTS | kwargs)
         call.arguments.setdefault(penalty, 0.0)

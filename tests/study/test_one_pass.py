@@ -327,3 +327,8 @@ def test_a_ranking_with_adam_plots_the_forecasts_that_exist_on_log_axes():
         compare(population, optimizers="adam", **options).plot(forecast=True)
     with pytest.raises(ValueError, match="Give 'sgd' by keyword"):
         forecast(population, "sgd")
+
+
+def test_a_sweep_takes_its_optimizer_after_the_population():
+    grid = sweep(Population([1.0], [3.0]), "sgd", learning_rates=[0.1], steps=5)
+    assert grid.test_error.item() == pytest.approx(9 * 0.8**10)
