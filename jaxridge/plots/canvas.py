@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
@@ -107,6 +108,16 @@ def panels(
 
 def _listed(ax: object) -> list[Axes]:
     return [] if ax is None else list(np.ravel(np.asarray(ax, object)))
+
+
+def inches_wide(axis: Axes) -> float:
+    return axis.get_position().width * axis.figure.figure.get_figwidth()
+
+
+def set_long_title(axis: Axes, title: str) -> None:
+    """Wrapped to the panel's width."""
+    characters = max(int(12 * inches_wide(axis)), 24)
+    axis.set_title(textwrap.fill(literal(title, 160), characters), fontsize="medium")
 
 
 def log_steps(axis: Axes) -> None:

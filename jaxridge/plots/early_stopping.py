@@ -32,7 +32,8 @@ def draw(lams: Array, path: Array, run: Trail, names: list[str], *, ax: Where = 
     legend_below(left)
     rest = [(lam, "lam", "The nearest lam"), (run.distance, "‖w − w*(lam)‖ / ‖w‖", "How near")]
     for axis, (values, label, title) in zip(others, rest):
-        axis.plot(run.step[1:], values[1:], color="black")
+        # Between gaps, a point with no marker would not show.
+        axis.plot(run.step[1:], values[1:], ".-", color="black", markersize=3)
         axis.set(yscale="log" if (values[1:] > 0).any() else "linear", ylabel=label, title=title)
         log_steps(axis)
         step_axis(axis, [run.step])

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxridge.plots.canvas import Where, literal, log_steps, panels, styled
+from jaxridge.plots.canvas import Where, log_steps, panels, set_long_title, styled
 
 BELOW = 100  # the view ends this factor under the least expected gap,
 ABOVE = 1e6  # and at most this factor over the first
@@ -45,7 +45,8 @@ def draw(
         step, drawn = thinned(gap)
         drawn = np.where(drawn > 0, np.minimum(drawn, ABOVE * high), np.nan)
         axis.plot(step, drawn, dashes, color=colour, label=label)
-    axis.set(yscale="log", ylim=(low, 3 * high), ylabel="J(w) − J(w*)", title=literal(title, 120))
+    axis.set(yscale="log", ylim=(low, 3 * high), ylabel="J(w) − J(w*)")
+    set_long_title(axis, title)
     axis.legend()
     if test_error is not None and others:
         others[0].plot(*thinned(np.minimum(test_error, ABOVE * test_error[0])), color="black")

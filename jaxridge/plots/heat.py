@@ -1,7 +1,6 @@
 """A sweep's errors as a heat map."""
 
 import math
-import textwrap
 from typing import NamedTuple
 
 import matplotlib as mpl
@@ -13,7 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import Locator
 
 from jaxridge.numerics.arrays import Array
-from jaxridge.plots.canvas import Where, literal, panels, styled
+from jaxridge.plots.canvas import Where, inches_wide, literal, panels, set_long_title, styled
 from jaxridge.plots.convergence import LABELS
 
 DIVERGED = "0.85"
@@ -59,8 +58,7 @@ def draw(
     figure.colorbar(image, ax=axis, label=LABELS[measure], extend=beyond)
     _label(axis.xaxis, x.name, xs)
     _label(axis.yaxis, y.name, ys)
-    inches = axis.get_position().width * figure.get_figwidth()
-    axis.set_title(textwrap.fill(literal(title, 120), max(int(12 * inches), 24)), fontsize="medium")
+    set_long_title(axis, title)
     axis.grid(False)
     keys: list[Artist] = [Patch(color=DIVERGED, label="diverged")] if shown.mask.any() else []
     if shown.count():
@@ -73,7 +71,7 @@ def draw(
         edges = np.repeat(np.arange(len(limits) + 1) - 0.5, 2)[1:-1]
         label = "stability limit" + (" (off the grid)" if np.isnan(places).all() else "")
         keys += axis.plot(*(places, edges)[:: 1 if across else -1], color="red", label=label)
-    ncols = 3 if inches > 4 else 1  # a legend wider than its panel would squeeze the panel
+    ncols = 3 if inches_wide(axis) > 4 else 1  # a wider legend would squeeze the panel
     axis.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=ncols)
     return figure
 

@@ -97,7 +97,7 @@ class Forecast(Report):
         """
         from jaxridge.plots import forecast
 
-        title = f"{self._title},\nprecondition={self.options['precondition']}"
+        title = f"{self._title}, precondition={self.options['precondition']}"
         title += ": unstable" * (not self.stable)
         return forecast.draw(self.bias, self.variance, self.test_error, title, ax=ax)
 
