@@ -53,10 +53,6 @@ class Factor:
         """1 / the least singular value of the independent columns, scaled to unit length."""
         return 1 / smallest_singular_value(self.R)
 
-    def forward(self, g: Array) -> Array:
-        """u = R⁻ᵀg."""
-        return solve_upper(self.R, (g / nonzero(self.lengths)[:, None])[self.order], transpose=True)
-
     def back(self, u: Array) -> Array:
         """θ = R⁻¹u, with 0 for each dependent column."""
         xp = namespace(self.R)
@@ -66,7 +62,8 @@ class Factor:
 
     def solve(self, g: Array) -> Array:
         """(AᵀA + lam·LᵀL)⁻¹g on the independent columns."""
-        return self.back(self.forward(g))
+        scaled = (g / nonzero(self.lengths)[:, None])[self.order]
+        return self.back(solve_upper(self.R, scaled, transpose=True))
 
     def shortest(self, theta: Array) -> Array:
         """The θ of least norm with the same predictions."""

@@ -60,21 +60,18 @@ def column_noise(problem: Problem, F: Array, share: Array, uncertainty: Array) -
 
 
 def summarize(F: Array, Y: Array, share: Array) -> Summary:
-    """The summary, with an error that does not grow with the rows.
-
-    Only its mean can be differentiated.
-    """
+    """The summary of constants, with an error that does not grow with the rows."""
     rough = centre(F, Y, share)
     n, p = F.shape
     if n <= max(p + 1, FEW_ROWS):
-        return replace(rough, R=constant(rough.R), z=constant(rough.z)).compress()
-    origin = constant(rough.origin + rough.shift)
-    root = jnp.sqrt(constant(share))[:, None]
+        return rough.compress()
+    origin = rough.origin + rough.shift
+    root = jnp.sqrt(share)[:, None]
     F = F - origin[None, :p]
     Y = Y - origin[None, p:]
     # The mean is rounded too, so a column of ones goes first and takes what is left of it.
     rows = replace(rough, R=jnp.hstack([root, root * F]), z=root * Y, reflected=False)
-    R, z, c = _triangle(constant(rows))
+    R, z, c = _triangle(rows)
     shift = jnp.concatenate([share @ F, share @ Y])
     return replace(rows, origin=origin, shift=shift, R=R[1:, 1:], z=z[1:], c=c)
 

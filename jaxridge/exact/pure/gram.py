@@ -41,9 +41,6 @@ class Primal:
         P = jnp.diag(L.lengths**2) if isinstance(L, Diagonal) else L.adjoint(L.dense())
         return Primal(J, G, P, b)
 
-    def lift(self, x: Array) -> Array:
-        return x
-
     def differentiable(self, lam: Array, solve: Callable[[Array], Array]) -> Array:
         J = self.objective
         return jax.lax.custom_linear_solve(

@@ -21,6 +21,7 @@ from scipy import sparse
 
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import STATIC, Array, hosted, norms, on_host
+from jaxridge.numerics.gram import SMALLEST
 from jaxridge.problem import rank
 from jaxridge.support import checks
 
@@ -28,7 +29,6 @@ OFFSET = 4  # deviations from 0. Beyond it a column is 94% full, and its product
 AT_ONCE = 16  # columns to a product: enough to share the reading of F, few enough to stay in cache
 SHORT_ROW = 4  # entries, as in ratings with a user and an item
 PAIRED = 2**21  # entries × columns of a product, from which a second thread repays its start
-SMALLEST = 1e-140  # below it, a weighted square underflows
 
 
 class Moments(NamedTuple):
@@ -235,7 +235,7 @@ class Transposed(NamedTuple):
 
     def __matmul__(self, rows: np.ndarray) -> np.ndarray:
         A = self.A
-        scaled = self.A.root[:, None] * rows
+        scaled = A.root[:, None] * rows
         terms = A._by_parts(lambda part: part.transposed @ scaled[part.rows], rows)
         product = functools.reduce(operator.iadd, terms)
         product -= A.mean[:, None] * (A.root @ rows)

@@ -115,7 +115,7 @@ def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True
     deviation = x.deviation
     penalty = penalty_of(model, deviation)
     prior = prior_of(model, p, y_origin)
-    centred = model.fit_intercept and centring and not model.penalize_intercept
+    centred = centring and model.free_intercept
     ones = model.fit_intercept and not centred
     if centred:
         A = SparseDesign(x.moved, np.sqrt(share), x.shift, deviation)
