@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 import scipy.linalg
+from jax.typing import ArrayLike
 from scipy.linalg.lapack import dtrtrs
 
 Array: TypeAlias = np.ndarray | jax.Array
@@ -44,6 +45,20 @@ def hosted(array: Array | None) -> np.ndarray:
     Some fields are None under JAX, and always hold an array on the host.
     """
     return cast(np.ndarray, array)
+
+
+def numpy_like(value: object) -> bool:
+    """Whether it is a NumPy array, or a frame or a series that JAX would read as one."""
+    return isinstance(value, np.ndarray) or hasattr(value, "to_numpy")
+
+
+def on_device(value: ArrayLike) -> jax.Array:
+    """`jnp.asarray`, but for 64-bit integers, which that wraps around unless x64 is enabled."""
+    if numpy_like(value):
+        value = np.asanyarray(value)
+        if value.dtype.kind in "iu" and value.dtype.itemsize == 8 and not jax.enable_x64.value:
+            value = value.astype(np.float32)
+    return jnp.asarray(value)
 
 
 def constant(tree: T) -> T:
@@ -150,8 +165,9 @@ def _pivot_order(matrix: Array) -> jax.Array:
         rest -= jnp.outer(rest[:, j] / nonzero(squares[j]), rest[:, j] @ rest)
         return rest, turn.at[j].set(step)
 
-    start = jnp.asarray(matrix / nonzero(jnp.max(jnp.abs(matrix), initial=0))), jnp.full(p, p)
-    return jnp.argsort(jax.lax.fori_loop(0, min(matrix.shape), eliminate, start)[1])
+    scaled = jnp.asarray(matrix / nonzero(jnp.max(jnp.abs(matrix), initial=0)))
+    turn = jnp.full_like(scaled, p, int, shape=p)  # under shard_map it varies as the matrix does
+    return jnp.argsort(jax.lax.fori_loop(0, min(matrix.shape), eliminate, (scaled, turn))[1])
 
 
 def smallest_singular_value(R: Array) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxridge.numerics.arrays import Array, Scalar, full_precision
+from jaxridge.numerics.arrays import Array, Scalar, full_precision, on_device
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.model.features import Features
@@ -101,7 +101,7 @@ def _loss(params: Params, rows: Rows, lam: Array, model: Model) -> jax.Array:
 @full_precision
 def predictions(fit: HasParams, X: ArrayLike, features: Features, *, flat: bool) -> jax.Array:
     """Of a pure result. `flat` says that y was 1-D. Any axes that vmap gave the fit come first."""
-    X = jnp.asarray(X)
+    X = on_device(X)
     coef = jnp.asarray(fit.coef)
     if X.ndim != 2 or features.count(X.shape[1]) != coef.shape[-1]:
         raise ValueError(

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from oracles import table
+from oracles import refit, relative, table
 
 from jaxridge import descent, exact, loss
 
@@ -65,3 +65,31 @@ for mesh, function in [(automatic, solve), *((explicit, f) for f in (solve, path
 @pytest.mark.slow
 def test_gram_leaves_sharded_rows_where_they_are():
     subprocess.run([sys.executable, "-c", ON_A_MESH], cwd=Path(__file__).parents[1], check=True)
+
+
+def on_each_device(function):
+    """One device is enough, since shard_map checks the types of what varies between devices."""
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "tasks")
+    return jax.jit(
+        jax.shard_map(function, mesh=mesh, in_specs=jax.P("tasks"), out_specs=jax.P("tasks"))
+    )
+
+
+@pytest.mark.parametrize(
+    "coef",
+    [
+        lambda X, y: exact.solve(X, y, 0.1).coef,
+        lambda X, y: exact.path(X, y, [0.1], method="gram").coefs,
+        lambda X, y: exact.Statistics.empty(5).update(X, y).solve(0.1).coef,
+    ],
+    ids=["solve", "path", "Statistics"],
+)
+def test_a_fit_and_its_gradient_can_be_traced_under_shard_map(coef):
+    on_each_device(jax.grad(lambda X, y: coef(X, y).sum())).trace(*table())
+
+
+def test_the_gradient_under_shard_map(x64):
+    X, y = table()
+    gradient = jax.grad(lambda X, y: exact.solve(X, y, 0.1, method="gram").coef[0], argnums=1)
+    # The fit is linear in y, so its gradient is the fit to each unit vector.
+    assert relative(on_each_device(gradient)(X, y), refit(X, np.eye(len(X)), 0.1)[0][0]) < 1e-10

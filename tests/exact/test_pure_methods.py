@@ -94,6 +94,54 @@ def test_predictions_expand_the_inputs_and_refuse_others(x64):
         fit.predict(X[:, :1])
 
 
+def test_integers_beyond_int32_do_not_wrap_around():
+    X, y = table(30, 4)
+    X = (X * 1e10).astype(np.int64)
+    coef, intercept = refit(X, y, 0.1)
+    fit = exact.solve(X, y, 0.1, method="gram")
+    assert relative(fit.predict(X), X @ coef[:, 0] + intercept) < 1e-4
+
+
+def test_weights_whose_sum_overflows_are_invalid_input():
+    fit = exact.solve(*table(30, 4), 0.1, sample_weight=np.full(30, 1e38), method="gram")
+    assert fit.status == "invalid_input"
+
+
+def test_a_prior_may_be_bfloat16():
+    X, y = table(30, 4)
+    fit = exact.solve(X, y, 0.1, prior=jnp.ones(4, jnp.bfloat16), method="gram")
+    assert relative(fit.coef, 1 + refit(X, y - X.sum(axis=1), 0.1)[0][:, 0]) < 1e-4
+
+
+def aligned(values):
+    """In float32, at an address where JAX shares the memory and does not copy it."""
+    memory = np.zeros(np.size(values) + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    array = memory[start : start + np.size(values)].reshape(np.shape(values))
+    array[...] = values
+    return array
+
+
+def test_a_deferred_field_does_not_see_later_changes_to_the_arguments():
+    X, y, lams, weight = map(aligned, [*table(30, 4), [0.1, 1.0], np.arange(30)])
+    expected = np.array(exact.path(X, y, lams, sample_weight=weight, method="gram").cv_error)
+    found = exact.path(X, y, lams, sample_weight=weight, method="gram")
+    for array in (X, y, lams, weight):
+        array[...] = 2
+    assert_allclose(found.cv_error, expected)
+
+
+def test_batches_may_be_streamed_through_one_buffer():
+    X, y = table(200_000, 4)
+    inputs = aligned(X[:10_000])
+    targets = aligned(y[:10_000])
+    statistics = exact.Statistics.empty(4, method="gram")
+    for inputs[:], targets[:] in zip(np.split(X, 20), np.split(y, 20)):
+        statistics = statistics.update(inputs, targets)
+    inputs[:] = 0
+    assert relative(statistics.solve(0.1).coef, refit(X, y, 0.1)[0][:, 0]) < 1e-4
+
+
 def test_an_unknown_method_is_refused():
     with pytest.raises(ValueError, match="choices are: auto, gram, qr"):
         exact.solve(*table(), 0.1, method="cholesky")

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.numerics.arrays import Array, T
+from jaxridge.exact.pure.transforms import varying_alike
+from jaxridge.numerics.arrays import Array, T, numpy_like
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -28,10 +29,17 @@ class Arguments(NamedTuple):
     def of(
         X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, options: Mapping[str, object]
     ) -> "Arguments":
-        # JAX may share a NumPy array's memory, and `rank` reads X after the caller has it back.
-        rows, flat = traceable(X.copy() if isinstance(X, np.ndarray) else X, y, weight, None)
+        rows, flat = traceable(unshared(X), unshared(y), unshared(weight))
         model = resolve_for_array(Model.of(**options), rows.X.shape[1])
         return Arguments(rows, model, traced.input_roundoff(X, rows), flat)
+
+
+def unshared(value: T) -> T:
+    """A copy of an array on the host, which the caller is free to fill again once we return.
+
+    JAX may share its memory, and computes later: asynchronously, or when a deferred field is read.
+    """
+    return cast(T, np.asanyarray(value).copy()) if numpy_like(value) else value
 
 
 def checked_method(method: object) -> Method:
@@ -44,7 +52,7 @@ def checked_numbers(
     """A traced value is checked later, and gives "invalid_input"."""
     if not checks.traced(value):
         checks.numbers(name, value, positive=positive)
-    return jnp.asarray(value, dtype)
+    return jnp.asarray(unshared(value), dtype)
 
 
 def partitioned(function: Callable[..., T], *arguments: object) -> T:
@@ -61,4 +69,4 @@ def partitioned(function: Callable[..., T], *arguments: object) -> T:
                 sharding = cast(jax.NamedSharding, array.sharding)
             whole = jax.NamedSharding(sharding.mesh, jax.P())
             return jax.sharding.auto_axes(function, out_sharding=whole)(*arguments)
-    return function(*arguments)
+    return function(*varying_alike(arguments))

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxridge.exact.pure.kernels import LARGE, TINY, normal_products, weighted_product
+from jaxridge.exact.pure.transforms import varying_alike
 from jaxridge.numerics.arrays import Array, Scalar, constant
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.rows import Rows
@@ -86,9 +87,9 @@ class Objective:
             summary = traced.summarize(*constant((F, Y, share)))
             return constant(replace(pose(summary, model), penalty=problem.penalty))
 
+        each = jnp.asarray(1 / len(F), F.dtype) if rows.weight is None else share[:, None]
         return Objective(
-            replace(problem, A=A, z=z),
-            jnp.asarray(1 / len(F), F.dtype) if rows.weight is None else share[:, None],
+            *varying_alike((replace(problem, A=A, z=z), each)),
             constant(jnp.pad(problem.origin[: F.shape[1]], (0, int(problem.ones)))),
             roundoff,
             compressed,
@@ -190,11 +191,13 @@ class Objective:
 
 
 def shares(rows: Rows) -> Array:
-    """Each row's share of the weight. All are NaN if a weight is negative."""
+    """Each row's share of the weight. All are NaN if one is negative, or the sum overflows."""
     if rows.weight is None:
         # Without the barrier, XLA would spend minutes folding sums over a million numbers.
         return jax.lax.optimization_barrier(jnp.full(len(rows.Y), 1 / len(rows.Y), rows.Y.dtype))
-    return jnp.where(rows.weight.min() < 0, jnp.nan, rows.weight / rows.weight.sum())
+    total = rows.weight.sum()
+    overflows = total > 1 / jnp.finfo(total.dtype).tiny  # every share would come out as 0
+    return jnp.where((rows.weight.min() < 0) | overflows, jnp.nan, rows.weight / total)
 
 
 def mean_in_two_parts(M: Array, share: Array, *, uniform: bool) -> tuple[Array, Array]:

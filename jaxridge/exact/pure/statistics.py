@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.exact.pure.arguments import partitioned
+from jaxridge.exact.pure.arguments import partitioned, unshared
 from jaxridge.exact.pure.kernels import diagonal, normal_products
 from jaxridge.exact.pure.objective import Objective, mean_in_two_parts, shares, without_rows
 from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
@@ -23,7 +23,7 @@ from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution
 from jaxridge.exact.pure.solve import lam_or_radius, solution
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother
-from jaxridge.exact.pure.transforms import unless, with_value
+from jaxridge.exact.pure.transforms import unless, varying_alike, with_value
 from jaxridge.numerics.arrays import STATIC, Array, constant, epsilon, full_precision, nonzero
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
@@ -172,17 +172,15 @@ class Statistics:
             y: The targets, (rows,) or (rows, targets), as `empty` was told.
             sample_weight: One weight for each row.
         """
-        rows, flat = traceable(X, y, None, None)
+        dtype = self._origin.dtype
+        rows, flat = traceable(unshared(X), unshared(y), unshared(sample_weight), dtype=dtype)
         if (rows.X.shape[1], rows.Y.shape[1], flat) != self._shape:
             p, k, _ = self._shape
             raise ValueError(
                 f"X must be (rows, {p}) and y {'(rows,)' if self._flat else f'(rows, {k})'}, as "
                 f"Statistics.empty was told. Their shapes are {jnp.shape(X)} and {jnp.shape(y)}."
             )
-        dtype = self._origin.dtype
-        rows, _ = traceable(jnp.asarray(X, dtype), jnp.asarray(y, dtype), sample_weight, None)
-        roundoff = max(rank.roundoff(getattr(X, "dtype", float)), rank.roundoff(dtype))
-        return partitioned(partial(_update, roundoff=roundoff), self, rows)
+        return partitioned(partial(_update, roundoff=traced.input_roundoff(X, rows)), self, rows)
 
     @full_precision
     def merge(self, other: Statistics) -> Statistics:
@@ -212,7 +210,7 @@ class Statistics:
         """
         model = self._model(options)
         given = lam_or_radius(lam, radius, self._shape[1], self._origin.dtype)
-        found = _solve(self, given, model, constrained=lam is None)
+        found = _solve(*varying_alike((self, given, model)), constrained=lam is None)
         return replace(found, rank=Deferred(lambda: _rank(self, model)))
 
     @full_precision
@@ -224,9 +222,9 @@ class Statistics:
             **options: The model options, at degree 1.
         """
         model = self._model(options)
-        lams = checked_lams(lams, self._origin.dtype)
-        found, spectrum = _path(self, lams, model)
-        return with_scores(found, partial(_score, self, lams, model, spectrum))
+        arguments = varying_alike((self, checked_lams(lams, self._origin.dtype), model))
+        found, spectrum = _path(*arguments)
+        return with_scores(found, partial(_score, *arguments, spectrum))
 
     def __repr__(self) -> str:
         p, k, flat = self._shape
@@ -368,8 +366,7 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
     ones = (0, int(problem.ones))
     size = constant(jnp.hypot(deviation, (origin + shift)[:p]))
     return Objective(
-        replace(problem, c=c),
-        jnp.ones((), R.dtype),
+        *varying_alike((replace(problem, c=c), jnp.ones((), R.dtype))),
         constant(jnp.pad(problem.origin[:p], ones)),
         statistics._roundoff,
         lambda: compressed,

@@ -24,7 +24,20 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
     def mend() -> T:
         return jax.tree.map(lambda a, b: jnp.where(good, a, b), first, second())
 
+    good, first = varying_alike((good, first))
     return jax.lax.cond(_all_members(good), lambda: first, mend)
+
+
+def varying_alike(tree: T) -> T:
+    """The same values. Under `shard_map`, each is typed as varying between devices if any does.
+
+    The branches of a `cond`, and the two sides of a linear solve, must agree in that.
+    """
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    flags = [jnp.full_like(leaf, True, bool, shape=()) for leaf in jax.tree.leaves(tree)]
+    always = jnp.stack(flags).all()
+    return jax.tree.map(lambda leaf: jnp.where(always, leaf, leaf), tree)
 
 
 def saved(tree: T) -> T:

@@ -9,10 +9,10 @@ from typing import NamedTuple, overload
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
-from jaxridge.numerics.arrays import Array, Scalar, on_host
+from jaxridge.numerics.arrays import Array, Scalar, on_device, on_host
 from jaxridge.problem.model.encoding import Encoded, Encoding
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
@@ -193,13 +193,17 @@ def block_rows(columns: int, cells: int = 2**17) -> int:
 
 
 def traceable(
-    X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, lam: ArrayLike | None
+    X: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None,
+    lam: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> tuple[Rows, bool]:
-    """JAX arrays of one float dtype, and whether y is 1-D. Values may be traced."""
+    """JAX arrays of one float dtype, by default the inputs', and whether y is 1-D."""
     if sparse.issparse(X):
         raise TypeError("The pure functions take dense arrays. For sparse X, use Ridge.")
-    X = jnp.asarray(X)
-    y = jnp.asarray(y)
+    X = on_device(X)
+    y = on_device(y)
     if jnp.iscomplexobj(X) or jnp.iscomplexobj(y):
         raise ValueError("Complex data not supported.")
     if X.ndim != 2 or y.ndim not in (1, 2) or len(X) != len(y) or 0 in X.shape + y.shape:
@@ -207,9 +211,10 @@ def traceable(
             "X must be (rows, inputs) and y (rows,) or (rows, targets), with the same rows and "
             f"none of them empty. Their shapes are {X.shape} and {y.shape}."
         )
-    floats = [a.dtype for a in (X, y) if jnp.issubdtype(a.dtype, jnp.floating)]
-    wide = any(dtype.itemsize == 8 for dtype in floats or [jnp.result_type(float)])
-    dtype = np.float64 if wide else np.float32
+    if dtype is None:
+        floats = [a.dtype for a in (X, y) if jnp.issubdtype(a.dtype, jnp.floating)]
+        wide = any(each.itemsize == 8 for each in floats or [jnp.result_type(float)])
+        dtype = np.float64 if wide else np.float32
     if weight is not None:
         weight = jnp.asarray(weight, dtype)
         if weight.shape != (len(X),):

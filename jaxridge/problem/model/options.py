@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike as JaxLike
 from numpy.typing import ArrayLike
@@ -128,6 +129,8 @@ def _array(name: str, value: object) -> object:
             3 * math.prod(sparse.coo_array(value).shape), f"A dense {name}", "Use penalty_factor."
         )
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    if jnp.issubdtype(array.dtype, jnp.floating):  # NumPy's kinds leave out bfloat16
+        array = array.astype(float, copy=False)
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all() or array.ndim > 2:
         raise ValueError(f"{name} must be an array of finite numbers, with at most two axes.")
     return array.astype(float, copy=not sparse.issparse(value))
