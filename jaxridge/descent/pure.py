@@ -19,7 +19,7 @@ from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.precondition import Task, first_theta, precondition
-from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision, unshared
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import resolve_for_array
@@ -142,7 +142,7 @@ def init(
     ([0.0], running)
     """
     model, training = split(options)
-    rows, flat = traceable(X, y, sample_weight, lam)
+    rows, flat = traceable(unshared(X), unshared(y), unshared(sample_weight), lam)
     model = resolve_for_array(model, rows.X.shape[1])
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")

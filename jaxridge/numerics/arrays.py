@@ -52,6 +52,14 @@ def numpy_like(value: object) -> bool:
     return isinstance(value, np.ndarray) or hasattr(value, "to_numpy")
 
 
+def unshared(value: T) -> T:
+    """A copy of an array on the host, which the caller is free to fill again once we return.
+
+    JAX may share its memory, and computes later: asynchronously, or when a deferred field is read.
+    """
+    return cast(T, np.asanyarray(value).copy()) if numpy_like(value) else value
+
+
 def on_device(value: ArrayLike) -> jax.Array:
     """`jnp.asarray`, but for 64-bit integers, which that wraps around unless x64 is enabled."""
     if numpy_like(value):

@@ -77,6 +77,8 @@ def _coefficients(axis: Axes, trace: CoefficientPaths, order: Array, chosen: flo
         lines = [np.column_stack([lams, coefs[:, j]]) for j in rest]
         label = f"{len(rest)} other{'s' * (len(rest) > 1)}"
         axis.add_collection(LineCollection(lines, label=label, color="0.75", lw=0.5, zorder=1))
+        if marker:  # a line through one point does not show
+            axis.plot(np.repeat(lams, len(rest)), coefs[0, rest], ".", color="0.75", zorder=1)
     if trace.trained is not None:
         some = order[:: -(-len(order) // 25)]
         x = np.repeat(trace.lams[some], len(named))
@@ -115,6 +117,8 @@ def _lam_axis(axis: Axes, lams: Array, df: Array) -> None:
         axis.set_xscale("symlog", linthresh=lams[lams > 0].min(initial=1))
     if lams[-1] > lams[0]:
         axis.set(xlim=(lams[0], lams[-1]))
+    else:
+        axis.set(xlim=(lams[0] / 10, lams[0] * 10) if lams[0] > 0 else (-1, 1))
     axis.set_xlabel("lam")
     position = axis.xaxis.get_transform().transform(lams)
     ticks = np.unique(

@@ -24,7 +24,9 @@ class TooLargeError(MemoryError, ValueError):
 def traced(value: object) -> bool:
     if isinstance(value, float | int | np.ndarray):
         return False
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return any(
+        isinstance(leaf, jax.core.Tracer | jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(value)
+    )
 
 
 def flag(name: str, value: object) -> bool:
@@ -42,7 +44,8 @@ def integer(name: str, value: object, *, minimum: int) -> int:
 def numbers(name: str, value: object, *, positive: bool = False) -> np.ndarray:
     """One finite, non-negative number or a list of them, as a float64 array."""
     array = np.asarray(value)
-    if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
+    real = array.dtype.kind in "iuf" or array.dtype == jax.dtypes.bfloat16
+    if not real or array.ndim > 1 or array.size == 0:
         raise ValueError(f"{name} must be a number or a non-empty list of numbers, not {value!r}.")
     bad = ~np.isfinite(array) | (array <= 0 if positive else array < 0)
     if bad.any():

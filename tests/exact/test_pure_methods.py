@@ -167,3 +167,24 @@ def test_a_reservoir_in_float32_predicts_as_well_as_in_float64():
     best = error(refit(np.float64(F), np.float64(Y), 1e-8)[0])
     for fit in [exact.solve(F, Y, 1e-8, method="qr"), statistics.solve(1e-8)]:
         assert error(fit.coef.T) < 1.5 * best
+
+
+@pytest.mark.parametrize(("inputs", "targets"), [(1e-17, 1), (1, 1e-25), (1e12, 1e-28)])
+def test_gram_admits_that_its_products_underflow(inputs, targets):
+    X, y = table(30, 4)
+    found = exact.solve(X * inputs, y * targets, 0.0, method="gram")
+    assert found.status == "inaccurate"
+
+
+def test_streamed_sums_admit_that_tiny_weights_made_them_underflow():
+    X, y = table(30, 4)
+    empty = exact.Statistics.empty(4, method="gram")
+    assert empty.update(X, y, np.full(30, 1e-20)).solve(0.0).status == "converged"
+    assert empty.update(X * 1e-9, y, np.full(30, 1e-20)).solve(0.0).status == "inaccurate"
+
+
+def test_a_bfloat16_lam_is_taken_and_the_shapes_of_a_solution_print():
+    X, y = table(30, 4)
+    found = exact.solve(X, y, jnp.bfloat16(0.5), method="gram")
+    assert relative(found.coef, refit(X, y, 0.5)[0][:, 0]) < 1e-4
+    assert "shape=(4,)" in repr(jax.eval_shape(lambda: exact.solve(X, y, 0.5, method="gram")))

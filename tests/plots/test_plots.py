@@ -130,3 +130,8 @@ def test_a_notebook_shows_each_figure_once(monkeypatch):
     nbclient.NotebookClient(notebook, timeout=300).execute()
     shown = [sum("image/png" in o.get("data", {}) for o in cell.outputs) for cell in notebook.cells]
     assert shown == list(cells.values())
+
+
+def test_a_path_of_one_lam_has_a_decade_on_each_side(diabetes):
+    figure = ridge_path(*diabetes, [0.03]).plot()
+    assert [axis.get_xlim() for axis in figure.axes] == [pytest.approx((0.003, 0.3))] * 2

@@ -163,7 +163,8 @@ def test_lams_that_run_away_are_reported_so_and_give_a_finite_fit(cv, tmp_path):
 def test_one_group_finds_the_one_lam(options):
     X, Y = table(40, 3, targets=2)
     single = RidgeCV(cv="reml", **options).fit(X, Y)
-    grouped = RidgeCV(cv="reml", penalty_groups={"rest": ["x0"]}, **options).fit(X, Y)
+    groups = {"rest": ["x0", "x1", "x2"]}
+    grouped = RidgeCV(cv="reml", penalty_groups=groups, **options).fit(X, Y)
     assert grouped.group_lams_ == {"rest": pytest.approx(single.lam_, rel=1e-5)}
     assert_allclose(grouped.predict(X), single.predict(X), rtol=1e-5)
 

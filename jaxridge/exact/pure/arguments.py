@@ -5,11 +5,10 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.pure.transforms import varying_alike
-from jaxridge.numerics.arrays import Array, T, numpy_like
+from jaxridge.numerics.arrays import Array, T, unshared
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -32,14 +31,6 @@ class Arguments(NamedTuple):
         rows, flat = traceable(unshared(X), unshared(y), unshared(weight))
         model = resolve_for_array(Model.of(**options), rows.X.shape[1])
         return Arguments(rows, model, traced.input_roundoff(X, rows), flat)
-
-
-def unshared(value: T) -> T:
-    """A copy of an array on the host, which the caller is free to fill again once we return.
-
-    JAX may share its memory, and computes later: asynchronously, or when a deferred field is read.
-    """
-    return cast(T, np.asanyarray(value).copy()) if numpy_like(value) else value
 
 
 def checked_method(method: object) -> Method:

@@ -202,10 +202,18 @@ def assessed(
     # A direction made of the inputs' rounding would be the weakest one, and fit the residual.
     hidden = noise * (residual / 2 + 162 * noise * terms) * gain * (scaled_error / trace**2)
     error += jnp.where(hidden > 100 ** -accuracy.few_digits(x), hidden, 0)
+    error += _underflows(x, system.b, squares, h)
     error = jnp.where(jnp.isnan(error), jnp.inf, error).max()
     digits = jnp.where(error < jnp.inf, accuracy.as_digits(jnp.sqrt(error)), -jnp.inf)
     condition = jnp.where(error < jnp.inf, jnp.sqrt(scaled_error / trace), jnp.inf)
     return Fit(theta, jnp.where(jnp.isfinite(finite + squares.sum()), digits, jnp.nan), condition)
+
+
+def _underflows(x: Array, b: Array, squares: Array, h: Array) -> Array:
+    """For each target, whether something is too small for its rounding to be relative."""
+    smallest = jnp.finfo(x.dtype).tiny / epsilon(x)
+    size, signal, short = sums(jnp.abs(x), jnp.abs(b), (h[:, None] < smallest).astype(x.dtype))
+    return (short > 0) | ((signal > 0) & (jnp.minimum(size, squares) < smallest))
 
 
 def _squares(system: Primal | Dual, lam: Array) -> Array:

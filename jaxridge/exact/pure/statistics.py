@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.exact.pure.arguments import partitioned, unshared
+from jaxridge.exact.pure.arguments import partitioned
 from jaxridge.exact.pure.kernels import diagonal, normal_products
 from jaxridge.exact.pure.objective import Objective, mean_in_two_parts, shares, without_rows
 from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
@@ -24,7 +24,15 @@ from jaxridge.exact.pure.result import Deferred, PureSolution
 from jaxridge.exact.pure.solve import lam_or_radius, solution
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother
 from jaxridge.exact.pure.transforms import unless, varying_alike, with_value
-from jaxridge.numerics.arrays import STATIC, Array, constant, epsilon, full_precision, nonzero
+from jaxridge.numerics.arrays import (
+    STATIC,
+    Array,
+    constant,
+    epsilon,
+    full_precision,
+    nonzero,
+    unshared,
+)
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -350,6 +358,9 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
     summed = (jnp.hstack([R, z]) ** 2).sum(axis=0) + jnp.concatenate([diagonal(products[:, :p]), c])
     checked = jnp.pad(varies, (0, k), constant_values=True) & (squares > 0)
     drift = constant(jnp.where(checked, jnp.abs(summed / nonzero(squares) - 1), 0))
+    # Under tiny weights each row's term may underflow, in the check as in the sums.
+    underflow = jnp.finfo(R.dtype).tiny * statistics._count.total
+    drift += constant(jnp.where(checked, underflow / nonzero(statistics._squares.total), 0))
     variance = jnp.where(varies, squares[:p], 0)
     if model.standardize:
         both = varies[:, None] & jnp.pad(varies, (0, k), constant_values=True)[None]
