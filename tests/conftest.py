@@ -24,8 +24,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest test goes first, or one worker would wait for it at the end."""
-    items.sort(key=lambda item: "many_more_designs" not in item.name)
+    """The longest tests go first, or one worker would wait for them at the end."""
+    longest = ("and_so_does", "many_more_designs", "planted_faults")
+    items.sort(key=lambda item: not any(name in item.name for name in longest))
 
 
 @pytest.fixture(scope="session")
