@@ -9,7 +9,7 @@ The penalty is carried along, so the minimiser stays the same.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import jax
 
@@ -27,7 +27,7 @@ from jaxridge.numerics.arrays import (
     on_host,
 )
 from jaxridge.problem import rank
-from jaxridge.problem.dual import Basis, reduced_form
+from jaxridge.problem.dual import reduced_form
 from jaxridge.problem.factor import factorize
 from jaxridge.problem.factorization import Factorization
 from jaxridge.problem.model.penalty import Penalty
@@ -212,12 +212,9 @@ def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
     factor = factorize(small, lam)
     xp = namespace(factor.R)
     T = basis.lift(factor.shortest(factor.back(xp.eye(len(factor.R), dtype=factor.R.dtype))))
-    # Only the error's size relative to θ matters, and any θ of a typical shape shows that.
-    typical = factor.back(xp.ones_like(factor.z) * small.y_norm / len(factor.z) ** 0.5)
-    fitted = replace(small, z=small.A @ typical, prior=None, centred=False)
-    rounding = 10 ** -Factorization(fitted, lam, Basis(certain=basis.certain), factor).digits(
-        typical
-    )
+    # Training in these variables has the rounding errors of a solve by the same factor.
+    system = Factorization(problem, lam, basis, factor)
+    rounding = 10 ** -system.digits(system.minimiser())
     if factor.null is not None and not on_host(T):
         # Traced rows cannot be looked at again, so a direction that was dropped though it is
         # longer than one column's rounding may be a real one. Then nothing can be proven.

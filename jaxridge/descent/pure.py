@@ -187,12 +187,13 @@ def _init(
     flat: bool,
     lenient: bool,
 ) -> Training:
-    problem, rows = traced.pose_for_training(
+    problem, rows, lost = traced.pose_for_training(
         rows, model, roundoff, centring=options.precondition != "none"
     )
     sample = Sample.of(problem, rows, model.features) if options.batch_size else None
     start = first_theta(problem, options.coef_init)
     task = precondition(problem, lam, options.precondition, sample, start)
+    task = replace(task, rounding=task.rounding + traced.missed(problem, task.lam, lost))
     plan = _tuned_plan(Job(task, optimizer, options), lenient)
     state = loop.init(task, plan)
     sound = valid(rows, task.lam)

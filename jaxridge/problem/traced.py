@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxridge.numerics.arrays import (
     Array,
+    Scalar,
     constant,
     epsilon,
     nonzero,
@@ -24,7 +25,8 @@ from jaxridge.numerics.arrays import (
 from jaxridge.problem import rank
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.sources import MARGIN
-from jaxridge.problem.data.summary import Summary, centre
+from jaxridge.problem.data.summary import MAX_WIDE, Summary, centre
+from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import Problem, pose
 
@@ -35,6 +37,16 @@ ARITHMETIC = 3  # times eps: what the factorisations leave of a column that is e
 def input_roundoff(X: ArrayLike, rows: Rows) -> float:
     """Of the dtype that X came in, or of the one that its `rows` have now, whichever is coarser."""
     return max(rank.roundoff(getattr(X, "dtype", float)), rank.roundoff(rows.X.dtype))
+
+
+def shares(rows: Rows) -> Array:
+    """Each row's share of the weight. All are NaN if one is negative, or the sum overflows."""
+    if rows.weight is None:
+        # Without the barrier, XLA would spend minutes folding sums over a million numbers.
+        return jax.lax.optimization_barrier(jnp.full(len(rows.Y), 1 / len(rows.Y), rows.Y.dtype))
+    total = rows.weight.sum()
+    overflows = total > 1 / jnp.finfo(total.dtype).tiny  # every share would come out as 0
+    return jnp.where((rows.weight.min() < 0) | overflows, jnp.nan, rows.weight / total)
 
 
 def uncertainty(F: Array, share: Array, roundoff: float, degree: int = 1) -> Array:
@@ -48,6 +60,32 @@ def with_constants(F: Array, share: Array, uncertainty: Array) -> Array:
     heaviest = values[jnp.argmax(share)][None]
     counted = jnp.where(share[:, None] > 0, values, heaviest)
     return F + jnp.where(rank.is_constant(counted, uncertainty)[None], heaviest - counted, 0)
+
+
+def cancellation(X: Array, share: Array, features: Features) -> Scalar:
+    """The rounding of a monomial if that can hide a real direction, and otherwise 0.
+
+    Far from 0, the part of xᵈ that lower powers leave is about (deviation / mean)ᵈ⁻¹ of its length.
+    """
+    if features.linear:
+        return 0.0
+    tolerance = rank.tolerance(X) * features.degree
+    X, share = constant((X[:, : X.shape[1] - features.passthrough], share))
+    heaviest = X[jnp.argmax(share)]
+    counted = jnp.where(share[:, None] > 0, X, heaviest[None])
+    ratio = jnp.ptp(counted, axis=0) / nonzero(jnp.abs(counted).max(axis=0)) / MARGIN
+    varies = ~rank.is_constant(counted, rank.uncertainty(counted, rank.roundoff(X.dtype)))
+    return epsilon(X) * jnp.any(varies & (ratio ** (features.degree - 1) < tolerance))
+
+
+def missed(problem: Problem, lam: Scalar, lost: Array) -> Array:
+    """θ's relative error if a real direction is as long as `lost` says for each column.
+
+    Only the penalty then holds that direction down.
+    """
+    lengths, d, lam = constant((problem.lengths, problem.d, lam))
+    is_feature = jnp.arange(len(d)) < problem.n_features
+    return jnp.where(is_feature & (lost > 0), lost / d * (lengths / d) / lam, 0).max()
 
 
 def column_noise(problem: Problem, F: Array, share: Array, uncertainty: Array) -> Array:
@@ -163,29 +201,34 @@ class Dependencies(NamedTuple):
 
 def pose_for_training(
     rows: Rows, model: Model, roundoff: float, *, centring: bool
-) -> tuple[Problem, Rows]:
-    """The problem under the rule for rank, differentiable in the rows, and the rows to sample."""
-    # Without the barrier, XLA would spend minutes folding sums over a million ones.
-    ones = jax.lax.optimization_barrier(jnp.ones_like(rows.Y[:, 0]))
-    share = ones / len(ones) if rows.weight is None else rows.weight / rows.weight.sum()
+) -> tuple[Problem, Rows, Array]:
+    """The problem under the rule for rank, differentiable in the rows, and the rows to sample.
+
+    The last result is, for each column, the length of a part that may or may not be real.
+    """
+    share = shares(rows)
     rows = rows._replace(X=with_constants(rows.X, share, uncertainty(rows.X, share, roundoff)))
     F = model.features.expand(rows.X)
     relative = uncertainty(F, share, roundoff, model.degree)
     F = F if model.features.linear else with_constants(F, share, relative)
     summary = centre(F, rows.Y, rows.weight).compress()
     problem = pose(summary, model, centring=centring)
-    if len(summary.R) < F.shape[1]:  # wide rows are taken as given
-        return problem, rows
     fixed, R = constant((problem, summary.R))
+    hidden = cancellation(rows.X, share, model.features) * fixed.lengths
+    k, p = R.shape
+    if k == 0 or (k < p and p > MAX_WIDE):  # as on the host, very wide rows are taken as given
+        return problem, rows, hidden
     noise = column_noise(fixed, F, share, relative)
 
-    def correction() -> Array:
+    def correction() -> tuple[Array, Array]:
         found = Dependencies.of(fixed, noise)
-        # If any direction may be real, nothing is corrected. The run then cannot prove convergence.
         lost = found.lost(monomials=not model.features.linear)
-        return jnp.where(lost.any(), 0, found.correction())
+        return jnp.where(lost.any(), 0, found.correction()), lost
 
-    lengths = nonzero(norms(R))
-    floor = MARGIN * jnp.maximum((noise[: len(R)] / lengths).max(), rank.tolerance(R))
-    change = jax.lax.cond(_separation(R) > floor, lambda: 0 * fixed.A, correction)
-    return replace(problem, A=problem.A - change), rows
+    if k < p:
+        change, lost = correction()
+    else:
+        floor = MARGIN * jnp.maximum((noise[:p] / nonzero(norms(R))).max(), rank.tolerance(R))
+        nothing = 0 * fixed.A, 0 * noise
+        change, lost = jax.lax.cond(_separation(R) > floor, lambda: nothing, correction)
+    return replace(problem, A=problem.A - change), rows, jnp.maximum(hidden, lost)

@@ -54,11 +54,26 @@ def test_and_designs_with_uneven_weights_near_copies_penalty_matrices_and_narrow
         pytest.param(2001138, "krylov", id="rounded monomials move other coefficients"),
         pytest.param(2001579, "krylov", id="the dense block loses a direction"),
         pytest.param(2001520, "partial_fit", id="parts differ in their null vectors"),
+        pytest.param(4004373, "fit", id="rounding gives four rows a centred rank of four"),
         pytest.param(2001585, "loo", id="a row has a level to itself"),
     ],
 )
 def test_rare_designs(seed, way):
     check_designs([seed], 20_000, [way], designs.draw_harder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seed", "ways"),
+    [
+        pytest.param(5000034, ["train", "solve by qr"], id="rounding hides a square's direction"),
+        pytest.param(5000055, ["train"], id="wide rows' rounding fits the residual"),
+        pytest.param(6000019, ["train"], id="a dependency among monomials is in doubt"),
+        pytest.param(6100131, ["solve by qr"], id="only light rows show the rank"),
+    ],
+)
+def test_rare_designs_inside_jax(seed, ways):
+    check_designs([seed], 20_000, ways, designs.draw_harder)
 
 
 def test_null_vectors_that_cancel_keep_their_digits_for_later_rows():

@@ -10,11 +10,12 @@ from jax.typing import ArrayLike
 
 from jaxridge.exact.pure import qr
 from jaxridge.exact.pure.arguments import Arguments, checked_numbers, partitioned
-from jaxridge.exact.pure.objective import Objective, shares
+from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.transforms import unless
 from jaxridge.numerics.arrays import Array, epsilon, full_precision
 from jaxridge.problem.data.rows import Rows, valid
 from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.traced import shares
 from jaxridge.support import checks
 
 # Leave-one-out's shortcut is taken if this share of the dtype's digits will survive it.

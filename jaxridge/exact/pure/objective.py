@@ -50,6 +50,7 @@ class Objective:
     products: Array | None = None  # of rows that are no longer held
     precision: Scalar = 0.0  # the relative error with which those rows were summed
     monomials: bool = False
+    cancellation: Scalar = 0.0  # `traced.cancellation` of those
 
     @staticmethod
     def of(rows: Rows, model: Model, roundoff: float, *, residuals: bool = False) -> Objective:
@@ -59,7 +60,7 @@ class Objective:
         """
         F = model.features.expand(rows.X)
         Y = rows.Y
-        share = shares(rows)
+        share = traced.shares(rows)
         # Only QR reads this, so it must not be computed outside the branch that takes QR.
         uncertainty = partial(traced.uncertainty, F, share, roundoff, model.degree)
         deviation: Array = jnp.ones(F.shape[1], F.dtype)
@@ -95,6 +96,7 @@ class Objective:
             compressed,
             lambda: traced.column_noise(problem, F, share, uncertainty()),
             monomials=not model.features.linear,
+            cancellation=traced.cancellation(rows.X, share, model.features),
         )
 
     @property
@@ -188,16 +190,6 @@ class Objective:
         noise = (rank.ROUNDINGS * self.roundoff) ** 2 * squares
         weak = lam * constant(self.problem.penalty.floor) ** 2 <= noise
         return jnp.where(weak, self.roundoff, jnp.minimum(self.roundoff, SINGLE)).astype(lam.dtype)
-
-
-def shares(rows: Rows) -> Array:
-    """Each row's share of the weight. All are NaN if one is negative, or the sum overflows."""
-    if rows.weight is None:
-        # Without the barrier, XLA would spend minutes folding sums over a million numbers.
-        return jax.lax.optimization_barrier(jnp.full(len(rows.Y), 1 / len(rows.Y), rows.Y.dtype))
-    total = rows.weight.sum()
-    overflows = total > 1 / jnp.finfo(total.dtype).tiny  # every share would come out as 0
-    return jnp.where((rows.weight.min() < 0) | overflows, jnp.nan, rows.weight / total)
 
 
 def mean_in_two_parts(M: Array, share: Array, *, uniform: bool) -> tuple[Array, Array]:

@@ -109,6 +109,9 @@ class Reduced:
             correction=correction,
             drift=drift,
         )
+        if self.objective.monomials:
+            hidden = traced.missed(problem, lam, self.objective.cancellation * problem.lengths)
+            found = jnp.minimum(found, accuracy.as_digits(hidden))
         return jnp.where(jnp.isfinite(problem.lengths.sum() + problem.y_norm.sum()), found, jnp.nan)
 
 

@@ -101,6 +101,8 @@ def _solve(
 @partial(jax.jit, static_argnames=("roundoff", "method"))
 @full_precision
 def _rank(rows: Rows, model: Model, *, roundoff: float, method: Method) -> Array:
+    if rows.weight is not None:  # which do not change the rank, but could hide it in light rows
+        rows = rows._replace(weight=jnp.sign(rows.weight))
     return rank_of(Objective.of(*constant((rows, model)), roundoff), by_products=method == "gram")
 
 

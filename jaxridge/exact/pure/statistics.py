@@ -17,7 +17,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.pure.arguments import partitioned
 from jaxridge.exact.pure.kernels import diagonal, normal_products
-from jaxridge.exact.pure.objective import Objective, mean_in_two_parts, shares, without_rows
+from jaxridge.exact.pure.objective import Objective, mean_in_two_parts, without_rows
 from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
 from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution
@@ -261,7 +261,9 @@ def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistic
     n = jnp.asarray(len(X), X.dtype)
     total = n if weight is None else weight.sum()
     share = (
-        shares(rows) if weight is None else jnp.where(weight < 0, jnp.nan, weight) / nonzero(total)
+        traced.shares(rows)
+        if weight is None
+        else jnp.where(weight < 0, jnp.nan, weight) / nonzero(total)
     )
     x_origin, x_shift = mean_in_two_parts(X, share, uniform=weight is None)
     y_origin, y_shift = mean_in_two_parts(Y, share, uniform=weight is None)

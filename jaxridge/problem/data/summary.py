@@ -198,7 +198,7 @@ class Summary:
         Later merges then still find them, however often the factor is rounded.
         """
         p = self.R.shape[1]
-        if found is None:
+        if found is None or len(found.R) >= self.count:  # more than centred rows can have
             return replace(self.compress(), null=Null.empty(p + 1, certain=False))
         explained = (found.z**2).sum(axis=0)
         c = self.c + (self.z**2).sum(axis=0) - explained
