@@ -109,6 +109,8 @@ def score(
         path = SvdPath.of(split.train, model)
         held_out = path.problem.with_rows(split.test)
         error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
+        if split.test.noise is not None:
+            rounding = rounding + _moved(path, split.test.noise, lams)
         spread = hosted(path.problem.spread)
         if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
             path, held_out = _from_rows(split, model)
@@ -153,6 +155,12 @@ def _scored(
     """(lams, targets): the held-out MSE, and the rounding error in its residuals."""
     rounding = path.errors.of_predictions(lams, np.maximum(norms(directions), 1))
     return _errors(path.spectrum, directions, held_out, lams), rounding
+
+
+def _moved(path: SvdPath, noise: np.ndarray, lams: np.ndarray) -> np.ndarray:
+    """(lams, targets): how far predictions move if the rule for rank changed the held-out rows."""
+    lengths = norms(noise[:, None] * path.lifted[: len(noise)])
+    return path.spectrum.filter_factors(lams) * lengths @ abs(path.spectrum.uz)
 
 
 def _errors(

@@ -55,6 +55,7 @@ def test_and_designs_with_uneven_weights_near_copies_penalty_matrices_and_narrow
         pytest.param(2001579, "krylov", id="the dense block loses a direction"),
         pytest.param(2001520, "partial_fit", id="parts differ in their null vectors"),
         pytest.param(4004373, "fit", id="rounding gives four rows a centred rank of four"),
+        pytest.param(4004613, "folds", id="the rule for rank changed the held-out rows"),
         pytest.param(2001585, "loo", id="a row has a level to itself"),
     ],
 )
