@@ -75,7 +75,8 @@ def cancellation(X: Array, share: Array, features: Features) -> Scalar:
     counted = jnp.where(share[:, None] > 0, X, heaviest[None])
     ratio = jnp.ptp(counted, axis=0) / nonzero(jnp.abs(counted).max(axis=0)) / MARGIN
     varies = ~rank.is_constant(counted, rank.uncertainty(counted, rank.roundoff(X.dtype)))
-    return epsilon(X) * jnp.any(varies & (ratio ** (features.degree - 1) < tolerance))
+    cancels = jnp.any(varies & (ratio ** (features.degree - 1) < tolerance))
+    return epsilon(X) * cancels.astype(X.dtype)
 
 
 def missed(problem: Problem, lam: Scalar, lost: Array) -> Array:

@@ -202,7 +202,7 @@ def assessed(
     # A direction made of the inputs' rounding would be the weakest one, and fit the residual.
     hidden = noise * (residual / 2 + 162 * noise * terms) * gain * (scaled_error / trace**2)
     error += jnp.where(hidden > 100 ** -accuracy.few_digits(x), hidden, 0)
-    error += _underflows(x, system.b, squares, h)
+    error = jnp.where(_underflows(x, system.b, squares, h), error + 1, error)
     error = jnp.where(jnp.isnan(error), jnp.inf, error).max()
     digits = jnp.where(error < jnp.inf, accuracy.as_digits(jnp.sqrt(error)), -jnp.inf)
     condition = jnp.where(error < jnp.inf, jnp.sqrt(scaled_error / trace), jnp.inf)
