@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, namespace, norms
 from jaxridge.problem import accuracy
 from jaxridge.problem.dual import Basis, reduced_form
 from jaxridge.problem.factor import Factor, amplification, factorize
+from jaxridge.problem.model.penalty import Matrix
 from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.standard_form import null_projector
 
 MAX_CLEAR = 1e6  # the condition number up to which a dropped column is clearly a dependent one
 
@@ -77,6 +81,10 @@ class Factorization:
             drift += namespace(theta).abs(basis.lift(self.factor.drift()))
         if basis.deflation is not None:
             drift += basis.drift(self.factor.minimiser())
+        null = self.problem.null
+        if isinstance(self.problem.penalty, Matrix) and null and len(null.dependent):
+            # Refinement, and a solve without the standard form, can both leave the least penalty.
+            drift = np.maximum(drift, np.abs(null_projector(self.problem) @ theta))
         if basis.Q is not None:
             # At the minimum LᵀLθ = Aᵀu for some u. So an error δA moves LᵀLθ by δAᵀu.
             A = self.problem.A
