@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -67,6 +68,16 @@ def x64():
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(autouse=True)
+def release_compiled_code():
+    """Each XLA kernel maps memory, and a process crashes at Linux's limit of 65,530 maps."""
+    started = time.monotonic()
+    yield
+    maps = Path("/proc/self/maps")
+    if time.monotonic() - started > 1 and maps.exists() and maps.read_text().count("\n") > 25_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

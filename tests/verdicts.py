@@ -133,4 +133,6 @@ def check_designs(seeds, most_rows, ways=DIRECT, draw=designs.draw):
         for way, (error, warned) in verdicts(design, ways).items():
             assert error <= allowed(design, way) or warned, (seed, way, error)
             needless[design.model["degree"]].append(warned and error < NEEDLESS)
+        if set(ways) - {*DIRECT, "krylov"}:  # the next design has other shapes
+            jax.clear_caches()
     return needless

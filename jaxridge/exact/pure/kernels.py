@@ -6,7 +6,7 @@ On a CPU each kernel takes as long to compile as a large product takes to run.
 import jax
 import jax.numpy as jnp
 
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, constant
 
 TINY = 16  # the order up to which a batch of matrices is inverted faster than LAPACK factors it
 LARGE = 512  # the order from which a Gram matrix's symmetry is worth using
@@ -39,8 +39,8 @@ def diagonal(M: Array) -> Array:
 
 
 def sums(*terms: Array, axes: tuple[int, ...] = (0,)) -> tuple[Array, ...]:
-    """Several sums of constants of one shape, in one kernel."""
-    arrays = tuple(jnp.broadcast_arrays(*terms))
+    """Several sums of one shape, in one kernel, and with no derivatives."""
+    arrays = tuple(jnp.broadcast_arrays(*constant(terms)))
     zeros = tuple(jnp.zeros((), array.dtype) for array in arrays)
     return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jnp.add, a, b)), axes)
 
