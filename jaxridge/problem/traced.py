@@ -54,11 +54,16 @@ def uncertainty(F: Array, share: Array, roundoff: float, degree: int = 1) -> Arr
     return degree * rank.uncertainty(jnp.where(share[:, None] > 0, constant(F), 0), roundoff)
 
 
-def with_constants(F: Array, share: Array, uncertainty: Array) -> Array:
-    """F, with each column that is constant up to its rounding made exactly so."""
+def _counted(F: Array, share: Array) -> tuple[Array, Array]:
+    """F as a constant, with its heaviest row in place of any of weight 0, and that row."""
     values = constant(F)
     heaviest = values[jnp.argmax(share)][None]
-    counted = jnp.where(share[:, None] > 0, values, heaviest)
+    return jnp.where(share[:, None] > 0, values, heaviest), heaviest
+
+
+def with_constants(F: Array, share: Array, uncertainty: Array) -> Array:
+    """F, with each column that is constant up to its rounding made exactly so."""
+    counted, heaviest = _counted(F, share)
     return F + jnp.where(rank.is_constant(counted, uncertainty)[None], heaviest - counted, 0)
 
 
@@ -70,9 +75,7 @@ def cancellation(X: Array, share: Array, features: Features) -> Scalar:
     if features.linear:
         return 0.0
     tolerance = rank.tolerance(X) * features.degree
-    X, share = constant((X[:, : X.shape[1] - features.passthrough], share))
-    heaviest = X[jnp.argmax(share)]
-    counted = jnp.where(share[:, None] > 0, X, heaviest[None])
+    counted, _ = _counted(X[:, : X.shape[1] - features.passthrough], share)
     ratio = jnp.ptp(counted, axis=0) / nonzero(jnp.abs(counted).max(axis=0)) / MARGIN
     varies = ~rank.is_constant(counted, rank.uncertainty(counted, rank.roundoff(X.dtype)))
     cancels = jnp.any(varies & (ratio ** (features.degree - 1) < tolerance))

@@ -25,9 +25,7 @@ LARGEST = 1e150  # beyond it, a square overflows
 NEAR = 3  # deviations from 0, up to which an offset cancels no more than a digit
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
 MAX_SMALL_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
-MAX_SMALL_NOISE = (
-    3e-6  # of a column's deviation: rounding this small cannot make such columns dependent
-)
+MAX_SMALL_NOISE = 3e-6  # of a column's deviation: too little to make such columns dependent
 MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded before they are centred
 
 
