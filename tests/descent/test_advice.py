@@ -196,7 +196,7 @@ def test_the_rounds_of_a_radius_are_no_schedule_that_ran_out(diabetes):
 @pytest.mark.slow
 def test_bounds_on_the_hessian_are_not_passed_off_as_eigenvalues(diabetes):
     options = {"optimizers": "sgd", "precondition": "none", "steps": 1000}
-    true, bounded = (compare(*diabetes, 0.1, solver=s, **options) for s in ("factor", "krylov"))
+    true, bounded = (compare(*diabetes, 0.1, solver=s, **options) for s in ("direct", "krylov"))
     assert "κ = " in repr(true) and "κ ≤ " in repr(bounded) and bounded.hessian.bounds
     claimed = bounded.runs["sgd"].advice.evidence.partition("at least ")[2].split()[0]
     assert 1e4 < float(claimed.rstrip(".")) <= 1.05 * true.hessian.condition

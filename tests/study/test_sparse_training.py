@@ -25,7 +25,7 @@ slow = pytest.mark.slow
         pytest.param("krylov", {"batch_size": 7, "standardize": True}, marks=slow),
         pytest.param("krylov", {"precondition": "none", "prior": 0.5}, marks=slow),
         pytest.param("krylov", {"batch_size": 4, "sampling": "iid", "average": True}, marks=slow),
-        pytest.param("factor", {"batch_size": 7, "precondition": "none"}, marks=slow),
+        pytest.param("direct", {"batch_size": 7, "precondition": "none"}, marks=slow),
     ],
 )
 def test_the_steps_are_those_on_dense_rows(solver, options):

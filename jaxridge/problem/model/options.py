@@ -32,7 +32,7 @@ class CommonKeywords(TypedDict, total=False):
     categorical: Sequence[str | int] | None
     missing: Literal["error", "impute"]
     unseen: Literal["error", "ignore"]
-    solver: Literal["auto", "direct", "factor", "krylov"]
+    solver: Literal["auto", "direct", "krylov"]
 
 
 class ModelKeywords(CommonKeywords, total=False):
@@ -156,12 +156,6 @@ def _standardize(name: str, value: object) -> object:
     return bool(value)
 
 
-def _solver(name: str, value: object) -> str:
-    if isinstance(value, str) and value == "factor":  # release 0.2's name, and the saved one
-        return "direct"
-    return checks.choice(name, value, ["auto", "direct", "krylov"])
-
-
 _CHECKS: dict[str, Callable] = {
     "degree": lambda name, value: checks.integer(name, value, minimum=1),
     "standardize": _standardize,
@@ -174,7 +168,7 @@ _CHECKS: dict[str, Callable] = {
     "categorical": _columns,
     "missing": lambda name, value: checks.choice(name, value, ["error", "impute"]),
     "unseen": lambda name, value: checks.choice(name, value, ["error", "ignore"]),
-    "solver": _solver,
+    "solver": lambda name, value: checks.choice(name, value, ["auto", "direct", "krylov"]),
 }
 ALL_OPTIONS = tuple(_CHECKS)
 
