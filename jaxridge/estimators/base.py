@@ -116,8 +116,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         fitted = self._fitted
         predictor = fitted.predictor(self.unseen)
         data = as_data(X, y, None, predictor.model, like=fitted.layout)
-        uncertainty = None if fitted.summary is None else fitted.uncertainty
-        return plot_fit(predictor, fitted.solution, uncertainty, data, target, ax)
+        return plot_fit(fitted, predictor, data, target, ax)
 
     def save(
         self,
@@ -130,7 +129,8 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Write the model as JSON, for `jaxridge.load` and `jaxridge predict`.
 
         Args:
-            file: Where to write. An earlier file stays whole if this fails.
+            file: Where to write. Only a saved model or an empty file is replaced, and it stays
+                whole if this fails.
             na: For a model of a file: more cells that `jaxridge predict` is to read as missing.
             decimal: For a model of a file: its decimal mark, "." or ",".
             intervals: Also keep the summary of the rows that gives the covariance and intervals.
@@ -148,8 +148,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         words = [na] if isinstance(na, str) else map(str, na)
         fitted = replace(fitted, model=model, na=(*fitted.na, *words))
         if decimal is not None:
-            mark = checks.choice("decimal", decimal, ".,")
-            fitted = replace(fitted, decimal=mark, from_file=True)
+            fitted = replace(fitted, decimal=checks.choice("decimal", decimal, ".,"))
         if checks.flag("intervals", intervals):
             self._fitted.uncertainty.check()
         storage.write(file, fitted if intervals else replace(fitted, summary=None))
@@ -176,7 +175,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """The form of the model that reads these columns."""
         check_is_fitted(self)
         fitted = self._fitted
-        if fitted.from_file and column_names(X) in (None, fitted.one_hot.layout.inputs):
+        if fitted.as_one_hot and column_names(X) in (None, fitted.one_hot.layout.inputs):
             fitted = fitted.one_hot
         self._check_columns(X, fitted)
         return fitted
@@ -204,7 +203,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.rank_ = solution.rank
         self.condition_ = solution.condition
         self.digits_ = solution.digits
-        layout = (fitted.one_hot if fitted.from_file else fitted).layout
+        layout = fitted.shown.layout
         self.n_features_in_ = len(layout.encoding.columns)
         if layout.named:
             self.feature_names_in_ = np.array(layout.encoding.columns, object)

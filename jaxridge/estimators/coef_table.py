@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxridge.estimators.contrasts import Contrasts
 from jaxridge.estimators.uncertainty import Uncertainty
+from jaxridge.estimators.widths import Widths
 from jaxridge.numerics.arrays import Scalar
 from jaxridge.plots.report import FLOATS, Report, frame
+from jaxridge.selection.path import TUNED, Path
 from jaxridge.support.checks import position
 from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from jaxridge.plots.canvas import Figure, Where
-    from jaxridge.selection.path import Path
 
 COLUMNS = ("coef", "std_error", "lower", "upper", "standardised")
 # Shares of a level's standard error that come from the mean of all the levels:
@@ -35,8 +36,8 @@ class HeldOutError(NamedTuple):
 
     @staticmethod
     def along(path: Path, lam: float | np.ndarray) -> HeldOutError | None:
-        """At one of the path's lams, or at one for each target. A likelihood holds nothing out."""
-        if path.cv is None or path.cv == "REML":
+        """At one of the path's lams, or at one for each target. None if nothing was held out."""
+        if path.cv is None or path.cv in ("REML", TUNED):
             return None
         errors = np.asarray(path.cv_error_per_target)
         places = [np.argmax(path.lams == each) for each in np.broadcast_to(lam, errors.shape[1])]
@@ -57,31 +58,38 @@ class CoefTable(Report):
 
     @staticmethod
     def of(
-        fit: Uncertainty, level: float, held_out: HeldOutError | None, contrasts: Contrasts
+        widths: Widths,
+        level: float,
+        contrasts: Contrasts,
+        held_out: HeldOutError | None,
+        group_lams: dict[str, float] | None,
     ) -> CoefTable:
+        fit = widths.fit
+        reference = widths.reference
         layout = fit.layout
-        quantile = fit.quantile(level)
-        errors = fit.std_errors(contrasts)
-        margin = quantile[:, None] * errors
-        coef = contrasts.of_terms(np.vstack([fit.solution.intercept, fit.solution.coef.T])).T
+        errors, margin = widths.of_terms(contrasts, level)
+        coef = contrasts.of_terms(fit.terms).T
         spread = np.where(fit.summary.target_deviation > 0, fit.summary.target_deviation, np.nan)
         effects = coef * np.r_[np.nan, fit.summary.deviation] / spread[:, None]
         terms = ["intercept", *layout.names(fit.model)]
         first = int(not fit.model.fit_intercept)
         r2 = 1 - fit.mse / spread**2
-        lines = [
+        lines = [f"{100 * level:g}% {widths.kind} intervals."]
+        lines += [
             f"The levels of {name!r} are differences from {terms[place]!r}."
             for name, place in contrasts.baselines.items()
         ]
-        if lines and not first:
+        if contrasts.baselines and not first:
             lines.append("The intercept does not move to the baseline: it is `intercept_`.")
-        lines += _about_common_means(fit, contrasts, errors)
-        sigma = np.sqrt(float(fit.summary.weight) * fit.mse / fit.residual_df)
+        lines += _about_common_means(widths.reference_of_levels, contrasts, errors)
+        sigma = np.sqrt(float(fit.summary.weight) * reference.mse / reference.residual_df)
+        groups = ", ".join(f"{lam:.4g} for {name}" for name, lam in (group_lams or {}).items())
         for i, target in enumerate(layout.targets):
+            lam = f"{groups};" if groups else f"{fit.lams[i]:.4g},"
             lines.append(
                 f"{target}: " * (not layout.flat)
-                + f"lam {fit.lams[i]:.4g}, df {fit.df[i]:.4g}, R² {r2[i]:.4g}; "
-                + f"σ {sigma[i]:.4g} on {fit.residual_df[i]:.6g} degrees of freedom"
+                + f"lam {lam} df {fit.df[i]:.4g}, R² {r2[i]:.4g}; "
+                + f"σ {sigma[i]:.4g} on {reference.residual_df[i]:.6g} degrees of freedom"
                 + (f"; {held_out.cv} MSE {held_out.error[i]:.4g}." if held_out else ".")
             )
         return CoefTable(
@@ -135,10 +143,7 @@ class CoefTable(Report):
         return table.assign(standardised=effects.map(FLOATS).where(effects.notna(), ""))
 
     def _notes(self) -> list[str]:
-        return [
-            f"{100 * self.level:g}% posterior intervals, with lam taken as given.",
-            *self._lines,
-        ]
+        return self._lines
 
 
 def _about_common_means(fit: Uncertainty, contrasts: Contrasts, errors: np.ndarray) -> list[str]:

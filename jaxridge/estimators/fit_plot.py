@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxridge.estimators.uncertainty import Uncertainty
-from jaxridge.exact.solution import Solution
+from jaxridge.estimators.fitted import Fitted
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.problem.data import reduce
 from jaxridge.problem.data.rows import Data, Rows, block_rows
@@ -22,17 +21,13 @@ LEVEL = 0.95  # of its band
 
 
 def plot_fit(
-    predictor: Predictor,
-    solution: Solution,
-    uncertainty: Uncertainty | None,
-    data: Data,
-    target: int | str,
-    ax: Where,
+    fitted: Fitted, predictor: Predictor, data: Data, target: int | str, ax: Where
 ) -> Figure:
-    """The fit to some of these rows. `solution` has an axis for the targets."""
+    """The fit to some of these rows."""
     from jaxridge.plots import fit
 
-    layout = predictor.layout
+    layout = fitted.layout
+    solution = fitted.solution
     i = position("target", target, layout.targets)
     stride = slice(None, None, -(-data.n_rows // MAX_DRAWN))
     blocks = data.blocks(block_rows(len(layout.inputs)))
@@ -51,7 +46,8 @@ def plot_fit(
         grid = np.linspace(X.min(), X.max(), GRID)
         middle = predict(grid[:, None])
         band = None
-        if uncertainty and (margins := uncertainty.band(grid[:, None], LEVEL)) is not None:
+        widths = None if fitted.summary is None else fitted.widths("bias-aware")
+        if widths and (margins := widths.band(grid[:, None], LEVEL)) is not None:
             label = f"{LEVEL:.0%} interval of the mean"
             band = fit.Band(label, middle - margins[:, i], middle + margins[:, i])
         curve = fit.FittedCurve(layout.inputs[0], X[:, 0], grid, middle, band)

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.estimators.coef_table import HeldOutError
+from jaxridge.estimators.reference import References
 from jaxridge.estimators.uncertainty import UnavailableError, Uncertainty
+from jaxridge.estimators.widths import KINDS, Widths
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table, as_inputs, as_weights
@@ -32,10 +34,12 @@ class Fitted:
     # For intervals, and saved only on request:
     summary: Summary | LevelSummary | None = None
     held_out: HeldOutError | None = None
+    group_lams: dict[str, float] | None = None
     # How `jaxridge predict` reads a file:
     na: tuple[str, ...] = ()
     decimal: str = "."
-    from_file: bool = False  # then format 1 can hold it, as its `one_hot` form
+    as_one_hot: bool = False  # its columns and options are shown as those of its `one_hot` form
+    level_inputs: int = 0  # in that form, how many of the last inputs are levels
 
     def predict(self, X: Table, unseen: str | None = None) -> np.ndarray:
         """`unseen` overrides the option that the model was fitted with."""
@@ -49,17 +53,38 @@ class Fitted:
         return Predictor(model, self.layout)
 
     def interval(
-        self, X: Table, unseen: str | None, level: float, *, noise: bool, weight: ArrayLike | None
+        self,
+        X: Table,
+        unseen: str | None,
+        level: float,
+        *,
+        noise: bool,
+        weight: ArrayLike | None,
+        kind: str,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The predictions, and their intervals' lower and upper ends."""
-        fit = self.uncertainty
+        widths = self.widths(kind)
         predictor = self.predictor(unseen)
         solution = self.solution
         inputs = as_inputs(X, self.layout, predictor.model.unseen)
         middle = predictor.of_inputs(inputs, solution.coef, solution.intercept, solution.low)
         rows = Rows(inputs, np.zeros((len(middle), 0)), as_weights(weight, len(middle))[0]).fetch()
-        margin = self.layout.shape(fit.margins(rows, level, noise=checks.flag("noise", noise)))
+        margin = self.layout.shape(widths.of_rows(rows, level, noise=checks.flag("noise", noise)))
         return middle, middle - margin, middle + margin
+
+    def widths(self, kind: str) -> Widths:
+        fit = self.uncertainty
+        references = self._references
+        if checks.choice("kind", kind, KINDS) == "posterior":
+            return Widths(kind, fit, fit, fit, 1 + references.n_numbers)
+        return Widths(
+            kind, fit, references.of_numbers, references.of_levels, 1 + references.n_numbers
+        )
+
+    @cached_property
+    def _references(self) -> References:
+        n_levels = self.level_inputs + sum(map(len, self.layout.levels))
+        return References(self.uncertainty, self.solution.coef.shape[1] - n_levels)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -79,6 +104,10 @@ class Fitted:
     def dense_summary(self) -> Summary | None:
         return self.summary.dense() if isinstance(self.summary, LevelSummary) else self.summary
 
+    @property
+    def shown(self) -> Fitted:
+        return self.one_hot if self.as_one_hot else self
+
     @cached_property
     def one_hot(self) -> Fitted:
         """The same model of plain numbers, with an input for each level."""
@@ -90,4 +119,5 @@ class Fitted:
             self,
             model=replace(self.model, passthrough=self.model.passthrough + len(levels)),
             layout=Layout.of(plain, layout.targets, named=layout.named, flat=layout.flat),
+            level_inputs=len(levels),
         )

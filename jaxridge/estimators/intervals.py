@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,8 @@ from jaxridge.inputs.data import Table
 
 if TYPE_CHECKING:
     from jaxridge.estimators.uncertainty import Uncertainty
+
+Kind: TypeAlias = Literal["bias-aware", "posterior"]
 
 
 class Intervals:
@@ -44,8 +46,8 @@ class Intervals:
         If y was 2-D, there is a matrix for each target.
 
         Args:
-            kind: "posterior" allows for the bias, by reading the penalty as a prior. "sampling" is
-                only the scatter of the estimate over repeated noise.
+            kind: "posterior" reads the penalty as a prior. "sampling" is only the scatter of the
+                estimate over repeated noise.
 
         >>> from jaxridge import Ridge
         >>> Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2).covariance().round(3).tolist()
@@ -55,14 +57,20 @@ class Intervals:
         return fit.layout.shape(fit.covariance(kind), 0)
 
     def coef_table(
-        self, level: float = 0.95, baseline: Mapping[str, object] | None = None
+        self,
+        level: float = 0.95,
+        baseline: Mapping[str, object] | None = None,
+        *,
+        kind: Kind = "bias-aware",
     ) -> CoefTable:
-        """Each coefficient with its posterior standard error, interval and standardised effect.
+        """Each coefficient with its standard error, interval and standardised effect.
 
         Args:
             level: The probability of each interval.
             baseline: A level for each of some categories, as in {"education": "HS"}. Their rows
                 are then differences from that level. The other rows stay as they are.
+            kind: "bias-aware" covers each numeric coefficient, however much lam has shrunk it.
+                "posterior" is narrower, and covers only if the coefficients come from the prior.
 
         >>> from jaxridge import Ridge
         >>> table = Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2).coef_table()
@@ -70,8 +78,11 @@ class Intervals:
         [0.5, -0.5, 1.5]
         """
         fit = self._uncertainty()
+        fitted = self._fitted
         contrasts = Contrasts.of(fit.layout, fit.model, baseline)
-        return CoefTable.of(fit, level, self._fitted.held_out, contrasts)
+        return CoefTable.of(
+            fitted.widths(kind), level, contrasts, fitted.held_out, fitted.group_lams
+        )
 
     def predict_interval(
         self,
@@ -79,6 +90,8 @@ class Intervals:
         level: float = 0.95,
         noise: bool = True,
         sample_weight: ArrayLike | None = None,
+        *,
+        kind: Kind = "bias-aware",
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper end of an interval about each prediction.
 
@@ -86,7 +99,9 @@ class Intervals:
             X: Rows, as for `predict`.
             level: The probability of each interval.
             noise: True for an interval that holds a new y, and False for one that holds its mean.
-            sample_weight: The new rows' weights, on the scale of the fitted ones. The default is 1.
+            sample_weight: The new rows' weights, on the scale of the fitted ones. The default is
+                the mean of those.
+            kind: As for `coef_table`.
 
         >>> from jaxridge import Ridge
         >>> model = Ridge(0).fit([[-1.0], [1.0]] * 4, [0, 1, 2, 3] * 2)
@@ -94,7 +109,8 @@ class Intervals:
         [[0.5], [2.5]]
         """
         data_warnings.about_order(X, sample_weight=sample_weight)
-        found = self._reader(X).interval(X, self.unseen, level, noise=noise, weight=sample_weight)
+        fitted = self._reader(X)
+        found = fitted.interval(X, self.unseen, level, noise=noise, weight=sample_weight, kind=kind)
         return found[1:]
 
     def __dir__(self) -> list[str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
 
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import TRAINING_OPTIONS, Options
@@ -31,7 +32,7 @@ from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
 from jaxridge.problem.accuracy import MAX_DIGITS
 from jaxridge.problem.data.names import resolve
-from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.data.rows import Data, Layout
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import NO_MEAN_YET
 from jaxridge.problem.model.features import Features
@@ -46,12 +47,19 @@ if TYPE_CHECKING:
     from jaxridge.study.runs import Run
 
 
+def _can_add_rows(model: Ridge) -> bool:
+    if model.solver == "krylov":
+        raise ValueError('partial_fit needs a dense factor, but solver="krylov".')
+    return True
+
+
 @dataclass(repr=False, eq=False)
 class Ridge(Regressor):
     """Minimise MSE + lam·‖w‖², or, given a `radius`, the MSE subject to ‖w‖ ≤ radius.
 
     Args:
-        lam: The penalty, or one for each target. 0 gives least squares.
+        lam: The penalty, or one for each target. 0 gives least squares. None is 1 over the number
+            of rows, or over the sum of the weights if that is larger.
         radius: In place of lam, the bound on ‖w‖. `lam_` is then its Lagrange multiplier.
         optimizer: None for the closed form. To train, a name such as "adam:b1=0.8", an optax
             transformation, or a function from a learning rate to one.
@@ -85,7 +93,7 @@ class Ridge(Regressor):
     ([1.0], 2.0, 'converged')
     """
 
-    lam: ArrayLike | None = 0.1
+    lam: ArrayLike | None = None
     _: KW_ONLY
     radius: ArrayLike | None = None
     optimizer: OptimizerLike | None = None
@@ -114,7 +122,7 @@ class Ridge(Regressor):
         """
         model = self._model()
         data = as_data(X, y, sample_weight, model)
-        lam, radius = lam_or_radius(self.lam, self.radius, data)
+        lam, radius = self._lam_or_radius(data)
         resolved = resolve(model, data.layout)
         if self.optimizer is None and lam is not None and absorbs(data, resolved, lam):
             with contextlib.suppress(NotAbsorbableError):
@@ -125,6 +133,7 @@ class Ridge(Regressor):
         needs = [] if self.optimizer is None else training_needs(self.precondition)
         return self._solve(regression_for(data, resolved, lam, needs), model, lam, radius)
 
+    @available_if(_can_add_rows)
     def partial_fit(
         self, X: Table, y: Table = None, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -178,7 +187,14 @@ class Ridge(Regressor):
             )
         layout = _with_means(summary.layout, summary.mean.high, model)
         regression = DirectRegression(resolve(model, layout), replace(summary, layout=layout), None)
-        return self._solve(regression, model, *lam_or_radius(self.lam, self.radius, summary))
+        return self._solve(regression, model, *self._lam_or_radius(summary))
+
+    def _lam_or_radius(self, rows: Data | Summary) -> tuple[PerTarget | None, PerTarget | None]:
+        if self.lam is not None or self.radius is not None:
+            return lam_or_radius(self.lam, self.radius, rows)
+        # scikit-learn's alpha of 1, but weights that sum to 1 must not shrink everything.
+        count = rows.n_rows if isinstance(rows, Data) else int(rows.count)
+        return 1 / max(float(rows.weight), count), None
 
     def _model(self) -> Model:
         if self.optimizer is None and (training := self._changed(TRAINING_OPTIONS)):
@@ -266,7 +282,7 @@ def load(file: str | os.PathLike) -> Ridge:
     """
     fitted = storage.read(file)
     try:
-        model = Ridge(**storage.options(fitted))
+        model = Ridge(**storage.options(fitted.shown))
     except TypeError as error:
         raise ValueError(f"{file} is damaged: {error}.") from None
     return model._keep_run(fitted, None)

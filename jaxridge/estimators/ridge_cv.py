@@ -1,7 +1,6 @@
 """Ridge regression with lam, and the degree, chosen by cross-validation."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,11 +20,13 @@ from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
+from jaxridge.problem.model.penalty import penalty_of
 from jaxridge.selection.absorbed import AbsorbedChoice, choose_by_reml
 from jaxridge.selection.choice import select
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.groups.options import REST, Groups, Search, beyond_one_lam, criterion, learn
-from jaxridge.selection.path import Path
+from jaxridge.selection.held_out import HeldOut
+from jaxridge.selection.path import TUNED, Path
 from jaxridge.selection.schemes import CV
 
 NOT_ABSORBABLE = (
@@ -43,7 +44,7 @@ class RidgeCV(Regressor):
     Args:
         lams: The penalties to choose from. None takes a grid from the data's spectrum.
         cv: "loo", "gcv", "reml", a number of consecutive folds, a scikit-learn splitter, or a list
-            of (train, test) indices. "auto" is 5 folds with the Krylov solver, or else "loo".
+            of (train, test) indices. "auto" is "loo", or 5 shuffled folds with the Krylov solver.
         rule: "min" for the least error, or "1se" for the largest lam within a standard error of it.
         per_target: Choose a lam for each target.
         penalty_groups: Give each of these groups its own lam, by the gradient of "loo" or "reml".
@@ -136,30 +137,42 @@ class RidgeCV(Regressor):
     ) -> Self:
         learnt = {"penalty_factor": search.penalty_factor} if search else {}
         model = Model.of(**options | learnt | {"degree": path.degree})
+        if search is not None:  # every row had a say in the groups' lams, so none is held out
+            cv = path.cv if path.cv == "REML" else TUNED
+            path = replace(path, cv=cv, _held_out=HeldOut(None, None, None))
         self.path_ = path
         self.degree_ = path.degree
         self.search_ = search
         self.group_lams_ = search and search.lams
         settings = {"lam": path.best_lam}
         held_out = HeldOutError.along(path, np.asarray(path.best_lam))
-        return self._keep(Fitted(model, data.layout, solution, settings, summary, held_out))
+        fitted = Fitted(model, data.layout, solution, settings, summary, held_out, self.group_lams_)
+        return self._keep(fitted)
 
     @property
     def variances_(self) -> dict[str, float | np.ndarray]:
-        """After REML: the variance of each group's effects, σ²/(Σs·lam), and of the "residual".
+        """After REML: the variance of each group's effects, and of the "residual".
 
-        Without `penalty_groups`, all the penalised features are the group "rest". The effects
-        are in the units of the penalty, which `standardize` and `penalty_factor` change.
+        They are in the data's units. Without `penalty_groups`, all the penalised features are the
+        group "rest".
         """
         fit = self._uncertainty()
         if self.path_.cv != "REML":
             raise UnavailableError('Variance components need a fit with cv="reml".')
-        lams: Mapping = self.group_lams_ or {REST: fit.lams}
-        if "residual" in lams:
+        squares = np.asarray(penalty_of(fit.model, fit.summary.deviation).lengths) ** 2
+        if fit.model.penalty_matrix is not None:  # its effects are Lw
+            squares = np.ones_like(squares)
+        member = self.search_.member if self.search_ else {REST: squares > 0}
+        if "residual" in member:
             raise UnavailableError('variances_ calls the noise "residual". Rename that group.')
         noise = fit.sigma2()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            found = {name: noise / (fit.summary.weight * lam) for name, lam in lams.items()}
+        found = {}
+        for name, own in member.items():
+            lam = fit.lams * _common(squares[own & (fit.summary.deviation > 0)], name)
+            if self.search_ and self.search_.lams[name] in (0, np.inf):
+                lam = self.search_.lams[name]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                found[name] = noise / (fit.summary.weight * lam)
         found["residual"] = noise
         return {name: each.item() if fit.layout.flat else each for name, each in found.items()}
 
@@ -170,3 +183,14 @@ class RidgeCV(Regressor):
             wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
             request.fit.add_request(param="groups", alias=bool(wanted))
         return request
+
+
+def _common(squares: np.ndarray, group: str) -> float:
+    """The one multiple of lam that a group's features have."""
+    if not np.allclose(squares, squares[:1], rtol=1e-9, atol=0):
+        raise UnavailableError(
+            f"Scaling gives the features of the group {group!r} different variances in the data's "
+            'units, so it has no single one. Use standardize="numeric" or False, and leave the '
+            "numbers out of the group with a penalty_factor of 0."
+        )
+    return squares[0] if len(squares) else 1.0

@@ -1,5 +1,6 @@
 """The saved model: versioned JSON, written atomically. docs/model-format.md describes it."""
 
+import contextlib
 import json
 import os
 from dataclasses import replace
@@ -9,11 +10,11 @@ import numpy as np
 
 from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.fitted import Fitted
+from jaxridge.estimators.upgrade import upgraded
 from jaxridge.exact.solution import Solution
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import Encoding
-from jaxridge.problem.model.features import one_hot_names
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.objective import Params
 from jaxridge.support import checks
@@ -22,41 +23,11 @@ from jaxridge.support.atomic import replacing
 FORMAT = "jaxridge-model"
 VERSION = 3
 REPORT = {"status": str, "method": str, "rank": int, "condition": float, "digits": float}
-# The arguments of `Ridge` that version 1 has, and so that release 0.1 accepts.
-MODEL_1 = (
-    *("degree", "standardize", "fit_intercept", "penalize_intercept"),
-    *("penalty_factor", "passthrough"),
-)
-SETTINGS_1 = (
-    *("lam", "radius", "optimizer", "learning_rate", "precondition"),
-    *("steps", "tol", "batch_size", "random_state"),
-)
-
-
-def version(fitted: Fitted) -> int:
-    """The oldest that holds the model, so that earlier releases open all that they can."""
-    model = fitted.model
-    if model.standardize == "numeric":
-        return 3
-    others = [name for name in ALL_OPTIONS if name not in (*MODEL_1, "categorical")]
-    new = (
-        any(model.changed(name) for name in others)
-        or not fitted.settings.keys() <= set(SETTINGS_1)
-        or isinstance(model.penalty_factor, dict)
-        or (fitted.layout.levels and not fitted.from_file)
-        or fitted.solution.rank is None
-    )
-    return 2 if new else 1
 
 
 def options(fitted: Fitted) -> dict:
     """The arguments of a `Ridge` that gives this fit."""
-    if version(fitted) == 1:
-        return fitted.settings | {name: getattr(fitted.one_hot.model, name) for name in MODEL_1}
-    found = fitted.settings | {name: getattr(fitted.model, name) for name in ALL_OPTIONS}
-    if found["solver"] == "direct":
-        found["solver"] = "factor"  # the name that release 0.2 can open
-    return found
+    return fitted.settings | {name: getattr(fitted.model, name) for name in ALL_OPTIONS}
 
 
 def write(file: str | os.PathLike, fitted: Fitted) -> None:
@@ -65,14 +36,16 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
     encoding = fitted.layout.encoding
     if not (np.isfinite(solution.coef).all() and np.isfinite(solution.intercept).all()):
         raise ValueError("The coefficients are not finite, so there is no model to save.")
-    first = version(fitted) == 1
+    check_replaceable(file)
     document = {
         "format": FORMAT,
-        "version": version(fitted),
+        "version": VERSION,
         "options": options(fitted),
-        "inputs": fitted.one_hot.layout.inputs if first else encoding.columns,
+        "inputs": encoding.columns,
         "named": layout.named,
         "categories": encoding.categories,
+        "means": encoding.means,
+        "marked": encoding.marked,
         "na": fitted.na,
         "decimal": fitted.decimal,
         "targets": layout.targets,
@@ -84,8 +57,11 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
         "lam": solution.lam,
         "report": {name: getattr(solution, name) for name in REPORT},
     }
-    if not first:
-        document |= {"means": encoding.means, "marked": encoding.marked}
+    if fitted.as_one_hot:
+        document["one_hot"] = True
+    if fitted.group_lams is not None:
+        lams = fitted.group_lams.items()
+        document["group_lams"] = {name: None if lam == np.inf else lam for name, lam in lams}
     if encoding.span and not fitted.layout.features(fitted.model).linear:
         document["span"] = np.nan_to_num(encoding.span)
     if (summary := fitted.dense_summary()) is not None:
@@ -95,13 +71,33 @@ def write(file: str | os.PathLike, fitted: Fitted) -> None:
         draft.write_text(text + "\n", encoding="utf-8")
 
 
-def read(file: str | os.PathLike) -> Fitted:
+def check_replaceable(file: str | os.PathLike) -> None:
+    """Only a saved model or an empty file may be replaced."""
+    path = Path(file)
+    if not path.is_file() or path.stat().st_size == 0:
+        return
+    with path.open("rb") as stream, contextlib.suppress(ValueError):
+        if b"{" in stream.read(64):  # a data file may be too large to parse
+            _document(path)
+            return
+    raise FileExistsError(
+        f"{file} exists and is not a saved model, so it was not replaced. "
+        "Choose another name, or delete it first."
+    )
+
+
+def _document(file: str | os.PathLike) -> dict:
     try:
         document = json.loads(Path(file).read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is damaged, or not a saved model: {error}.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{file} is not a jaxridge model.")
+    return document
+
+
+def read(file: str | os.PathLike) -> Fitted:
+    document = _document(file)
     found = document.get("version")
     if isinstance(found, int) and found > VERSION:
         raise ValueError(
@@ -110,7 +106,7 @@ def read(file: str | os.PathLike) -> Fitted:
         )
     try:
         _require(type(found) is int and found > 0, "its version is not valid")
-        return _fitted(document)
+        return _fitted(upgraded(document))
     except KeyError as error:
         raise ValueError(f"{file} is damaged: it has no {error}.") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -119,16 +115,10 @@ def read(file: str | os.PathLike) -> Fitted:
 
 def _fitted(document: dict) -> Fitted:
     given = document["options"]
-    first = document["version"] == 1
-    names = [name for name in ALL_OPTIONS if name in MODEL_1 or name in given]
-    model = Model.of(**{name: given[name] for name in names})
+    model = Model.of(**{name: given[name] for name in ALL_OPTIONS if name in given})
     encoding = _encoding(document)
     targets = _texts("targets", document["targets"])
     _require((encoding.means is None) == (model.missing == "error"), "missing and means disagree")
-    if first:
-        passthrough = model.passthrough - sum(map(len, encoding.levels))
-        _require(passthrough >= 0, "categories and passthrough disagree")
-        model = replace(model, passthrough=passthrough)
     named = document["named"]
     flat = document["flat"]
     _require(type(named) is type(flat) is bool, "named and flat must be true or false")
@@ -143,9 +133,22 @@ def _fitted(document: dict) -> Fitted:
         if settings.get(name) is not None:
             checks.numbers(name, settings[name])
     na = _texts("na", document["na"])
-    decimal = document["decimal"]
-    fitted = Fitted(model, layout, solution, settings, na=na, decimal=decimal, from_file=first)
+    fitted = Fitted(
+        model,
+        layout,
+        solution,
+        settings,
+        group_lams=_group_lams(document["group_lams"]) if "group_lams" in document else None,
+        na=na,
+        decimal=document["decimal"],
+        as_one_hot=checks.flag("one_hot", document.get("one_hot", False)),
+    )
     return _with_intervals(fitted, document["intervals"]) if "intervals" in document else fitted
+
+
+def _group_lams(saved: dict) -> dict[str, float]:
+    """JSON has no infinity, so that is null."""
+    return {name: np.inf if v is None else checks.number(name, v) for name, v in saved.items()}
 
 
 def _intervals(summary: Summary, held_out: HeldOutError | None) -> dict:
@@ -180,20 +183,11 @@ def _with_intervals(fitted: Fitted, saved: dict) -> Fitted:
 def _encoding(document: dict) -> Encoding:
     columns = _texts("inputs", document["inputs"])
     categories = {k: _texts("categories", v) for k, v in document["categories"].items()}
-    if document["version"] == 1:  # its inputs end with a column for each level
-        categories = _in_order_of_inputs(categories, columns)
-        count = len(columns) - len(levels := one_hot_names(categories))
-        _require(list(columns[count:]) == levels, "categories and inputs disagree")
-        columns = (*columns[:count], *categories)
-        coded = list(range(count, len(columns)))
-        means = None
-        marked = []
-    else:
-        coded = [i for i, name in enumerate(columns) if name in categories]
-        _require(len(coded) == len(categories), "categories and inputs disagree")
-        categories = {columns[i]: categories[columns[i]] for i in coded}
-        means = document["means"]
-        marked = document["marked"]
+    coded = [i for i, name in enumerate(columns) if name in categories]
+    _require(len(coded) == len(categories), "categories and inputs disagree")
+    categories = {columns[i]: categories[columns[i]] for i in coded}
+    means = document["means"]
+    marked = document["marked"]
     p = len(columns) - len(coded)
     _require(all(type(j) is int and 0 <= j < p for j in marked), "marked and inputs disagree")
     span = _numbers(document, "span", (p, 2)).tolist() if "span" in document else None
@@ -205,19 +199,6 @@ def _encoding(document: dict) -> Encoding:
         marked=tuple(marked),
         span=span and tuple(map(tuple, span)),
     )
-
-
-def _in_order_of_inputs(
-    categories: dict[str, tuple[str, ...]], inputs: tuple[str, ...]
-) -> dict[str, tuple[str, ...]]:
-    """The keys of a JSON object have no order, so the one-hot inputs give it."""
-    places = {name: i for i, name in enumerate(inputs)}
-
-    def start(category: str) -> int:
-        levels = one_hot_names({category: categories[category]})
-        return min((places.get(level, 0) for level in levels), default=0)
-
-    return {name: categories[name] for name in sorted(categories, key=start)}
 
 
 def _solution(document: dict, shape: tuple[int, int]) -> Solution:

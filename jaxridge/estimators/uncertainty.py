@@ -6,14 +6,11 @@ terms are the intercept, which is 0 if the model has none, and then the coeffici
 
 from __future__ import annotations
 
-import contextlib
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
 
 from jaxridge.estimators.contrasts import Contrasts
 from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
@@ -23,6 +20,7 @@ from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.direct.posterior import DensePosterior, Posterior
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.numerics.double import Double
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
@@ -52,6 +50,17 @@ class Uncertainty:
     @cached_property
     def lams(self) -> np.ndarray:
         return np.broadcast_to(self.solution.lam, len(self.layout.targets))
+
+    @property
+    def terms(self) -> np.ndarray:
+        """(terms, targets)."""
+        return np.vstack([self.solution.intercept, self.solution.coef.T])
+
+    @property
+    def feature_means(self) -> Double:
+        if isinstance(summary := self.summary, LevelSummary):
+            return Double.of(summary.origin[1:]) + summary.mean[1:]
+        return summary.mean[: len(summary.deviation)]
 
     @cached_property
     def df(self) -> np.ndarray:
@@ -118,9 +127,9 @@ class Uncertainty:
         variance = self._by_target(lambda posterior: posterior.variances(contrasts.mean(category)))
         return np.sqrt(variance[:, 0] * self.mse / self.residual_df)
 
-    def margins(self, rows: Rows, level: float, *, noise: bool) -> np.ndarray:
-        """(rows, targets): half the width of the interval for each row, or for its mean."""
-        scale = self._noise() * self.quantile(level)
+    def std_errors_of_rows(self, rows: Rows, *, noise: bool) -> np.ndarray:
+        """(rows, targets): of each row's y, or of its mean. By default it has the mean weight."""
+        scale = self._noise()
         blocks = rows.blocks(block_rows(len(self.layout.inputs)))
         variances = np.concatenate([self._of_rows(np.asarray(block.X)) for block in blocks])
         if len(unknown := np.flatnonzero(np.isnan(variances).any(axis=1))):
@@ -132,18 +141,11 @@ class Uncertainty:
             )
             variances[np.isnan(variances)] = np.inf
         if noise:
-            weight = np.ones(1) if rows.weight is None else rows.weight
+            total = float(self.summary.weight)
+            weight = np.full(1, total / self.summary.count) if rows.weight is None else rows.weight
             with np.errstate(divide="ignore"):
-                variances += (float(self.summary.weight) / weight)[:, None]
+                variances += (total / weight)[:, None]
         return scale * np.sqrt(variances)
-
-    def band(self, X: np.ndarray, level: float) -> np.ndarray | None:
-        """The mean's margins for a figure, which does without them if they cannot be trusted."""
-        with contextlib.suppress(UnavailableError), warnings.catch_warnings(action="ignore"):
-            margins = self.margins(Rows(X, X[:, :0], None), level, noise=False)
-            if np.isfinite(margins).all() and not self._inaccurate:
-                return margins
-        return None
 
     def check(self) -> None:
         """Refuse a fit that has no intervals."""
@@ -152,10 +154,6 @@ class Uncertainty:
                 "The fit passes through every row, which leaves nothing to estimate σ² from. "
                 "Raise lam."
             )
-
-    def quantile(self, level: float) -> np.ndarray:
-        """Of Student's t, for a two-sided interval."""
-        return -stdtrit(self.residual_df, (1 - checked_level(level)) / 2)
 
     def _mse_cancels(self) -> bool:
         """A Gram product finds the MSE by taking the fit's effects from y's variance."""
@@ -180,13 +178,13 @@ class Uncertainty:
         return np.array([found[lam] for lam in self.lams])
 
     @property
-    def _inaccurate(self) -> bool:
+    def inaccurate(self) -> bool:
         return any(each.rounding > VISIBLE_ERROR for each in self._posteriors.values())
 
     def _noise(self) -> np.ndarray:
         """σ/√Σs, the unit of every standard deviation."""
         self.check()
-        if self._inaccurate:
+        if self.inaccurate:
             warn(
                 "The standard errors have few correct digits: the problem is ill-conditioned. "
                 "It helps to centre the inputs, to lower the degree or to raise lam.",
@@ -251,14 +249,12 @@ class Uncertainty:
         for codes, levels in zip(X[:, X.shape[1] - len(categories) :].T, categories):
             if (codes < 0).any():
                 penalty = penalty_of(self.model, self.summary.deviation)
-                d = np.r_[0, hosted(penalty.lengths)][levels]
-                proper = isinstance(penalty, Diagonal) and d.all()
+                own = slice(levels.start - 1, levels.stop - 1)
+                d = hosted(penalty.lengths)[own]
+                proper = d.all() and (
+                    isinstance(penalty, Diagonal)
+                    or np.count_nonzero(penalty.L[:, own].T @ penalty.L) == len(d)
+                )
                 variance = np.mean(nonzero(d) ** -2.0) / nonzero(self.lams)
                 total[codes < 0] += np.where(proper & (self.lams > 0), variance, np.inf)
         return total
-
-
-def checked_level(level: float) -> float:
-    if not 0 < checks.number("level", level) < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
-    return float(level)

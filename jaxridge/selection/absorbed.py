@@ -20,6 +20,7 @@ from jaxridge.selection.groups.options import Groups, Search, membership
 from jaxridge.selection.held_out import HeldOut
 from jaxridge.selection.path import Path
 from jaxridge.selection.reml import likelihood_scores
+from jaxridge.selection.scores import EACH, MEAN
 
 
 class AbsorbedChoice(NamedTuple):
@@ -89,10 +90,10 @@ def _path(point: RemlPoint, data: Data, solution: Solution) -> Path:
         _deviation=summary.deviation,
         _target_deviation=summary.target_deviation,
         cv="REML",
-        cv_error=scores.error[:, 0],
-        cv_se=scores.se[:, 0],
-        cv_error_per_target=scores.error[:, 1:],
-        _cv_se_per_target=scores.se[:, 1:],
+        cv_error=scores.error[:, MEAN],
+        cv_se=scores.se[:, MEAN],
+        cv_error_per_target=scores.error[:, EACH],
+        _cv_se_per_target=scores.se[:, EACH],
         lam_min=lam,
         lam_1se=lam,
         best_lam=lam,

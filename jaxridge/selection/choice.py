@@ -17,6 +17,7 @@ from jaxridge.selection.candidate import Candidate, DirectCandidate
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.krylov_candidate import KrylovCandidate
 from jaxridge.selection.path import Path
+from jaxridge.selection.scores import EACH, MEAN, SHARED
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, warn
 
@@ -42,7 +43,7 @@ def select(
 ) -> tuple[Path, Candidate]:
     """The path of the best degree, and what it was computed from."""
     checks.known("rule", [rule], schemes.RULES)
-    columns = slice(1, None) if checks.flag("per_target", per_target) else slice(1)
+    columns = EACH if checks.flag("per_target", per_target) else slice(SHARED + 1)
     degrees = options.get("degree", 1)
     tried = degrees if isinstance(degrees, list | tuple | range | np.ndarray) else [degrees]
     listed = tried is degrees
@@ -66,7 +67,7 @@ def select(
         for each in candidates
     }
     path = paths[best.regression.model.degree]
-    if _cannot_tell(path):
+    if _cannot_tell(path, best):
         warn(
             f"The data cannot tell one lam from another: the {path.cv} error is the same at all of "
             "them, as when a category has a level for each row. The largest was chosen.",
@@ -77,10 +78,11 @@ def select(
     return replace(path, by_degree=paths if listed else {}), best
 
 
-def _cannot_tell(path: Path) -> bool:
+def _cannot_tell(path: Path, candidate: Candidate) -> bool:
     """Whether the fit changes along the path, by a degree of freedom, and its error does not."""
-    assert path.cv_error is not None
-    return bool(np.ptp(path.df) >= 1 and path.cv_error.any() and schemes.is_flat(path.cv_error))
+    assert candidate.scores is not None
+    error = candidate.scores.error[:, SHARED]
+    return bool(np.ptp(path.df) >= 1 and error.any() and schemes.is_flat(error))
 
 
 def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, float]:
@@ -90,8 +92,8 @@ def _best_degree(candidates: list[Candidate], rule: str) -> tuple[Candidate, flo
     for each in candidates:
         assert each.scores is not None
         best = schemes.lowest(each.lams, each.scores.error)
-        least.append(each.scores.error[best[0], 0])
-        limits.append(schemes.one_se_limit(each.scores, best)[0])
+        least.append(each.scores.error[best[SHARED], SHARED])
+        limits.append(schemes.one_se_limit(each.scores, best)[SHARED])
     limit = limits[np.argmin(least)]
     return candidates[np.argmax(np.array(least) <= (limit if rule == "1se" else min(least)))], limit
 
@@ -106,18 +108,18 @@ def _scored(
         raise ValueError('rule="1se" needs a standard error, so cv must give at least two splits.')
     least = schemes.lowest(lams, scores.error)
     limits = schemes.one_se_limit(scores, least)
-    limits[0] = limit if chosen else limits[0]
+    limits[SHARED] = limit if chosen else limits[SHARED]
     picks = (least, schemes.largest_within(lams, scores.error, limits))
-    single = columns == slice(1) or candidate.regression.layout.flat
+    single = columns != EACH or candidate.regression.layout.flat
     lam_min, lam_1se = (lams[i[columns]].item() if single else lams[i[columns]] for i in picks)
     return replace(
         candidate.path(),
         cv=name,
-        cv_error=scores.error[:, 0],
+        cv_error=scores.error[:, MEAN],
         cv_digits=candidate.cv_digits,
-        cv_se=scores.se[:, 0],
-        cv_error_per_target=scores.error[:, 1:],
-        _cv_se_per_target=scores.se[:, 1:],
+        cv_se=scores.se[:, MEAN],
+        cv_error_per_target=scores.error[:, EACH],
+        _cv_se_per_target=scores.se[:, EACH],
         lam_min=lam_min,
         lam_1se=lam_1se,
         best_lam=lam_min if rule == "min" else lam_1se,

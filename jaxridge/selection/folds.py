@@ -19,7 +19,7 @@ from jaxridge.problem.data.summary import Summary, centre
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.selection.held_out import is_counted
-from jaxridge.selection.scores import Scores, pooled, relative, with_mean
+from jaxridge.selection.scores import EACH, Scores, pooled, relative, with_means
 from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
@@ -97,9 +97,12 @@ def from_indices(
 
 
 def score(
-    splits: Iterable[Split], model: Model, lams: np.ndarray, *, reread: bool = True
+    splits: Iterable[Split], model: Model, lams: np.ndarray, deviation: np.ndarray, *, reread: bool
 ) -> Scores:
-    """The mean squared error over all held-out rows, with each split as one observation of it."""
+    """The mean squared error over all held-out rows, with each split as one observation of it.
+
+    `deviation` is that of each target, in all the rows.
+    """
     y_norm: float | np.ndarray = 0.0
     floor = np.zeros(len(lams))
     errors = []
@@ -115,7 +118,7 @@ def score(
         if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
             path, held_out = _from_rows(split, model)
             error, rounding = _scored(path, hosted(held_out.A), held_out, lams)
-        errors.append(with_mean(error))
+        errors.append(with_means(error, deviation))
         roundings.append(rounding * np.sqrt(error))
         weights.append(float(split.test.weight))
         y_norm = np.maximum(y_norm, spread)
@@ -127,7 +130,7 @@ def score(
     unit = power_of_two(np.max(errors, axis=0))
     moments = (np.average((errors / unit) ** k, axis=0, weights=weights) for k in (1, 2))
     scores = pooled(next(moments), next(moments), len(errors), unit)
-    error = scores.error[:, 1:]
+    error = scores.error[:, EACH]
     rounding = np.average(roundings, axis=0, weights=weights) / nonzero(np.sqrt(error))
     return scores._replace(rounding=relative(rounding, error, y_norm, floor))
 

@@ -28,7 +28,8 @@ class HeldOut:
         if self.data is None or self.residuals is None or self.predict is None:
             raise ValueError(
                 "held_out needs the rows, which a pickled path does not keep, nor one from REML on "
-                "a large category. Use ridge_path with folds, such as cv=5."
+                "a large category: use ridge_path with folds, such as cv=5. With penalty_groups, "
+                "only scikit-learn's cross_val_predict holds rows out of the search too."
             )
         lams, which = np.unique(lam, return_inverse=True)
         residuals = self.residuals(lams)[:, which, np.arange(len(lam))]

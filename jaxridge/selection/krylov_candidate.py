@@ -27,7 +27,7 @@ from jaxridge.selection.grid import Grid
 from jaxridge.selection.held_out import HeldOut, is_counted, mean_by_row
 from jaxridge.selection.path import Path
 from jaxridge.selection.schemes import Scheme
-from jaxridge.selection.scores import Scores, pooled, units, with_mean
+from jaxridge.selection.scores import Scores, pooled, units, with_means
 from jaxridge.support import checks, progress
 
 SPLIT_TOLERANCE = 1e-8  # for a split's coefficients; its error on the held-out rows is far closer
@@ -68,7 +68,6 @@ class KrylovCandidate(Candidate):
         params = problem.params(np.stack([each.theta.T for each in self.fits], axis=-1))
         solved = Solved(lams, params, regression, _fingerprint(regression))
         radius = np.stack([problem.radius(each.theta) for each in self.fits], axis=-1)
-        rows = regression.collected.counted()
         residuals = functools.partial(solved.residuals, self.scheme)
         return Path(
             lams=lams,
@@ -83,7 +82,7 @@ class KrylovCandidate(Candidate):
             _solutions=solved,
             _held_out=HeldOut(regression.data, residuals, solved.predict),
             _deviation=np.asarray(problem.deviation),
-            _target_deviation=deviations(np.asarray(rows.Y, float), problem.A.root**2),
+            _target_deviation=_target_deviation(regression),
         )
 
 
@@ -131,6 +130,11 @@ class Solved:
         if not np.allclose(_fingerprint(self.regression), self.fingerprint, 1e-12, 0):
             raise ValueError("The rows have changed since this path was made. Make it again.")
         return self.regression
+
+
+def _target_deviation(regression: KrylovRegression) -> np.ndarray:
+    Y = np.asarray(regression.collected.counted().Y, float)
+    return np.asarray(deviations(Y, regression.problem.A.root**2))
 
 
 def _fingerprint(regression: KrylovRegression) -> np.ndarray:
@@ -200,10 +204,11 @@ def _mse(test: SparseProblem, z: np.ndarray, theta: np.ndarray) -> np.ndarray:
 
 def _scores(regression: KrylovRegression, scheme: Scheme, lams: np.ndarray) -> Scores:
     splits = _over_splits(regression, scheme, lams, _mse)
-    unit = units(regression.problem.y_norm)
+    deviation = _target_deviation(regression)
+    unit = units(regression.problem.y_norm, deviation)
     weight = regression.collected.weight
     weights = [len(s.places) if weight is None else float(weight[s.places].sum()) for s in splits]
-    errors = [with_mean(split.found) / unit for split in splits]
+    errors = [with_means(split.found, deviation) / unit for split in splits]
     if not errors:
         raise ValueError("cv gave no split with held-out rows.")
     mean, square = (np.average(np.array(errors) ** k, axis=0, weights=weights) for k in (1, 2))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from jaxridge.plots.canvas import Figure, Where
 
+TUNED = "tuned leave-one-out"  # the `cv` of a path whose penalty was searched for by that error
 SHOWN = 12  # rows of a printed path, besides the chosen ones
 
 
@@ -222,9 +223,13 @@ class Path(Report):
         notes = [f"{len(self.lams)} lams, {len(self.features)} features, degree {self.degree}."]
         if self.df_se is not None:
             notes.append("The Krylov solver was used, so df is an estimate.")
-        if self.cv is not None:
+        if self.cv == TUNED:
+            notes.append("The groups' lams were tuned on this error, so it is no held-out error.")
+        elif self.cv is not None:
+            shared = len(self._layout.targets) > 1 and np.ndim(self.lam_min) == 0
+            error = "error, relative to each target's variance," if shared else "error"
             notes.append(
-                f"The {self.cv} error is least at lam {lam_text(self.lam_min)}, and within one "
+                f"The {self.cv} {error} is least at lam {lam_text(self.lam_min)}, and within one "
                 f"standard error up to lam {lam_text(self.lam_1se)}."
             )
         if self.by_degree:

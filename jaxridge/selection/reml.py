@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.numerics.arrays import EPSILON, nonzero
-from jaxridge.selection.scores import Scores
+from jaxridge.selection.scores import MEAN, Scores
 
 
 def likelihood_scores(V: np.ndarray, m: int, varying: np.ndarray) -> Scores:
@@ -24,8 +24,9 @@ def likelihood_scores(V: np.ndarray, m: int, varying: np.ndarray) -> Scores:
     One standard error is the rise in V that adds 1 to −2·log-likelihood.
     """
     count = varying.sum()
-    error = np.column_stack([(V[:, varying] ** (1 / count)).prod(axis=1), V])
-    return Scores(error, error * np.expm1(1 / (m * np.r_[count, np.ones(V.shape[1])])))
+    mean = (V[:, varying] ** (1 / count)).prod(axis=1)
+    error = np.column_stack([mean, mean, V])
+    return Scores(error, error * np.expm1(1 / (m * np.r_[count, count, np.ones(V.shape[1])])))
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,16 @@ class Likelihood:
         return varying | ~varying.any()
 
     def scores(self, lams: np.ndarray) -> Scores:
+        return likelihood_scores(self._V(lams), self.m, self.varying)
+
+    def deviance(self, lams: np.ndarray) -> np.ndarray:
+        """(lams, targets): −2·log-likelihood, but for a constant."""
+        return self.m * np.log(nonzero(self._V(lams)))
+
+    def _V(self, lams: np.ndarray) -> np.ndarray:
         lam = np.maximum(lams, EPSILON**2 * self.squares.min(initial=1))[:, None]  # 0 is a limit
         volume = np.exp(np.log1p(self.squares / lam).sum(axis=1, keepdims=True) / self.m)
-        V = (self.rest + lam / (self.squares + lam) @ self.signal) * volume
-        return likelihood_scores(V, self.m, self.varying)
+        return (self.rest + lam / (self.squares + lam) @ self.signal) * volume
 
     def slope(self, log_lam: float, targets: np.ndarray) -> float:
         """Of m·log V in log lam: m times the penalty's share of J, less the degrees of freedom."""
@@ -74,7 +81,7 @@ class Likelihood:
         grid = np.unique(lams)
         floor = EPSILON**2 * self.squares.min(initial=1)
         knots = np.log(np.maximum(np.r_[0 if open_ended else grid[0], grid, grid[-1]], floor))
-        error = self.scores(grid).error
+        error = np.delete(self.scores(grid).error, MEAN, axis=1)
         found = []
         each = np.arange(len(self.rest) if per_target else 0)[:, None]
         for column, targets in enumerate([self.varying, *each]):

@@ -86,13 +86,13 @@ class Scheme:
         assert self.cv is not None
         if (k := int(self.cv)) > len(counted):
             raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
-        parts = np.array_split(counted, k)
+        if self._automatic:  # the rows' order must not matter, as it would in a sorted table
+            counted = np.random.RandomState(0).permutation(counted)
+        parts = [np.sort(part) for part in np.array_split(counted, k)]
         targets = [hosted(rows.Y)[part].astype(float) for part in parts]
         means = [Y.mean(axis=0) for Y in targets]
         spreads = [norms(Y - mean) / len(Y) ** 0.5 for Y, mean in zip(targets, means)]
         _warn_if_sorted(means, spreads, len(parts[-1]))
-        if self._automatic:
-            _warn_if_levels_are_held_out(rows, parts, list(self.data.layout.encoding.categories))
         for i, part in enumerate(parts):
             yield np.concatenate(parts[:i] + parts[i + 1 :]), part
 
@@ -136,7 +136,8 @@ class Scheme:
         if self.cv == "gcv":
             return gcv(svd, data.n_rows, lams)
         splits = _watched(self._splits(model)) if self._in_order else self._splits(model)
-        scores = folds.score(splits, model, lams, reread=not data.sharded)
+        deviation = regression.summary.target_deviation
+        scores = folds.score(splits, model, lams, deviation, reread=not data.sharded)
         self._folds = []
         return scores
 
@@ -187,24 +188,6 @@ def _warn_if_sorted(means: list[np.ndarray], spreads: list[np.ndarray], least: f
             "its own. Shuffle them: cv=KFold(5, shuffle=True), or --shuffle.",
             DataWarning,
         )
-
-
-def _warn_if_levels_are_held_out(rows: Rows, parts: list[np.ndarray], names: list[str]) -> None:
-    """If most rows have a repeated level that lies wholly in one fold, as few do by chance."""
-    if not names:
-        return
-    for name, column in zip(names, np.asarray(rows.X).T[-len(names) :]):
-        codes = column.astype(int)
-        counts = np.array([np.bincount(codes[part], minlength=codes.max() + 1) for part in parts])
-        totals = counts.sum(axis=0)
-        confined = (totals > 1) & (counts.max(axis=0) == totals)
-        if 2 * totals[confined].sum() > totals.sum():
-            warn(
-                f"The rows seem to be sorted by {name!r}, so the {len(parts)} consecutive folds "
-                "hold out whole levels. The held-out error is that of new levels, and a lam chosen "
-                "by it may be far too large for the known ones. For those, shuffle the rows.",
-                DataWarning,
-            )
 
 
 def lowest(lams: np.ndarray, error: np.ndarray) -> np.ndarray:

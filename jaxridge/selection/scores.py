@@ -11,19 +11,36 @@ from jaxridge.numerics.double import power_of_two
 PERFECT = 1e-5  # of y's spread: residuals below this are 0 for any choice of lam
 
 
+# The columns of the scores. A shared lam is chosen by the first, in which each target's error
+# counts relative to its variance. The second is the plain mean, and the rest are the targets.
+SHARED = 0
+MEAN = 1
+MEANS = slice(2)
+EACH = slice(2, None)
+
+
 class Scores(NamedTuple):
-    error: np.ndarray  # (lams, 1 + targets): the mean over the targets, then each target
+    error: np.ndarray  # (lams, 2 + targets)
     se: np.ndarray  # its standard error
     rounding: np.ndarray | None = None  # (lams,): the relative error that rounding may leave in it
 
 
-def with_mean(per_target: Array) -> np.ndarray:
-    return np.concatenate([per_target.mean(axis=-1, keepdims=True), per_target], axis=-1)
+def mean_weights(deviation: Array) -> np.ndarray:
+    """(targets, MEANS), given the targets' standard deviations. A constant one has no say."""
+    equal = np.ones(len(deviation))
+    spread = np.where(deviation > 0, deviation, np.inf)
+    precision = (spread.min() / spread) ** 2 if deviation.any() else equal
+    return np.column_stack([precision / precision.sum(), equal / equal.sum()])
 
 
-def units(y_norm: Array) -> np.ndarray:
+def with_means(per_target: Array, deviation: Array) -> np.ndarray:
+    """All the columns of the scores."""
+    return np.concatenate([per_target @ mean_weights(deviation), per_target], axis=-1)
+
+
+def units(y_norm: Array, deviation: Array) -> np.ndarray:
     """For each column of the scores, a size in which the squares of errors cannot overflow."""
-    return power_of_two(with_mean(y_norm**2))
+    return power_of_two(with_means(y_norm**2, deviation))
 
 
 def relative(
@@ -68,5 +85,6 @@ def gcv(path: SvdPath, n_rows: int, lams: np.ndarray) -> Scores:
         path.problem.spread,
         path.errors.floor(lams),
     )
+    error = with_means(error, path.summary.target_deviation)
     # A mean of squared normal errors with this many degrees of freedom has this spread.
-    return Scores(with_mean(error), with_mean(error) * np.sqrt(2 / left)[:, None], rounding)
+    return Scores(error, error * np.sqrt(2 / left)[:, None], rounding)

@@ -25,9 +25,11 @@ from jaxridge.numerics.arrays import EPSILON, STATIC, Array, Scalar, nonzero
 from jaxridge.problem.data.rows import Data, block_rows
 from jaxridge.problem.factor import amplification
 from jaxridge.problem.model.features import Features
+from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.reml import Likelihood
 from jaxridge.selection.schemes import FLAT
+from jaxridge.selection.scores import SHARED, mean_weights
 from jaxridge.support import checks
 
 SERIES = 1e-8  # the relative error allowed to the series in the rows' weights
@@ -133,22 +135,23 @@ class LooCriterion:
         parts = []
         for X, Y, weight in data.blocks(block_rows(len(M))):
             A, z = problem.rows(features.expand(X), Y)
-            parts.append((A @ M, z, np.ones(len(z)) if weight is None else weight))
-        U, z, share = (np.concatenate(part) for part in zip(*parts))
+            parts.append((A @ M, z, Y, np.ones(len(z)) if weight is None else weight))
+        U, z, Y, share = (np.concatenate(part) for part in zip(*parts))
         share = share / share.sum()
+        say = np.sqrt(mean_weights(deviations(Y, share))[:, SHARED])
         U = np.sqrt(share)[:, None] * U
         z = np.sqrt(share)[:, None] * z
         one_minus_h = 1 - (U**2).sum(axis=1) - share * problem.centred
         noise = ROUNDING * EPSILON * amplification(np.asarray(spectrum.condition), problem.squared)
         apart = one_minus_h > noise
-        size = nonzero(np.linalg.norm(z))
+        scale = say / nonzero(np.linalg.norm(z * say))
         middle = (share.min() + share.max()) / 2
         ratio = max((share.max() - middle) / max(1 - middle, EPSILON), SERIES)
         return LooCriterion(
             kernel,
             U[:, spectrum.n_free :].T,
-            spectrum.uz[spectrum.n_free :] / size,
-            apart[:, None] * (z - U @ spectrum.uz) / size,
+            spectrum.uz[spectrum.n_free :] * scale,
+            apart[:, None] * (z - U @ spectrum.uz) * scale,
             apart * one_minus_h,
             share,
             middle,

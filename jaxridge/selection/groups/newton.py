@@ -69,11 +69,16 @@ class RemlPoint:
     def log_volume(self) -> float:
         return self.factor.log_determinant - np.log(self.factor.lams[self.member.any(axis=0)]).sum()
 
-    @cached_property
+    @property
     def value(self) -> float:
+        return float(self.deviance.sum())
+
+    @cached_property
+    def deviance(self) -> np.ndarray:
+        """The criterion of each target."""
         if self.m < 1 or not (CANCELLED * self.solver.summary.target_deviation**2 < self.J).all():
             raise NotAbsorbableError
-        return float((self.m * np.log(self.J) + self.log_volume).sum())
+        return self.m * np.log(self.J) + self.log_volume
 
     @property
     def df(self) -> np.ndarray:

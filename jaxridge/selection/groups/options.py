@@ -30,6 +30,7 @@ class Search:
     steps: int
     penalty_factor: np.ndarray  # finite; with `lam`, it gives the fit
     lam: float
+    member: dict[str, np.ndarray]  # for each group, which features it has
 
     @staticmethod
     def of(found: Found, member: dict[str, np.ndarray], model: Model, p: int) -> Search:
@@ -50,7 +51,8 @@ class Search:
         lam = float(each[-1]) if model.penalize_intercept else 1.0  # its factor is always 1
         own = 1 if model.penalty_factor is None else np.asarray(model.penalty_factor)
         limits = dict(zip(member, found.limits.tolist()))
-        return Search(limits, found.converged, found.steps, own * each[:p] / lam, lam)
+        features = {name: has[:p] for name, has in member.items()}
+        return Search(limits, found.converged, found.steps, own * each[:p] / lam, lam, features)
 
     def __repr__(self) -> str:
         return f"Search({'' if self.converged else 'not '}converged, {self.steps} steps)"

@@ -16,6 +16,7 @@ from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.groups.criteria import Kernel, LooCriterion, RemlCriterion
 from jaxridge.selection.groups.found import FAR, Found
 from jaxridge.selection.reml import Likelihood
+from jaxridge.selection.scores import SHARED
 from jaxridge.support import checks
 
 MARGIN = 1e4  # the search may always go this far below the best common lam
@@ -39,7 +40,7 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
 
     likelihood = Likelihood.of(spectrum, data.n_rows, problem.centred)
     starts = np.geomspace(likelihood.squares.min() / FAR, 1, STARTS)
-    common = starts[likelihood.scores(starts).error[:, 0].argmin()]
+    common = starts[likelihood.scores(starts).error[:, SHARED].argmin()]
     smallest = variances.min(axis=1, where=variances > 0, initial=np.inf) / totals
     low = np.log(np.minimum(smallest / FAR, common / MARGIN))
     high = np.full_like(low, np.log(FAR))

@@ -27,7 +27,7 @@ from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.quadratic import pose
 from jaxridge.selection.loo.leverage import Leverage, at_once, in_block, shares
 from jaxridge.selection.loo.lookups import Lookups
-from jaxridge.selection.scores import Scores, pooled, relative, units
+from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
 from jaxridge.support import checks
 
 TOLERANCE = 1e-9  # the relative error allowed to one row's residual
@@ -60,15 +60,17 @@ class LeaveOneOut:
     path: SvdPath
 
     def scores(self, lams: np.ndarray) -> Scores:
-        unit = units(self.path.problem.y_norm)
+        deviation = self.path.summary.target_deviation
+        unit = units(self.path.problem.y_norm, deviation)
+        means = mean_weights(deviation)
         sums = np.zeros((2, len(lams), len(unit)))
 
         def terms(_: np.ndarray, share: np.ndarray, some: slice, e: np.ndarray) -> np.ndarray:
-            """Σq·e² and Σq·e⁴, for the mean over the targets and then for each."""
+            """Σq·e² and Σq·e⁴, for each column of the scores."""
             found = np.zeros_like(sums)
             e = np.multiply(e, e, out=e)
-            for part in [slice(1), slice(1, None)][: 1 + (e.shape[2] > 1)]:
-                values = e.mean(axis=2, keepdims=True) if part.stop and e.shape[2] > 1 else e
+            parts = [(EACH, e)] if len(means) == 1 else [(MEANS, e @ means), (EACH, e)]
+            for part, values in parts:
                 values *= 1 / unit[part]
                 found[0, some, part] = np.tensordot(share, values, 1)
                 found[1, some, part] = np.tensordot(share, np.square(values, out=values), 1)
@@ -76,12 +78,12 @@ class LeaveOneOut:
 
         found = self._visit(lams, terms)
         sums += found.total
-        if len(unit) == 2:
-            sums[:, :, 1] = sums[:, :, 0]
+        if len(means) == 1:
+            sums[:, :, MEANS] = sums[:, :, EACH]
         scores = pooled(sums[0], sums[1], self.data.n_rows, unit)
         rounding = relative(
             np.asarray(found.rounding),
-            scores.error[:, 1:],
+            scores.error[:, EACH],
             self.path.problem.spread,
             found.path.errors.floor(lams),
         )
