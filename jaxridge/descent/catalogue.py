@@ -84,7 +84,6 @@ PRESETS: dict[str, Preset] = {
     "nadamw": Preset(optax.nadamw, NO_DECAY | SMOOTH),
     "noisy_sgd": Preset(_noisy_sgd, {"gamma": 6.0}),  # noise that fades fast enough to converge
     "novograd": Preset(optax.novograd, SMOOTH),
-    "optimistic_adam": Preset(optax.optimistic_adam_v2, SMOOTH),  # optax's own replacement for it
     "optimistic_adam_v2": Preset(optax.optimistic_adam_v2, SMOOTH),
     "optimistic_gradient_descent": Preset(optax.optimistic_gradient_descent),
     "polyak_sgd": Preset(optax.polyak_sgd),
@@ -115,12 +114,10 @@ PRESETS: dict[str, Preset] = {
     "simplified_ademamix": Preset(contrib.simplified_ademamix, SMOOTH, scale=0.01),
     "sophia": Preset(contrib.sophia, NO_DECAY),
 }
-PRESETS["schedule_free"] = PRESETS["schedule_free_adamw"]
 
 OPTIMIZERS = tuple(sorted(name for name, preset in PRESETS.items() if not preset.matrix))
 REFUSED = {
     "dpsgd": "it needs a gradient for each example, and would silently clip the wrong thing",
-    "muon": "it orthogonalises a matrix of coefficients, so it needs several targets at one lam",
     "galore": "it projects large matrices to low rank, and for one target it is just adam",
 }
 
@@ -128,7 +125,7 @@ REFUSED = {
 def parse(spec: str) -> tuple[str, dict[str, object]]:
     """ "adam:b1=0.8:b2=0.99" → ("adam", {"b1": 0.8, "b2": 0.99})."""
     name, *settings = (part.strip() for part in spec.split(":"))
-    if name in REFUSED and name not in PRESETS:
+    if name in REFUSED:
         raise refusal(name)
     checks.known("optimizer", [name], sorted(PRESETS))
     pairs = [setting.partition("=")[::2] for setting in settings]

@@ -78,7 +78,10 @@ class Optimizer:
         With `intercept`, the unknowns have a last row for it.
         """
         if self.preset.matrix and targets == 1:
-            raise catalogue.refusal(self.family)
+            raise ValueError(
+                f"{self.family} works on a matrix of coefficients, so it needs several targets at "
+                "one lam."
+            )
         values = self.hyperparameters
         shape = (features + intercept, targets)[: 1 if targets == 1 else 2]
         plain = replace(self, apart=self.preset.matrix and intercept)

@@ -11,6 +11,7 @@ from oracles import exact, relative, table, with_spectrum
 
 from jaxridge import ConvergenceWarning, Params, Ridge, compare, descent
 from jaxridge.descent import OPTIMIZERS, REFUSED
+from jaxridge.descent.catalogue import PRESETS
 
 QUICK = ("cg", "chebyshev")
 
@@ -29,7 +30,19 @@ def test_every_optimizer_of_optax_is_supported_or_refused():
         and function.__module__.endswith(("alias", f"contrib._{name}"))
     }
     assert len(aliases) > 35
-    assert aliases - {*OPTIMIZERS, *REFUSED} <= {"reduce_on_plateau"}  # a schedule
+    # A schedule, a wrapper, a name that optax has deprecated, and one for several targets.
+    others = {"reduce_on_plateau", "schedule_free", "optimistic_adam", "muon"}
+    assert aliases - {*OPTIMIZERS, *REFUSED} <= others
+
+
+def test_no_name_both_runs_and_is_refused():
+    assert not PRESETS.keys() & REFUSED.keys()
+
+
+@pytest.mark.parametrize("name", ["optimistic_adam", "schedule_free"])
+def test_the_start_of_a_name_is_refused_with_the_whole_one(name):
+    with pytest.raises(ValueError, match=f"Did you mean '{name}_"):
+        Ridge(optimizer=name).fit(*table())
 
 
 @pytest.mark.parametrize(
