@@ -31,8 +31,7 @@ from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
 from jaxridge.study.runs import data_for, trainer_for
-from jaxridge.support import checks
-from jaxridge.support.status import ConvergenceWarning, warn
+from jaxridge.support import checks, status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -181,7 +180,7 @@ def forecast(
         remedy = "Lower the rate" + ("" if limit is None else f" to below {limit:.4g}")
         message = f"{result._title} is unstable in the mean square. {remedy}"
         message += ", or use larger batches." if result._batch_size else "."
-        warn(message, ConvergenceWarning)
+        status.warn(message, status.ConvergenceWarning)
     return result
 
 

@@ -7,11 +7,24 @@ import inspect
 import traceback
 import warnings
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from jaxridge.support import checks
+
+if TYPE_CHECKING:
+    from jaxridge.support.convergence import ConvergenceWarning as ConvergenceWarning
+else:
+
+    def __getattr__(name: str) -> object:
+        """Its base class takes as long to import as JAX does, so it is loaded on first use."""
+        if name != "ConvergenceWarning":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from jaxridge.support.convergence import ConvergenceWarning
+
+        return ConvergenceWarning
 
 
 class Code(enum.IntEnum):
@@ -56,10 +69,6 @@ class Status:
 
 class AccuracyWarning(UserWarning):
     """Rounding leaves few correct digits."""
-
-
-class ConvergenceWarning(UserWarning):
-    """Training ended further than `tol` from the answer."""
 
 
 class GridEdgeWarning(UserWarning):
