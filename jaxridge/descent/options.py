@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict, Unpack
 
 import jax
@@ -14,9 +15,13 @@ from numpy.typing import ArrayLike
 
 from jaxridge.descent.schedule import Shape, checked_shape, read_decay
 from jaxridge.numerics.arrays import STATIC, Array, Scalar
-from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords
+from jaxridge.problem.data.names import coefficients
+from jaxridge.problem.data.rows import Layout
+from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords, finite_values
 from jaxridge.problem.objective import Params
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
+
+MAX_SEEDS = 100_000  # each is a run, with a history of its own
 
 
 class RunKeywords(TypedDict, total=False):
@@ -58,7 +63,6 @@ class Options:
     sampling: str = field(default="shuffle", metadata=STATIC)
     average: int = field(default=False, metadata=STATIC)
     schedule: str | Shape | None = field(default=None, metadata=STATIC)
-    labels: checks.Labels = field(default=(), metadata=STATIC)  # not an option
 
     @staticmethod
     def of(**given: Unpack[TrainingKeywords]) -> Options:
@@ -67,7 +71,6 @@ class Options:
             k: _CHECKS[k](k, v) if k == "coef_init" or not checks.traced(v) else v
             for k, v in given.items()
         }
-        checked["labels"] = checks.labels(given)
         options = Options(random_state=checked.pop("random_state", 0), **checked)
         rate = options.learning_rate
         if options.schedule and not options.automatic and (callable(rate) or isinstance(rate, str)):
@@ -86,19 +89,32 @@ class Options:
         """Then they cannot be saved."""
         return callable(self.learning_rate) or callable(self.schedule)
 
+    def resolved(self, layout: Layout, model: Model) -> Options:
+        """With a `coef_init` that has labels put in the order of these features and targets."""
+        if self.coef_init is None:
+            return self
+        coef, intercept = self.coef_init
+        if isinstance(coef, dict):
+            coef = coefficients("coef_init", coef, layout, model)
+        if isinstance(intercept, dict):
+            intercept = np.array(labels.by_target("coef_init", intercept, layout.targets))
+        return replace(self, coef_init=Params(coef, intercept))
+
     def keywords(self) -> dict[str, object]:
         """As a user would pass them. Those that format 1 of a saved model lacks, only if set."""
         later = ("coef_init", "sampling", "average", "schedule")
         values = vars(self) | {"coef_init": self.coef_init and self.coef_init._asdict()}
-        del values["labels"]
         return {k: v for k, v in values.items() if k not in later or v != getattr(Options, k)}
 
 
 def checked_seeds(seeds: Iterable[int] | None) -> list[int] | None:
     if seeds is None:
         return None
-    if not (given := list(seeds) if isinstance(seeds, Iterable) else [seeds]):
+    given = list(itertools.islice(seeds, MAX_SEEDS + 1)) if isinstance(seeds, Iterable) else [seeds]
+    if not given:
         raise ValueError("seeds is empty: give at least one, as in range(5).")
+    if len(given) > MAX_SEEDS:
+        raise checks.TooLargeError(f"A study takes at most {MAX_SEEDS:,} seeds. Use fewer.")
     return [checks.integer("A seed", seed, minimum=0) % 2**32 for seed in given]
 
 
@@ -142,12 +158,9 @@ def _start(name: str, value: object) -> Params | None:
     if isinstance(value, Mapping) and value.keys() == set(Params._fields):
         value = Params(**value)
     start: tuple = value if isinstance(value, Params) else (value, 0.0)
-    if checks.traced(start):
-        return Params(*start)
-    parts = [np.asarray(part) for part in start]
-    if not all(part.dtype.kind in "iuf" and np.isfinite(part).all() for part in parts):
+    if any(part is None for part in start):
         raise ValueError(f"{name} must hold finite numbers, shaped as the coefficients are.")
-    return Params(*(part.astype(float) for part in parts))
+    return Params._make(finite_values(name, part) for part in start)
 
 
 _CHECKS: dict[str, Callable[[str, object], object]] = {

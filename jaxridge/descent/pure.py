@@ -19,10 +19,10 @@ from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.precondition import Task, first_theta, precondition
-from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision, unshared
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
-from jaxridge.problem.data.names import resolve_for_array
+from jaxridge.problem.data.names import array_layout, resolve
 from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
@@ -142,8 +142,10 @@ def init(
     ([0.0], running)
     """
     model, training = split(options)
-    rows, flat = traceable(unshared(X), unshared(y), unshared(sample_weight), lam)
-    model = resolve_for_array(model, rows.X.shape[1])
+    rows, flat = traceable(X, y, sample_weight, lam)
+    layout = array_layout(rows.X.shape[1], rows.Y.shape[1])
+    model = resolve(model, layout)
+    training = training.resolved(layout, model)
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
     intercept = model.fit_intercept and (

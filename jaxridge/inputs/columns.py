@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from numbers import Real
@@ -18,6 +19,7 @@ from jaxridge.inputs.containers import (
     arrow_type,
     as_frame,
     column_names,
+    decoded,
     has_numpy_type,
     is_missing,
     is_text_or_date,
@@ -29,11 +31,10 @@ from jaxridge.inputs.containers import (
     values_of,
 )
 from jaxridge.numerics.arrays import EPSILON, Array
-from jaxridge.problem.model.encoding import GAP, Cells
+from jaxridge.problem.model.encoding import GAP, Cells, Encoding
 from jaxridge.problem.rank import roundoff
 from jaxridge.problem.sparse.features import canonical
 from jaxridge.support import checks
-from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 # A frame's numbers are taken this many at a time. In a tall frame that is one column, which needs
@@ -41,6 +42,9 @@ from jaxridge.support.words import listing
 SLAB_CELLS = 2**15
 FEW_COLUMNS = 32  # whose types are translated faster than they are grouped
 NARROW = {"Float32": np.float32, "Float16": np.float16}  # by their names in narwhals
+FEW_NUMBERS = 20  # so few distinct numbers in text are more likely grades or codes than amounts
+# Such as -1.5e3, 1,234.50, 0,5, $12 and 7%.
+NUMBER = re.compile(r"[-+−]?[$€£]?(\d+([,. ]\d{3})*([.,]\d*)?|\.\d+)([eE][-+]?\d+)? ?[%€]?")
 
 
 class Columns:
@@ -70,18 +74,18 @@ class Columns:
         self.names = self.given or _numbered(self.shape[1])
 
     def categories(self, categorical: Sequence[str | int] | None) -> tuple[int, ...]:
-        """The places of the columns of text, and of those that `categorical` names."""
-        asked = {self._place(column) for column in categorical or ()}
+        """The places of the columns of text, and of those that are `declared`."""
+        declared = self.declared(categorical)
         if self._frame is None:
             return ()
-        types = self._types
         self.check_distinct(self.names)
-        others = [i for i, kind in enumerate(types) if i not in asked and not kind.is_numeric()]
-        coded = asked | set(filter(self._is_text, others))
-        for place in others:
-            if place not in coded and types[place] in (nw.Categorical, nw.Enum):
-                self._warn_if_numbers(place)
-        return tuple(sorted(coded))
+        return tuple(i for i in range(self.shape[1]) if i in declared or self._is_text(i))
+
+    def declared(self, categorical: Sequence[str | int] | None) -> set[int]:
+        """The places of the columns that `categorical` names, or whose dtype is categorical."""
+        types = [] if self._frame is None else self._types
+        typed = {i for i, kind in enumerate(types) if isinstance(kind, nw.Categorical | nw.Enum)}
+        return typed | {self._place(column) for column in categorical or ()}
 
     def roundoff(
         self, coded: Sequence[int], order: Sequence[int] | None = None
@@ -180,27 +184,18 @@ class Columns:
                 return
 
     def _is_text(self, place: int) -> bool:
+        """A categorical dtype counts as text, whatever its values are."""
         kind = self._types[place]
         if kind.is_numeric() or kind.is_temporal() or kind.is_boolean():
             return False
         column = self._column(place)
-        if not column.implementation.is_pandas():
-            return column.dtype in (nw.String, nw.Categorical, nw.Enum)
+        if column.dtype in (nw.Categorical, nw.Enum):
+            return True
+        if arrow_type(column) or not column.implementation.is_pandas():
+            return column.dtype == nw.String
         from pandas.api.types import infer_dtype
 
-        native = column.to_native()
-        if native.dtype == "category":
-            return native.cat.categories.dtype.kind not in "biuf"
-        return column.dtype == nw.String if arrow_type(column) else infer_dtype(native) == "string"
-
-    def _warn_if_numbers(self, place: int) -> None:
-        """Of a pandas category that is not text."""
-        if self._column(place).to_native().cat.categories.dtype.kind != "b":
-            warn(
-                f"The column {self.names[place]!r} is a pandas category of numbers, and is read as "
-                "numbers. To one-hot encode it, name it in categorical=.",
-                DataWarning,
-            )
+        return infer_dtype(column.to_native()) == "string"
 
     def _place(self, column: str | int) -> int:
         if isinstance(column, str):
@@ -209,6 +204,18 @@ class Columns:
         if column >= self.shape[1]:
             raise ValueError(f"categorical has {column}, but X has {self.shape[1]} columns.")
         return column
+
+
+def check_not_numbers(encoding: Encoding, declared: set[int]) -> None:
+    """Refuse text that is mostly numbers, since only the user knows amounts from postcodes."""
+    for place, levels in zip(encoding.coded, encoding.levels):
+        numbers = [] if place in declared else list(filter(NUMBER.fullmatch, levels))
+        if len(numbers) > max(FEW_NUMBERS, len(levels) / 2):
+            raise ValueError(
+                f"The column {encoding.columns[place]!r} holds {len(numbers):,} different numbers "
+                f"as text, such as {numbers[0]!r}. Convert them to numbers. If they are codes, "
+                "name the column in categorical=, or give it a categorical dtype."
+            )
 
 
 @functools.lru_cache(maxsize=1)
@@ -224,7 +231,8 @@ def _distinct(column: nw.Series) -> tuple[np.ndarray, list | np.ndarray]:
         coded = native.dtype == "category" and len(native.cat.categories) <= len(native)
         places, found = (native.array.codes, native.cat.categories) if coded else native.factorize()
         return places, np.asarray(found) if found.dtype.kind == "f" else found.tolist()
-    column = column.cast(nw.String) if column.dtype in (nw.Categorical, nw.Enum) else column
+    if column.dtype in (nw.Categorical, nw.Enum):
+        column = decoded(column)
     found = column.drop_nulls().unique()
     if len(found) == 0:
         return np.full(len(column), -1), []

@@ -124,6 +124,14 @@ def readable(column: nw.Series) -> nw.Series:
     return nw.from_native(values.to_pandas() if pandas else values, series_only=True)
 
 
+def decoded(column: nw.Series) -> nw.Series:
+    """The values of a category of polars or pyarrow. Only Arrow's may be other than text."""
+    if not column.implementation.is_pyarrow():
+        return column.cast(nw.String)
+    native = column.to_native()
+    return nw.from_native(native.cast(native.type.value_type), series_only=True)
+
+
 def has_numpy_type(kind: nw.dtypes.DType) -> bool:
     return (kind.is_numeric() or kind.is_boolean()) and kind not in (nw.Int128, nw.UInt128)
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from jaxridge.inputs import data_warnings
-from jaxridge.inputs.columns import Columns
+from jaxridge.inputs.columns import Columns, check_not_numbers
 from jaxridge.inputs.containers import check_not_traced, column_names, numeric, positions
 from jaxridge.inputs.frames import Frames
 from jaxridge.numerics.arrays import Array, PerTarget, on_host
@@ -25,7 +25,7 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import Cells, Encoded, Encoding, Survey
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.population.gaussian import NO_ROWS, Population
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
 from jaxridge.support.words import listing
 
 Table: TypeAlias = ArrayLike | IntoDataFrame | Frames | None  # what a user may give as X or y
@@ -124,6 +124,7 @@ def _whole(piece: _Piece, model: Model) -> Data:
         survey = Survey(columns.names, coded, model.missing == "impute")
         survey.add(cells, weight)
         encoding = survey.encoding()
+        check_not_numbers(encoding, columns.declared(model.categorical))
     if model.degree > 1:
         encoding = replace(encoding, span=data_warnings.span(cells.slabs, weight))
     if columns.given or coded:
@@ -142,6 +143,7 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
     for piece in pieces():
         if size == 0:
             coded = piece.columns.categories(model.categorical)
+            declared = piece.columns.declared(model.categorical)
             survey = Survey(piece.columns.names, coded, model.missing == "impute")
             layout = _layout(piece, Encoding(piece.columns.names, coded), ())
         layout = _with_roundoff(layout, piece.columns)
@@ -156,6 +158,7 @@ def _streamed(pieces: Callable[[], Iterator[_Piece]], model: Model) -> Data:
     if size == 0:
         raise ValueError("X is empty: its frames have no rows.")
     encoding = replace(survey.encoding(), span=span)
+    check_not_numbers(encoding, declared)
     data_warnings.about_columns(encoding, first, count, model.categorical)
     layout = _layout(piece, encoding, layout.roundoff)
 
@@ -211,7 +214,7 @@ def _piece(X: object, y: object, sample_weight: object, *, text: bool, impute: b
         raise ValueError(f"y must be (rows,) or (rows, targets), but its shape is {Y.shape}.")
     if len(Y) != n:
         raise ValueError(f"X has {n} rows but y has {len(Y)}: the lengths must match.")
-    data_warnings.about_order(X, y=y, sample_weight=sample_weight)
+    labels.check_rows(X=X, y=y, sample_weight=sample_weight)
     name = getattr(y, "name", None)
     default = [name if isinstance(name, str) and name else "y"]
     targets = column_names(y) or tuple(default if flat else (f"y{i}" for i in range(Y.shape[1])))
@@ -249,9 +252,9 @@ def _order(columns: Columns, layout: Layout) -> list[int] | None:
         columns.check_distinct(wanted)
         return _places(wanted, columns.names)
     if coded and columns.labels is not None:  # pandas's own 0, 1, … may come in another order too
-        labels = wanted if layout.named else positions(len(wanted))
-        if sorted(labels) == sorted(columns.labels):
-            return _places(labels, columns.labels)
+        fitted = wanted if layout.named else positions(len(wanted))
+        if sorted(fitted) == sorted(columns.labels):
+            return _places(fitted, columns.labels)
     if columns.shape[1] != len(wanted):
         raise ValueError(f"X has {columns.shape[1]} columns, but {len(wanted)} were fitted.")
     return None
@@ -293,7 +296,8 @@ def per_target(
     """One number, or one for each target."""
     assert data.layout is not None
     check_not_traced(name, value)
-    array = checks.numbers(name, value, positive=positive)
+    ordered = labels.by_target(name, value, data.layout.targets)
+    array = checks.numbers(name, ordered, positive=positive)
     count = len(data.layout.targets)
     if array.ndim and len(array) != count:
         raise ValueError(f"{name} must be one number, or one for each of the {count} target(s).")

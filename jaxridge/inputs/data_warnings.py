@@ -6,18 +6,17 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
 from jaxridge.numerics.arrays import Array, on_host
 from jaxridge.problem.data.rows import Data, Layout, block_rows
 from jaxridge.problem.model.encoding import Cells, Encoding
+from jaxridge.support import labels
 from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 Span: TypeAlias = tuple[tuple[float, float], ...]
 
 FEW_ROWS = 20  # in a shorter table, distinct values prove nothing
-FEW_LEVELS = 4  # so few numbers among text are more likely grades or codes than measurements
 SPARSEST = 2  # row numbers run up to this many times the rows, as in half of a table
 REACH = 0.5  # of its range: how far a polynomial may be asked beyond either end in silence
 
@@ -37,14 +36,8 @@ def about_columns(
                 f"The column {name!r} has levels that differ only in letter case, and are kept "
                 f"apart: {listing(pairs, 5)}."
             )
-        if name in (asked or ()) or place in (asked or ()):
-            continue
-        if 2 * sum(map(_is_number, levels[:FEW_ROWS])) > len(levels[:FEW_ROWS]) > FEW_LEVELS:
-            _warn(
-                f"The column {name!r} holds numbers as text, such as {levels[0]!r}, and each is a "
-                "level. Convert them, or if they are categories, name it in categorical=."
-            )
-        elif len(levels) > max(n_rows, FEW_ROWS) / 2:
+        named = name in (asked or ()) or place in (asked or ())
+        if not named and len(levels) > max(n_rows, FEW_ROWS) / 2:
             _warn(
                 f"The column {name!r} looks like an identifier: it has {len(levels):,} levels in "
                 f"{n_rows:,} rows. Drop it, or if it is a category, name it in categorical=."
@@ -52,17 +45,7 @@ def about_columns(
 
 
 def about_order(X: object, **others: object) -> None:
-    """pandas would align on the index, and scikit-learn pairs by position."""
-    if not is_pandas_dataframe(X):
-        return
-    for name, other in others.items():
-        if (is_pandas_series(other) or is_pandas_dataframe(other)) and not (
-            X.index.equals(other.index) or not X.index.symmetric_difference(other.index).empty
-        ):
-            _warn(
-                f"The index of {name} is that of X in another order, and rows are paired by "
-                f"position. To pair them by index, pass {name}.loc[X.index]."
-            )
+    labels.check_rows(X=X, **others)
 
 
 def span(slabs: Sequence[Array], weight: Array | None, earlier: Span | None = None) -> Span | None:
@@ -116,10 +99,6 @@ def _row_numbers(encoding: Encoding, cells: Cells, n_rows: int) -> Iterator[str]
             if distinct_counts(slab[:, j]):
                 yield encoding.numbers[first + j]
         first += slab.shape[1]
-
-
-def _is_number(text: str) -> bool:
-    return text.lstrip("+-").replace(".", "", 1).isdecimal()
 
 
 def _warn(message: str) -> None:

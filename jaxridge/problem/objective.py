@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxridge.numerics.arrays import Array, Scalar, full_precision, on_device
-from jaxridge.problem.data.names import resolve_for_array
+from jaxridge.problem.data.names import array_layout, resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.model.penalty import Penalty, deviations, penalty_of, prior_of
+from jaxridge.support import labels
 
 
 class Params(NamedTuple):
@@ -69,7 +70,8 @@ def loss(
     0.75
     """
     rows, flat = traceable(X, y, sample_weight, lam)
-    model = resolve_for_array(Model.of(**options), rows.X.shape[1])
+    model = resolve_for_array(Model.of(**options), rows.X.shape[1], rows.Y.shape[1])
+    lam = labels.by_target("lam", lam, array_layout(0, rows.Y.shape[1]).targets)
     if isinstance(params, Mapping):
         params = (params["coef"], params["intercept"])
     coef, intercept = (params.coef, params.intercept) if isinstance(params, HasParams) else params

@@ -10,7 +10,7 @@ from typing import TypeAlias, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.descent import bridge
+from jaxridge.descent import bridge, history
 from jaxridge.descent.catalogue import OPTIMIZERS, PRESETS
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, checked_seeds, split
@@ -21,11 +21,11 @@ from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table, lam_or_radius
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.problem.population.gaussian import Population
+from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
 from jaxridge.study.comparison import Comparison, Exact
 from jaxridge.study.runs import data_for, graded_run, trainer_for
-from jaxridge.support import checks
-from jaxridge.support.status import ConvergenceWarning, warn
+from jaxridge.support import checks, status
 
 Optimizers: TypeAlias = OptimizerLike | Iterable[OptimizerLike] | Mapping[str, OptimizerLike]
 
@@ -67,6 +67,8 @@ def compare(
     lam, radius = lam_or_radius(lam, radius, data)
     regression = regression_for(data, model, lam, training_needs(training.precondition))
     trainer = trainer_for(regression, next(iter(labelled.values())), training)
+    if chosen and training.batch_size:
+        _check_histories(len(labelled) * len(chosen), trainer.problem, training.steps)
     held_out = grading.test_problem(regression, trainer.problem, test)
     for optimizer in labelled.values():
         trainer.prepared(optimizer)  # refuse any that cannot run, before the first has run
@@ -76,7 +78,7 @@ def compare(
         one = replace(trainer, optimizer=optimizer, grid=grids.get(name, {}))
         runs[name] = graded_run(regression, one, exact, radius, test=held_out, seeds=chosen)
         if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
-            warn(f"{name} diverged. {lost.advice}", ConvergenceWarning)
+            status.warn(f"{name} diverged. {lost.advice}", status.ConvergenceWarning)
     predictor = Predictor(regression.model, regression.layout)
     coef = np.asarray(exact.coef)
     intercept = np.asarray(exact.intercept)
@@ -92,6 +94,14 @@ def compare(
         _test=held_out,
         _constrained=radius is not None,
     )
+
+
+def _check_histories(runs: int, problem: Problem, steps: int | None) -> None:
+    """Minibatch runs seldom stop early, so each will fill its history."""
+    unknowns = problem.A.shape[1] * len(problem.c)
+    records = min(history.capacity(unknowns), steps or history.MAX_RECORDS)
+    floats = runs * records * (unknowns + len(history.History._fields))
+    checks.fits_in_memory(floats, f"The histories of {runs:,} runs", "Use fewer seeds.")
 
 
 def _labelled(given: Optimizers, options: Options) -> dict[str, Optimizer]:

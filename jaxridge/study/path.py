@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.exact.solvers import training_needs
-from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, widest
 from jaxridge.problem.model.options import ALL_OPTIONS, CommonKeywords
 from jaxridge.selection import schemes
 from jaxridge.selection.choice import select
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.path import Path
+from jaxridge.support import labels
 
 if TYPE_CHECKING:  # the closed form need not load optax
     from jaxridge.descent.optimizer import OptimizerLike
@@ -72,7 +72,7 @@ def ridge_path(
     grid = Grid.of(lams=lams, df=df, radius=radius, fraction=fraction)
     model = {k: v for k, v in options.items() if optimizer is None or k in ALL_OPTIONS}
     data = as_data(X, y, sample_weight, widest(model))
-    data_warnings.about_order(X, groups=groups)
+    labels.check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
     needs = training_needs(options.get("precondition"))
     path, chosen = select(data, grid, cv, rule, groups, per_target, model, needs)
     chosen.warn_if_inaccurate()

@@ -24,7 +24,6 @@ from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, Scalar
-from jaxridge.problem.data.names import check_order
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.population.gaussian import Population
@@ -126,7 +125,7 @@ def data_for(
 
 
 def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) -> Trainer:
-    check_order(options.labels, regression.layout, regression.model)
+    options = options.resolved(regression.layout, regression.model)
     centring = options.precondition != "none"
     problem = regression.problem if centring else regression.pose(centring=False)
     sample = regression.sample(problem) if options.batch_size else None

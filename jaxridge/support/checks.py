@@ -2,15 +2,12 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import jax
 import numpy as np
 import psutil
-
-Labels: TypeAlias = tuple[tuple[str, tuple], ...]  # an option, and the labels of its values
 
 SMALL = 2**24  # float64 values: too few to be worth asking the system about
 CGROUPS = Path("/sys/fs/cgroup")
@@ -18,7 +15,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A request was refused before it began, because it cannot fit in memory."""
+    """A request was refused before it began, because it needs too much memory or time."""
 
 
 def traced(value: object) -> bool:
@@ -75,11 +72,6 @@ def known(
 def choice(name: str, value: object, choices: Iterable[str]) -> str:
     known(f"value of {name}", [value], choices)
     return str(value)
-
-
-def labels(options: Mapping[str, object]) -> Labels:
-    """Of the options that are pandas objects, which lose them when they become arrays."""
-    return tuple((k, tuple(v.axes[-1])) for k, v in options.items() if hasattr(v, "axes"))
 
 
 def fits_in_memory(floats: int, what: str, remedy: str) -> None:

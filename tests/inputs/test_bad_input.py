@@ -1,17 +1,22 @@
 """Bad input gets an error that names the cause."""
 
+import itertools
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn.exceptions
 from oracles import table
 from samples import houses
-from sklearn.model_selection import GroupKFold
 
 import jaxridge
-from jaxridge import DataWarning, Ridge, RidgeCV, TooLargeError, compare, ridge_path, sweep
+from jaxridge import Ridge, RidgeCV, TooLargeError, compare, ridge_path, sweep
+from jaxridge.support import checks
 
 X, Y = table(12, 3)
 ENTRIES = {
@@ -112,6 +117,49 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_size():
             request()
 
 
+@pytest.mark.parametrize("seeds", [range(10**7), itertools.count()])
+def test_too_many_seeds_are_refused(seeds):
+    with pytest.raises(TooLargeError, match="at most 100,000 seeds"):
+        compare(X, Y, 0.1, seeds=seeds)
+    with pytest.raises(TooLargeError, match="at most 100,000 seeds"):
+        sweep(X, Y, "sgd", lams=1, learning_rates=1, seeds=seeds)
+
+
+def test_replicas_whose_histories_cannot_fit_are_refused():
+    with pytest.raises(TooLargeError, match="histories of 200,000 runs"):
+        compare(*table(12, 2000), 0.1, optimizers=["sgd", "adam"], batch_size=4, seeds=range(10**5))
+
+
+def test_a_path_of_too_many_rows_and_lams_is_refused():
+    with pytest.raises(TooLargeError, match="A path on 1,000,000 rows at 1,000,000 lams"):
+        jaxridge.exact.path(*table(10**6, 1), np.ones(10**6))
+
+
+def test_a_path_too_large_to_leave_rows_out_still_has_its_coefficients(monkeypatch):
+    monkeypatch.setattr(checks, "memory_limit", lambda: (10**8, "this machine has"))
+    X, y = table(10**4, 1)
+    path = jaxridge.exact.path(X, y, np.geomspace(1e-6, 1, 1000), method="gram")
+    assert path.coefs[0, 0] == pytest.approx(np.polyfit(X[:, 0], y, 1)[0], rel=1e-3)
+    with pytest.raises(TooLargeError, match="Leave-one-out on 10,000 rows at 1,000 lams"):
+        _ = path.cv_error
+
+
+def test_a_risk_at_too_many_lams_is_refused():
+    with pytest.raises(TooLargeError, match="at most 9,960 lams"):
+        jaxridge.Population.power_law(10**5).ridge_risk(100, np.ones(10**5))
+
+
+def test_a_filter_for_scikit_learns_convergence_warning_catches_ours():
+    with pytest.warns(sklearn.exceptions.ConvergenceWarning, match="diverged"):
+        compare(X, Y, 0.1, optimizers="sgd", learning_rate=50)
+
+
+def test_the_pure_functions_import_neither_scikit_learn_nor_pandas():
+    code = "import sys, jaxridge.exact, jaxridge.descent; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sklearn", "pandas"} & set(loaded)
+
+
 def test_a_failed_fit_leaves_the_earlier_one():
     model = Ridge().fit(X, Y)
     before = model.predict(X)
@@ -146,19 +194,6 @@ def test_targets_in_another_order_are_not_scored():
     assert model.score(X, targets) == pytest.approx(model.score(X, targets.to_numpy()))
     with pytest.raises(ValueError, match=r"targets \('a', 'b'\), in that order"):
         model.score(X, targets[["b", "a"]])
-
-
-def test_groups_and_weights_with_a_shuffled_index_warn():
-    frame, y = houses()
-    shuffled = pd.Series(np.arange(60) % 5 + 1).sample(frac=1, random_state=0)
-    with pytest.warns(DataWarning, match="index of groups"):
-        model = RidgeCV(cv=GroupKFold(3)).fit(frame, y, groups=shuffled)
-    with pytest.warns(DataWarning, match="index of groups"):
-        path = ridge_path(frame, y, cv=GroupKFold(3), groups=shuffled)
-    by_position = ridge_path(frame, y, cv=GroupKFold(3), groups=shuffled.to_numpy())
-    assert model.lam_ == path.best_lam == by_position.best_lam
-    with pytest.warns(DataWarning, match="index of sample_weight"):
-        model.predict_interval(frame, sample_weight=shuffled)
 
 
 @pytest.mark.parametrize("entry", ENTRIES)

@@ -68,7 +68,7 @@ def test_every_kind_of_frame_gives_the_same_model(form):
 def test_a_wide_frame_keeps_each_columns_type():
     genes = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 700))).add_prefix("gene ")
     wide = pd.concat([X.astype(CATEGORIES), genes], axis=1).assign(smoker=X["area"] > 50)
-    model = Ridge().fit(wide, Y)
+    model = Ridge(0.1).fit(wide, Y)
     F = pd.get_dummies(wide, prefix_sep="=")[model.features_].to_numpy(float)
     assert len(model.features_) == 708
     assert_allclose(model.coef_, refit(F, Y.to_numpy(), 0.1)[0][:, 0], rtol=1e-6, atol=1e-9)
@@ -135,7 +135,7 @@ def test_frames_that_cannot_be_read_again_are_refused(monkeypatch):
 
 
 def test_partial_fit_adds_rows_of_known_levels_only():
-    model = Ridge(unseen="ignore").partial_fit(X[:30], Y[:30]).partial_fit(X[30:], Y[30:])
+    model = Ridge(0.1, unseen="ignore").partial_fit(X[:30], Y[:30]).partial_fit(X[30:], Y[30:])
     assert_allclose(model.coef_, refit(by_hand(X).to_numpy(), Y.to_numpy(), 0.1)[0][:, 0])
     with pytest.raises(ValueError, match="'west' in 'zone'.*every level"):
         model.partial_fit(X.assign(zone="west"), Y)
@@ -164,13 +164,11 @@ def test_a_new_level_is_an_error_or_has_no_effect():
     assert caught[0].filename == __file__
 
 
-def test_numbers_are_categories_only_when_named():
+def test_numbers_that_are_named_as_categories_are_levels():
     wards = X[["area"]].assign(ward=np.arange(60) % 3)
     right = Ridge().fit(wards.astype({"ward": str}), Y).predict(wards.astype({"ward": float}))
     assert_allclose(Ridge(categorical="ward").fit(wards, Y).predict(wards), right)
     assert_allclose(Ridge(categorical=[1]).fit(wards.values, Y).predict(wards.values), right)
-    with pytest.warns(DataWarning, match="'ward' is a pandas category of numbers"):
-        assert Ridge().fit(wards.astype({"ward": "category"}), Y).features_ == ["area", "ward"]
 
 
 def test_a_name_in_penalty_factor_stands_for_its_features():
@@ -197,21 +195,12 @@ def test_all_faulty_columns_are_named_at_once():
     [
         (np.arange(60) + 1, "row number"),
         ([f"house {i}" for i in range(60)], "identifier"),
-        ([f"{i % 9}.5" for i in range(60)], "numbers as text"),
         (["Flat", "flat", "villa"] * 20, "letter case.*'Flat' and 'flat'"),
     ],
 )
 def test_a_doubtful_column_is_used_with_a_warning(column, message):
     with pytest.warns(DataWarning, match=f"'extra'.*{message}"):
         assert Ridge().fit(X.assign(extra=column), Y).n_features_in_ == 5
-
-
-def test_rows_are_paired_by_position_with_a_warning():
-    with pytest.warns(DataWarning, match="index of y .* another order"):
-        model = Ridge().fit(X, Y[::-1])
-    assert_allclose(model.coef_, Ridge().fit(X, Y[::-1].reset_index(drop=True)).coef_)
-    with pytest.warns(DataWarning, match="index of y .* another order"):
-        model.score(X, Y[::-1])
 
 
 def test_only_a_polynomial_far_outside_its_range_warns():

@@ -22,7 +22,7 @@ from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.population import takes_population
 from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
-from jaxridge.problem.data.names import resolve_for_array
+from jaxridge.problem.data.names import array_layout, resolve
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import predictions
@@ -101,15 +101,14 @@ def _on_population(
 ) -> Expected:
     p = len(population.coef)
     model, options = split(keywords)
+    layout = array_layout(p, 1)
     optimizer = Optimizer.of(given, options).for_unknowns(p, 1, False)
-    options = pure.traceable_options(options)
+    options = pure.traceable_options(options.resolved(layout, model))
     work.checked(ENDLESS, p + 1, options)
     if np.ndim(lam):  # type: ignore[arg-type]
         raise ValueError("lam must be one number. For several, use jax.vmap.")
     lam = lam if checks.traced(lam) else checks.number("lam", lam)
-    problem, task, plan, sound = _plan(
-        population, lam, resolve_for_array(model, p), optimizer, options
-    )
+    problem, task, plan, sound = _plan(population, lam, resolve(model, layout), optimizer, options)
     recurrence = recurrence_of(plan.optimizer, task.start, options.steps or 0)
     return _expected(problem, task, plan, recurrence, sound, Features(), True)
 

@@ -28,8 +28,8 @@ class Arguments(NamedTuple):
     def of(
         X: ArrayLike, y: ArrayLike, weight: ArrayLike | None, options: Mapping[str, object]
     ) -> "Arguments":
-        rows, flat = traceable(unshared(X), unshared(y), unshared(weight))
-        model = resolve_for_array(Model.of(**options), rows.X.shape[1])
+        rows, flat = traceable(X, y, weight)
+        model = resolve_for_array(Model.of(**options), rows.X.shape[1], rows.Y.shape[1])
         return Arguments(rows, model, traced.input_roundoff(X, rows), flat)
 
 

@@ -27,6 +27,7 @@ from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.objective import Params, predictions
+from jaxridge.support import checks
 from jaxridge.support.status import Status
 
 
@@ -86,14 +87,26 @@ def path(
     """
     rows, model, roundoff, flat = Arguments.of(X, y, sample_weight, options)
     lams = checked_lams(lams, rows.X.dtype)
+    targets = rows.Y.shape[1]
+    _check_size("A path", rows, lams, held=targets)
     settings = {"roundoff": roundoff, "method": checked_method(method), "flat": flat}
     found, spectrum = partitioned(partial(_path, **settings), rows, lams, model)
 
     def score(digits: Array, name: str) -> Array:
+        if name == "cv_error":  # with weights, each row also has its own shrinkage
+            shrinkages = 0 if rows.weight is None else len(spectrum.data)
+            _check_size("Leave-one-out", rows, lams, held=targets + 2 + shrinkages)
         scorer = partial(_score, name=name, roundoff=roundoff)
         return partitioned(scorer, rows, lams, model, spectrum, digits)
 
     return with_scores(found, score)
+
+
+def _check_size(what: str, rows: Rows, lams: Array, held: int) -> None:
+    """All the lams are solved at once, and each holds this many values for every row."""
+    what += f" on {rows.n_rows:,} rows at {len(lams):,} lams"
+    remedy = "Use fewer lams, or exact.Statistics, whose path needs no rows."
+    checks.fits_in_memory(rows.n_rows * len(lams) * held, what, remedy)
 
 
 def checked_lams(lams: ArrayLike, dtype: DTypeLike) -> Array:

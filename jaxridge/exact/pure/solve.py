@@ -23,9 +23,11 @@ from jaxridge.exact.pure.result import Deferred, PureSolution, status_of
 from jaxridge.exact.pure.transforms import saved, unless
 from jaxridge.numerics.arrays import Array, constant, full_precision, nonzero, norms
 from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.problem.data.names import array_layout
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.support import labels
 
 
 @full_precision
@@ -72,12 +74,11 @@ def solve(
 def lam_or_radius(
     lam: ArrayLike | None, radius: ArrayLike | None, targets: int, dtype: DTypeLike
 ) -> Array:
-    if lam is not None and radius is None:
-        given = checked_numbers("lam", lam, dtype)
-    elif radius is not None and lam is None:
-        given = checked_numbers("radius", radius, dtype, positive=True)
-    else:
+    if (lam is None) == (radius is None):
         raise ValueError("Give either lam or radius.")
+    name, value = ("radius", radius) if lam is None else ("lam", lam)
+    ordered = labels.by_target(name, value, array_layout(0, targets).targets)
+    given = checked_numbers(name, ordered, dtype, positive=lam is None)
     if given.shape not in [(), (targets,)]:
         raise ValueError("lam or radius must be one number, or one for each target.")
     return given

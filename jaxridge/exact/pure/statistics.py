@@ -31,7 +31,6 @@ from jaxridge.numerics.arrays import (
     epsilon,
     full_precision,
     nonzero,
-    unshared,
 )
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
@@ -181,7 +180,7 @@ class Statistics:
             sample_weight: One weight for each row.
         """
         dtype = self._origin.dtype
-        rows, flat = traceable(unshared(X), unshared(y), unshared(sample_weight), dtype=dtype)
+        rows, flat = traceable(X, y, sample_weight, dtype=dtype)
         if (rows.X.shape[1], rows.Y.shape[1], flat) != self._shape:
             p, k, _ = self._shape
             raise ValueError(
@@ -249,7 +248,7 @@ class Statistics:
         return "gram" if self._factor is None else "qr"
 
     def _model(self, options: ModelKeywords) -> Model:
-        model = resolve_for_array(Model.of(**options), self._shape[0])
+        model = resolve_for_array(Model.of(**options), *self._shape[:2])
         if not model.features.linear:
             raise ValueError("Statistics hold degree 1 alone. Expand each batch before `update`.")
         return model

@@ -8,12 +8,11 @@ from typing import TypeVar
 import jax.numpy as jnp
 import numpy as np
 
+from jaxridge.numerics.arrays import Array
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.model.encoding import Encoding
 from jaxridge.problem.model.options import Model
-from jaxridge.support import checks
-from jaxridge.support.status import DataWarning, warn
-from jaxridge.support.words import listing
+from jaxridge.support import checks, labels
 
 T = TypeVar("T")
 
@@ -21,13 +20,15 @@ T = TypeVar("T")
 def resolve(model: Model, layout: Layout) -> Model:
     """The model, with its options by name or by kind resolved for these columns.
 
-    A feature that `penalty_factor` does not name keeps a factor of 1.
+    A feature that is not named keeps a factor of 1 and a prior of 0.
     """
-    if model.labels:
-        check_order(model.labels, layout, model)
-        model = replace(model, labels=())  # so that the warning comes once
     if model.standardize == "numeric":
         model = replace(model, unscaled=layout.markers + sum(map(len, layout.levels)))
+    if isinstance(model.prior, dict):
+        model = replace(model, prior=coefficients("prior", model.prior, layout, model))
+    if isinstance(model.penalty_matrix, dict):
+        columns = labels.in_order("penalty_matrix", model.penalty_matrix, layout.names(model))
+        model = replace(model, penalty_matrix=_side_by_side(columns))
     if not isinstance(model.penalty_factor, dict):
         return model
     factors = assigned(model.penalty_factor, layout, model, "penalty_factor")
@@ -35,23 +36,32 @@ def resolve(model: Model, layout: Layout) -> Model:
     return model.with_factor(xp.array([1.0 if factor is None else factor for factor in factors]))
 
 
-def resolve_for_array(model: Model, n_inputs: int) -> Model:
-    """`resolve`, for the pure functions, whose columns are called x0, x1, …"""
-    if not isinstance(model.penalty_factor, dict):
-        return model
+def array_layout(n_inputs: int, n_targets: int) -> Layout:
+    """Of the pure functions, whose columns are called x0, x1, … and y0, y1, …"""
     encoding = Encoding(tuple(f"x{i}" for i in range(n_inputs)))
-    return resolve(model, Layout.of(encoding, ("y",), named=False, flat=True))
+    targets = tuple(f"y{i}" for i in range(n_targets))
+    return Layout.of(encoding, targets, named=False, flat=False)
 
 
-def check_order(labels: checks.Labels, layout: Layout, model: Model) -> None:
-    """A series is read by position, as y is, whatever its index says."""
-    for option, given in labels:
-        if list(given) != (names := layout.names(model)) and set(given) == set(names):
-            warn(
-                f"The labels of {option} are the features in another order, and it is read by "
-                f"position. Put them in this one: {listing(names)}.",
-                DataWarning,
-            )
+def resolve_for_array(model: Model, n_inputs: int, n_targets: int) -> Model:
+    """`resolve`, for the pure functions. It makes no names unless an option uses them."""
+    options = (model.penalty_factor, model.penalty_matrix, model.prior)
+    by_name = any(isinstance(option, dict) for option in options)
+    return resolve(model, array_layout(n_inputs, n_targets)) if by_name else model
+
+
+def coefficients(option: str, values: Mapping, layout: Layout, model: Model) -> Array:
+    """From values by feature, and perhaps within that by target, to the coefficients' shape.
+
+    A coefficient has its feature's units, so here a column's name does not stand for its powers.
+    """
+    columns = labels.in_order(option, values, layout.names(model), default=0.0)
+    return _side_by_side([labels.by_target(option, each, layout.targets) for each in columns])
+
+
+def _side_by_side(columns: list) -> Array:
+    xp = jnp if checks.traced(columns) else np
+    return xp.stack(xp.broadcast_arrays(*map(xp.asarray, columns)), axis=-1)
 
 
 def _same(first: object, second: object) -> bool:

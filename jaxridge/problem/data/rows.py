@@ -12,11 +12,11 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
-from jaxridge.numerics.arrays import Array, Scalar, on_device, on_host
+from jaxridge.numerics.arrays import Array, Scalar, on_device, on_host, unshared
 from jaxridge.problem.model.encoding import Encoded, Encoding
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
 
 
 class Rows(NamedTuple):
@@ -143,6 +143,14 @@ class Data:
     def sparse(self) -> bool:
         return isinstance(self.source, Rows) and sparse.issparse(self.source.X)
 
+    @property
+    def weight(self) -> float:
+        """Σs."""
+        with jax.enable_x64(True):
+            return float(
+                sum(r.n_rows if r.weight is None else r.weight.sum() for r in self.chunks())
+            )
+
     def chunks(self) -> Iterator[Rows]:
         return iter([self.source]) if isinstance(self.source, Rows) else self.source()
 
@@ -202,8 +210,9 @@ def traceable(
     """JAX arrays of one float dtype, by default the inputs', and whether y is 1-D."""
     if sparse.issparse(X):
         raise TypeError("The pure functions take dense arrays. For sparse X, use Ridge.")
-    X = on_device(X)
-    y = on_device(y)
+    labels.check_rows(X=X, y=y, sample_weight=weight)
+    X = on_device(unshared(X))
+    y = on_device(unshared(y))
     if jnp.iscomplexobj(X) or jnp.iscomplexobj(y):
         raise ValueError("Complex data not supported.")
     if X.ndim != 2 or y.ndim not in (1, 2) or len(X) != len(y) or 0 in X.shape + y.shape:
@@ -216,7 +225,7 @@ def traceable(
         wide = any(each.itemsize == 8 for each in floats or [jnp.result_type(float)])
         dtype = np.float64 if wide else np.float32
     if weight is not None:
-        weight = jnp.asarray(weight, dtype)
+        weight = jnp.asarray(unshared(weight), dtype)
         if weight.shape != (len(X),):
             raise ValueError(f"sample_weight must have shape ({len(X)},), not {weight.shape}.")
     if lam is not None and not checks.traced(lam):

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.model.features import Features
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -50,9 +50,10 @@ class Model:
     standardize: bool | Literal["numeric"] = field(default=False, metadata=STATIC)
     fit_intercept: bool = field(default=True, metadata=STATIC)
     penalize_intercept: bool = field(default=False, metadata=STATIC)
+    # Each of these three may be a dict by name, until `resolve` has met the columns.
     penalty_factor: Array | dict[str, float] | None = None
-    penalty_matrix: Array | None = None
-    prior: Array | None = None
+    penalty_matrix: Array | dict[str, Array] | None = None
+    prior: Array | dict | None = None
     passthrough: int = field(default=0, metadata=STATIC)
     categorical: tuple[str | int, ...] | None = field(default=None, metadata=STATIC)
     missing: Literal["error", "impute"] = field(default="error", metadata=STATIC)
@@ -60,7 +61,6 @@ class Model:
     solver: Literal["auto", "direct", "krylov"] = field(default="auto", metadata=STATIC)
     # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
-    labels: checks.Labels = field(default=(), metadata=STATIC)  # nor is this
     # Nor this: how many of the last features are the markers and levels that "numeric" leaves.
     unscaled: int = field(default=0, metadata=STATIC)
 
@@ -70,7 +70,7 @@ class Model:
         refuse_alpha(options, TypeError)
         checks.known("option", options, ALL_OPTIONS, TypeError)
         checked = {name: _CHECKS[name](name, value) for name, value in options.items()}
-        model = Model(**checked, labels=checks.labels(options))
+        model = Model(**checked)
         for first, second, reason in CONFLICTS:
             if model.changed(first) and model.changed(second):
                 raise ValueError(reason.format(first, second))
@@ -113,6 +113,7 @@ def refuse_alpha(options: Container[str], error: type[Exception]) -> None:
 
 
 def _factor(name: str, value: object) -> object:
+    value = labels.as_dict(name, value)
     if isinstance(value, Mapping):
         return {
             key: each if checks.traced(each) else checks.number(f"{name}[{key!r}]", each)
@@ -121,9 +122,12 @@ def _factor(name: str, value: object) -> object:
     return value if value is None or checks.traced(value) else checks.numbers(name, value)
 
 
-def _array(name: str, value: object) -> object:
+def finite_values(name: str, value: object, *, rows: bool = True) -> object:
+    """An array, or if the value has labels, a dict of arrays. `rows` is as in `labels.as_dict`."""
     if value is None or checks.traced(value):
         return value
+    if isinstance(value := labels.as_dict(name, value, rows=rows), Mapping):
+        return {key: finite_values(name, each, rows=rows) for key, each in value.items()}
     if sparse.issparse(value):
         checks.fits_in_memory(
             3 * math.prod(sparse.coo_array(value).shape), f"A dense {name}", "Use penalty_factor."
@@ -139,6 +143,8 @@ def _array(name: str, value: object) -> object:
 def _columns(name: str, value: object) -> object:
     if value is None:
         return None
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
     columns = (
         tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     )
@@ -162,8 +168,8 @@ _CHECKS: dict[str, Callable] = {
     "fit_intercept": checks.flag,
     "penalize_intercept": checks.flag,
     "penalty_factor": _factor,
-    "penalty_matrix": _array,
-    "prior": _array,
+    "penalty_matrix": lambda name, value: finite_values(name, value, rows=False),
+    "prior": finite_values,
     "passthrough": lambda name, value: checks.integer(name, value, minimum=0),
     "categorical": _columns,
     "missing": lambda name, value: checks.choice(name, value, ["error", "impute"]),

@@ -13,7 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.optimize
 
+from jaxridge.support.checks import TooLargeError
 from jaxridge.support.display import Brief
+
+MAX_PAIRS = 10**9  # of a lam and an eigenvalue: a few minutes
+OVERHEAD = 400  # the search for κ costs this many eigenvalues, however few there are
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +36,11 @@ class RidgeRisk(Brief):
 def ridge_risk(
     h: np.ndarray, coef: np.ndarray, noise: float, n: int, lams: np.ndarray
 ) -> RidgeRisk:
+    if lams.size > (most := max(MAX_PAIRS // (len(h) + OVERHEAD), 1)):
+        raise TooLargeError(
+            f"With {len(h):,} eigenvalues, ridge_risk takes at most {most:,} lams, and not "
+            f"{lams.size:,}. Use fewer: the risk is smooth in lam."
+        )
     signal = (h * coef**2)[h > 0]
     h = h[h > 0]
 
