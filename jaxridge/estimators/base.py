@@ -19,12 +19,11 @@ from jaxridge.estimators.fit_plot import plot_fit
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.estimators.intervals import Intervals
 from jaxridge.exact.regression import shaped
-from jaxridge.inputs import data_warnings
 from jaxridge.inputs.columns import Columns
 from jaxridge.inputs.containers import column_names
 from jaxridge.inputs.data import Table, as_data, check_target_order
 from jaxridge.problem.model.options import Model, refuse_alpha
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
 
 if TYPE_CHECKING:
     from jaxridge.plots.canvas import Figure, Where
@@ -93,7 +92,7 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         if targets := column_names(y):
             check_target_order(targets, self._fitted.layout)
-        data_warnings.about_order(X, y=y, sample_weight=sample_weight)
+        labels.check_rows(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
     def plot(self, X: Table, y: Table, target: int | str = 0, *, ax: Where = None) -> Figure:

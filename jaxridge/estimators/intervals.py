@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from jaxridge.estimators.coef_table import CoefTable
 from jaxridge.estimators.contrasts import Contrasts
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table
+from jaxridge.support import labels
 
 if TYPE_CHECKING:
     from jaxridge.estimators.uncertainty import Uncertainty
@@ -108,7 +108,7 @@ class Intervals:
         >>> [end.round(2).tolist() for end in model.predict_interval([[0.0]], noise=False)]
         [[0.5], [2.5]]
         """
-        data_warnings.about_order(X, sample_weight=sample_weight)
+        labels.check_rows(X=X, sample_weight=sample_weight)
         fitted = self._reader(X)
         found = fitted.interval(X, self.unseen, level, noise=noise, weight=sample_weight, kind=kind)
         return found[1:]

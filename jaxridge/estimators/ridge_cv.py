@@ -14,7 +14,6 @@ from jaxridge.estimators.uncertainty import UnavailableError
 from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
 from jaxridge.exact.solution import Solution
 from jaxridge.exact.solvers import Need, absorbs, dense_is_affordable
-from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, widest
 from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Data
@@ -28,6 +27,7 @@ from jaxridge.selection.groups.options import REST, Groups, Search, beyond_one_l
 from jaxridge.selection.held_out import HeldOut
 from jaxridge.selection.path import TUNED, Path
 from jaxridge.selection.schemes import CV
+from jaxridge.support import labels
 
 NOT_ABSORBABLE = (
     "REML cannot be computed accurately on a table this large: some numbers are nearly constant "
@@ -85,7 +85,7 @@ class RidgeCV(Regressor):
             raise ValueError('RidgeCV needs a cv: "loo", "gcv", a number of folds or a splitter.')
         options = self._changed(ALL_OPTIONS)
         data = as_data(X, y, sample_weight, widest(options))
-        data_warnings.about_order(X, groups=groups)
+        labels.check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         cv = self.cv
         lams = self.lams
         others = self._changed(["lams", "rule", "per_target"])

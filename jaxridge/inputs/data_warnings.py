@@ -10,7 +10,6 @@ import numpy as np
 from jaxridge.numerics.arrays import Array, on_host
 from jaxridge.problem.data.rows import Data, Layout, block_rows
 from jaxridge.problem.model.encoding import Cells, Encoding
-from jaxridge.support import labels
 from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
@@ -42,10 +41,6 @@ def about_columns(
                 f"The column {name!r} looks like an identifier: it has {len(levels):,} levels in "
                 f"{n_rows:,} rows. Drop it, or if it is a category, name it in categorical=."
             )
-
-
-def about_order(X: object, **others: object) -> None:
-    labels.check_rows(X=X, **others)
 
 
 def span(slabs: Sequence[Array], weight: Array | None, earlier: Span | None = None) -> Span | None:
