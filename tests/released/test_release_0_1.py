@@ -160,7 +160,7 @@ def test_each_model_option(option):
 def test_polynomial_names_and_passthrough():
     names = PolynomialFeatures(3, include_bias=False).fit(TABLE[NAMES]).get_feature_names_out()
     assert list(Ridge(degree=3).fit(TABLE[NAMES], Y).features_) == list(names)
-    model = Ridge(degree=2, passthrough=1).fit(TABLE[NAMES], Y)
+    model = Ridge(0.1, degree=2, passthrough=1).fit(TABLE[NAMES], Y)
     assert list(model.features_) == ["a", "b", "a^2", "a b", "b^2", "c"]
     agree(model.coef_, model.intercept_, exact(np.c_[squares(X[:, :2]), X[:, 2]], Y, 0.1))
 
