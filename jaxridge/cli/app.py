@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -47,26 +46,19 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit code."""
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
-        warnings.filterwarnings("always", cache.UNREADABLE.pattern)
+        warnings.filterwarnings("ignore", cache.FAILED_ENTRY)
         try:
             app(with_numeric_joined(arguments), prog_name="jaxridge")
         except SystemExit as end:
             return int(end.code or 0)
         except (ValueError, OSError, MemoryError) as error:
-            terminal.note(f"Error: {_in_flags(error) or 'There is not enough memory.'}")
+            terminal.note(f"Error: {terminal.in_flags(error) or 'There is not enough memory.'}")
             return 2
     return 0
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    if not cache.removed_damaged(str(message)):
-        terminal.note(f"Warning: {_in_flags(message)}")
-
-
-def _in_flags(message: object) -> str:
-    """The library's advice, in the shell's spelling."""
-    text = re.sub(r'\b(missing|unseen|solver)="(\w+)"', r"--\1 \2", str(message))
-    return terminal.with_baseline_flag(text)
+    terminal.note(f"Warning: {terminal.in_flags(message)}")
 
 
 def configure_streams() -> None:

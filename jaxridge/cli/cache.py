@@ -1,30 +1,41 @@
-"""The commands keep JAX's compiled code between runs, in a cache that they bound and repair."""
+"""The commands keep JAX's compiled code between runs, in a private folder of bounded size."""
 
 import contextlib
 import os
 import platform
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
 MAX_BYTES = 100 * 10**6  # some thousands of programs
-UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.<>-]+)'")
 FOLDER = "JAX_COMPILATION_CACHE_DIR"
+# JAX's warning of an entry that is damaged or finds no room. It then compiles as usual.
+FAILED_ENTRY = "Error (reading|writing) persistent compilation cache entry"
 
 
 @contextlib.contextmanager
 def enabled() -> Iterator[None]:
-    """JAX reads these variables when first imported. A folder of the user's own is not trimmed."""
-    home = platformdirs.user_cache_path("jaxridge")
-    with contextlib.suppress(OSError):  # without a cache, commands only start more slowly
-        # Compiled code suits one processor, and machines may share a home folder.
-        (folder := home / platform.node()).mkdir(parents=True, exist_ok=True)
-        os.environ.setdefault(FOLDER, str(folder))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    """JAX reads these variables when first imported. A folder of the user's own is left alone."""
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    home = None if FOLDER in os.environ else _private_folder()
+    if home is not None:  # compiled code suits one processor, and machines may share a home folder
+        os.environ[FOLDER] = str(home / platform.node())
     yield
-    trim(home, MAX_BYTES)
+    if home is not None:
+        trim(home, MAX_BYTES)
+
+
+def _private_folder() -> Path | None:
+    """Whoever can write to the cache can run code. Without one, commands only start more slowly."""
+    try:
+        home = platformdirs.user_cache_path("jaxridge").expanduser()  # raises if there is no home
+        for folder in (home, home / platform.node()):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            folder.chmod(0o700)
+    except (OSError, RuntimeError):
+        return None
+    return home
 
 
 def trim(home: Path, limit: int) -> None:
@@ -36,19 +47,3 @@ def trim(home: Path, limit: int) -> None:
             limit -= entries[entry].st_size
             if limit < 0:
                 entry.unlink()
-
-
-def removed_damaged(warning: str) -> bool:
-    """Whether this is JAX's warning of a damaged entry, which has now been removed.
-
-    It names only the function, so all of that one's entries go. JAX then compiles, and fills the
-    place that it would otherwise find taken.
-    """
-    if not (found := UNREADABLE.match(warning)) or FOLDER not in os.environ:
-        return False
-    try:
-        for entry in Path(os.environ[FOLDER]).glob(f"{found[1]}-*-cache"):
-            entry.unlink(missing_ok=True)
-    except OSError:
-        return False
-    return True

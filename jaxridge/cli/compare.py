@@ -1,6 +1,5 @@
 """jaxridge compare"""
 
-import functools
 import re
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,7 +39,7 @@ def compare(
     ] = False,
 ) -> None:
     """Measure optimizers against the closed form, at lam 0.1 unless told otherwise."""
-    from jaxridge.cli import reading, results
+    from jaxridge.cli import folder, reading, results
 
     options.one_of(lam=lam, radius=radius)
     if forecast and output.out is None:
@@ -48,20 +47,25 @@ def compare(
     chosen: dict = {"seeds": seeds, "tune": _grids(tune or [])}
     if optimizers:
         chosen["optimizers"] = "all" if optimizers == ["all"] else ",".join(optimizers).split(",")
+    writes = output.files("compare.csv", "compare.png", "test-error.png", "contours.png")
     with (
-        reading.loaded(files, columns, model, writes := output.tables("compare")) as train,
+        reading.loaded(files, columns, model, writes) as train,
         reading.test_set(test, files, train, writes) as held_out,
     ):
         data = train.data
         lam = 0.1 if lam is None else lam
         chosen |= {"radius": radius, "test": held_out, **train.model}
         result = jaxridge.compare(data, None, lam, **chosen, **given(training))
-    plot = functools.partial(result.plot, forecast=forecast)
-    results.present("compare", result, lambda: document(result, data), output, plot)
-    if output.out is not None and test is not None:
-        results.write(output.out, "test-error", None, plot(show="test_error"))
-    if output.out is not None and len(result.features) == 2:
-        results.write(output.out, "contours", None, result.plot_contours())
+    results.present(result, lambda: document(result, data), output)
+    if output.out is None:
+        return
+    with folder.writing(output.out, writes) as out:
+        out.table("compare", result.to_frame())
+        out.figure("compare", result.plot(forecast=forecast))
+        if test is not None:
+            out.figure("test-error", result.plot(forecast=forecast, show="test_error"))
+        if len(result.features) == 2:
+            out.figure("contours", result.plot_contours())
 
 
 def _grids(flags: list[str]) -> dict[str, dict[str, list]]:

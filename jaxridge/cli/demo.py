@@ -8,7 +8,7 @@ from jaxridge.cli import compare, options, path, terminal
 
 def demo(output: options.OutputFlags) -> None:
     """Compare optimizers and trace the path on the diabetes data. Figures go to jaxridge-demo/."""
-    from jaxridge.cli import results
+    from jaxridge.cli import folder, results
     from jaxridge.files.diabetes import diabetes
 
     data = jaxridge.Frames(lambda: [diabetes()], "y")
@@ -25,5 +25,6 @@ def demo(output: options.OutputFlags) -> None:
         results.show(comparison)
         terminal.say("\nThe regularization path, with standardised columns:\n")
         results.show(trace)
-    for name, report in [("compare", comparison), ("path", trace)]:
-        results.write(output.out or Path("jaxridge-demo"), name, report.to_frame(), report.plot())
+    with folder.writing(output.out or Path("jaxridge-demo")) as out:
+        out.report("compare", comparison)
+        out.report("path", trace)

@@ -1,7 +1,6 @@
 """What `jaxridge fit` prints and draws."""
 
 import functools
-import pathlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.cli import folds, results, terminal
+from jaxridge.cli.folder import Folder
 from jaxridge.cli.options import OutputFlags
 from jaxridge.cli.reading import FileFrames, inputs
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.coef_table import CoefTable, HeldOutError
 from jaxridge.estimators.fit_plot import MAX_DRAWN
+from jaxridge.estimators.scoring import Errors
 from jaxridge.plots.report import lam_text
 from jaxridge.selection.groups.options import Search
 from jaxridge.selection.path import Path
@@ -43,23 +44,43 @@ class FitResult(NamedTuple):
             return None
         return HeldOutError.along(self.held_out, np.asarray(self.model.lam_))
 
+    @property
+    def held_out_r2(self) -> np.ndarray | None:
+        """For each target, against its variance over all the rows. NaN for a constant one."""
+        if self.held_out is None or self.error is None:
+            return None
+        variance = np.asarray(self.held_out._target_deviation) ** 2
+        return 1 - self.error.error / np.where(variance > 0, variance, np.nan)
+
 
 def present(result: FitResult, data: FileFrames, output: OutputFlags) -> None:
-    model = result.model
+    if output.json:
+        return terminal.print_json(_document(result, data))
+    terminal.say("\n".join(_summary(result, data)) + "\n")
+    if result.intervals is None:
+        _show_coefficients(_coefficients(result.model, data), result.held_out or result.path)
+    else:
+        _show_intervals(result.intervals)
+
+
+def _coefficients(model: Regressor, data: FileFrames) -> pd.DataFrame:
     table = pd.DataFrame(np.vstack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_).T]))
     table.insert(0, "feature", ["intercept", *model.features_])
     table.columns = ["feature", *(["coef"] if data.layout.flat else data.layout.targets)]
-    if output.json:
-        terminal.print_json(_document(result, data))
-    else:
-        terminal.say("\n".join(_summary(result, data)) + "\n")
-        if result.intervals is None:
-            _show_coefficients(table, result.held_out)
-        else:
-            _show_intervals(result.intervals)
-    if output.out is not None:
-        results.write(output.out, "coefficients", table)
-        _write_details(output.out, result, data)
+    return table
+
+
+def _fitted_r2(model: Regressor, data: FileFrames) -> np.ndarray:
+    """For each target, on the fitted rows."""
+    X = inputs(data.table, data.layout.encoding.columns)
+    errors = []
+    for part in data.parts():
+        rows = part[part[data.weights] > 0] if data.weights else part
+        if len(rows):
+            Y = rows[list(data.layout.targets)].to_numpy()
+            weight = rows[data.weights].to_numpy() if data.weights else None
+            errors.append(Errors.of(Y, model._fitted.predict(X(rows)).reshape(Y.shape), weight))
+    return Errors.join(errors).r2
 
 
 def _summary(result: FitResult, data: FileFrames) -> Iterator[str]:
@@ -67,7 +88,7 @@ def _summary(result: FitResult, data: FileFrames) -> Iterator[str]:
     lams = lam_text(model.lam_)
     if search is not None:
         lams = ", ".join(f"{lam:.6g} for {name}" for name, lam in search.lams.items())
-    if path and (search or variances or len(path.lams) > np.size(model.lam_)):
+    if path and (search or path.cv == "REML" or len(path.lams) > np.size(model.lam_)):
         lams += ", chosen by " + ("REML" if path.cv == "REML" else "cross-validation")
     yield f"lam {lams}; degree {result.degree}; {data.n_rows:,} rows."
     if variances is not None:
@@ -75,9 +96,13 @@ def _summary(result: FitResult, data: FileFrames) -> Iterator[str]:
         yield f"Variances: {'; '.join(listed)}."
     digits = f"about {model.digits_:.0f} correct digits"
     yield f"Status {model.status_}; method {model.method_}; {digits}."
-    if error := result.error:
-        for name, mse in zip(data.layout.targets, error.error):
-            yield f"Held-out error of {name} ({error.cv}): MSE {mse:.6g}, RMSE {mse**0.5:.6g}."
+    if (error := result.error) and (shares := result.held_out_r2) is not None:
+        for name, mse, r2 in zip(data.layout.targets, error.error, shares):
+            figures = f"MSE {mse:.6g}, RMSE {mse**0.5:.6g}, R² {r2:.4g}"
+            yield f"Held-out error of {name} ({error.cv}): {figures}."
+    else:
+        for name, r2 in zip(data.layout.targets, _fitted_r2(model, data)):
+            yield f"R² of {name} on the fitted rows: {r2:.4g}."
 
 
 def _show_coefficients(table: pd.DataFrame, path: Path | None) -> None:
@@ -101,7 +126,7 @@ def _show_intervals(intervals: CoefTable) -> None:
         order = dict(zip(["intercept", *sizes.nlargest(LARGEST).index], range(LARGEST + 1)))
         table = table.loc[table["feature"].map(order).dropna().sort_values(kind="stable").index]
     terminal.table(table)
-    terminal.say("\n" + terminal.with_baseline_flag("\n".join(intervals._notes())))
+    terminal.say("\n" + terminal.in_flags("\n".join(intervals._notes())))
 
 
 def _say_largest(count: int, what: str) -> None:
@@ -111,40 +136,51 @@ def _say_largest(count: int, what: str) -> None:
 def _document(result: FitResult, data: FileFrames) -> dict:
     model = result.model
     error = result.error
+    r2 = result.held_out_r2
     document = results.named(data.layout, model.features_, model.coef_, model.intercept_) | {
         "lam": model.lam_,
         "n_rows": data.n_rows,
         "degree": result.degree,
         "cv": error and error.cv,
         "cv_error": error and error.error.mean(),
+        "cv_r2": None if r2 is None else r2.mean(),
+        "r2": result.intervals.r2
+        if result.intervals
+        else data.layout.shape(_fitted_r2(model, data)),
         "status": model.status_,
         "method": model.method_,
         "digits": model.digits_,
         "rank": model.rank_,
     }
     if search := result.search:
-        document |= {"group_lams": search.lams, "search_converged": search.converged}
-    if result.variances is not None:
+        document |= {
+            "lam": search.lams,
+            "group_lams": search.lams,
+            "search_converged": search.converged,
+        }
+    if result.path and result.path.cv == "REML":
         document["variances"] = result.variances
     if table := result.intervals:
         rows = table.to_frame().reset_index().to_dict("records")
-        document |= {"df": model.df_, "sigma2": model.sigma2_, "r2": table.r2, "intervals": rows}
+        document |= {"df": model.df_, "sigma2": model.sigma2_, "intervals": rows}
     return document
 
 
-def _write_details(folder: pathlib.Path, result: FitResult, data: FileFrames) -> None:
+def write(folder: Folder, result: FitResult, data: FileFrames) -> None:
     model, path, held_out, _, intervals, _ = result
     flat = data.layout.flat
+    folder.table("coefficients", _coefficients(model, data))
     if intervals is not None:
-        frame = intervals.to_frame().reset_index()
-        results.write(folder, "intervals", frame, intervals.plot() if flat else None)
+        folder.table("intervals", intervals.to_frame().reset_index())
+    if intervals is not None and flat:
+        folder.figure("intervals", intervals.plot())
     if path is not None and len(path.lams) > len(data.layout.targets):
-        results.write(folder, "path", path.to_frame(), path.plot())
+        folder.report("path", path)
     predicted = None
     if held_out is not None:
         predicted = folds.write_held_out(folder, held_out, model.lam_, data)
     for i, figure in enumerate(_figures(model, data, predicted)):
-        results.write(folder, "fit" if flat else f"fit-{i + 1}", None, figure)
+        folder.figure("fit" if flat else f"fit-{i + 1}", figure)
 
 
 def _figures(model: Regressor, data: FileFrames, held_out: np.ndarray | None) -> Iterator["Figure"]:

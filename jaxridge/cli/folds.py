@@ -1,19 +1,18 @@
 """--cv, --shuffle and --groups, as the `cv` and `groups` that Python takes; and held-out.csv."""
 
-import pathlib
 import re
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxridge.cli import results, terminal
+from jaxridge.cli import terminal
+from jaxridge.cli.folder import Folder
 from jaxridge.cli.groups import given
 from jaxridge.cli.options import SelectionFlags
 from jaxridge.cli.reading import FileFrames
 from jaxridge.files import dates
 from jaxridge.selection.path import Path
-from jaxridge.support.status import DataWarning, warn
 from jaxridge.support.words import listing
 
 FOLDS = 5  # with --shuffle or --groups, and no --cv
@@ -57,7 +56,7 @@ def arguments(choice: SelectionFlags, data: FileFrames, seed: int | None) -> dic
 
 
 def write_held_out(
-    folder: pathlib.Path, path: Path, lam: ArrayLike | None, data: FileFrames
+    folder: Folder, path: Path, lam: ArrayLike | None, data: FileFrames
 ) -> np.ndarray | None:
     """Writes each row's number, group, y and prediction, and returns the predictions."""
     try:
@@ -69,17 +68,17 @@ def write_held_out(
     names = [f"{target} (held out)" for target in data.layout.targets]
     beside = pd.DataFrame(predicted.reshape(len(rows), -1), rows.index, names)
     frame = pd.concat([(rows.index.to_series() + 1).rename("row"), rows, beside], axis=1)
-    results.write(folder, "held-out", frame)
+    folder.table("held-out", frame)
     return beside.to_numpy()
 
 
 def _check_time_order(data: FileFrames) -> None:
-    if names := dates.unordered(data.table, data.plan.left_out):
-        warn(
+    if names := dates.unordered(data.table, [*data.plan.left_out, *data.plan.categories]):
+        raise ValueError(
             f"The dates in {listing([repr(name) for name in names])} are not in rising order. "
-            "--cv time takes the rows in the file's order, so it may train on the future and test "
-            "on the past. Sort the rows, oldest first.",
-            DataWarning,
+            "--cv time takes the rows in the file's order, so it would train on the future and "
+            "test on the past. Sort the rows, oldest first. If those dates are not the rows' own "
+            "times, remove them from the file."
         )
 
 

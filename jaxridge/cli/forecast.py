@@ -28,17 +28,21 @@ def forecast(
     test: options.Test = None,
 ) -> None:
     """Give the exact expected loss at every step of training on iid batches, at lam 0.1."""
-    from jaxridge.cli import reading, results
+    from jaxridge.cli import folder, reading, results
 
     lam = 0.1 if lam is None else lam
+    writes = output.files("forecast.csv", "forecast.png")
     with (
-        reading.loaded(files, columns, model, writes := output.tables("forecast")) as train,
+        reading.loaded(files, columns, model, writes) as train,
         reading.test_set(test, files, train, writes) as held_out,
     ):
         data, _, settings = train
         settings |= given(training)
         result = jaxridge.forecast(data, None, lam, optimizer, test=held_out, **settings)
-    results.present("forecast", result, lambda: _document(result, lam, data), output)
+    results.present(result, lambda: _document(result, lam, data), output)
+    if output.out is not None:
+        with folder.writing(output.out) as out:
+            out.report("forecast", result)
 
 
 def _document(result: "Forecast", lam: float, data: "Frames") -> dict[str, object]:

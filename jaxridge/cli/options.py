@@ -31,6 +31,7 @@ Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with
 Lams = Annotated[Parsed, _choice(help="Such as 0.1,1,10, or 1e-3:10:9 on a log scale.", **NUMBERS)]
 Weights = Annotated[str | None, _columns(help="The column of sample weights.")]
 Unseen = Annotated[str | None, _model(help="A new category: error (default), or ignore it.")]
+Kind = Annotated[str | None, Option(help="Of the intervals: bias-aware (default) or posterior.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")]
 Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")]
 Seeds = Annotated[
@@ -169,6 +170,7 @@ class SelectionFlags:
     cv: Annotated[
         Parsed,
         _choice(
+            "--cv",  # Typer 0.27 would take the metavar for its name
             parser=values.scheme,
             metavar="CV",
             help="auto (default), loo, gcv, reml, a number of folds, or time:5 for forward splits.",
@@ -197,14 +199,23 @@ class OutputFlags:
         if self.out is not None and self.out.exists() and not self.out.is_dir():
             raise ValueError(f"--out needs a folder, and {self.out} is a file.")
 
-    def tables(self, *names: str) -> list[Path]:
-        return [] if self.out is None else [self.out / f"{name}.csv" for name in names]
+    def files(self, *names: str) -> list[Path]:
+        return [] if self.out is None else [self.out / name for name in names]
 
 
 def one_of(**flags: object) -> None:
     names = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value is not None]
     if len(names) > 1:
         raise ValueError(f"Give only one of {' and '.join(names)}.")
+
+
+def kind_of_intervals(kind: str | None, flag: str, asked: bool) -> str:
+    from jaxridge.estimators.widths import KINDS
+    from jaxridge.support import checks
+
+    if kind is not None and not asked:
+        raise ValueError(f"--kind is for {flag}, so give that too.")
+    return checks.choice("--kind", kind or "bias-aware", KINDS)
 
 
 def needs_optimizer(optimizer: str | None, training: TrainingFlags, choice: SelectionFlags) -> None:

@@ -35,10 +35,10 @@ def path(
     test: options.Test = None,
 ) -> None:
     """Compute the fit and its cross-validation error at every lam."""
-    from jaxridge.cli import folds, reading, results
+    from jaxridge.cli import folder, folds, reading, results
 
     options.needs_optimizer(optimizer, training, choice)
-    writes = output.tables("path", "held-out")
+    writes = output.files("path.csv", "path.png", "held-out.csv")
     with (
         reading.loaded(files, columns, model, writes, choice.groups) as train,
         reading.test_set(test, files, train, writes) as held_out,
@@ -49,9 +49,11 @@ def path(
         if optimizer is not None:
             settings |= {"optimizer": optimizer, **given(training)}
         result = jaxridge.ridge_path(data, None, test=held_out, **settings)
-        results.present("path", result, lambda: document(result, data), output)
+        results.present(result, lambda: document(result, data), output)
         if output.out is not None:
-            folds.write_held_out(output.out, result, result.best_lam, data)
+            with folder.writing(output.out, writes) as out:
+                out.report("path", result)
+                folds.write_held_out(out, result, result.best_lam, data)
 
 
 def document(result: "Path", data: "jaxridge.Frames") -> dict:

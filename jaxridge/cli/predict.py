@@ -25,16 +25,17 @@ def predict(
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Add the ends of an interval, such as 0.95.")
     ] = None,
+    kind: options.Kind = None,
 ) -> None:
     """Write one prediction for each row, in order, as CSV. Columns are matched by name."""
-    from jaxridge.cli import reading
+    from jaxridge.cli import folder, reading
     from jaxridge.estimators import storage
     from jaxridge.files.plan import Roles
     from jaxridge.files.write import write_csv
-    from jaxridge.support.atomic import replacing
 
+    kind = options.kind_of_intervals(kind, "--interval", interval is not None)
     fitted = storage.read(model)
-    writes = output.tables("predictions")
+    writes = output.files("predictions.csv")
     reading.refuse_overwriting([model], writes)
     with reading.opened(files, writes, fitted.na) as table:
         plan = reading.planned(table, fitted, Roles(keep=keep or ()))
@@ -43,17 +44,17 @@ def predict(
         ends = [] if interval is None else ["lower", "upper"]
         names = [t + " (predicted)" * (t in kept) for t in targets]
         names += [f"{target} ({end})" for end in ends for target in targets]
-        rows: Iterable[list] = _rows(fitted, table, plan, unseen, interval, files.drop_missing)
+        rows: Iterable[list] = _rows(
+            fitted, table, plan, unseen, interval, kind, files.drop_missing
+        )
         if output.json:
             rows = list(rows)
         # Held back until every row has been read, so that an error leaves no partial result.
         draft = table.scratch / "predictions.csv"
         write_csv(draft, chain([[*kept, *names]], rows))
-        for file in writes:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(file) as copy:
+        if output.out is not None:
+            with folder.writing(output.out) as out, out.file(draft.name) as copy:
                 shutil.copyfile(draft, copy)
-            terminal.note(f"Wrote {file}")
         if output.json:
             terminal.print_json(_document(fitted, list(rows), kept, ends))
         elif not writes:
@@ -79,6 +80,7 @@ def _rows(
     plan: "ColumnPlan",
     unseen: str | None,
     level: float | None,
+    kind: str,
     drop_missing: bool,
 ) -> Iterator[list]:
     """An incomplete or empty row keeps its position, with NaN. Trailing empty rows are padding."""
@@ -90,10 +92,12 @@ def _rows(
     def predicted(X: reading.Inputs) -> np.ndarray:
         if level is None:
             return np.column_stack([fitted.predict(X, unseen)])
-        return np.column_stack(fitted.interval(X, unseen, level, noise=True, weight=None))
+        return np.column_stack(
+            fitted.interval(X, unseen, level, noise=True, weight=None, kind=kind)
+        )
 
     counts = stream.RowCounts()
-    inputs = reading.inputs(table, fitted.layout.encoding.columns)
+    inputs = reading.inputs(table, fitted.layout.encoding.columns, unseen)
     width = len(fitted.layout.targets) * (1 if level is None else 3)
     pending = []
     for frame, kept, complete, empty in stream.parse(table, plan, counts):

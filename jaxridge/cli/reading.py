@@ -80,11 +80,17 @@ def opened(
 
 
 def refuse_overwriting(inputs: Sequence[str | Path], writes: list[Path]) -> None:
-    for file in filter(Path.exists, writes):
-        if any(os.path.samestat(file.stat(), os.stat(0 if i == "-" else i)) for i in inputs):
+    for file in writes:
+        if is_among(file, inputs):
             raise ValueError(
                 f"The output would overwrite {file}, which is read. Send it elsewhere."
             )
+
+
+def is_among(file: Path, inputs: Sequence[str | Path]) -> bool:
+    """Under any name, or as standard input."""
+    found = (os.stat(0 if name == "-" else name) for name in inputs)
+    return file.exists() and any(os.path.samestat(file.stat(), each) for each in found)
 
 
 @contextlib.contextmanager
@@ -141,11 +147,13 @@ def planned(table: FileTable, fitted: Fitted, roles: Roles) -> ColumnPlan:
     return replace(plan, impute=fitted.model.missing == "impute")
 
 
-def inputs(table: FileTable, names: Sequence[str]) -> Callable[[pd.DataFrame], Inputs]:
+def inputs(
+    table: FileTable, names: Sequence[str], unseen: str | None = None
+) -> Callable[[pd.DataFrame], Inputs]:
     """From some of the table's rows to a model's X. LIBSVM's lies apart from them, sparse."""
     if not table.is_sparse:
         return lambda rows: rows[list(names)]
-    X = libsvm.inputs(table.sources, names)
+    X = libsvm.inputs(table.sources, names, unseen)
     return lambda rows: X[rows.index.to_numpy()]
 
 

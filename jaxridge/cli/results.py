@@ -1,39 +1,19 @@
-"""Showing a study's result, and writing it to the --out folder."""
-
-from __future__ import annotations
+"""Showing a study's result."""
 
 from collections.abc import Callable
-from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-import pandas as pd
 
 from jaxridge.cli import terminal
 from jaxridge.cli.options import OutputFlags
-from jaxridge.files.write import write_csv
 from jaxridge.numerics.arrays import Array
 from jaxridge.plots.report import Report
 from jaxridge.problem.data.rows import Layout
-from jaxridge.support.atomic import replacing
-
-if TYPE_CHECKING:
-    from jaxridge.plots.canvas import Figure
 
 
-def present(
-    name: str,
-    report: Report,
-    document: Callable[[], dict],
-    output: OutputFlags,
-    plot: Callable[[], Figure] | None = None,
-) -> None:
+def present(report: Report, document: Callable[[], dict], output: OutputFlags) -> None:
     if output.json:
         terminal.print_json(document())
     else:
         show(report)
-    if output.out is not None:
-        write(output.out, name, report.to_frame(), (plot or report.plot)())
 
 
 def show(report: Report) -> None:
@@ -41,24 +21,6 @@ def show(report: Report) -> None:
         terminal.say(heading + "\n")
     terminal.table(report._brief())
     terminal.say("\n" + "\n".join(report._notes()))
-
-
-def write(
-    folder: Path, name: str, frame: pd.DataFrame | None, figure: Figure | None = None
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    written = []
-    if frame is not None:
-        written.append(folder / f"{name}.csv")
-        with replacing(written[-1]) as draft:
-            write_csv(draft, chain([frame.columns], frame.itertuples(index=False)))
-    if figure is not None:
-        from jaxridge.plots.canvas import save
-
-        written.append(folder / f"{name}.png")
-        with replacing(written[-1]) as draft:
-            save(figure, draft)
-    terminal.note(f"Wrote {' and '.join(map(str, written))}")
 
 
 def named(layout: Layout, features: list[str], coef: Array, intercept: Array) -> dict:

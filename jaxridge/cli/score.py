@@ -70,7 +70,7 @@ def _errors(
     from jaxridge.estimators.scoring import Errors
     from jaxridge.files import stream
 
-    inputs = reading.inputs(table, fitted.layout.encoding.columns)
+    inputs = reading.inputs(table, fitted.layout.encoding.columns, unseen)
     weights = None if plan.weights is None else table.names[plan.weights]
     for frame, _, complete, _ in stream.parse(table, plan, counts):
         rows = frame[complete if weights is None else complete & (frame[weights] > 0)]

@@ -26,13 +26,14 @@ def sweep(
     test: options.Test = None,
 ) -> None:
     """Train one optimizer at every lam and learning rate, and map the error."""
-    from jaxridge.cli import reading, results
+    from jaxridge.cli import folder, reading, results
 
     axes = dict(map(values.axis, over or ()))
     if len(axes) < len(over or ()):
         raise ValueError("--over names one axis twice. List all its values at once.")
+    writes = output.files("sweep.csv", "sweep.png")
     with (
-        reading.loaded(files, columns, model, writes := output.tables("sweep")) as train,
+        reading.loaded(files, columns, model, writes) as train,
         reading.test_set(test, files, train, writes) as held_out,
     ):
         data, _, settings = train
@@ -40,6 +41,7 @@ def sweep(
         result = jaxridge.sweep(data, None, optimizer, test=held_out, **settings, **given(training))
     shown = {k: v for k, v in vars(result).items() if k != "history" and k[0] != "_"}
     document = {"n_rows": data.n_rows, **shown, "best": result.best}
-    results.present(
-        "sweep", result, lambda: document | {"stability_limit": result.stability_limit}, output
-    )
+    results.present(result, lambda: document | {"stability_limit": result.stability_limit}, output)
+    if output.out is not None:
+        with folder.writing(output.out) as out:
+            out.report("sweep", result)

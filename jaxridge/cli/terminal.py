@@ -91,6 +91,9 @@ def progress_bar() -> Iterator[None]:
         progress.listener.reset(token)
 
 
-def with_baseline_flag(text: str) -> str:
-    """The library's advice to use a baseline, in the shell's spelling."""
+def in_flags(message: object) -> str:
+    """The library's advice, in the shell's spelling."""
+    text = re.sub(
+        r'\b(missing|unseen|solver|standardize|kind)="([\w-]+)"', r"--\1 \2", str(message)
+    )
     return re.sub(r"baseline=\{'(.*?)': '(.*?)'\}", r"--baseline '\1=\2'", text)

@@ -28,7 +28,9 @@ def read(stream: BinaryIO, label: str) -> InputFile:
     return InputFile(label, ["y"], lambda wanted, _: iter([chunk]), sparse=sparse.csr_array(X))
 
 
-def inputs(sources: list[InputFile], names: Sequence[str] = ()) -> sparse.csr_array:
+def inputs(
+    sources: list[InputFile], names: Sequence[str] = (), unseen: str | None = None
+) -> sparse.csr_array:
     """With a model's `names`, its columns. Otherwise those of the files, named by their indices."""
     parts = [source.sparse for source in sources if source.sparse is not None]
     if len(parts) < len(sources):
@@ -46,11 +48,17 @@ def inputs(sources: list[InputFile], names: Sequence[str] = ()) -> sparse.csr_ar
     stacked = sparse.vstack(wide, "csr")
     X = stacked[:, indices]
     if ignored := stacked.nnz - X.nnz:
+        shift = own.start - indices.min()
+        if unseen != "ignore" and np.isin(stacked.indices - shift, indices).all():
+            raise ValueError(
+                f"The file's indices seem to count from {own.start}, and the model's count from "
+                f"{indices.min()}, so each value would meet the wrong coefficient. Renumber them, "
+                "or if they are right, pass --unseen ignore."
+            )
         unknown = [str(index) for index in np.setdiff1d(stacked.indices, indices)]
         warn(
             f"{ignored:,} of the {stacked.nnz:,} entries have an index that the fit did not meet "
-            f"({listing(unknown, 6)}), so they have no effect. The model's indices run from "
-            f"{indices.min()} to {indices.max()}: check that both files count from the same one.",
+            f"({listing(unknown, 6)}), so they have no effect.",
             DataWarning,
         )
     X.columns = tuple(names or map(str, own))  # where a fit looks for a table's names

@@ -54,7 +54,15 @@ def read(file: Path, label: str, folder: Path) -> InputFile:
                 is_empty, *columns = (np.asarray(column) for _, column in frame.items())
                 yield Chunk([c.tolist() if c.dtype == object else c for c in columns], is_empty)
 
-    return InputFile(label, [*names, *partitions], chunks, unusable=unusable, partitions=partitions)
+    typed_text = frozenset(name for name, kind in zip(names, types) if kind == "VARCHAR")
+    return InputFile(
+        label,
+        [*names, *partitions],
+        chunks,
+        unusable=unusable,
+        typed_text=typed_text,
+        partitions=partitions,
+    )
 
 
 def _names(file: Path, label: str) -> list[str]:

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from jaxridge.files import cells
-from jaxridge.files.profiles import MAX_LEVELS, ColumnProfile, decimal_mark, profile_columns
+from jaxridge.files.profiles import ColumnProfile, decimal_mark, profile_columns
 from jaxridge.files.source import DATES
 from jaxridge.files.table import FileTable
 from jaxridge.support.words import listing
 
 MAX_LABELS = 4  # distinct numbers in a column of text that may still be levels
+MAX_CODES = 20  # and in one that has as many words, or that the file itself stores as text
+NUMBERS_AS_TEXT = "numbers stored as text"
 
 
 @dataclass(frozen=True)
@@ -162,22 +164,27 @@ def _kind(table: FileTable, name: str, profile: ColumnProfile) -> str:
         return "empty"
     if profile.mostly("dates"):
         return DATES
+    levels = len(profile.levels)
+    if name in first.typed_text and not profile.has_words:
+        return NUMBERS_AS_TEXT if levels > MAX_CODES else "levels"
     # A typo must not turn numbers into text, nor must placeholders such as -, however many.
     if 2 * profile.counts["numbers"] >= filled:
         return "numbers"
-    levels = len(profile.levels)
     numbers = sum(map(cells.is_number, profile.levels))
     if numbers > max(MAX_LABELS, 2 * (levels - numbers)):
         return "numbers"
-    if levels > min(max(filled / 2, 10), MAX_LEVELS) or levels == filled > 2:
-        return "text with too many different values, like an identifier"
-    return "levels"
+    if profile.is_identifier:
+        return "most rows have a value of their own, like an identifier"
+    return "numbers" if numbers > MAX_CODES else "levels"
 
 
 def _column_error(profile: ColumnProfile, kind: str) -> str | None:
     """What makes a column neither numbers nor categories."""
     if 0 < (totals := profile.counts["totals"]) <= 2 and profile.counts["filled"] > 10 * totals:
         return "labels a row as a total or an average: remove that row, unless it is data"
+    if kind == NUMBERS_AS_TEXT:
+        example = profile.levels[0]
+        return f"holds {kind}, such as {example!r}: store them as numbers, unless they are codes"
     if kind in ("numbers", DATES) or not profile.mostly("with units"):
         return None
     # A unit follows many numbers, as in 12kg and 15kg. The words of 1Story and 2.5Unf do not.

@@ -58,5 +58,6 @@ class InputFile:
     notes: dict[str, str] = field(default_factory=dict)  # by subject
     warning: str | None = None
     unusable: dict[str, str] = field(default_factory=dict)  # why a column's type is no feature
+    typed_text: frozenset[str] = frozenset()  # columns that the file itself stores as text
     partitions: dict[str, str] = field(default_factory=dict)  # columns from a path, as in city=a/
     sparse: csr_array | None = None  # LIBSVM's inputs, by index; its one column is the target

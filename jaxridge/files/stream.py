@@ -71,14 +71,19 @@ class CompleteRows:
             return
         label = self.table.label
         if not self.drop_missing:
-            impute = "" if self.plan.impute else ", --missing impute"
-            counts.refuse_missing(f"Fill them, --drop those columns{impute} or --drop-missing.")
+            counts.refuse_missing(self._remedy(counts.missing))
         if counts.used == 0:
             raise ValueError(f"No complete row with a weight above 0 is left in {label}.")
         if counts.used > 4 and _is_total(sums, *last):
             raise ValueError(f"The last row of {label} is the total of the others. Remove it.")
         self._total = counts.read
         self.report(counts)
+
+    def _remedy(self, missing: Counter[str]) -> str:
+        """A target or a weight can be neither dropped nor imputed."""
+        if missing.keys() <= {*self.plan.numeric.values(), *self.plan.levels}:
+            return "Fill them, --drop those columns, or pass --missing impute or --drop-missing."
+        return "Fill them, or pass --drop-missing to leave those rows out."
 
 
 def _is_total(sums: np.ndarray, before: np.ndarray, last: np.ndarray) -> bool:

@@ -204,7 +204,10 @@ def _save(chunks: Iterable[SavedChunk], bounds: TableBounds, sep: str, scratch: 
     unnamed_data = False
     with scratch.open("wb") as file:
         for chunk in chunks:
-            unnamed_data |= any(_filled(each).any() for each in chunk.columns[bounds.n_named :])
+            unnamed = chunk.columns[bounds.n_named :]
+            if sep == "," and any(map(_holds_a_number, unnamed)):
+                raise ValueError(_about_unnamed_columns(bounds, sep))
+            unnamed_data |= any(_filled(each).any() for each in unnamed)
             pickle.dump(chunk, file)
         pickle.dump(_transpose(bounds.finish(), bounds), file)
 
@@ -215,16 +218,24 @@ def _save(chunks: Iterable[SavedChunk], bounds: TableBounds, sep: str, scratch: 
                 if chunk.lines:
                     yield Chunk(chunk.load(wanted, texts), chunk.empty, chunk.lines)
 
-    warning = None
-    if unnamed_data:
-        cause = "decimal commas, or commas in unquoted text," if sep == "," else "stray separators"
-        warning = (
-            f"The last columns of {bounds.label}, after {bounds.names[bounds.n_named - 1]!r}, hold "
-            f"data but have no name. If {cause} have split some cells in two, the values are under "
-            "the wrong names. Otherwise, name those columns or remove them."
-        )
+    warning = _about_unnamed_columns(bounds, sep) if unnamed_data else None
     has_header = bounds.header is not None
     return InputFile(bounds.label, bounds.names, read, has_header, sep, bounds.notes, warning)
+
+
+def _holds_a_number(column: str | np.ndarray) -> bool:
+    if isinstance(column, str):
+        return any(map(is_number, column.split("\0")))
+    return bool(_filled(column).any())
+
+
+def _about_unnamed_columns(bounds: TableBounds, sep: str) -> str:
+    cause = "decimal commas, or commas in unquoted text," if sep == "," else "stray separators"
+    return (
+        f"The last columns of {bounds.label}, after {bounds.names[bounds.n_named - 1]!r}, hold "
+        f"data but have no name. If {cause} have split some cells in two, the values are under "
+        "the wrong names. Otherwise, name those columns or remove them."
+    )
 
 
 def _transpose(rows: Iterable[Line], bounds: TableBounds) -> SavedChunk:

@@ -1,10 +1,12 @@
 """The commands' cache of compiled code."""
 
 import os
+import stat
 import subprocess
 import sys
 
 import numpy as np
+import platformdirs
 import pytest
 
 from jaxridge.cli import cache
@@ -19,19 +21,59 @@ def test_the_entries_used_last_are_kept_within_the_bound(tmp_path):
     assert {e.name for e in tmp_path.glob("*/*")} == {"new-cache", "middle-cache", "notes.txt"}
 
 
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(platformdirs, "user_cache_path", tmp_path.joinpath)
+    return tmp_path / "jaxridge"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+@pytest.mark.parametrize("exists", [False, True])
+def test_only_its_owner_can_enter_the_cache(home, exists):
+    if exists:
+        home.mkdir()
+        home.chmod(0o777)
+    with cache.enabled():
+        folders = [home, os.environ[cache.FOLDER]]
+        assert [stat.S_IMODE(os.stat(folder).st_mode) for folder in folders] == [0o700, 0o700]
+
+
+def test_a_folder_of_the_users_own_is_not_trimmed(home, monkeypatch):
+    (entry := home / "mine" / "a-cache").parent.mkdir(parents=True)
+    entry.write_bytes(bytes(40))
+    monkeypatch.setattr(cache, "MAX_BYTES", 0)
+    os.environ[cache.FOLDER] = str(entry.parent)
+    with cache.enabled():
+        pass
+    assert entry.exists()
+
+
+def test_without_a_home_folder_there_is_no_cache(monkeypatch, tmp_path):
+    def unknown(_):
+        raise KeyError
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", unknown)
+    with cache.enabled():
+        assert cache.FOLDER not in os.environ and not list(tmp_path.iterdir())
+
+
 @pytest.mark.slow
-def test_a_truncated_entry_is_replaced_in_silence(tmp_path):
+def test_a_damaged_entry_is_passed_over_in_silence_and_nothing_is_deleted(tmp_path):
     np.savetxt(tmp_path / "t.csv", np.random.default_rng(0).normal(size=(20, 3)), delimiter=",")
     command = [sys.executable, "-m", "jaxridge", "fit", tmp_path / "t.csv", "--target", "3"]
     command += ["--lam", "1", "--optimizer", "sgd"]
-    settings = {cache.FOLDER: str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    settings = os.environ | {cache.FOLDER: str(tmp_path)}
 
     def run():
-        done = subprocess.run(command, env=os.environ | settings, capture_output=True, check=True)
+        done = subprocess.run(command, env=settings, capture_output=True, check=True)
         return done.stdout, done.stderr
 
-    first, entries = run(), list(tmp_path.glob("*-cache"))
-    for entry in entries:
-        os.truncate(entry, 20)
+    first, damaged = run(), next(tmp_path.glob("*-cache"))
+    os.truncate(damaged, 20)
+    damaged.with_name(damaged.name.replace("-cache", "0-cache")).write_text("another program's")
+    files = {file: file.read_bytes() for file in tmp_path.iterdir()}
     assert run() == first
-    assert entries and all(entry.stat().st_size > 20 for entry in entries)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == files

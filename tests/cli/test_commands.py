@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import exact, held_out, refit, table
 from sklearn.model_selection import LeaveOneOut
 
 import jaxridge
+from jaxridge.cli.app import app
 
 X, Y = table(30, 3)
 FILE = ["t.csv", "--target", "y"]
@@ -177,3 +179,10 @@ def test_compare_and_sweep_record_the_error_on_a_test_file(cli):
     assert_allclose(run["test_error"], right, 1e-4)
     cells = ["--lams", "0.1", "--learning-rates", "0.2", "--over", "batch_size=8,None"]
     assert_allclose(np.ravel(cli("sweep", *flags, *cells).json["test_error"])[1], right, 1e-4)
+
+
+def test_each_flag_has_the_name_of_its_option():
+    for command in typer.main.get_command(app).commands.values():
+        for option in command.params:
+            if option.param_type_name == "option":
+                assert f"--{option.name.replace('_', '-')}" in option.opts

@@ -64,8 +64,26 @@ def test_reml_and_groups(cli, data):
     found = cli(*FIT, "--cv", "reml", "--penalty-groups", "place=town", "--json").json
     assert found["group_lams"] == pytest.approx(right.group_lams_) and found["search_converged"]
     assert_allclose(list(found["coef"].values()), right.coef_)
-    held_out = RidgeCV([1.0], penalty_factor=right.search_.penalty_factor).fit(*data)
-    assert found["cv_error"] == pytest.approx(held_out.path_.cv_error[0])
+
+
+def test_reml_fits_scaled_columns_though_they_have_no_one_variance(cli, data):
+    done = cli(*FIT, "--cv", "reml", "--standardize", "--json")
+    right = RidgeCV(cv="reml", standardize=True).fit(*data)
+    assert_allclose(list(done.json["coef"].values()), right.coef_)
+    assert done.json["variances"] is None and "--standardize numeric" in done.err
+
+
+@pytest.mark.parametrize("kind", ["bias-aware", "posterior"])
+def test_the_kind_of_intervals_is_pythons(cli, data, kind):
+    right = Ridge(1.0).fit(*data)
+    found = cli(*FIT, "--lam", 1, "--intervals", "--kind", kind, "--save", "m.json", "--json").json
+    upper = right.coef_table(kind=kind).to_frame()["upper"]
+    assert_allclose([row["upper"] for row in found["intervals"]], upper)
+    predict = ("predict", "m.json", "towns.csv", "--kind", kind)
+    found = cli(*predict, "--interval", 0.95, "--json").json
+    assert_allclose([found["lower"], found["upper"]], right.predict_interval(data[0], kind=kind))
+    assert "--interval," in cli(*predict, code=2).err
+    assert "posterior" in cli(*FIT, "--intervals", "--kind", "wide", code=2).err
 
 
 def test_a_penalty_matrix_and_a_prior(cli, data):

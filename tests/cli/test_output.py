@@ -107,3 +107,66 @@ def test_a_full_disk_leaves_the_earlier_file_and_names_it(cli, monkeypatch, comm
     monkeypatch.setattr(os, "fsync", fill_up)
     assert f"{name}: No space left" in cli(*command, "--out", "out", code=2).err
     assert Path("out", name).read_text() == "earlier" and not list(Path("out").glob(".*"))
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def test_save_refuses_a_data_file_before_it_reads_anything(cli):
+    for name in ("train.csv", "test.csv"):
+        FRAME.to_csv(name, index=False)
+    error = cli("fit", "train.csv", *FIT, "--save", "test.csv", code=2).err
+    assert error.startswith("Error: test.csv exists") and pd.read_csv("test.csv").equals(FRAME)
+    Path("m.json").touch()
+    for _ in range(2):
+        cli("fit", "train.csv", *FIT, "--save", "m.json")
+
+
+@pytest.mark.parametrize(
+    ("command", "first", "second"),
+    [
+        ("fit", "--target y --intervals", "--target a --lam 5 --cv gcv"),
+        ("fit", "--target y,a --lam 1", "--target y --penalty-groups a"),
+        ("path", "--target y", "--target a --cv reml"),
+        (
+            "compare",
+            "--target y --optimizers lbfgs --test t.csv",
+            "--target y --optimizers lbfgs --features a",
+        ),
+    ],
+)
+def test_a_folder_holds_one_runs_files_and_the_users_own(cli, command, first, second):
+    FRAME.assign(y=FRAME["y"] + FRAME.index % 3).to_csv("t.csv", index=False)
+    cli(command, "t.csv", *first.split(), "--out", "out")
+    own = dict.fromkeys(["notes.csv", "fit-2024.png", "sweep.csv", "predictions.csv"], b"mine")
+    for name, text in own.items():
+        Path("out", name).write_bytes(text)
+    for folder in ("out", "fresh"):
+        cli(command, "t.csv", *second.split(), "--out", folder)
+    assert contents("out").keys() == contents("fresh").keys() | own.keys()
+    assert own.items() <= contents("out").items()
+
+
+def test_an_input_with_the_name_of_an_earlier_output_stays(cli):
+    FRAME.to_csv("intervals.csv", index=False)
+    cli("fit", "intervals.csv", *FIT, "--out", ".")
+    assert pd.read_csv("intervals.csv").equals(FRAME)
+
+
+@pytest.mark.parametrize("whole", range(4))
+def test_a_failed_write_leaves_the_earlier_set_whole(cli, monkeypatch, whole):
+    def fill_up(_):
+        if next(calls) == whole:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    FRAME.to_csv("t.csv", index=False)
+    Path("out").mkdir()
+    for name in ("coefficients.csv", "held-out.csv", "fit.png", "intervals.csv"):
+        Path("out", name).write_text("earlier")
+    Path("out/m.json").touch()
+    earlier = contents("out")
+    calls = itertools.count()
+    monkeypatch.setattr(os, "fsync", fill_up)
+    cli("fit", "t.csv", *FIT, "--out", "out", "--save", "out/m.json", code=2)
+    assert contents("out") == earlier

@@ -1,10 +1,10 @@
-"""`--cv time` warns when the file's dates say that its rows are not in order of time."""
+"""`--cv time` is refused when the file's dates say that its rows are not in order of time."""
 
 import pandas as pd
 import pytest
 
 DAYS = pd.date_range("2023-12-20", periods=30)
-WARNING = "'day' are not in rising order"
+REFUSAL = "'day' are not in rising order"
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%Y-%m-%d %H:%M"])
@@ -13,7 +13,7 @@ def test_dates_in_text(fit, frame, form):
     frame.to_csv("rising.csv", index=False)
     frame[::-1].to_csv("falling.csv", index=False)
     assert "rising order" not in fit("rising.csv", "--cv", "time:3").err
-    assert WARNING in fit("falling.csv", "--cv", "time:3").err
+    assert REFUSAL in fit("falling.csv", "--cv", "time:3", code=2).err
 
 
 @pytest.mark.parametrize("days", [DAYS, DAYS.to_period("D")])
@@ -21,7 +21,7 @@ def test_dropped_dates_in_parquet_files_that_are_each_in_order(fit, frame, days)
     frame["day"] = days
     frame[15:].to_parquet("1.parquet")
     frame[:15].to_parquet("2.parquet")
-    assert WARNING in fit("*.parquet", "--cv", "time:3", "--drop", "day").err
+    assert REFUSAL in fit("*.parquet", "--cv", "time:3", "--drop", "day", code=2).err
     assert "rising order" not in fit("2.parquet", "1.parquet", "--cv", "time:3").err
 
 
@@ -31,3 +31,8 @@ def test_one_rising_column_is_enough_and_a_time_of_day_says_nothing(fit, frame):
     frame.assign(born=DAYS[::-1], day=DAYS.repeat(2)[:30]).to_csv("days.csv", index=False)
     for file in ("hours.csv", "days.csv"):
         assert "rising order" not in fit(file, "--cv", "time:3").err
+
+
+def test_dates_that_are_a_category_must_be_in_order_too(fit, frame):
+    frame.assign(day=DAYS[:10].repeat(3)[::-1]).to_csv("t.csv", index=False)
+    assert REFUSAL in fit("t.csv", "--cv", "time:3", "--categorical", "day", code=2).err

@@ -51,11 +51,12 @@ def test_any_other_file_needs_a_target(fit, frame):
 
 
 @pytest.mark.parametrize("zero_based", [True, False])
-def test_a_file_that_counts_from_another_index_gets_a_warning(cli, fit, zero_based):
+def test_a_file_that_counts_from_another_index_is_refused(cli, fit, zero_based):
     X, y = table(30, 4)
     dump_svmlight_file(X, y, "train.svm", zero_based=not zero_based)
     dump_svmlight_file(X, y, "test.svm", zero_based=zero_based)
     assert "Warning" not in fit("train.svm", "--save", "m.json", target=None).err
     assert "Warning" not in cli("score", "m.json", "train.svm").err
     for command in ("score", "predict"):
-        assert "Warning: 30 of the 120 entries" in cli(command, "m.json", "test.svm").err
+        assert "seem to count from" in cli(command, "m.json", "test.svm", code=2).err
+        assert "30 of the 120" in cli(command, "m.json", "test.svm", "--unseen", "ignore").err
