@@ -117,7 +117,8 @@ def fit(
                 fit_report.write(out, result, data)
             if save is not None:  # while the others are drafts, so that a failure changes no file
                 fitted.save(save, na=files.na or (), decimal=plan.decimal, intervals=intervals)
-                terminal.note(f"Saved the model to {save}")
+        if save is not None:
+            terminal.note(f"Saved the model to {save}")
         fit_report.present(result, data, output)
 
 

@@ -51,8 +51,9 @@ def writing(path: Path, earlier: Iterable[Path] = ()) -> Iterator[Folder]:
     path.mkdir(parents=True, exist_ok=True)
     with Drafts() as drafts:
         yield (folder := Folder(path, drafts))
+    stale = sorted(filter(Path.is_file, set(earlier) - set(folder.written)))
+    for file in stale:
+        file.unlink()
     terminal.note(f"Wrote {', '.join(map(str, folder.written))}")
-    for file in earlier:
-        if file.is_file() and file not in folder.written:
-            file.unlink()
-            terminal.note(f"Removed {file}, which this run does not write.")
+    if stale:
+        terminal.note(f"Removed {', '.join(map(str, stale))}, which this run does not write.")

@@ -4,11 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
 
 from jaxridge.cli import values
+
+if TYPE_CHECKING:
+    from jaxridge.estimators import intervals
 
 Parsed = object  # the type of a flag that has its own parser
 Names = list[str] | None
@@ -209,13 +212,13 @@ def one_of(**flags: object) -> None:
         raise ValueError(f"Give only one of {' and '.join(names)}.")
 
 
-def kind_of_intervals(kind: str | None, flag: str, asked: bool) -> str:
+def kind_of_intervals(kind: str | None, flag: str, asked: bool) -> "intervals.Kind":
     from jaxridge.estimators.widths import KINDS
     from jaxridge.support import checks
 
     if kind is not None and not asked:
         raise ValueError(f"--kind is for {flag}, so give that too.")
-    return checks.choice("--kind", kind or "bias-aware", KINDS)
+    return cast("intervals.Kind", checks.choice("--kind", kind or "bias-aware", KINDS))
 
 
 def needs_optimizer(optimizer: str | None, training: TrainingFlags, choice: SelectionFlags) -> None:

@@ -66,6 +66,7 @@ def test_a_damaged_entry_is_passed_over_in_silence_and_nothing_is_deleted(tmp_pa
     command = [sys.executable, "-m", "jaxridge", "fit", tmp_path / "t.csv", "--target", "3"]
     command += ["--lam", "1", "--optimizer", "sgd"]
     settings = os.environ | {cache.FOLDER: str(tmp_path)}
+    settings.pop("TF_CPP_MIN_LOG_LEVEL", None)  # which importing JAX has set in this process
 
     def run():
         done = subprocess.run(command, env=settings, capture_output=True, check=True)
