@@ -161,7 +161,8 @@ class Regressor(Intervals, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "impute"
-        tags.input_tags.sparse = self.missing != "impute" and not self.categorical
+        has_categories = self.categorical is not None and np.size(self.categorical) > 0
+        tags.input_tags.sparse = self.missing != "impute" and not has_categories
         return tags
 
     def _changed(self, names: Iterable[str]) -> dict:

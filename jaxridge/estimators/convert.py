@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.inputs.containers import numeric
 from jaxridge.inputs.data import summarize
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
 
 
 def convert_lam(
@@ -27,6 +27,7 @@ def convert_lam(
     """
     checks.known("source", [source], ["sklearn", "mass", "glmnet", "spark"])
     values = checks.numbers("value", value)
+    labels.check_rows(y=y, sample_weight=sample_weight)
     y = numeric("y", y)
     summary = summarize(np.zeros((*y.shape[:1], 1)), y, sample_weight)
     if source in ("sklearn", "mass"):

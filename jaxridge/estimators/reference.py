@@ -34,7 +34,9 @@ from jaxridge.selection.grid import MARGIN, POINTS
 from jaxridge.selection.groups.newton import RemlPoint
 from jaxridge.selection.reml import Likelihood
 
-PLAUSIBLE = 1.0  # the rise in −2·log-likelihood up to which REML cannot tell two lams apart
+# Rises in −2·log-likelihood above its least:
+TIED = 1.0  # up to which a lam is as good as REML's own
+PLAUSIBLE = 3.84  # that bounds a 95% interval for lam. With 1, weak effects were covered 75% to 87%
 HALVINGS = 60  # of the levels' lam, after which nothing is left of it
 
 
@@ -72,7 +74,7 @@ class References:
         if not (self.n_numbers and has_prior and fit.lams.any()):
             return stated
         deviance = cache(_deviance(stated))
-        lams = np.array([_at_most_plausible(deviance, *each) for each in enumerate(stated.lams)])
+        lams = np.array([_at_most_tied(deviance, *each) for each in enumerate(stated.lams)])
         if (lams == stated.lams).all():
             return stated
         with contextlib.suppress(NotAbsorbableError):
@@ -106,6 +108,8 @@ class References:
             L = np.vstack([np.diag(d)[self.n_numbers :], orth(unseen).T * d])
             plain = {"standardize": False, "unscaled": 0, "penalty_factor": None, "free": ()}
             model = replace(model, penalty_matrix=L, **plain)  # type: ignore[arg-type]
+        elif not problem.d.any():  # then one factorisation serves the targets of every lam
+            return _refitted(fit, model, fit.summary, np.full(len(fit.lams), fit.lams.max()))
         return _refitted(fit, model, fit.summary, fit.lams)
 
     def _absorbed(self, summary: LevelSummary, numbers: np.ndarray) -> Uncertainty:
@@ -153,16 +157,16 @@ def _deviance(fit: Uncertainty) -> Callable[[float], np.ndarray]:
     return lambda lam: likelihood.deviance(np.array([lam]))[0]
 
 
-def _at_most_plausible(deviance: Callable[[float], np.ndarray], target: int, lam: float) -> float:
+def _at_most_tied(deviance: Callable[[float], np.ndarray], target: int, lam: float) -> float:
     """The target's lam, or if REML prefers a smaller one, about the best."""
     lams = lam / 2.0 ** np.arange(HALVINGS)
     deviances = []
     with contextlib.suppress(NotAbsorbableError):
         for smaller in lams[lams > 0]:
             deviances.append(deviance(smaller)[target])
-            if deviances[-1] > min(deviances) + PLAUSIBLE:
+            if deviances[-1] > min(deviances) + TIED:
                 break
-    if not deviances or deviances[0] <= min(deviances) + PLAUSIBLE:
+    if not deviances or deviances[0] <= min(deviances) + TIED:
         return lam
     return lams[np.argmin(deviances)]
 

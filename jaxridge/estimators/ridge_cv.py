@@ -143,7 +143,7 @@ class RidgeCV(Regressor):
         self.path_ = path
         self.degree_ = path.degree
         self.search_ = search
-        self.group_lams_ = search and search.lams
+        self.group_lams_ = search.lams if search else None
         settings = {"lam": path.best_lam}
         held_out = HeldOutError.along(path, np.asarray(path.best_lam))
         fitted = Fitted(model, data.layout, solution, settings, summary, held_out, self.group_lams_)
@@ -153,8 +153,8 @@ class RidgeCV(Regressor):
     def variances_(self) -> dict[str, float | np.ndarray]:
         """After REML: the variance of each group's effects, and of the "residual".
 
-        They are in the data's units. Without `penalty_groups`, all the penalised features are the
-        group "rest".
+        They are in the data's units. A group's effects are its levels, if it has any. Without
+        `penalty_groups`, all the penalised features are the group "rest".
         """
         fit = self._uncertainty()
         if self.path_.cv != "REML":
@@ -166,9 +166,11 @@ class RidgeCV(Regressor):
         if "residual" in member:
             raise UnavailableError('variances_ calls the noise "residual". Rename that group.')
         noise = fit.sigma2()
+        is_level = np.arange(len(squares)) >= len(squares) - sum(map(len, fit.layout.levels))
         found = {}
         for name, own in member.items():
-            lam = fit.lams * _common(squares[own & (fit.summary.deviation > 0)], name)
+            effects = own & is_level if (own & is_level).any() else own
+            lam = fit.lams * _common(squares[effects & (fit.summary.deviation > 0)], name)
             if self.search_ and self.search_.lams[name] in (0, np.inf):
                 lam = self.search_.lams[name]
             with np.errstate(divide="ignore", invalid="ignore"):
@@ -190,7 +192,7 @@ def _common(squares: np.ndarray, group: str) -> float:
     if not np.allclose(squares, squares[:1], rtol=1e-9, atol=0):
         raise UnavailableError(
             f"Scaling gives the features of the group {group!r} different variances in the data's "
-            'units, so it has no single one. Use standardize="numeric" or False, and leave the '
-            "numbers out of the group with a penalty_factor of 0."
+            'units, so it has no single one. Leave it unscaled: standardize="numeric" does that '
+            "for levels."
         )
     return squares[0] if len(squares) else 1.0

@@ -16,7 +16,7 @@ from jaxridge.plots.report import Report, frame, lam_text
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.objective import Params
 from jaxridge.selection.held_out import HeldOut
-from jaxridge.support import checks
+from jaxridge.support import checks, labels
 from jaxridge.support.checks import position
 
 if TYPE_CHECKING:
@@ -130,7 +130,8 @@ class Path(Report):
     def _each_target(self, lam: ArrayLike | None) -> np.ndarray:
         if lam is None and self.best_lam is None:
             raise ValueError("Give a lam: with cv=None, the path has no best one.")
-        values = checks.numbers("lam", self.best_lam if lam is None else lam)
+        given = labels.by_target("lam", lam, self._layout.targets)
+        values = checks.numbers("lam", self.best_lam if lam is None else given)
         count = len(self._layout.targets)
         if np.size(values) not in (1, count):
             raise ValueError(f"lam must be one number, or one for each of the {count} target(s).")
@@ -226,7 +227,7 @@ class Path(Report):
         if self.cv == TUNED:
             notes.append("The groups' lams were tuned on this error, so it is no held-out error.")
         elif self.cv is not None:
-            shared = len(self._layout.targets) > 1 and np.ndim(self.lam_min) == 0
+            shared = len(self._layout.targets) > 1 and isinstance(self.lam_min, float)
             error = "error, relative to each target's variance," if shared else "error"
             notes.append(
                 f"The {self.cv} {error} is least at lam {lam_text(self.lam_min)}, and within one "

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import exact, held_out, table
-from sklearn import config_context
+from sklearn import config_context, linear_model
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jaxridge import Ridge, RidgeCV
+from jaxridge import Ridge, RidgeCV, load
 from jaxridge.cli import options
 from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords
 
@@ -22,9 +22,26 @@ X, Y = table()
 NAMES = ["age", "体重", "größe", "a b", "$x$"]
 
 
-@parametrize_with_checks([Ridge(), RidgeCV()])
+@parametrize_with_checks([Ridge(), RidgeCV(), Ridge(solver="krylov")])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("weight", [None, np.arange(40) % 4])
+def test_the_default_lam_is_scikit_learns(weight, tmp_path):
+    right = linear_model.Ridge().fit(X, Y, weight)
+    s = np.ones(40) if weight is None else weight
+    whole = Ridge().fit(X, Y, weight)
+    parts = Ridge().partial_fit(X[:9], Y[:9], s[:9]).partial_fit(X[9:], Y[9:], s[9:])
+    for model in (whole, parts):
+        assert_allclose(model.coef_, right.coef_, rtol=1e-10)
+        assert model.lam is None and model.lam_ == 1 / s.sum()
+    whole.save(tmp_path / "m.json")
+    assert load(tmp_path / "m.json").lam == whole.lam_
+
+
+def test_small_weights_do_not_raise_the_default_lam():
+    assert Ridge().fit(X, Y, (np.arange(40) < 32) / 32).lam_ == 1 / 32
 
 
 def test_in_a_pipeline_and_a_grid_search():

@@ -47,7 +47,10 @@ def test_a_version_1_file_opens_whole(tmp_path):
     model = load(VERSION_1)
     assert_allclose(model.predict(pd.DataFrame({"kind": ["a", "b"], "x": [10, -1]})), [321, 6])
     model.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(VERSION_1.read_text())
+    again = load(tmp_path / "again.json")
+    one_hot = pd.DataFrame({"x": [10, -1], "kind=a": [1, 0], "kind=b": [0, 1]})
+    assert_allclose(again.predict(one_hot), [321, 6])
+    assert again.get_params() == model.get_params()
 
 
 @pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
@@ -55,11 +58,24 @@ def test_a_failed_save_leaves_the_earlier_file_whole(failure, tmp_path, monkeypa
     def fail(_):
         raise failure
 
-    (file := tmp_path / "m.json").write_text("earlier")
+    (file := tmp_path / "m.json").write_text(earlier := VERSION_1.read_text())
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(failure):
         Ridge().fit(*table()).save(file)
-    assert file.read_text() == "earlier" and list(tmp_path.iterdir()) == [file]
+    assert file.read_text() == earlier and list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("content", [b"a,b\n1,2\n", b'{"a": 1}', b"{\xff", b"[]", b" "])
+def test_only_a_model_or_an_empty_file_is_replaced(content, tmp_path):
+    model = Ridge().fit(*table())
+    (file := tmp_path / "m.json").write_bytes(content)
+    with pytest.raises(FileExistsError, match="not a saved model"):
+        model.save(file)
+    assert file.read_bytes() == content
+    file.write_bytes(b"")
+    model.save(file)
+    Ridge(3.0).fit(*table()).save(file)
+    assert load(file).lam_ == 3
 
 
 @pytest.mark.parametrize("key", json.loads(VERSION_1.read_text()))
@@ -111,29 +127,13 @@ def imputing():
     return Ridge(degree=2, categorical=["ward"], **options).fit(HOUSES, PRICES)
 
 
-def test_version_2_keeps_the_means_the_levels_and_the_options(imputing, tmp_path):
+def test_a_file_keeps_the_means_the_levels_and_the_options(imputing, tmp_path):
     document, loaded = saved(imputing, tmp_path), load(tmp_path / "m.json")
-    assert document["version"] == 2 and document["means"] == pytest.approx([17.4, 73])
+    assert document["version"] == 3 and document["means"] == pytest.approx([17.4, 73])
     new = HOUSES.assign(area=[np.nan, 60, 70, 80, 90, 100]).iloc[:, ::-1]
     assert_array_equal(loaded.predict(new), imputing.predict(new), strict=True)
     assert loaded.features_ == imputing.features_ and saved(loaded, tmp_path) == document
     assert_allclose(loaded.fit(HOUSES, PRICES).coef_, imputing.coef_, rtol=1e-9)
-
-
-@pytest.mark.parametrize(
-    ("options", "version"),
-    [
-        ({"degree": 2, "standardize": True}, 1),
-        ({"missing": "impute"}, 2),
-        ({"categorical": ["ward"]}, 2),
-        ({"prior": [1.0, 2.0]}, 2),
-        ({"solver": "direct"}, 2),
-        ({"standardize": "numeric"}, 3),
-    ],
-)
-def test_only_what_is_new_needs_a_later_version(options, version, tmp_path):
-    model = Ridge(**options).fit(HOUSES[["ward", "area"]], PRICES)
-    assert saved(model, tmp_path)["version"] == version
 
 
 @pytest.mark.parametrize(
@@ -149,19 +149,17 @@ def test_only_what_is_new_needs_a_later_version(options, version, tmp_path):
     ],
     ids=str,
 )
-def test_a_damaged_version_2_file_is_refused(change, imputing, tmp_path):
+def test_a_damaged_encoding_is_refused(change, imputing, tmp_path):
     (tmp_path / "m.json").write_text(json.dumps(saved(imputing, tmp_path) | change))
     with pytest.raises(ValueError, match="damaged"):
         load(tmp_path / "m.json")
 
 
-@pytest.mark.parametrize(("decimal", "version"), [(".", 1), (None, 2)])
-def test_the_order_of_the_keys_does_not_matter(decimal, version, tmp_path):
+def test_the_order_of_the_keys_does_not_matter(tmp_path):
     X = HOUSES[["zone", "ward", "area"]].fillna("W")
     model = Ridge(categorical=["ward"]).fit(X, PRICES)
-    model.save(file := tmp_path / "m.json", decimal=decimal, intervals=True)
+    model.save(file := tmp_path / "m.json", intervals=True)
     document = json.loads(file.read_text())
-    assert document["version"] == version
     file.write_text(json.dumps(document, sort_keys=True))
     assert_array_equal(load(file).predict(X), model.predict(X))
 

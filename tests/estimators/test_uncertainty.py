@@ -51,7 +51,7 @@ def test_hald_as_mgcv_has_it(shared, figures):
     data, right = pd.read_csv(shared / "published/cement.csv"), figures["hald_mgcv"]
     X = data[right["terms"][1:]]
     model = Ridge(right["lam"]).fit(X, data["y"])
-    found = model.coef_table().to_frame()
+    found = model.coef_table(kind="posterior").to_frame()
     assert list(found.index) == ["intercept", *X]
     assert_allclose(found["coef"], right["coef"], rtol=1e-8)
     assert_allclose(found["std_error"], right["posterior_se"], rtol=1e-8)
@@ -60,7 +60,7 @@ def test_hald_as_mgcv_has_it(shared, figures):
     assert_allclose(
         [model.sigma2_, model.df_ + 1], [right["sigma2"], right["df_with_intercept"]], 1e-8
     )
-    lower, upper = model.predict_interval(X[:3], noise=False)
+    lower, upper = model.predict_interval(X[:3], noise=False, kind="posterior")
     t = stats.t.ppf(0.975, len(X) - model.df_ - 1)
     assert_allclose((upper - lower) / (2 * t), right["se_of_mean_first_3_rows"], rtol=1e-8)
 
@@ -99,9 +99,9 @@ def test_intervals_cover_when_the_coefficients_come_from_the_prior():
     truth = rng.normal(size=(p, draws)) / np.sqrt(n * lam)
     Y = 3 + X @ truth + rng.normal(size=(n + 10, draws))
     model = Ridge(lam).fit(X[:n], Y[:n])  # each target is a simulation of its own
-    found = model.coef_table().to_frame().drop("intercept", level="feature")
+    found = model.coef_table(kind="posterior").to_frame().drop("intercept", level="feature")
     assert 0.94 < ((found.lower < truth.T.ravel()) & (truth.T.ravel() < found.upper)).mean() < 0.96
-    lower, upper = model.predict_interval(X[n:])
+    lower, upper = model.predict_interval(X[n:], kind="posterior")
     assert 0.94 < ((lower < Y[n:]) & (Y[n:] < upper)).mean() < 0.96
 
 
@@ -135,17 +135,21 @@ def test_every_option_gives_what_the_formulas_do(shape, penalty, intercept, awkw
         assert_allclose([model.df_[i], model.sigma2_[i]], [df, sigma2], rtol=1e-7)
         for kind, right in zip(["posterior", "sampling"], covariances):
             assert_allclose(model.covariance(kind)[i], right, atol=1e-7 * right.max())
-        found = model.coef_table().to_frame().loc[f"y{i}", "std_error"]
+        found = model.coef_table(kind="posterior").to_frame().loc[f"y{i}", "std_error"]
         assert_allclose(found, errors(covariances[0]), rtol=1e-7)
         margin = stats.t.ppf(0.975, left) * np.sqrt(np.diag(A @ covariances[0] @ A.T) + sigma2)
-        assert_allclose((model.predict_interval(new)[1] - model.predict(new))[:, i], margin, 1e-6)
+        upper = model.predict_interval(new, sample_weight=1, kind="posterior")[1]
+        assert_allclose((upper - model.predict(new))[:, i], margin, 1e-6)
+    assert np.isfinite(model.predict_interval(new)).all()
 
 
 def test_a_huge_column_of_wide_data_has_the_error_of_a_free_one():
     X, y = table(30, 50)
     units = np.r_[1e9, np.ones(49)]
     huge, free = Ridge(3.0).fit(X * units, y), Ridge(3.0, penalty_factor=1.0 * (units == 1))
-    found, right = (m.coef_table().to_frame()["std_error"] for m in (huge, free.fit(X, y)))
+    found, right = (
+        m.coef_table(kind="posterior").to_frame()["std_error"] for m in (huge, free.fit(X, y))
+    )
     assert_allclose(found[1:] * units, right[1:], rtol=1e-7)
 
 
@@ -161,8 +165,10 @@ def test_an_unseen_level_adds_the_variance_between_levels():
     model = Ridge(0.05, unseen="ignore").fit(X, y)
     with_room = Ridge(0.05).fit(np.c_[X["x"], pd.get_dummies(X["town"]), np.zeros(60)], y)
     new = pd.DataFrame({"x": [0.5, 0.5], "town": ["b", "z"]})
-    right = with_room.predict_interval([[0.5, 0, 1, 0, 0, 0], [0.5, 0, 0, 0, 0, 1]])
-    assert_allclose(model.predict_interval(new), right, rtol=1e-10)
+    right = with_room.predict_interval(
+        [[0.5, 0, 1, 0, 0, 0], [0.5, 0, 0, 0, 0, 1]], kind="posterior"
+    )
+    assert_allclose(model.predict_interval(new, kind="posterior"), right, rtol=1e-10)
 
 
 def test_a_fit_through_every_row_has_no_intervals():

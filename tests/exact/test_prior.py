@@ -1,15 +1,11 @@
 """A prior far from the data: every answer is right, or says that it is not."""
 
-import warnings
-
 import numpy as np
-import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 from oracles import relative
 from scipy import sparse
 
-from jaxridge import AccuracyWarning, DataWarning, Ridge, RidgeCV, compare, ridge_path
+from jaxridge import AccuracyWarning, DataWarning, Ridge, RidgeCV, ridge_path
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.DataWarning")
 
@@ -51,17 +47,6 @@ def test_a_prior_in_the_wrong_units_is_named():
 def test_the_default_grid_lets_go_of_a_bad_prior():
     X, y = line(200, 1e4)
     assert RidgeCV(prior=1).fit(X, y).score(X, y) > Ridge(0).fit(X, y).score(X, y) - 1e-3
-
-
-@pytest.mark.parametrize("option", ["prior", "penalty_factor", "coef_init"])
-def test_a_series_in_another_order_is_not_read_in_silence(option):
-    X, y = line(50, 1)
-    X, values = pd.DataFrame(X, columns=["a", "b"]), pd.Series({"a": 1.0, "b": 2.0})
-    with pytest.warns(DataWarning, match=f"labels of {option}"):
-        Ridge(optimizer="sgd", **{option: values[::-1]}).fit(X, y)
-    with warnings.catch_warnings(action="error", category=DataWarning):
-        found = compare(X, y, 0.1, optimizers="sgd", **{option: values}).exact.coef
-    assert_allclose(found, compare(X, y, 0.1, optimizers="sgd", **{option: [1, 2]}).exact.coef)
 
 
 def test_a_huge_sparse_penalty_matrix_is_refused_before_it_is_filled():

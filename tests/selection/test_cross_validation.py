@@ -172,3 +172,37 @@ def test_degree_and_lam_are_chosen_together():
 def test_a_best_value_at_the_edge_of_the_grid_brings_a_warning():
     with pytest.warns(GridEdgeWarning, match="smallest"):
         RidgeCV([10, 100]).fit(*table())
+
+
+@pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"cv": "gcv"},
+        {"cv": "reml"},
+        {"cv": 4, "rule": "1se"},
+        {"rule": "1se", "degree": [1, 2]},
+        {"solver": "krylov", "lams": np.geomspace(1e-3, 1e3, 13)},
+        {"penalty_groups": {"first": [0, 1]}},
+    ],
+    ids=lambda options: " ".join(options),
+)
+def test_a_shared_lam_ignores_the_units_of_the_targets_and_constant_ones(options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    Y = np.c_[0 * X[:, 0], X.sum(axis=1) + X[:, 0] ** 2] + rng.normal(size=(200, 2))
+    plain = RidgeCV(**options).fit(X, Y)
+    scaled = RidgeCV(**options).fit(X, np.c_[Y * [1e4, 1], np.full(200, 0.1)])
+    assert_allclose(scaled.coef_[1], plain.coef_[1], rtol=1e-3)
+    assert scaled.degree_ == plain.degree_ and scaled.coef_[1, :4].min() > 0.3
+    if options.get("cv") != "reml":
+        assert_allclose(scaled.path_.cv_error, scaled.path_.cv_error_per_target.mean(axis=1))
+
+
+def test_a_shared_lam_has_the_least_error_relative_to_the_variances():
+    X, Y = table(30, 8, targets=3)
+    Y = (Y + np.random.default_rng(1).normal(size=Y.shape) * [9, 1, 1]) * [1e3, 1, 1e-3]
+    lams = np.geomspace(1e-3, 1e2, 16)
+    right = sum(held_out(X, y, lams, KFold(5).split(X)) / y.var() for y in Y.T)
+    assert RidgeCV(lams, cv=5).fit(X, Y).lam_ == lams[np.argmin(right)]

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import refit, relative
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import PolynomialFeatures
 
-from jaxridge import Ridge, RidgeCV, ridge_path
+from jaxridge import Frames, GridEdgeWarning, Ridge, RidgeCV, ridge_path
 from jaxridge.numerics.semiseparable import Semiseparable
 from jaxridge.selection.loo import lookups
 
@@ -89,15 +90,22 @@ def test_leave_one_out_by_look_ups_is_the_refit_without_the_row(options, weighte
         assert_allclose(predictions[1e-4][row], A[row] @ (coef + prior[:, None]), rtol=1e-8)
 
 
-@pytest.mark.parametrize("in_order", [True, False], ids=["sorted", "shuffled"])
-def test_default_folds_warn_if_they_hold_out_whole_levels(in_order):
+def test_default_folds_are_dealt_by_a_fixed_seed_whatever_the_pieces():
     rng = np.random.default_rng(0)
-    route = np.arange(200) // 4 if in_order else rng.permutation(200) // 4
-    X = pd.DataFrame({"year": np.arange(200) % 4, "route": route})
-    y = rng.normal(size=50)[route] + 0.1 * rng.normal(size=200)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model = RidgeCV(categorical=["year", "route"], solver="krylov").fit(X, y)
-    assert (model.path_.cv_error.min() > y.var() / 2) == in_order
-    messages = [str(each.message) for each in caught if "sorted by" in str(each.message)]
-    assert ["'route'" in message for message in messages] == [True] * in_order
+    route = np.arange(400) // 8
+    X = pd.DataFrame({"route": route.astype(str).astype(object) + "r"})
+    y = rng.normal(size=50)[route] + 0.1 * rng.normal(size=400)
+
+    def errors(*rows, **options):
+        model = RidgeCV([1e-4, 1e-2, 1], solver="krylov", **options)
+        with warnings.catch_warnings(action="ignore", category=GridEdgeWarning):
+            return model.fit(*rows).path_.cv_error
+
+    found = errors(X, y)
+    assert found.min() < 0.02 < y.var() / 2 < errors(X, y, cv=5).min()
+    assert_allclose(found, errors(X, y, cv=KFold(5, shuffle=True, random_state=0)))
+    whole = X.assign(y=y, s=1.0)
+    padded = pd.concat([whole[:7].assign(s=0.0), whole])
+    for size in (33, 150):
+        pieces = [padded[start : start + size] for start in range(0, 407, size)]
+        assert_allclose(errors(Frames(pieces.copy, "y", "s")), found)
