@@ -18,8 +18,8 @@ print(grouped.group_lams_)
 
 figure, axes = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained", sharey=True)
 for axis, model, title in zip(axes, [single, grouped], ["One lam", "A lam for each group"]):
-    table, miss = model.coef_table(), np.linalg.norm(model.coef_ - truth)
-    print(f"{title}: leave-one-out error {table.cv_error:.3f}, ‖w − truth‖ {miss:.3f}")
+    table, miss = model.coef_table(kind="posterior"), np.linalg.norm(model.coef_ - truth)
+    print(f"{title}: ‖w − truth‖ {miss:.3f}")
     margin = table.to_frame().eval("upper - coef").to_numpy()[1:]
     for name, own in groups.items():
         lam = (model.group_lams_ or {}).get(name, model.lam_)
@@ -29,5 +29,5 @@ for axis, model, title in zip(axes, [single, grouped], ["One lam", "A lam for ea
     axis.axhline(0, color="black", linewidth=1)
     axis.set(title=title, xlabel="feature")
     axis.legend(title="lam", ncols=3, loc="upper center")
-axes[0].set(ylabel="coefficient − truth, with 95% intervals", ylim=(-0.7, 0.9))
+axes[0].set(ylabel="coefficient − truth, with 95% posterior intervals", ylim=(-0.7, 0.9))
 save(figure, "group_penalties")

@@ -74,14 +74,15 @@ class CoefTable(Report):
         terms = ["intercept", *layout.names(fit.model)]
         first = int(not fit.model.fit_intercept)
         r2 = 1 - fit.mse / spread**2
-        lines = [f"{100 * level:g}% {widths.kind} intervals."]
+        kind = "posterior" if widths.references.posterior else "bias-aware"
+        lines = [f"{100 * level:g}% {kind} intervals."]
         lines += [
             f"The levels of {name!r} are differences from {terms[place]!r}."
             for name, place in contrasts.baselines.items()
         ]
         if contrasts.baselines and not first:
             lines.append("The intercept does not move to the baseline: it is `intercept_`.")
-        lines += _about_common_means(widths.reference_of_levels, contrasts, errors)
+        lines += _about_common_means(widths.references.of_levels, contrasts, errors)
         sigma = np.sqrt(float(fit.summary.weight) * reference.mse / reference.residual_df)
         groups = ", ".join(f"{lam:.4g} for {name}" for name, lam in (group_lams or {}).items())
         for i, target in enumerate(layout.targets):

@@ -73,13 +73,9 @@ class Fitted:
         return middle, middle - margin, middle + margin
 
     def widths(self, kind: str) -> Widths:
-        fit = self.uncertainty
-        references = self._references
         if checks.choice("kind", kind, KINDS) == "posterior":
-            return Widths(kind, fit, fit, fit, 1 + references.n_numbers)
-        return Widths(
-            kind, fit, references.of_numbers, references.of_levels, 1 + references.n_numbers
-        )
+            return Widths(replace(self._references, posterior=True))
+        return Widths(self._references)
 
     @cached_property
     def _references(self) -> References:

@@ -13,25 +13,33 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxridge.estimators.contrasts import Contrasts
+from jaxridge.estimators.reference import References
 from jaxridge.estimators.uncertainty import UnavailableError, Uncertainty
 from jaxridge.numerics.arrays import hosted
 from jaxridge.numerics.double import Double
 from jaxridge.problem.data.rows import Rows, block_rows
 from jaxridge.support import checks
+from jaxridge.support.status import DataWarning
 
 KINDS = ("bias-aware", "posterior")
 
 
 @dataclass(frozen=True)
 class Widths:
-    kind: str
-    fit: Uncertainty
-    reference: Uncertainty
-    reference_of_levels: Uncertainty
-    first_level: int  # among the terms
+    references: References
+
+    @property
+    def fit(self) -> Uncertainty:
+        return self.references.fit
+
+    @property
+    def reference(self) -> Uncertainty:
+        return self.references.of_rows
 
     def of_terms(self, contrasts: Contrasts, level: float) -> tuple[np.ndarray, np.ndarray]:
         """(targets, terms): the standard errors, and half the widths of the intervals."""
+
+        references = self.references
 
         def by(reference: Uncertainty) -> np.ndarray:
             s = reference.std_errors(contrasts).T
@@ -39,9 +47,15 @@ class Widths:
             return np.stack([np.hypot(s, d).T, _margin(s, d, reference.residual_df, level).T])
 
         found = by(self.reference)
-        if self.reference_of_levels is not self.reference:
-            levels = np.s_[..., self.first_level :]
-            found[levels] = by(self.reference_of_levels)[levels]
+        first_level = 1 + references.n_numbers
+        for reference, terms in [
+            (references.of_numbers, slice(1, first_level)),
+            (references.of_levels, slice(first_level, None)),
+        ]:
+            if reference is not self.reference:
+                # Freed levels may not be estimable, which is no concern of the numbers.
+                with warnings.catch_warnings(action="ignore", category=DataWarning):
+                    found[..., terms] = by(reference)[..., terms]
         return found[0], found[1]
 
     def of_rows(self, rows: Rows, level: float, *, noise: bool) -> np.ndarray:

@@ -67,6 +67,9 @@ def test_reml_and_groups(cli, data):
 
 
 def test_reml_fits_scaled_columns_though_they_have_no_one_variance(cli, data):
+    table = pd.read_csv("towns.csv")[1:]  # so that the levels differ in size
+    table.to_csv("towns.csv", index=False)
+    data = table.drop(columns="y"), table["y"]
     done = cli(*FIT, "--cv", "reml", "--standardize", "--json")
     right = RidgeCV(cv="reml", standardize=True).fit(*data)
     assert_allclose(list(done.json["coef"].values()), right.coef_)

@@ -101,6 +101,19 @@ def test_a_number_that_goes_with_a_category_is_covered(model):
     assert coverage(MODELS[model]().fit(X, Y), truth).min() >= 0.9
 
 
+@pytest.mark.parametrize("model", [Ridge(), Ridge(0.1), RidgeCV(), RidgeCV(cv="reml")], ids=repr)
+@pytest.mark.parametrize("within", [0.5, 0], ids=["confounded", "constant in each level"])
+def test_a_number_in_a_panel_is_covered_beside_an_idle_category(within, model):
+    rng = np.random.default_rng(0)
+    unit = np.arange(300) % 20
+    X = pd.DataFrame({"unit": unit, "idle": rng.integers(50, size=300)}, dtype="category")
+    own = rng.normal(size=(20, 1))
+    X.insert(0, "x", own[unit, 0] + within * rng.normal(size=300))
+    effects = own if within else rng.normal(size=(20, DRAWS))
+    Y = simulate(X[["x"]].to_numpy() + effects[unit])
+    assert coverage(model.fit(X, Y), np.ones(1))[0] >= 0.9
+
+
 def test_the_mean_of_a_shrunk_polynomial_of_years_is_covered():
     x = np.arange(1950.0, 2020)[:, None]
     mean = ((x - 1985) / 20) ** 3

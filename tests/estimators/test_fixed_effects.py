@@ -140,7 +140,9 @@ def test_a_penalised_number_is_estimable_however_near_the_levels():
     X = FRAME[["school", "region"]].assign(near=near)
     model = Ridge(0.01, penalty_factor={"school": 0}).fit(X, Y)
     prior = (model.sigma2_ / (0.01 * len(Y))) ** 0.5
-    assert model.coef_table().to_frame().loc["near", "std_error"] == pytest.approx(prior)
+    assert model.coef_table(kind="posterior").to_frame().loc["near", "std_error"] == pytest.approx(
+        prior
+    )
 
 
 def test_a_tiny_lam_points_to_a_baseline():

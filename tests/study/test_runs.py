@@ -255,7 +255,6 @@ def test_results_print_briefly_and_histories_are_tables():
 
 def test_every_training_option_reaches_the_types_the_estimator_and_the_shell():
     defaults = {field.name: field.default for field in dataclasses.fields(Options)}
-    del defaults["labels"]  # those of a series: no option
     assert Ridge().get_params().items() >= defaults.items()
     for names in [TRAINING_OPTIONS, TrainingKeywords.__annotations__, vars(OneRateFlags())]:
         assert set(names) == set(defaults)
@@ -273,7 +272,7 @@ def test_a_saved_model_remembers_the_new_options(tmp_path):
     ("options", "complaint"),
     [
         ({"coef_init": [np.nan] * 5}, "finite"),
-        ({"coef_init": {"x0": 1}}, "coef_init"),
+        ({"coef_init": {"x9": 1}}, "coef_init"),
         ({"sampling": "random"}, "sampling"),
         ({"average": -1}, "average"),
         ({"seeds": []}, "seeds"),
