@@ -16,7 +16,7 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
 )
-from jaxridge.problem.dual import reduced_form
+from jaxridge.problem.factors.standard_form import standard_form
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
@@ -98,7 +98,7 @@ def _bounds(problem: Problem, lam: Array, T: Array) -> Hessian:
     if problem.penalty.free and not problem.dense:
         least = 0 * lam
     elif problem.penalty.free:
-        small, _ = reduced_form(constant(problem))
+        small = standard_form(constant(problem)).small
         values = xp.linalg.eigvalsh(matrix(small, lam, xp.ones_like(small.penalty.lengths)) / 2)
         least = xp.clip(values[0] - epsilon(values) * values[-1], 0, least)
     stretch, lightest = (xp.where(T > 0, nonzero(d) * v, xp.inf).min() for v in (T, 1))

@@ -26,10 +26,8 @@ from jaxridge.numerics.arrays import (
     norms,
     on_host,
 )
-from jaxridge.problem import rank
-from jaxridge.problem.dual import reduced_form
-from jaxridge.problem.factor import factorize
-from jaxridge.problem.factorization import Factorization
+from jaxridge.problem.factors.qr import QR
+from jaxridge.problem.factors.reduced import full_rank_form
 from jaxridge.problem.model.penalty import Penalty
 from jaxridge.problem.objective import Params, objective
 from jaxridge.problem.population.quadratic import GaussianDesign
@@ -208,18 +206,6 @@ def _with_derivative(T: Array, problem: Problem, lam: Array) -> Array:
 
 
 def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
-    small, basis = reduced_form(problem)
-    factor = factorize(small, lam)
-    xp = namespace(factor.R)
-    T = basis.lift(factor.shortest(factor.back(xp.eye(len(factor.R), dtype=factor.R.dtype))))
-    # Training in these variables has the rounding errors of a solve by the same factor.
-    system = Factorization(problem, lam, basis, factor)
-    rounding = 10 ** -system.digits(system.minimiser())
-    if factor.null is not None and not on_host(T):
-        # Traced rows cannot be looked at again, so a direction that was dropped though it is
-        # longer than one column's rounding may be a real one. Then nothing can be proven.
-        length = norms(small.A @ factor.null) / nonzero(
-            norms(factor.lengths[:, None] * factor.null)
-        )
-        rounding = xp.where(length.max() > rank.tolerance(T[:, :1]) / 2, xp.inf, rounding)
-    return T * UNIT_LENGTH, rounding
+    """Training in these variables has the rounding errors of a solve by the same factor."""
+    factor = QR.of(full_rank_form(problem), lam)
+    return factor.root * UNIT_LENGTH, 10 ** -factor.digits()

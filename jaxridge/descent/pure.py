@@ -189,7 +189,7 @@ def _init(
     flat: bool,
     lenient: bool,
 ) -> Training:
-    problem, rows, lost = traced.pose_for_training(
+    problem, lost = traced.pose_for_training(
         rows, model, roundoff, centring=options.precondition != "none"
     )
     sample = Sample.of(problem, rows, model.features) if options.batch_size else None

@@ -89,6 +89,11 @@ def epsilon(array: Array) -> float:
     return EPSILON if array.dtype == np.float64 else float(np.finfo(array.dtype).eps)
 
 
+def smallest_exact(array: Array) -> float:
+    """The least size whose rounding error is still relative, and has not underflowed."""
+    return float(np.finfo(array.dtype).tiny) / epsilon(array)
+
+
 @overload
 def nonzero(array: float | np.ndarray | np.floating) -> np.ndarray: ...
 @overload
@@ -106,17 +111,69 @@ def norms(matrix: np.ndarray) -> np.ndarray: ...
 def norms(matrix: Array) -> Array: ...
 def norms(matrix: Array) -> Array:
     """The length of each column, safe from overflow and differentiable at 0."""
-    xp = namespace(matrix)
-    if xp is np and matrix.dtype == np.float64:
+    if not on_host(matrix):
+        return _traced_norms(matrix)
+    if matrix.dtype == np.float64:
         if matrix.size <= FEW_ENTRIES:
             return np.hypot.reduce(matrix, axis=0, initial=0.0)
         with np.errstate(over="ignore", invalid="ignore"):
             squares = np.einsum("ij,ij->j", matrix, matrix)
         if ((squares > 1e-280) & (squares < np.inf)).all():
             return np.sqrt(squares)
+    return _scaled_norms(matrix)
+
+
+def _scaled_norms(matrix: Array) -> Array:
+    xp = namespace(matrix)
     top = constant(xp.max(abs(matrix), axis=0, initial=0))
     squares = xp.sum((matrix / nonzero(top)[None]) ** 2, axis=0)
     return top * xp.sqrt(nonzero(squares))
+
+
+_traced_norms = jax.jit(_scaled_norms)  # so that it is traced once for each shape
+
+
+def rough_norms(matrix: Array) -> Array:
+    """`norms`, for an estimate. Under JAX it is one kernel, whose squares may leave the range."""
+    return all_rough_norms(matrix)[0]
+
+
+def all_rough_norms(*matrices: Array) -> list[Array]:
+    """Of several of one shape, still in one kernel."""
+    if on_host(matrices[0]):
+        return [norms(matrix) for matrix in matrices]
+    return [jax.lax.sqrt(total) for total in sums(*map(jax.lax.square, matrices))]
+
+
+def sums(*terms: Array, axes: tuple[int, ...] = (0,)) -> tuple[Array, ...]:
+    """Several sums of one shape. Under JAX they are one kernel, and have no derivatives.
+
+    On a CPU, each kernel takes about as long to compile as a large product takes to run.
+    """
+    if on_host(terms[0]):
+        return tuple(term.sum(axis=axes) for term in terms)
+    arrays = (*constant(terms), jnp.zeros_like(terms[0]))  # XLA would split a lone sum into a tree
+    zeros = tuple(np.zeros((), array.dtype) for array in arrays)
+    return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), axes)[:-1]
+
+
+def diagonal(M: Array) -> Array:
+    """Under JAX as a slice, which fuses with what reads it."""
+    if on_host(M):
+        return M.diagonal()
+    return jax.lax.slice(M.reshape(-1), (0,), (M.size,), (len(M) + 1,))
+
+
+def triangle(A: Array, z: Array) -> tuple[Array, Array, Array]:
+    """R, Qᵀz and c, with ‖Aw − z‖² = ‖Rw − Qᵀz‖² + c. A is not wide, and may be a stack."""
+    xp = namespace(A, z)
+    p = A.shape[-1]
+    if z.shape[-1] <= p:
+        T = xp.linalg.qr(xp.concatenate([A, z], axis=-1), mode="r")
+        return T[..., :p, :p], T[..., :p, p:], (T[..., p:, p:] ** 2).sum(axis=-2)
+    Q, R = xp.linalg.qr(A)  # which avoids a targets × targets matrix
+    rotated = Q.swapaxes(-1, -2) @ z
+    return R, rotated, ((z - Q @ rotated) ** 2).sum(axis=-2)
 
 
 @overload
@@ -178,10 +235,10 @@ def _pivot_order(matrix: Array) -> jax.Array:
     return jnp.argsort(jax.lax.fori_loop(0, min(matrix.shape), eliminate, (scaled, turn))[1])
 
 
-def smallest_singular_value(R: Array) -> Array:
+def smallest_singular_value(R: Array) -> float:
     """Of an invertible triangular matrix. Large ones get an estimate by inverse iteration."""
-    if not on_host(R) or len(R) <= 64:
-        return namespace(R).linalg.svd(R, compute_uv=False)[-1]
+    if len(R) <= 64:
+        return np.linalg.svd(R, compute_uv=False)[-1]
     R = np.asfortranarray(R)
     v: Array = np.random.default_rng(0).standard_normal(len(R))
     for _ in range(8):

@@ -1,20 +1,36 @@
 """A Cholesky factor of MᵀM, which is quicker than a QR of M but squares its condition number."""
 
-import numpy as np
-from scipy.linalg.lapack import dpotrf, dpstrf
+from collections.abc import Callable
+from functools import partial
 
-from jaxridge.numerics.arrays import nonzero, smallest_singular_value
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf
+
+from jaxridge.numerics.arrays import Array, nonzero, on_host, smallest_singular_value
 from jaxridge.numerics.parallel import serial_if_brief
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 digits
 FEW_COLUMNS = 64  # up to which a factorisation takes less time than the calls around it
 SMALLEST = 1e-140  # below it, a square underflows
+TINY = 16  # the order up to which XLA inverts a batch of matrices faster than LAPACK factors it
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
 
 
 def worthwhile(rows: int, columns: int) -> bool:
     return rows * columns**2 >= MIN_WORK
+
+
+def inverse(H: Array) -> Callable[[Array], Array]:
+    """The product with H⁻¹, by a Cholesky factor. It is NaN unless H is positive definite."""
+    if not on_host(H):
+        return partial(cho_solve, (jax.lax.linalg.cholesky(H, symmetrize_input=False), True))
+    with serial_if_brief(H):
+        R, failed = dpotrf(H.T, overwrite_a=True)
+    return lambda g: np.full(g.shape, np.nan) if failed else dpotrs(R, g)[0]
 
 
 def cholesky(gram: np.ndarray) -> np.ndarray | None:
@@ -53,3 +69,35 @@ def pivoted_cholesky(
     R = factor.T[:rank].take(np.argsort(order), axis=1)
     R *= scale
     return R, order[:rank], np.sort(order[rank:])
+
+
+def is_swept(H: Array) -> bool:
+    return not on_host(H) and len(H) <= TINY
+
+
+def swept_inverse(H: Array) -> Array:
+    return -_swept(H)
+
+
+@jax.custom_batching.custom_vmap
+def _swept(M: Array) -> Array:
+    """−M⁻¹ by the sweep operator (Goodnight, 1979), or NaN if M is not positive definite.
+
+    Any further axes are a batch. They come last, so that each operation is on long vectors.
+    """
+    index = jnp.arange(len(M)).reshape(-1, *[1] * (M.ndim - 2))
+
+    def sweep(j: Array, M: Array) -> Array:
+        row = jax.lax.dynamic_index_in_dim(M, j, keepdims=False)
+        pivot = jax.lax.dynamic_index_in_dim(row, j)
+        here = index == j
+        row = jnp.where(here, -1, row)
+        row, ratio = jax.lax.optimization_barrier((row, jnp.where(pivot > 0, row / pivot, jnp.nan)))
+        return jnp.where(here[:, None] | here[None], 0, M) - row[:, None] * ratio[None]
+
+    return jax.lax.fori_loop(0, len(M), sweep, M)
+
+
+@_swept.def_vmap
+def _batch_last(size: int, batched: list[bool], M: Array) -> tuple[Array, bool]:
+    return jnp.moveaxis(_swept(jnp.moveaxis(M, 0, -1)), -1, 0), True

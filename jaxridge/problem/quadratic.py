@@ -52,6 +52,7 @@ class Problem:
     squared: bool = field(metadata=STATIC)  # A came through a Gram product
     prior: Array | None = None  # w₀, (features, targets); None stands for 0
     null: Null | None = None  # A·null.vectors = 0. None if none were looked for
+    noise: Array | None = None  # the length of any error in each of A's columns, besides rounding
 
     @property
     def d(self) -> Array:
@@ -169,7 +170,7 @@ class Problem:
         z = self._less_prior(A, xp.vstack([summary.z, mean[p:]]))
         if self.ones:
             A = xp.hstack([A, (xp.arange(len(A)) == len(A) - 1).astype(A.dtype)[:, None]])
-        return replace(self, A=A, z=z, c=summary.c, null=None)
+        return replace(self, A=A, z=z, c=summary.c, null=None, noise=None)
 
     def _less_prior(self, F: Array, Y: Array) -> Array:
         """What the prior's own predictions leave of the targets."""
@@ -191,11 +192,17 @@ def cached_per_problem(function: Callable[[Problem], T]) -> Callable[[Problem], 
     return remembered
 
 
-def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
-    """With `centring=False` a free intercept stays an unknown, as in the textbook problem."""
+def pose(
+    summary: Summary, model: Model, *, centring: bool = True, deviation: Array | None = None
+) -> Problem:
+    """With `centring=False` a free intercept stays an unknown, as in the textbook problem.
+
+    A `deviation` takes the place of the summary's own, where the model standardises.
+    """
     xp = namespace(summary.R)
     p = summary.R.shape[1]
-    deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
+    if deviation is None:
+        deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
     penalty = penalty_of(model, deviation)
     centred = centring and model.free_intercept
     ones = model.fit_intercept and not centred
@@ -206,6 +213,8 @@ def pose(summary: Summary, model: Model, *, centring: bool = True) -> Problem:
     prior = prior_of(model, p, summary.c)
     z = summary.z if prior is None else summary.z - summary.R @ prior
     problem = Problem(
-        summary.R, z, summary.c, penalty, origin, shift, centred, ones, summary.squared, prior, null
+        summary.R, z, summary.c, penalty, origin, shift, centred, ones, summary.squared, prior
     )
-    return problem if centred else replace(problem.with_rows(summary), null=null)
+    problem = problem if centred else problem.with_rows(summary)
+    noise = None if summary.noise is None else xp.pad(summary.noise, (0, int(ones)))
+    return replace(problem, null=null, noise=noise)

@@ -19,11 +19,17 @@ from jaxridge.numerics.arrays import (
     namespace,
     nonzero,
     norms,
+    on_host,
     pivoted_qr,
+    rough_norms,
     solve_upper,
 )
+from jaxridge.problem.data.null import Null
 
 ROUNDINGS = 3  # that an input may have been through, as in a change of unit
+ARITHMETIC = 1 / 3  # of `tolerance`: what the factorisations leave of an exact dependency
+SIGNIFICANT = 25  # an F statistic that chance gives about once in a million times
+VISIBLE = 1e-2  # of y's spread: an effect that a user would miss
 
 
 @functools.cache
@@ -78,22 +84,23 @@ class RankRevealingQR(NamedTuple):
         """
         xp = namespace(self.R)
         C = solve_upper(self.triangle, xp.where(self.independent[:, None], self.R, 0))
-        return xp.where(xp.abs(C) * norms(self.triangle)[:, None] > 1, C, 0)
+        return xp.where(xp.abs(C) * rough_norms(self.triangle)[:, None] > 1, C, 0)
 
-    def null_vectors(self) -> tuple[Array, Array]:
-        """For a square R: V with AV ≈ 0, and the error of each entry from the QR's rounding.
-
-        Column j of V belongs to A's column order[j], and is 0 if that one is independent.
-        """
+    def null(self, among: Array | None = None) -> Null:
+        """For a square R: the dependencies, or those of the pivots that are `among` some."""
         xp = namespace(self.R)
         identity = xp.eye(len(self.R), dtype=self.R.dtype)
-        C = xp.where(self.independent[None], 0, self.coefficients())
-        V = xp.where(self.independent[None], 0, identity) - C
-        rounding = epsilon(V) / tolerance(V) * norms(V)
-        sensitivity = norms(solve_upper(self.triangle, identity).T)
-        error = xp.where(C == 0, 0, xp.outer(sensitivity, rounding))
+        dropped = ~self.independent if among is None else among
+        C = xp.where(dropped[None], self.coefficients(), 0)
+        V = xp.where(dropped[None], identity, 0) - C
+        # V holds regression coefficients, so a misfit moves them by the rows of R⁻¹.
+        misfit = rough_norms(self.R @ V) + epsilon(V) * (rough_norms(self.R) @ abs(V))
+        sensitivity = rough_norms(solve_upper(self.triangle, identity).T)
+        error = xp.where(C == 0, 0, xp.outer(sensitivity, misfit))
         back = xp.argsort(self.order)
-        return V[back] / self.noise[:, None], error[back] / self.noise[:, None]
+        listed = self.order[dropped] if on_host(V) else xp.arange(len(V), dtype=np.int32)
+        units = self.noise[listed][None] / self.noise[:, None]
+        return Null(V[back][:, back[listed]] * units, listed, error[back][:, back[listed]] * units)
 
 
 def reveal(A: Array, noise: Scalar = 0.0) -> RankRevealingQR:
@@ -110,8 +117,87 @@ def reveal(A: Array, noise: Scalar = 0.0) -> RankRevealingQR:
     Q, R, order = pivoted_qr(A / noise[None])
     large = abs(xp.diag(R)) > 1  # which the test needs anyway, and which keeps R⁻¹ finite
     inverse = solve_upper(_leading(R, large), xp.eye(len(R), dtype=R.dtype))
-    failed = ~(large & (norms(inverse) < 1))
+    failed = ~(large & (rough_norms(inverse) < 1))
     return RankRevealingQR(Q, R, order, noise, xp.cumsum(failed) == 0)
+
+
+class Evidence(NamedTuple):
+    """What is known of the rows behind a factor."""
+
+    count: Scalar = 0.0  # the rows, if their inputs are coarse enough to hide a real direction
+    summed: Scalar = 0.0  # the relative error with which they were summed
+    monomials: bool = False  # which are rounded again, and so can lose what the inputs hold
+
+
+NO_EVIDENCE = Evidence()
+
+
+class Dependencies(NamedTuple):
+    null: Null
+    noise: Array  # the length of the errors that are left in each column
+    doubtful: Array  # whether a direction was kept that may be noise
+
+
+def dependencies(
+    A: Array, z: Array, c: Array, noise: Array | None, evidence: Evidence
+) -> Dependencies:
+    """For the error ‖Aθ − z‖² + c: the rule for rank, where the rows cannot be read again.
+
+    A direction is only dropped if it is surely noise: the rounding of its own terms must explain
+    it, and it must not explain the targets z. Any other stays, and then the inputs' rounding
+    counts as an error.
+    """
+    xp = namespace(A)
+    A, z = not_wide(A), not_wide(z, A.shape[1])
+    lengths = norms(A)
+    noise = 0 * lengths if noise is None else noise
+    summed = evidence.summed * lengths
+    qr = reveal(A, xp.maximum(noise, summed))
+    dependent = ~qr.independent
+    residual = rough_norms(xp.where(dependent[:, None], qr.R, 0))
+    own = (noise / qr.noise)[qr.order] * float(not evidence.monomials)
+    arithmetic = ARITHMETIC * tolerance(A) * rough_norms(qr.R)
+    rounding, arithmetic = (
+        xp.hypot(each, rough_norms(each[:, None] * qr.coefficients()))
+        for each in (xp.maximum(own, arithmetic), arithmetic)
+    )
+    measured = abs(xp.diag(qr.R)) > arithmetic
+    doubtful = dependent & (
+        (residual > rounding) | (measured & _explains(qr, z, c, evidence.count))
+    )
+    null = qr.null(dependent & ~doubtful)
+    changes = xp.where(dependent, residual, 0)[xp.argsort(qr.order)] * qr.noise
+    left = xp.where(doubtful.any(), xp.maximum(noise, changes), changes)
+    return Dependencies(null, summed + left, doubtful.any())
+
+
+def _explains(qr: RankRevealingQR, z: Array, c: Array, count: Scalar) -> Array:
+    """For each pivot, whether it explains much of some target, and more than chance would."""
+    xp = namespace(z)
+    squares = (qr.Q.T @ z) ** 2
+    total = (z**2).sum(axis=0) + c
+    left = total - xp.where(qr.independent[:, None], squares, 0).sum(axis=0)
+    spare = xp.maximum(count - len(squares) - 1, 0)
+    significant = squares * spare > SIGNIFICANT * (left[None] - squares)
+    return (significant & (squares > VISIBLE**2 * total[None]) & (spare > 0)).any(axis=1)
+
+
+def is_plainly_full(A: Array, noise: Array | None, evidence: Evidence) -> Array:
+    """Whether `reveal` would drop nothing. It takes no pivoting, if A is a triangle or is tall."""
+    xp = namespace(A)
+    lengths = norms(A)
+    unit = xp.maximum(
+        xp.maximum(evidence.summed, tolerance(A)) * lengths, 0 if noise is None else noise
+    )
+    R = xp.linalg.qr(A, mode="r") if len(A) > len(unit) else A
+    inverse = solve_upper(R / nonzero(unit)[None], xp.eye(len(R), dtype=R.dtype))
+    return (inverse**2).sum() < 1
+
+
+def not_wide(A: Array, columns: int | None = None) -> Array:
+    """With rows of zeros, up to as many as it has columns, or as these."""
+    missing = (columns or A.shape[1]) - len(A)
+    return namespace(A).pad(A, [(0, missing), (0, 0)]) if missing > 0 else A
 
 
 def _leading(R: Array, chosen: Array) -> Array:

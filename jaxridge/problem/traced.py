@@ -1,37 +1,23 @@
-"""From traced rows to a problem that obeys the rule for rank.
-
-Two kinds of rounding can pass for a direction: that of a long QR, which repeated values add up
-instead of cancelling, and that of the inputs themselves. A second QR removes the first, and
-`rank.reveal` drops the directions that are no longer than the second.
-"""
+"""From traced rows to a summary, with the rounding errors that the rule for rank must allow for."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxridge.numerics.arrays import (
-    Array,
-    Scalar,
-    constant,
-    epsilon,
-    nonzero,
-    norms,
-    pivoted_qr,
-    solve_upper,
-)
+from jaxridge.numerics.arrays import Array, Scalar, constant, epsilon, nonzero, triangle
+from jaxridge.numerics.control import unless
 from jaxridge.problem import rank
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.sources import MARGIN
 from jaxridge.problem.data.summary import MAX_WIDE, Summary, centre
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.quadratic import Problem, pose
 
-FEW_ROWS = 32  # too few for their rounding to add up
-ARITHMETIC = 3  # times eps: what the factorisations leave of a column that is exactly dependent
+BLOCK = 256  # rows to a QR. In a longer sum, the rounding errors of repeated values add up
 
 
 def input_roundoff(X: ArrayLike, rows: Rows) -> float:
@@ -54,17 +40,19 @@ def uncertainty(F: Array, share: Array, roundoff: float, degree: int = 1) -> Arr
     return degree * rank.uncertainty(jnp.where(share[:, None] > 0, constant(F), 0), roundoff)
 
 
-def _counted(F: Array, share: Array) -> tuple[Array, Array]:
-    """F as a constant, with its heaviest row in place of any of weight 0, and that row."""
-    values = constant(F)
-    heaviest = values[jnp.argmax(share)][None]
-    return jnp.where(share[:, None] > 0, values, heaviest), heaviest
+def extremes(F: Array, share: Array) -> Array:
+    """Each column's least and greatest value, in the rows that count."""
+    counted = share[:, None] > 0
+    least = jnp.where(counted, constant(F), jnp.inf).min(axis=0)
+    return jnp.stack([least, jnp.where(counted, constant(F), -jnp.inf).max(axis=0)])
 
 
-def with_constants(F: Array, share: Array, uncertainty: Array) -> Array:
-    """F, with each column that is constant up to its rounding made exactly so."""
-    counted, heaviest = _counted(F, share)
-    return F + jnp.where(rank.is_constant(counted, uncertainty)[None], heaviest - counted, 0)
+def scales(F: Array, share: Array, roundoff: float, model: Model) -> Array:
+    """The deviations that `model` standardises by. A constant's rounding errors are none."""
+    if not model.standardize:
+        return jnp.ones(F.shape[1], F.dtype)
+    relative = uncertainty(F, share, roundoff, model.degree)
+    return jnp.where(rank.is_constant(extremes(F, share), relative), 0, deviations(F, share))
 
 
 def cancellation(X: Array, share: Array, features: Features) -> Scalar:
@@ -74,12 +62,11 @@ def cancellation(X: Array, share: Array, features: Features) -> Scalar:
     """
     if features.linear:
         return 0.0
-    tolerance = rank.tolerance(X) * features.degree
-    counted, _ = _counted(X[:, : X.shape[1] - features.passthrough], share)
-    ratio = jnp.ptp(counted, axis=0) / nonzero(jnp.abs(counted).max(axis=0)) / MARGIN
-    varies = ~rank.is_constant(counted, rank.uncertainty(counted, rank.roundoff(X.dtype)))
-    cancels = jnp.any(varies & (ratio ** (features.degree - 1) < tolerance))
-    return epsilon(X) * cancels.astype(X.dtype)
+    ends = extremes(X[:, : X.shape[1] - features.passthrough], share)
+    ratio = jnp.ptp(ends, axis=0) / nonzero(jnp.abs(ends).max(axis=0)) / MARGIN
+    varies = ~rank.is_constant(ends, rank.uncertainty(ends, rank.roundoff(X.dtype)))
+    cancels = ratio ** (features.degree - 1) < rank.tolerance(X) * features.degree
+    return epsilon(X) * jnp.any(varies & cancels).astype(X.dtype)
 
 
 def missed(problem: Problem, lam: Scalar, lost: Array) -> Array:
@@ -92,147 +79,67 @@ def missed(problem: Problem, lam: Scalar, lost: Array) -> Array:
     return jnp.where(is_feature & (lost > 0), lost / d * (lengths / d) / lam, 0).max()
 
 
-def column_noise(problem: Problem, F: Array, share: Array, uncertainty: Array) -> Array:
-    """The length of the inputs' rounding errors in each of the problem's columns."""
-    share = constant(share)
-    # Centring takes a row's own share out of its error.
-    left = share * (1 - share) if problem.centred else share
-    noise = uncertainty * norms(jnp.sqrt(left)[:, None] * constant(F))
-    return jnp.pad(noise, (0, int(problem.ones)))
+def evidence(count: Scalar, roundoff: Scalar, model: Model, summed: Scalar = 0.0) -> rank.Evidence:
+    """What float64 rounds away is no measurement, so only narrower inputs have their rows counted."""
+    narrow = roundoff > rank.roundoff(jnp.float64)
+    return rank.Evidence(jnp.where(narrow, count, 0), summed, not model.features.linear)
 
 
-def summarize(F: Array, Y: Array, share: Array) -> Summary:
-    """The summary of constants, with an error that does not grow with the rows."""
-    rough = centre(F, Y, share)
+def summarize(F: Array, Y: Array, share: Array, mean: Array, relative: Array) -> Summary:
+    """Of constants, about their `mean`. `relative` is the uncertainty of each feature."""
     n, p = F.shape
-    if n <= max(p + 1, FEW_ROWS):
-        return rough.compress()
-    origin = rough.origin + rough.shift
+    if n <= p + 1:
+        summary = centre(F, Y, share)
+        return replace(summary, noise=relative * jnp.hypot(summary.deviation, mean[:p]))
     root = jnp.sqrt(share)[:, None]
-    F = F - origin[None, :p]
-    Y = Y - origin[None, p:]
     # The mean is rounded too, so a column of ones goes first and takes what is left of it.
-    rows = replace(rough, R=jnp.hstack([root, root * F]), z=root * Y, reflected=False)
-    R, z, c = _triangle(rows)
-    shift = jnp.concatenate([share @ F, share @ Y])
-    return replace(rows, origin=origin, shift=shift, R=R[1:, 1:], z=z[1:], c=c)
+    R, z, c = _by_blocks(
+        root * jnp.hstack([root**0, F - mean[None, :p]]), root * (Y - mean[None, p:])
+    )
+    shift = jnp.concatenate([R[0, 1:], z[0]]) / R[0, 0]
+    summary = Summary(1.0, n, mean, shift, R[1:, 1:], z[1:], c)
+    noise = relative * jnp.hypot(summary.deviation, mean[:p])
+    return replace(summary, noise=noise + rank.tolerance(R) * jnp.abs(shift[:p]))
 
 
-def _triangle(rows: Summary) -> tuple[Array, Array, Array]:
-    """R, z and c by QR, twice if the first leaves a pivot that its own rounding may have made."""
-    first = rows.compress()
-    lengths = nonzero(norms(first.R))
-    eps = epsilon(lengths)
-
-    def again() -> tuple[Array, Array, Array]:
-        # Row by row, A·P⁻¹ has columns that are either orthonormal or short, and a QR's error is
-        # relative to each column.
-        _, R, order = pivoted_qr(first.R / lengths[None])
-        P = jnp.where(abs(jnp.diag(R))[:, None] > eps**0.5, R, jnp.eye(len(R), dtype=R.dtype))
-        B = solve_upper(P, (rows.R / lengths[None])[:, order].T, transpose=True).T
-        second = replace(rows, R=B).compress()
-        Q, T = jnp.linalg.qr((second.R @ P)[:, jnp.argsort(order)] * lengths[None])
-        return T, Q.T @ second.z, second.c
-
-    clear = _separation(first.R) > len(rows.R) * eps + eps**0.5
-    return jax.lax.cond(clear, lambda: (first.R, first.z, first.c), again)
-
-
-def _separation(R: Array) -> Array:
-    """The length of the shortest combination of a triangle's unit columns, to a small factor.
-
-    An unpivoted diagonal would not show it. It is 0 or NaN if R is singular.
-    """
-    inverse = solve_upper(R / nonzero(norms(R))[None], jnp.eye(len(R), dtype=R.dtype))
-    return 1 / norms(inverse).max()
-
-
-class Dependencies(NamedTuple):
-    """The rule for rank, applied to a problem's columns, whose errors have the lengths `noise`."""
-
-    qr: rank.RankRevealingQR
-    noise: Array
-    misfit: Array  # the part of qr.R that must go for the dependencies to be exact
-
-    @staticmethod
-    def of(problem: Problem, noise: Array) -> "Dependencies":
-        qr = rank.reveal(constant(problem.A), noise)
-        exact = qr.triangle @ qr.coefficients()
-        p = qr.R.shape[1]
-        # With more columns than rows, independent rows leave nothing to decide.
-        independent = jnp.pad(
-            qr.independent, (0, p - len(qr.R)), constant_values=qr.independent.all()
-        )
-        return Dependencies(qr, noise, jnp.where(independent[None], 0, qr.R - exact))
-
-    def correction(self) -> Array:
-        """What to take from A, in its own rows, to make the dependencies exact."""
-        return self.qr.Q @ self._unscaled(self.misfit)
-
-    def rotated(self, problem: Problem) -> Problem:
-        """The same in the rows of R, of which those beyond the rank are exactly 0."""
-        qr = self.qr
-        rows = qr.independent[:, None]
-        z = jnp.where(rows, qr.Q.T @ problem.z, 0)
-        c = problem.c + ((problem.z - qr.Q @ z) ** 2).sum(axis=0)
-        return replace(problem, A=jnp.where(rows, self._unscaled(qr.R - self.misfit), 0), z=z, c=c)
-
-    @property
-    def changes(self) -> Array:
-        """The length by which each column was changed."""
-        return norms(self._unscaled(self.misfit))
-
-    def lost(self, *, monomials: bool) -> Array:
-        """For each column, the length of a part that was dropped and may be a real direction.
-
-        A dropped residual is surely noise if the rounding of the columns that make it up explains
-        it. But `monomials` are rounded again, which can hide a direction that the inputs hold, so
-        there only the QR's own error excuses a residual.
-        """
-        qr = self.qr
-        sizes = norms(qr.R)
-        residual = norms(jnp.where(qr.independent[:, None], 0, qr.R))
-        rounded = jnp.maximum(
-            (self.noise / qr.noise)[qr.order], ARITHMETIC * epsilon(sizes) * sizes
-        )
-        explained = jnp.hypot(rounded, norms(rounded[: len(qr.R), None] * qr.coefficients()))
-        limit = rank.tolerance(qr.R) * sizes if monomials else explained
-        return self._unscaled(jnp.where(residual > limit, residual, 0)[None])[0]
-
-    def _unscaled(self, R: Array) -> Array:
-        return R[:, jnp.argsort(self.qr.order)] * self.qr.noise[None]
+def _by_blocks(A: Array, z: Array) -> tuple[Array, Array, Array]:
+    """`triangle`, in a tree of blocks (Demmel, Grigori, Hoemmen and Langou, 2012)."""
+    size = max(BLOCK, 8 * A.shape[1])
+    if len(A) <= 2 * size:
+        return triangle(A, z)
+    padding = [(0, -len(A) % size), (0, 0)]
+    R, z, c = triangle(*(jnp.pad(M, padding).reshape(-1, size, M.shape[1]) for M in (A, z)))
+    R, z, rest = _by_blocks(R.reshape(-1, R.shape[2]), z.reshape(-1, z.shape[2]))
+    return R, z, rest + c.sum(axis=0)
 
 
 def pose_for_training(
     rows: Rows, model: Model, roundoff: float, *, centring: bool
-) -> tuple[Problem, Rows, Array]:
-    """The problem under the rule for rank, differentiable in the rows, and the rows to sample.
+) -> tuple[Problem, Array]:
+    """The problem under the rule for rank, differentiable in the rows.
 
-    The last result is, for each column, the length of a part that may or may not be real.
+    The second result is, for each column, the length of a part that may or may not be real.
     """
     share = shares(rows)
-    rows = rows._replace(X=with_constants(rows.X, share, uncertainty(rows.X, share, roundoff)))
     F = model.features.expand(rows.X)
-    relative = uncertainty(F, share, roundoff, model.degree)
-    F = F if model.features.linear else with_constants(F, share, relative)
     summary = centre(F, rows.Y, rows.weight).compress()
-    problem = pose(summary, model, centring=centring)
-    fixed, R = constant((problem, summary.R))
+    problem = pose(summary, model, centring=centring, deviation=scales(F, share, roundoff, model))
+    fixed, summary = constant((problem, summary))
     hidden = cancellation(rows.X, share, model.features) * fixed.lengths
-    k, p = R.shape
+    k, p = summary.R.shape
     if k == 0 or (k < p and p > MAX_WIDE):  # as on the host, very wide rows are taken as given
-        return problem, rows, hidden
-    noise = column_noise(fixed, F, share, relative)
+        return problem, hidden
+    sizes = jnp.hypot(summary.deviation, (summary.origin + summary.shift)[:p])
+    noise = jnp.pad(uncertainty(F, share, roundoff, model.degree) * sizes, (0, int(problem.ones)))
+    known = evidence((share > 0).sum(dtype=F.dtype), roundoff, model)
 
     def correction() -> tuple[Array, Array]:
-        found = Dependencies.of(fixed, noise)
-        lost = found.lost(monomials=not model.features.linear)
-        return jnp.where(lost.any(), 0, found.correction()), lost
+        found = rank.dependencies(fixed.A, fixed.z, fixed.c, noise, known)
+        return fixed.A @ found.null.vectors, jnp.where(found.doubtful, found.noise, 0)
 
-    if k < p:
+    if len(fixed.A) < len(noise):
         change, lost = correction()
     else:
-        floor = MARGIN * jnp.maximum((noise[:p] / nonzero(norms(R))).max(), rank.tolerance(R))
-        nothing = 0 * fixed.A, 0 * noise
-        change, lost = jax.lax.cond(_separation(R) > floor, lambda: nothing, correction)
-    return replace(problem, A=problem.A - change), rows, jnp.maximum(hidden, lost)
+        plain = rank.is_plainly_full(fixed.A, noise, known)
+        change, lost = unless(plain, (0 * fixed.A, 0 * noise), correction)
+    return replace(problem, A=problem.A - change), jnp.maximum(hidden, lost)

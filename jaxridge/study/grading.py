@@ -12,7 +12,8 @@ from jaxridge.exact.regression import Regression
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.numerics.arrays import Array, Scalar, epsilon, nonzero, norms
 from jaxridge.problem.data.rows import Layout
-from jaxridge.problem.factorization import Factorization
+from jaxridge.problem.factors.qr import QR
+from jaxridge.problem.factors.reduced import full_rank_form
 from jaxridge.problem.objective import HasParams, Params
 from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
@@ -100,7 +101,7 @@ def unseen(regression: Regression, exact: Params, coef: Array) -> float | None:
     if not problem.dense:
         return None
     alike = replace(problem, z=problem.A @ problem.theta(Params(coef, exact.intercept)))
-    shortest = problem.params(Factorization.of(alike, 0.0).minimiser()).coef
+    shortest = problem.params(QR.of(full_rank_form(alike), 0.0).minimiser).coef
     return float(np.linalg.norm(coef - shortest) / nonzero(np.linalg.norm(coef - exact.coef)))
 
 

@@ -1,4 +1,4 @@
-"""The quick routes to the closed form give what the general one does, and claim no more."""
+"""Small fits, refined fits and merged folds are as exact as they claim."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from oracles import exact, held_out, relative, table
 from sklearn.model_selection import KFold
 
 from jaxridge import Ridge, ridge_path
-from jaxridge.exact.direct import small
 
 MODELS = [{}, {"standardize": True}, {"penalize_intercept": True}, {"fit_intercept": False}]
 
@@ -18,17 +17,11 @@ MODELS = [{}, {"standardize": True}, {"penalize_intercept": True}, {"fit_interce
 @given(
     st.integers(0, 10**6), st.sampled_from([0, 1e-3, 9]), st.sampled_from([*MODELS, {"prior": 2.0}])
 )
-def test_a_small_fit_equals_the_general_one(seed, lam, model):
+def test_a_small_fit_has_the_thirteen_digits_that_it_claims(seed, lam, model):
     X, y = table(30, 4, seed=seed)
-    quick = Ridge(lam, **model).fit(X, y)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(small, "solve", lambda *_: None)
-        general = Ridge(lam, **model).fit(X, y)
-    assert relative(quick.coef_, exact(X, y, lam, **model)[0]) <= 10 ** (0.5 - quick.digits_)
-    assert quick.digits_ >= 13 and quick.rank_ == general.rank_
-    assert_allclose(
-        [quick.condition_, quick.intercept_], [general.condition_, general.intercept_], rtol=1e-6
-    )
+    fit = Ridge(lam, **model).fit(X, y)
+    assert relative(fit.coef_, exact(X, y, lam, **model)[0]) <= 10 ** (0.5 - fit.digits_)
+    assert fit.digits_ >= 13
 
 
 @pytest.mark.parametrize("model", MODELS[1:])

@@ -10,7 +10,7 @@ from jaxridge import AccuracyWarning, Params, Ridge, ridge_path, summarize
 from jaxridge.exact.direct import refine
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.problem import accuracy
-from jaxridge.problem.dual import Basis
+from jaxridge.problem.factors.deflation import Deflation
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import pose
 
@@ -43,15 +43,13 @@ def test_one_wrong_digit_in_any_unknown_fails_the_check(options):
         assert error(wrong) > accuracy.MAX_BACKWARD_ERROR
 
 
-def test_a_fit_whose_change_of_unknowns_is_broken_is_solved_again(monkeypatch):
+def test_a_fit_whose_change_of_unknowns_is_broken_warns(monkeypatch):
     X, y = table(40, 5)
-    right = Ridge(0.1, penalty_matrix=DIFFERENCES).fit(X, y).coef_
-    lift = Basis.lift
-    monkeypatch.setattr(Basis, "lift", lambda self, v: lift(self, v) * (1 if self.identity else 2))
+    X[:, 1] = X[:, 0]
+    monkeypatch.setattr(Deflation, "lift", lambda self, v: 2 * self.T @ v)
     monkeypatch.setattr(refine, "MAX_STEPS", 1)  # or refinement would mend it first
-    found = Ridge(0.1, penalty_matrix=DIFFERENCES).fit(X, y)
-    assert found.status_ == "converged"
-    assert relative(found.coef_, right) < 1e-12
+    with pytest.warns(AccuracyWarning):
+        assert Ridge(0.1).fit(X, y).status_ == "inaccurate"
 
 
 def test_a_path_whose_decomposition_is_broken_is_solved_again_and_warns(monkeypatch):
@@ -63,7 +61,7 @@ def test_a_path_whose_decomposition_is_broken_is_solved_again_and_warns(monkeypa
     assert relative(path.coefs[1], exact(X, y, 1.0)[0]) < 1e-10
 
 
-def test_a_wrong_factor_fails_twice_and_warns():
+def test_a_wrong_factor_fails_the_check_and_warns():
     X, y = table(40, 5)
     X[:, 1] = X[:, 0]
     summary = summarize(X, y)

@@ -23,8 +23,8 @@ from jaxridge.descent.expectation.linear import Propagator, StateMoments
 from jaxridge.descent.expectation.noise import GradientNoise
 from jaxridge.descent.precondition import Task
 from jaxridge.numerics.arrays import Array, Scalar, constant, namespace
-from jaxridge.problem.dual import reduced_form
-from jaxridge.problem.factor import factorize
+from jaxridge.problem.factors.qr import QR
+from jaxridge.problem.factors.reduced import full_rank_form
 from jaxridge.problem.quadratic import Problem
 
 
@@ -54,8 +54,7 @@ class NoisyQuadratic(NamedTuple):
         xp = namespace(problem.z)
         L = problem.penalty
         ridge = task.lam**0.5
-        small, basis = reduced_form(constant(problem))
-        best = basis.lift(factorize(small, constant(task.lam)).minimiser())
+        best = QR.of(full_rank_form(constant(problem)), constant(task.lam)).minimiser
         origin = task.origin * task.scale[None]
         T = xp.diag(task.T) if task.T.ndim == 1 else task.T
 

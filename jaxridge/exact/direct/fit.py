@@ -1,32 +1,39 @@
 """The closed form at one lam, for NumPy data: solve, refine if need be, and check the answer."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.exact.direct import small
-from jaxridge.exact.direct.refine import ENOUGH_DIGITS, refine, squared_error
+from jaxridge.exact import method
+from jaxridge.exact.direct.refine import refine, squared_error
 from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.exact.solution import Solution
-from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero
+from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import serial_if_small
 from jaxridge.problem import accuracy
-from jaxridge.problem.data.rows import Data, Rows
+from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import MAX_WIDE, Summary
-from jaxridge.problem.dual import reduced_form
-from jaxridge.problem.factor import factorize
-from jaxridge.problem.factorization import Factorization
+from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations, has_dual_form
+from jaxridge.problem.factors.dual import RowSpace, row_products, scaled_rows
+from jaxridge.problem.factors.qr import QR
+from jaxridge.problem.factors.reduced import Basis, Reduced, full_rank_form
 from jaxridge.problem.model.options import Model
+from jaxridge.problem.model.penalty import Matrix
 from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import Problem, cached_per_problem
+from jaxridge.problem.quadratic import Problem
 
 PLENTY_OF_DIGITS = 13  # a small problem with this many is not refined
 CHEAP = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
 MAX_REFINABLE = 1e12  # the condition number up to which refinement is sure to converge
-MAX_UNREDUCED = 3000  # features of wide rows, up to which a square factor takes only seconds
 NEWTON_STEPS = 6  # on the multiplier of a radius; each doubles its digits
 ON_THE_SPHERE = 1e-13  # the relative distance from the radius at which they stop
+
+
+class Attempt(NamedTuple):
+    factor: Cholesky | QR
+    digits: Array
 
 
 @dataclass(frozen=True)
@@ -38,45 +45,10 @@ class DirectSolver:
 
     def fit(self, lam: PerTarget) -> Solution:
         """At one lam, or at one for each target."""
-        solution = self._each_lam(lam, unreduced=False)
-        passed = self._passes(solution)
-        if not passed or (_is_inaccurate(solution) and not reduced_form(self.problem)[1].identity):
-            again = self.fit_unreduced(lam)
-            if again is not None and (again.digits > solution.digits * passed):
-                return again
-        return _with_status(solution if passed else replace(solution, digits=0.0))
-
-    def fit_unreduced(self, lam: PerTarget) -> Solution | None:
-        """With no change of unknowns. None if that is too large, or fails the check as well."""
-        if self.problem.wide and len(self.problem.d) > MAX_UNREDUCED:
-            return None
-        solution = self._each_lam(lam, unreduced=True)
-        return _with_status(solution) if self._passes(solution) else None
-
-    def fit_radius(self, radius: np.ndarray) -> Solution:
-        """Minimise the MSE within the radius. Each target gets its own multiplier."""
-        problem = self.problem
-        spectrum = decompose(problem)
-        lam = spectrum.lam_at_radius(radius)
-        for _ in range(NEWTON_STEPS):  # the spectrum may have fewer digits than a refined fit
-            solution = self.fit(lam)
-            norm = problem.radius(problem.theta(Params(solution.coef, solution.intercept)))
-            excess = np.where((lam > 0) | (norm > radius), norm / radius - 1, 0)
-            if (abs(excess) < ON_THE_SPHERE).all():
-                break
-            lam = np.maximum(lam + excess / nonzero(spectrum.shrink_rate(lam)), lam / 10)
-        met = float(accuracy.as_digits(abs(excess).max()))
-        return _with_status(replace(solution, digits=min(solution.digits, met)))
-
-    def _passes(self, solution: Solution) -> bool:
-        params = Params(solution.coef, solution.intercept)
-        return bool(accuracy.passes_check(self.summary, self.problem, solution.lam, params).all())
-
-    def _each_lam(self, lam: PerTarget, *, unreduced: bool) -> Solution:
-        if isinstance(lam, float) or np.ndim(lam) == 0:
-            return self._solve(float(lam), unreduced)
+        if np.ndim(lam) == 0:
+            return self._solve(float(lam))
         groups = [np.flatnonzero(lam == value) for value in np.unique(lam)]
-        fits = [self._targets(group)._solve(lam[group[0]], unreduced) for group in groups]
+        fits = [self._targets(group)._solve(hosted(lam)[group[0]]) for group in groups]
         back = np.argsort(np.concatenate(groups))
 
         def gather(parts: list[Params]) -> Params:
@@ -90,106 +62,120 @@ class DirectSolver:
             low=gather(lows) if any(fit.low for fit in fits) else None,
         )
 
+    def fit_radius(self, radius: np.ndarray) -> Solution:
+        """Minimise the MSE within the radius. Each target gets its own multiplier."""
+        problem = self.problem
+        spectrum = decompose(problem)
+        lam = spectrum.lam_at_radius(radius)
+        for _ in range(NEWTON_STEPS):  # the spectrum may have fewer digits than a refined fit
+            solution = self.fit(lam)
+            norm = problem.radius(problem.theta(Params(solution.coef, solution.intercept)))
+            excess = np.where((lam > 0) | (norm > radius), norm / radius - 1, 0)
+            if (abs(excess) < ON_THE_SPHERE).all():
+                break
+            lam = np.maximum(lam + excess / nonzero(spectrum.shrink_rate(lam)), lam / 10)
+        return _with_digits(solution, min(solution.digits, accuracy.as_digits(abs(excess).max())))
+
     def _targets(self, index: np.ndarray) -> "DirectSolver":
         data = self.data and self.data.targets(index)
-        return replace(self, problem=self.problem.targets(index), data=data)
+        summary = self.summary.targets(index)
+        return DirectSolver(self.problem.targets(index), summary, self.model, data)
 
-    def _solve(self, lam: float, unreduced: bool) -> Solution:
+    @np.errstate(all="ignore")  # whatever overflows has no digits
+    def _solve(self, lam: float) -> Solution:
         problem = self.problem
-        if not unreduced and (
-            found := small.solve(problem, lam, self._feature_rows(), self._is_enough)
-        ):
-            return found
         with serial_if_small(problem.A):
-            system = (Factorization.unreduced if unreduced else Factorization.of)(problem, lam)
-            solution, theta = self._unrefined(system)
-        if self._is_enough(solution, theta) or (problem.wide and len(theta) > MAX_WIDE):
-            return solution
-        if solution.digits > 0 and not system.factor.keep.all():
-            return solution
+            factor, digits = method.solve(
+                "auto" if _is_exact(problem) else "qr",
+                lambda: _equations(problem),
+                lambda: full_rank_form(problem),
+                lambda factor_at: _attempt(factor_at(lam)),
+            )
+        name = "qr" if isinstance(factor, QR) and not factor.reduced.small.squared else "gram"
+        params = problem.params(factor.minimiser)
+        solution = Solution(*params, lam, "", _rank(problem), float(factor.condition), 0.0, name)
+        solution = _with_digits(solution, digits)
+        if self.data is not None and digits < (wanted := self._digits_wanted(factor.minimiser)):
+            solution = self._refined(factor, solution, wanted)
+        if isinstance(factor, QR) or factor.equations.basis.steps:  # a rank was decided
+            params = Params(solution.coef, solution.intercept)
+            if not accuracy.passes_check(self.summary, problem, lam, params).all():
+                return _with_digits(solution, 0.0)
+        return solution
+
+    def _digits_wanted(self, theta: Array) -> float:
+        """All that can be had, where the norm of the error says too little and refining is cheap."""
+        problem = self.problem
+        assert self.data is not None
+        if problem.wide and len(theta) > MAX_WIDE:
+            return 0.0
+        if problem.cancels(theta):
+            return np.inf
+        if self.data.n_rows * theta.size > CHEAP:
+            return accuracy.spare_digits(theta)
+        if not (self.summary.features.linear and problem.squared and not problem.ones):
+            return np.inf  # unknowns of unlike sizes, or collinear columns
+        terms = abs(problem.origin + problem.shift)[: len(theta)] @ abs(theta)
+        lost = (terms / nonzero(abs(problem.params(theta).intercept))).max()
+        return PLENTY_OF_DIGITS + np.log10(max(lost, 1))
+
+    def _refined(self, factor: Cholesky | QR, solution: Solution, wanted: float) -> Solution:
+        problem = self.problem
+        lam = factor.lam
+        assert self.data is not None
+        start = hosted(factor.minimiser)
         if lam and problem.wide and solution.rank == len(problem.A):
             # Independent rows leave the rule for rank nothing to drop. So the penalty alone can
             # settle the other directions, which spares them the rounding of a basis.
-            whole = Factorization.unreduced(problem, lam)
-            if whole.factor.keep.all() and whole.factor.condition < MAX_REFINABLE:
-                system = whole
-        return self._refined(system, solution, hosted(theta))
-
-    def _unrefined(self, system: Factorization) -> tuple[Solution, Array]:
-        """The solution from one factor, and its θ."""
-        problem = self.problem
-        factor = system.factor
-        theta = system.minimiser()
-        with np.errstate(over="ignore", invalid="ignore"):
-            digits = float(system.digits(theta, self.summary.noise))
-            if digits == 0:  # the way to the least norm may lead along directions that are not null
-                basic = system.basis.lift(factor.back(factor.z))
-                fits = problem.loss(theta, system.lam) <= 2 * problem.loss(basic, system.lam)
-                theta = np.where(fits, theta, basic)
-        method = "gram" if factor.squared else "qr"
-        params = problem.params(theta)
-        condition = float(factor.condition)
-        return Solution(*params, system.lam, "", rank(problem), condition, digits, method), theta
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def _refined(self, system: Factorization, solution: Solution, theta: np.ndarray) -> Solution:
-        assert self.data is not None
-        w, b, digits = refine(self.data, self.model, system, theta, self.summary.noise)
+            whole = QR.of(Reduced.unchanged(problem), lam)
+            factor = whole if whole.condition < MAX_REFINABLE else factor
+        if isinstance(factor, Cholesky) and factor.equations.dual:
+            factor = QR.of(full_rank_form(problem), lam)
+        w, b, digits = refine(self.data, self.model, problem, factor, start, wanted)
         if not np.isfinite(w.high).all() or digits < solution.digits - 1:
             return solution
         if digits < 1:  # beyond its reach, refinement can leave a good fit far behind
-            start = Double.of(solution.coef.T), Double.of(solution.intercept)
-            errors = [squared_error(self.data, self.model, *each) for each in [(w, b), start]]
+            first = Double.of(solution.coef.T), Double.of(solution.intercept)
+            errors = [squared_error(self.data, self.model, *each) for each in [(w, b), first]]
             if not errors[0] <= 2 * errors[1]:
-                return replace(solution, digits=0.0)
-        low = Params(w.low.T, b.low) if self.problem.cancels(theta) or digits < 1 else None
-        return replace(
-            solution, coef=w.high.T, intercept=b.high, digits=digits, method="refined", low=low
-        )
-
-    def _feature_rows(self) -> Rows | None:
-        """The rows, if they are one array whose columns are the features."""
-        data = self.data
-        if data is None or not isinstance(data.source, Rows) or data.layout.levels:
-            return None
-        as_given = isinstance(data.source.X, np.ndarray) and data.layout.features(self.model).linear
-        return data.source if as_given and data.source.X.size <= CHEAP else None
-
-    def _is_enough(self, solution: Solution, theta: Array) -> bool:
-        """Whether refinement is impossible, or not worth its time."""
-        problem = self.problem
-        if self.data is None:
-            return True
-        if self.data.n_rows * solution.coef.size > CHEAP:
-            return float(solution.digits) >= ENOUGH_DIGITS and not problem.cancels(theta)
-        # Unknowns of unlike sizes or collinear columns leave the lesser coefficients fewer digits.
-        if (
-            not self.data.layout.features(self.model).linear
-            or problem.ones
-            or solution.method == "qr"
-        ):
-            return False
-        # So does an intercept that is far smaller than the terms that make it.
-        terms = np.abs(solution.coef) @ np.abs(problem.origin + problem.shift)[: problem.n_features]
-        lost = np.log10(max((terms / nonzero(np.abs(solution.intercept))).max(), 1))
-        return float(solution.digits) - lost >= PLENTY_OF_DIGITS
+                return _with_digits(solution, 0.0)
+        low = Params(w.low.T, b.low) if problem.cancels(start) or digits < 1 else None
+        refined = replace(solution, coef=w.high.T, intercept=b.high, method="refined", low=low)
+        return _with_digits(refined, digits)
 
 
-@cached_per_problem
-def rank(problem: Problem) -> int:
-    """Of the data alone: with a penalty, the factor's own rank is full."""
-    if problem.null is not None and problem.null.certain:
+def _is_exact(problem: Problem) -> bool:
+    """Whether the null space has no error, which only the estimate of a QR allows for."""
+    null = problem.null
+    if null is None:
+        return problem.wide and has_dual_form(problem) and len(problem.A) > 0
+    tied = isinstance(problem.penalty, Matrix) and len(null.dependent) > 0
+    return null.certain and problem.noise is None and not null.error.any() and not tied
+
+
+def _equations(problem: Problem) -> NormalEquations:
+    if problem.null is not None:
+        return NormalEquations.of(full_rank_form(problem))
+    B, inverse = scaled_rows(problem)
+    basis = Basis((RowSpace(B.T, inverse),))
+    return NormalEquations.of_dual(problem, row_products(problem), problem.z, problem.y_norm, basis)
+
+
+def _attempt(factor: Cholesky | QR) -> Attempt:
+    if isinstance(factor, QR) or (problem := factor.equations.problem).noise is None:
+        return Attempt(factor, factor.digits())
+    # Very wide rows were not tested for dependencies, so each has its part of the inputs' rounding.
+    each = norms((problem.noise / problem.d)[:, None]) / len(problem.A) ** 0.5
+    return Attempt(factor, factor.digits(noise=factor.noise(np.repeat(each, len(problem.A)))))
+
+
+def _rank(problem: Problem) -> int:
+    """Of the data alone."""
+    if problem.null is not None:
         return len(problem.d) - len(problem.null.dependent)
-    reduced, basis = reduced_form(problem)
-    if basis.R is not None and not basis.free:  # the rows' Gram matrix was well conditioned
-        return len(reduced.A)
-    return int(factorize(reduced, 0.0).rank)
+    return int(np.count_nonzero(full_rank_form(problem).small.lengths))
 
 
-def _is_inaccurate(solution: Solution) -> bool:
-    return bool(solution.digits < accuracy.few_digits(solution.coef))
-
-
-def _with_status(solution: Solution) -> Solution:
-    status = "inaccurate" if _is_inaccurate(solution) else "converged"
-    return solution if solution.status == status else replace(solution, status=status)
+def _with_digits(solution: Solution, digits: Array | float) -> Solution:
+    status = "inaccurate" if digits < accuracy.few_digits(solution.coef) else "converged"
+    return replace(solution, digits=float(digits), status=status)

@@ -22,8 +22,7 @@ import numpy as np
 
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
-from jaxridge.problem.accuracy import SAFETY
-from jaxridge.problem.factor import amplification
+from jaxridge.problem.accuracy import SAFETY, amplification
 
 NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it were this large
 
@@ -45,12 +44,12 @@ class PathError:
         spectrum = self.reduced
         deflation = spectrum.basis.deflation
         floor = np.where(spectrum.basis.certain & self.passes(lams), EPSILON, 1)
-        if deflation is None or (spectrum.basis.T is None and not deflation.error.any()):
+        if deflation is None or not deflation.error.any():
             return floor
         # One target stands for all: it has their joint size in each direction, and any signs.
         signal = np.copysign(norms((spectrum.uz / nonzero(spectrum.y_norm)).T), spectrum.uz[:, 0])
         v = spectrum.M @ (spectrum.filter_factors(lams) * signal).T
-        error = norms(spectrum.basis.drift(v)) / nonzero(norms(spectrum.basis.lift(v)))
+        error = norms(spectrum.basis.drift(v, 0 * lams)) / nonzero(norms(spectrum.basis.lift(v)))
         return np.clip(error, floor, 1)
 
     def of_coefficients(self, lams: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from jaxridge.exact.direct.covariance import Covariance
-from jaxridge.exact.direct.singular import SingularCovariance
 from jaxridge.numerics.arrays import hosted, nonzero
 from jaxridge.problem.data.rows import block_rows
 from jaxridge.problem.model.features import Features
@@ -53,14 +52,11 @@ class DensePosterior:
 
     problem: Problem
     features: Features
-    covariance: Covariance | SingularCovariance
+    covariance: Covariance
 
     @staticmethod
     def of(problem: Problem, features: Features, lam: float) -> DensePosterior:
-        found: Covariance | SingularCovariance = Covariance.of(problem, lam)
-        if lam == 0 and (problem.wide or found.null.size):
-            found = SingularCovariance.of(problem)
-        return DensePosterior(problem, features, found)
+        return DensePosterior(problem, features, Covariance.of(problem, lam))
 
     @property
     def df(self) -> float:

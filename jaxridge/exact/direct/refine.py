@@ -10,24 +10,24 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, Scalar, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
+from jaxridge.problem import accuracy
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.blocks import Block, block_size
 from jaxridge.problem.data.rows import Data, Rows, block_rows
-from jaxridge.problem.factorization import Factorization
+from jaxridge.problem.factors import Factor
+from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Diagonal, Penalty
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support import progress
 
-ENOUGH_DIGITS = 10.5  # for a large problem
 MAX_STEPS = 30
 SETTLED = 1e-19  # a relative error that leaves even small coefficients their digits
 STALLED = 0.7  # a step that is this much of the smallest before it gains nothing more
 SATURATED = 1e13  # a condition number that may be the rounding of a long sum, and hide a worse one
-MANY_ENTRIES = 2**21  # of the features, from which a pass in double-double takes a noticeable time
 CELLS = 2**15  # of a block in double-double, so that its many slices stay in cache
 STANDARDISED_DIGITS = 14.0  # the standard deviations in the penalty are only float64
 
@@ -39,31 +39,36 @@ class Refined(NamedTuple):
 
 
 def refine(
-    data: Data, model: Model, system: Factorization, start: np.ndarray, noise: np.ndarray | None
+    data: Data, model: Model, problem: Problem, factor: Factor, start: np.ndarray, wanted: float
 ) -> Refined:
-    """From θ = `start`. `noise` is the summary's."""
-    problem = system.problem
-    lam = float(system.lam)
+    """From θ = `start`, in float64 if that gives the digits that are `wanted`."""
+    lam = float(factor.lam)
+    noise = problem.noise
     p = problem.n_features
     features = data.layout.features(model)
     mean = problem.origin + problem.shift
     mean_error = (Double.of(problem.origin) + problem.shift - mean).high[:p]
     lengths = np.hypot(problem.lengths, np.sqrt(lam) * problem.d)[:, None]
 
+    def digits_of(theta: np.ndarray, **estimate: Scalar | None) -> float:
+        if isinstance(factor, QR):
+            return float(factor.digits_of(theta, **estimate))
+        return float(accuracy.digits(problem, lam, theta, factor.solve, **estimate))
+
     precision = double.EPSILON
     settled = SETTLED
-    if data.n_rows * p > MANY_ENTRIES and not problem.cancels(start):
-        # Monomials are rounded before they are centred.
+    if wanted < accuracy.MAX_DIGITS:
         rounded = noise
-        if not features.linear:
-            rounded = EPSILON * np.abs(mean[:p]) + (0 if noise is None else noise)
-        if (expected := system.digits(start, rounded, precision=EPSILON)) >= ENOUGH_DIGITS:
+        if not features.linear:  # monomials are rounded before they are centred
+            rounded = EPSILON * np.pad(abs(mean[:p]), (0, len(start) - p))
+            rounded += 0 if noise is None else noise
+        if (expected := digits_of(start, noise=rounded)) >= wanted:
             precision = EPSILON
             noise = rounded
-            settled = 10 ** -float(expected)
+            settled = 10**-expected
     gradient = _in_float64 if precision == EPSILON else _in_double_double
 
-    kappa = float(system.factor.condition)
+    kappa = float(factor.condition)
     # At worst, a step leaves this share of the error.
     contraction = min(16 * EPSILON * kappa**2, 1)
     theta = Double.of(start)
@@ -78,7 +83,7 @@ def refine(
             sums[: len(start)] - _penalty_gradient(problem.penalty, theta) * lam * weight
         ).high
         offset = sums.high[len(start) :]  # the sum of the residuals, if the rows are centred
-        step = system.solve(descent - mean_error[:, None] * offset if problem.centred else descent)
+        step = factor.solve(descent - mean_error[:, None] * offset if problem.centred else descent)
         step /= weight.high
         theta += step
         if problem.centred:
@@ -86,15 +91,16 @@ def refine(
         size = np.maximum(norms(lengths * w.high), EPSILON * problem.spread)
         # Right after a large step, rounding can hide some of what is left to do.
         change = max(np.max(norms(lengths * step) / nonzero(size)), (EPSILON * kappa) ** 2 * change)
-        if contraction * change < settled or (count > 2 and not change < STALLED * smallest):
+        if contraction * change < settled:
+            step *= contraction  # what is left of the error
+            break
+        if count > 2 and not change < STALLED * smallest:
             break
         smallest = min(smallest, change) if count else np.inf
     progress.report("Refining", MAX_STEPS, MAX_STEPS)
 
-    digits = float(
-        system.digits(theta.high, noise, precision=precision, correction=contraction * step)
-    )
-    if not system.factor.keep.all() or (kappa > SATURATED and digits < ENOUGH_DIGITS):
+    digits = digits_of(theta.high, noise=noise, precision=precision, correction=step)
+    if kappa > SATURATED and digits < accuracy.spare_digits(start):
         digits = 0.0
     if model.standardize and lam > 0:
         digits = min(digits, STANDARDISED_DIGITS)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.exact.direct.svd import svd
+from jaxridge.exact.direct.svd import MAX_CONDITION, svd
 from jaxridge.numerics.arrays import (
     hosted,
     nonzero,
@@ -19,8 +19,9 @@ from jaxridge.numerics.arrays import (
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem import rank
 from jaxridge.problem.data.reduce import LARGEST
-from jaxridge.problem.dual import Basis, reduced_form
-from jaxridge.problem.factorization import MAX_CLEAR
+from jaxridge.problem.factors.reduced import Basis
+from jaxridge.problem.factors.standard_form import standard_form
+from jaxridge.problem.model.penalty import Matrix
 from jaxridge.problem.quadratic import Problem
 
 
@@ -90,7 +91,8 @@ class Spectrum:
 
 
 def decompose(problem: Problem) -> Spectrum:
-    small, basis = reduced_form(problem)
+    _, small, basis = standard_form(problem)
+    sizes = basis.dual and basis.dual.sizes
     A = hosted(small.A)
     free = hosted(small.d) == 0
     d = hosted(small.d)[~free]
@@ -119,12 +121,14 @@ def decompose(problem: Problem) -> Spectrum:
     # A known null space is gone already, so whatever the SVD drops then may be real.
     condition = max(first.condition, second.condition)
     lost = max(second.lost, np.inf if first.lost else 0.0)
-    if basis.sizes is not None and not lengths.all():  # the dual form dropped some
-        lost = max(lost, rank.tolerance(A) * hosted(basis.sizes)[lengths == 0].max())
-    if basis.T is not None:  # the columns of standard form are sums, whose terms are rounded
+    if sizes is not None and not lengths.all():  # the dual form dropped some
+        lost = max(lost, rank.tolerance(A) * hosted(sizes)[lengths == 0].max())
+    if isinstance(
+        problem.penalty, Matrix
+    ):  # the columns of standard form are sums, whose terms are rounded
         kappa = norms(problem.lengths[:, None] * basis.lift(M))
     else:
-        kappa = norms((lengths if basis.sizes is None else basis.sizes)[:, None] * M)
+        kappa = norms((lengths if sizes is None else sizes)[:, None] * M)
     return Spectrum(
         U=U,
         M=M,
@@ -137,5 +141,5 @@ def decompose(problem: Problem) -> Spectrum:
         kappa=hosted(kappa),
         squared=small.squared,
         orthogonality=max(first.orthogonality, second.orthogonality),
-        lost=min(lost, LARGEST) if problem.null is not None or condition > MAX_CLEAR else 0.0,
+        lost=min(lost, LARGEST) if problem.null is not None or condition > MAX_CONDITION else 0.0,
     )

@@ -22,7 +22,7 @@ from jaxridge.problem.data.blocks import Block, SparseBlock
 from jaxridge.problem.data.reduce import by_qr
 from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.data.summary import Summary, centre
-from jaxridge.problem.dual import Basis
+from jaxridge.problem.factors.reduced import Basis, Linear
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
@@ -62,7 +62,7 @@ class SvdPath:
         noise = self.summary.noise
         if noise is None:
             in_directions = 0 * self.spectrum.kappa
-        elif self.spectrum.basis.Q is None:
+        elif self.spectrum.basis.dual is None:
             in_directions = norms(noise[:, None] * self.lifted[: len(noise)])
         else:  # wide rows have no lift to spare, so every column counts as the noisiest
             lengths = self.problem.lengths[: len(noise)]
@@ -93,7 +93,7 @@ class SvdPath:
     def reorthogonalised(self, data: Data) -> SvdPath:
         old = self.spectrum
         # The error of a wide problem lies in the span of its rows, which this would keep.
-        if self.inner is not None or old.basis.Q is not None or not len(old.uz):
+        if self.inner is not None or old.basis.dual or not len(old.uz):
             return self
         T = old.basis.lift(old.M * np.r_[np.ones(old.n_free), old.sigma])
         blocks = data.blocks(block_rows(len(T), 2**15))
@@ -103,7 +103,7 @@ class SvdPath:
         new = decompose(inner := pose(summary, model))
         if new.U.shape[1] != len(old.uz):
             return self
-        new = replace(new, basis=Basis(T=T), lost=old.lost, condition=old.condition)
+        new = replace(new, basis=Basis((Linear(T),)), lost=old.lost, condition=old.condition)
         return replace(self, spectrum=new, inner=inner)
 
     def path(self, lams: np.ndarray) -> Params:
@@ -113,7 +113,7 @@ class SvdPath:
         params = self._unchecked(lams)
         passed = accuracy.passes_check(self.summary, self.problem, lams[:, None], params)
         for i in np.flatnonzero(~passed.all(axis=1)):
-            found = self._solved_again(float(lams[i]), Params(params.coef[i], params.intercept[i]))
+            found = self._solved_again(float(lams[i]))
             hosted(params.coef)[i], hosted(params.intercept)[i] = found
         return params
 
@@ -125,7 +125,7 @@ class SvdPath:
         theta = Double.of(self.spectrum.basis.lift(v))
         params = problem.params(theta.high)
         if not accuracy.passes_check(self.summary, problem, lam, params).all():
-            return self._solved_again(lam, params), None
+            return self._solved_again(lam), None
         if not problem.cancels(theta.high):
             return params, None
         mean = Double.of(problem.origin) + problem.shift
@@ -189,15 +189,15 @@ class SvdPath:
         p = self.problem.n_features
         return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
 
-    def _solved_again(self, lam: float | np.ndarray, first: Params) -> Params:
-        solution = DirectSolver(self.problem, self.summary, self.model, None).fit_unreduced(lam)
-        if solution is None or solution.status != "converged":
+    def _solved_again(self, lam: float | np.ndarray) -> Params:
+        solution = DirectSolver(self.problem, self.summary, self.model, None).fit(lam)
+        if solution.status != "converged":
             warn(
                 f"The path's coefficients at lam {np.min(lam):g} cannot be trusted: they miss the "
                 "normal equations by more than rounding explains. Fit Ridge at that lam.",
                 AccuracyWarning,
             )
-        return first if solution is None else Params(solution.coef, solution.intercept)
+        return Params(solution.coef, solution.intercept)
 
     def _unchecked(self, lams: np.ndarray) -> Params:
         problem = self.problem
@@ -230,8 +230,9 @@ class SvdPath:
     @property
     def _T(self) -> Array:
         """From the unknowns of the re-orthogonalised problem to θ."""
-        assert self.spectrum.basis.T is not None
-        return self.spectrum.basis.T
+        (step,) = self.spectrum.basis.steps
+        assert isinstance(step, Linear)
+        return step.T
 
     def _exactly(self, block: Rows, T: Array) -> tuple[np.ndarray, np.ndarray]:
         """The problem's rows times T, and its targets, each rounded only once."""

@@ -1,21 +1,20 @@
 """What the pure closed forms share in taking their arguments: checks, dtypes and devices."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.exact.pure.transforms import varying_alike
+from jaxridge.exact.method import Method
 from jaxridge.numerics.arrays import Array, T, unshared
+from jaxridge.numerics.control import varying_alike
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
-
-Method: TypeAlias = Literal["auto", "gram", "qr"]
 
 
 class Arguments(NamedTuple):

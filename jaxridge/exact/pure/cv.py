@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxridge.exact.pure import qr
 from jaxridge.exact.pure.arguments import Arguments, checked_numbers, partitioned
+from jaxridge.exact.pure.implicit import Inverse
 from jaxridge.exact.pure.objective import Objective
-from jaxridge.exact.pure.transforms import unless
-from jaxridge.numerics.arrays import Array, epsilon, full_precision
+from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision
+from jaxridge.numerics.control import saved, unless
 from jaxridge.problem.data.rows import Rows, valid
+from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.traced import shares
 from jaxridge.support import checks
@@ -70,7 +71,7 @@ def _cv_error(
             rows._replace(weight=jnp.where(fold == index, 0, share)), model, roundoff
         )
         rest = rest if folds else rest.with_penalty_of(whole)
-        theta = qr.fit(qr.Reduced.of(rest, lam), lam).theta
+        theta = _solved(rest, lam)[0]
         residuals = rest.problem.A @ theta - rest.problem.z
         return jnp.where(fold == index, share, 0) @ (residuals**2).mean(axis=1)
 
@@ -84,14 +85,20 @@ def _cv_error(
     return jnp.where(valid(rows, lam), error, jnp.nan)
 
 
+def _solved(J: Objective, lam: Array) -> tuple[Array, Inverse, Array]:
+    factor = QR.of(J.reduced(lam), constant(lam))
+    inverse = Inverse.of(J, factor, lam)
+    return inverse.minimiser(saved(factor.minimiser)), inverse, factor.condition
+
+
 def _by_leverages(J: Objective, lam: Array) -> tuple[Array, Array]:
     """Whether the formula of leave-one-out can be trusted, and the error that it gives."""
     A = J.problem.A
-    fit, inverse = qr.fit_and_inverse(qr.Reduced.of(J, lam), lam)
+    theta, inverse, condition = _solved(J, lam)
     slack = 1 - ((A * inverse.solve(A.T).T).sum(axis=1) + float(J.problem.centred)) / len(A)
     # With a leverage near 1, the formula would divide rounding errors by each other.
-    trusted = slack.min() > epsilon(A) ** (1 - SHORTCUT_DIGITS) * fit.condition
-    residuals = (A @ fit.theta - J.problem.z) / jnp.where(trusted, slack, 1)[:, None]
+    trusted = slack.min() > epsilon(A) ** (1 - SHORTCUT_DIGITS) * condition
+    residuals = (A @ theta - J.problem.z) / jnp.where(trusted, slack, 1)[:, None]
     return trusted, (residuals**2).mean()
 
 

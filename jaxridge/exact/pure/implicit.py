@@ -6,13 +6,65 @@ constant, and only has to supply a way to multiply by the inverse of H = AᵀA +
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxridge.exact.pure import equations
 from jaxridge.exact.pure.objective import Objective
-from jaxridge.exact.pure.transforms import with_value
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
+from jaxridge.numerics.control import saved, with_value
+from jaxridge.problem import accuracy, traced
+from jaxridge.problem.factors.cholesky import Cholesky
+from jaxridge.problem.factors.qr import QR
+from jaxridge.problem.factors.reduced import Reduced
+from jaxridge.problem.model.penalty import Diagonal
+
+
+class Fit(NamedTuple):
+    """What a factor gives at one lam."""
+
+    theta: Array
+    digits: Array  # NaN if the data are not finite, and −∞ if the factorisation broke down
+    condition: Array
+    by_qr: Array
+
+
+def fit(J: Objective, factor: Cholesky | QR, lam: Array) -> Fit:
+    """The factor's minimiser, with its derivatives in J and in lam."""
+    if isinstance(factor, QR):
+        theta = Inverse.of(J, factor, lam).minimiser(saved(factor.minimiser))
+        return Fit(
+            theta, judged(J, factor.reduced, lam, factor.digits()), factor.condition, jnp.bool(True)
+        )
+    digits = equations.digits(J, factor)
+    # Where the factorisation broke down, NaN must not reach the derivatives of what replaces it.
+    sound = jnp.isfinite(digits)
+    carrier = equations.system_of(J).differentiable(
+        factor.equations, lam, lambda g: jnp.where(sound, factor.inverse(g), 0)
+    )
+    theta = with_value(jnp.where(sound, factor.minimiser, 0), carrier)
+    return Fit(theta, digits, jnp.where(sound, factor.condition, jnp.inf), jnp.bool(False))
+
+
+def judged(J: Objective, reduced: Reduced, lam: Array, digits: Array) -> Array:
+    """The digits of a QR, less what the rounding of monomials may have hidden."""
+    problem = reduced.problem
+    if J.evidence.monomials:
+        hidden = traced.missed(problem, lam, J.cancellation * problem.lengths)
+        digits = jnp.minimum(digits, accuracy.as_digits(hidden))
+    return jnp.where(jnp.isfinite(problem.lengths.sum() + problem.y_norm.sum()), digits, jnp.nan)
+
+
+def null_root(reduced: Reduced) -> Array:
+    """As `Inverse` takes it."""
+    problem, small, basis = reduced
+    if isinstance(problem.penalty, Diagonal):
+        singular = (small.lengths > 0).sum() < len(problem.d)
+        return jnp.where(singular & (problem.d > 0), 1 / nonzero(problem.d), 0)
+    assert basis.deflation is not None and basis.deflation.seen is not None
+    return basis.deflation.seen
 
 
 @dataclass(frozen=True)
@@ -25,6 +77,12 @@ class Inverse:
     # K with KKᵀ = (LᵀL)⁺, or its diagonal. It is 0 if A has no null space.
     root: Array
     shrinkage: Array  # the sum of 1 − filter factor, over the span
+
+    @staticmethod
+    def of(J: Objective, factor: QR, lam: Array) -> "Inverse":
+        W = saved(factor.root)
+        shrinkage = saved(factor.lam * ((factor.reduced.problem.penalty @ W) ** 2).sum())
+        return Inverse(J, lam, lambda g: W @ (W.T @ g), saved(null_root(factor.reduced)), shrinkage)
 
     def minimiser(self, theta: Array) -> Array:
         """The constant θ at the minimum, given its derivatives."""

@@ -4,32 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxridge.exact.method import Method
 from jaxridge.exact.pure.kernels import LARGE, TINY, normal_products, weighted_product
-from jaxridge.exact.pure.transforms import varying_alike
-from jaxridge.numerics.arrays import Array, Scalar, constant
+from jaxridge.numerics.arrays import Array, Scalar, constant, sums
+from jaxridge.numerics.control import varying_alike
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.factors.cholesky import has_dual_form
+from jaxridge.problem.factors.reduced import Reduced, full_rank_form
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.model.penalty import Diagonal, deviations
+from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, pose
 
 FEW_ROWS = 64  # too few for the rounding errors of a sum over them to add up
 SINGLE = rank.roundoff(jnp.float32)
-
-
-class Fit(NamedTuple):
-    """What a method finds at one lam."""
-
-    theta: Array
-    digits: Array  # NaN if the data are not finite, and −∞ if the factorisation broke down
-    condition: Array
 
 
 @dataclass(frozen=True)
@@ -43,14 +36,12 @@ class Objective:
     share: Array  # of the weight: one number for all the rows, or a column
     mean: Array  # of A's columns before centring
     roundoff: Scalar  # of the dtype that the inputs came in
-    # The same problem with no more rows than it needs, as a constant.
+    # The same problem with no more rows than it needs and the inputs' rounding, as a constant.
     compressed: Callable[[], Problem]
-    # The length of the inputs' rounding errors in each column.
-    noise: Callable[[], Array]
+    uncertainty: Callable[[], Array]  # of each column, relative to its values
+    evidence: rank.Evidence
     products: Array | None = None  # of rows that are no longer held
-    precision: Scalar = 0.0  # the relative error with which those rows were summed
-    monomials: bool = False
-    cancellation: Scalar = 0.0  # `traced.cancellation` of those
+    cancellation: Scalar = 0.0  # `traced.cancellation` of the monomials
 
     @staticmethod
     def of(rows: Rows, model: Model, roundoff: float, *, residuals: bool = False) -> Objective:
@@ -61,12 +52,7 @@ class Objective:
         F = model.features.expand(rows.X)
         Y = rows.Y
         share = traced.shares(rows)
-        # Only QR reads this, so it must not be computed outside the branch that takes QR.
-        uncertainty = partial(traced.uncertainty, F, share, roundoff, model.degree)
-        deviation: Array = jnp.ones(F.shape[1], F.dtype)
-        if model.standardize:
-            F = traced.with_constants(F, share, uncertainty())
-            deviation = deviations(F, share)
+        deviation = traced.scales(F, share, roundoff, model)
         x_origin, x_shift = mean_in_two_parts(F, share, uniform=rows.weight is None)
         y_origin, y_shift = mean_in_two_parts(Y, share, uniform=rows.weight is None)
         if rows.weight is None and len(F) <= FEW_ROWS and not residuals:  # one pass is enough
@@ -78,24 +64,28 @@ class Objective:
         shift = jnp.concatenate([x_shift, y_shift])
         problem = without_rows(origin, shift, deviation, model)
         A, z = problem.rows(F, Y)
-        if model.standardize and problem.centred:  # a constant column becomes exactly 0
-            A -= constant(jnp.where((share[:, None] > 0) & (deviation[None] == 0), A, 0))
-
         if len(A) > max(FEW_ROWS, A.shape[1]) and TINY < A.shape[1] < LARGE:
             A = jax.lax.optimization_barrier(A.T).T  # or XLA holds the rows in both layouts
 
-        def compressed() -> Problem:
-            summary = traced.summarize(*constant((F, Y, share)))
-            return constant(replace(pose(summary, model), penalty=problem.penalty))
+        # Only QR reads these, so they must not be computed outside its branch.
+        def uncertainty() -> Array:
+            relative = traced.uncertainty(F, share, roundoff, model.degree)
+            return jnp.pad(relative, (0, int(problem.ones)))
 
+        def compressed() -> Problem:
+            relative = uncertainty()[: F.shape[1]]
+            summary = traced.summarize(*constant((F, Y, share, origin + shift)), relative)
+            return constant(pose(summary, model, deviation=deviation))
+
+        count = len(F) if rows.weight is None else (share > 0).sum()
         each = jnp.asarray(1 / len(F), F.dtype) if rows.weight is None else share[:, None]
         return Objective(
             *varying_alike((replace(problem, A=A, z=z), each)),
             constant(jnp.pad(problem.origin[: F.shape[1]], (0, int(problem.ones)))),
             roundoff,
             compressed,
-            lambda: traced.column_noise(problem, F, share, uncertainty()),
-            monomials=not model.features.linear,
+            uncertainty,
+            traced.evidence(jnp.asarray(count, F.dtype), roundoff, model),
             cancellation=traced.cancellation(rows.X, share, model.features),
         )
 
@@ -106,9 +96,26 @@ class Objective:
     @property
     def dual(self) -> bool:
         """Whether the Gram matrix of the rows can stand in for the larger one of the columns."""
-        penalty = self.problem.penalty
-        invertible = isinstance(penalty, Diagonal) and not penalty.free
-        return self.wide and invertible and len(self.problem.A) > 1
+        return self.wide and has_dual_form(self.problem) and len(self.problem.A) > 1
+
+    def method(self, asked: Method) -> Method:
+        """Wide rows without a dual form would have a singular Gram matrix."""
+        return "qr" if asked == "auto" and self.wide and not self.dual else asked
+
+    @property
+    def precision(self) -> Scalar:
+        """The relative error with which rows that are no longer held were summed."""
+        return self.evidence.summed
+
+    def reduced(self, least: Array) -> Reduced:
+        """For a QR at any lam from `least` up."""
+        problem = self.compressed()
+        if len(problem.A) == 0:  # centring leaves nothing of a single row
+            problem = replace(problem, A=rank.not_wide(problem.A, 1), z=rank.not_wide(problem.z, 1))
+        assert problem.noise is not None
+        roundoff = self.effective_roundoff(constant(least), problem.lengths**2 + self.mean**2)
+        problem = replace(problem, noise=problem.noise * (roundoff / self.roundoff))
+        return full_rank_form(problem, self.evidence)
 
     def fixed(self) -> Objective:
         """The same, hidden from differentiation."""
@@ -157,9 +164,11 @@ class Objective:
             found += (theta * (G @ theta - 2 * g)).sum(axis=0)
         return jnp.maximum(found, 0)
 
-    def squares(self) -> Array:
-        """J at θ = 0, for each target."""
-        return (self.share * self.problem.z**2).sum(axis=0) + self.problem.c
+    def y_norm(self) -> Array:
+        """The root of J at θ = 0, for each target. If its square underflows, a lower bound."""
+        z = self.problem.z
+        squares, sizes = sums(self.share * z**2, self.share * jnp.abs(z))
+        return jnp.maximum(jnp.sqrt(squares + constant(self.problem.c)), sizes)
 
     def pull(self, theta: Array) -> Array:
         """LᵀLθ."""
@@ -204,4 +213,5 @@ def mean_in_two_parts(M: Array, share: Array, *, uniform: bool) -> tuple[Array, 
 def without_rows(origin: Array, shift: Array, deviation: Array, model: Model) -> Problem:
     """The problem's penalty, prior and centring, which need only the means and deviations."""
     zeros = jnp.zeros(len(origin) - len(deviation), origin.dtype)
-    return pose(Summary(1.0, 1, origin, shift, deviation[None], zeros[None], zeros), model)
+    no_rows = Summary(1.0, 0, origin, shift, deviation[None][:0], zeros[None][:0], zeros)
+    return pose(no_rows, model, deviation=deviation)

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxridge.exact.method import Method
 from jaxridge.exact.pure.arguments import (
     Arguments,
-    Method,
     checked_method,
     checked_numbers,
     partitioned,

@@ -4,31 +4,21 @@ import jax.numpy as jnp
 
 from jaxridge.exact.pure.kernels import weighted_product
 from jaxridge.exact.pure.objective import Objective
-from jaxridge.exact.pure.transforms import unless
-from jaxridge.numerics.arrays import Array, epsilon, nonzero
+from jaxridge.numerics.arrays import Array, nonzero
 from jaxridge.problem import rank
 
 
 def rank_of(J: Objective, *, by_products: bool) -> Array:
     """With `by_products`, tall rows are only multiplied, so sharded ones stay where they are."""
-    if J.wide:
-        return _revealed(J.compressed().A, J.noise())
+    if J.wide or not by_products:
+        problem = J.compressed()
+        return _revealed(problem.A, jnp.maximum(problem.noise, J.precision * problem.lengths))
     G = J.normal_equations()[0]
     lengths = jnp.sqrt(jnp.diag(G))
-    noise = J.noise()
-
-    def revealed() -> Array:
-        floor = J.precision
-        if by_products and J.products is not None:  # no rows are left to measure short directions
-            floor = jnp.sqrt(J.precision + rank.tolerance(G))
-        A = _factor(J, G) if by_products else J.compressed().A
-        return _revealed(A, jnp.maximum(noise, floor * lengths))
-
-    # If G stays positive definite without all that rounding could have put there, nothing is null.
-    margin = (epsilon(G) ** 0.5 + J.precision) * lengths**2 + len(G) * noise**2
-    T = jnp.linalg.cholesky(G - jnp.diag(jnp.where(lengths > 0, margin, -1)))
-    full: Array = (lengths > 0).sum(dtype=jnp.int32)
-    return unless(jnp.isfinite(T).all(), full, revealed)
+    # Where no rows are left to measure short directions, the products' rounding hides them.
+    floor = 0.0 if J.products is None else jnp.sqrt(J.precision + rank.tolerance(G))
+    noise = J.uncertainty() * jnp.hypot(lengths, J.mean)
+    return _revealed(_factor(J, G), jnp.maximum(noise, floor * lengths))
 
 
 def _revealed(A: Array, noise: Array) -> Array:

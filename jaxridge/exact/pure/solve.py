@@ -3,26 +3,29 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.exact.pure import gram, qr
+from jaxridge.exact import method as closed_form
+from jaxridge.exact.method import Factoriser, Method
+from jaxridge.exact.pure import implicit
 from jaxridge.exact.pure.arguments import (
     Arguments,
-    Method,
     checked_method,
     checked_numbers,
     partitioned,
 )
-from jaxridge.exact.pure.objective import Fit, Objective
+from jaxridge.exact.pure.equations import system_of
+from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution, status_of
-from jaxridge.exact.pure.transforms import saved, unless
 from jaxridge.numerics.arrays import Array, constant, full_precision, nonzero, norms
+from jaxridge.numerics.control import saved
 from jaxridge.numerics.roots import find_lam, multiplier_bound
+from jaxridge.problem.accuracy import as_digits
 from jaxridge.problem.data.names import array_layout
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
@@ -115,11 +118,13 @@ def solution(
     minimise = partial(_minimise, method=method, constrained=constrained)
     if given.ndim or (constrained and not flat):  # each target has its own lam
         each = jax.vmap(lambda index, given: minimise(J.target(index), given))
-        fits, lam, by_qr = each(jnp.arange(k), jnp.broadcast_to(given, (k,)))
-        fit = Fit(fits.theta[:, :, 0].T, fits.digits.min(), fits.condition.max())
+        fits, lam = each(jnp.arange(k), jnp.broadcast_to(given, (k,)))
+        worst = fits.digits.min(), fits.condition.max(), fits.by_qr.any()
+        fit = implicit.Fit(fits.theta[:, :, 0].T, *worst)
     else:
-        fit, lam, by_qr = minimise(J, given)
-    digits = jnp.where(((given >= 0) & jnp.isfinite(given)).all(), fit.digits, jnp.nan)
+        fit, lam = minimise(J, given)
+    digits = jnp.minimum(fit.digits, as_digits(jnp.asarray(J.precision, fit.digits.dtype)))
+    digits = jnp.where(((given >= 0) & jnp.isfinite(given)).all(), digits, jnp.nan)
     sound = jnp.isfinite(digits)
     coef, intercept = (jnp.where(sound, part, jnp.nan) for part in J.problem.params(fit.theta))
     return PureSolution(
@@ -130,34 +135,36 @@ def solution(
         rank=None,
         condition=fit.condition,
         digits=jnp.fmax(digits, 0),
-        _by_qr=jnp.any(by_qr),
+        _by_qr=fit.by_qr,
         _features=features,
         _flat=flat,
     )
 
 
-def _minimise(
-    J: Objective, given: Array, *, method: Method, constrained: bool
-) -> tuple[Fit, Array, Array]:
-    """The fit, its lam, and whether it took QR."""
+class _Found(NamedTuple):
+    fit: implicit.Fit
+    lam: Array
 
-    def run(fit_at: Callable[[Array], Fit]) -> tuple[Fit, Array]:
+    @property
+    def digits(self) -> Array:
+        return self.fit.digits
+
+
+def _minimise(J: Objective, given: Array, *, method: Method, constrained: bool) -> _Found:
+    def use(factor_at: Factoriser) -> _Found:
+        def fit_at(lam: Array) -> implicit.Fit:
+            return implicit.fit(J, factor_at(constant(lam)), lam)
+
         lam = _multiplier(J, fit_at, given) if constrained else given
-        return fit_at(lam), lam
+        return _Found(fit_at(lam), lam)
 
-    def by_qr() -> tuple[Fit, Array]:
-        return run(partial(qr.fit, qr.Reduced.of(J, 0 * given if constrained else given)))
-
-    if method == "qr" or (method == "auto" and J.wide and not J.dual):
-        return *by_qr(), jnp.asarray(True)
-    fit, lam = run(partial(gram.fit, gram.equations(J)))
-    if method == "gram":
-        return fit, lam, jnp.asarray(False)
-    enough = fit.digits >= qr.spare_digits(given)
-    return *unless(enough, (fit, lam), by_qr), ~enough
+    least = 0 * given if constrained else given
+    return closed_form.solve(
+        J.method(method), system_of(J).equations, lambda: J.reduced(least), use
+    )
 
 
-def _multiplier(J: Objective, fit_at: Callable[[Array], Fit], radius: Array) -> Array:
+def _multiplier(J: Objective, fit_at: Callable[[Array], implicit.Fit], radius: Array) -> Array:
     """The lam at which ‖Lθ‖ is the radius, by bisection, with the derivatives of that equation."""
     penalty = J.problem.penalty
 
@@ -168,7 +175,7 @@ def _multiplier(J: Objective, fit_at: Callable[[Array], Fit], radius: Array) -> 
     def excess(lam: Array) -> Array:
         return penalty.squared(fit_at(lam).theta / radius)[0] - 1
 
-    highest = constant(multiplier_bound(jnp.sqrt(J.squares()[0]), radius))
+    highest = constant(multiplier_bound(J.y_norm()[0], radius))
     lam = jax.lax.custom_root(
         excess,
         highest,

@@ -6,20 +6,22 @@ penalty W holds the singular vectors, and for any other, the generalised ones (V
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxridge.exact.pure import gram, qr
-from jaxridge.exact.pure.arguments import Method
-from jaxridge.exact.pure.implicit import Inverse
+from jaxridge.exact.method import Method
+from jaxridge.exact.pure import equations
+from jaxridge.exact.pure.implicit import Inverse, judged, null_root
 from jaxridge.exact.pure.objective import Objective
-from jaxridge.exact.pure.transforms import unless, with_value
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, solve_upper
+from jaxridge.numerics.control import unless, with_value
 from jaxridge.problem import rank
-from jaxridge.problem.accuracy import few_digits
+from jaxridge.problem.accuracy import few_digits, spare_digits
+from jaxridge.problem.factors.cholesky import Cholesky
+from jaxridge.problem.factors.qr import QR, digits_in
 from jaxridge.problem.model.options import Model
 
 
@@ -50,22 +52,22 @@ def decomposed(
 ) -> tuple[Decomposition, Array, Array]:
     """The spectrum, the digits at each lam, and whether it took QR. All are constants."""
     J = J.fixed()
-    if method == "qr" or (method == "auto" and J.wide and not J.dual):
+    if J.method(method) == "qr":
         return *_by_svd(J, lams), jnp.asarray(True)
     spectrum, digits = _by_eigenvectors(J, lams, model)
     if method == "gram":
         return spectrum, digits, jnp.asarray(False)
-    enough = digits.min() >= qr.spare_digits(lams)
+    enough = digits.min() >= spare_digits(lams)
     return *unless(enough, (spectrum, digits), lambda: _by_svd(J, lams)), ~enough
 
 
 def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Decomposition, Array]:
-    system = gram.equations(J)
+    system = equations.system_of(J).equations()
     penalty = J.problem.penalty
     d = J.problem.d
-    if isinstance(system, gram.Dual):
+    if system.dual:
         # Centred rows are dependent along the roots of their shares, so that direction is left out.
-        Q = jnp.linalg.qr(system.root, mode="complete")[0][:, int(J.problem.centred) :]
+        Q = jnp.linalg.qr(equations.Dual(J).root, mode="complete")[0][:, int(J.problem.centred) :]
         values, V = _eigenvectors(Q.T @ system.G @ Q)
         V = Q @ V
     elif model.penalty_factor is None and model.penalty_matrix is None:
@@ -83,17 +85,19 @@ def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Decomposi
 
     def digits(lam: Array) -> Array:
         total = (values + lam * weights)[:, None]
-        found = gram.solved(system, lam, lambda g: V @ (V.T @ g / total), stable=False).digits
+        found = equations.digits(
+            J, Cholesky.of(system, lam, lambda g: V @ (V.T @ g / total)), stable=False
+        )
         # The estimate multiplies by H⁻¹, so it knows nothing if rounding has decided an eigenvalue.
         return jnp.where(total.min() > rounding, found, jnp.minimum(found, 0))
 
-    if isinstance(system, gram.Dual):
+    if system.dual:
         # Each row of weight 0 accounts for one of the least eigenvalues.
-        real = jnp.arange(len(values)) >= (system.root == 0).sum()
+        real = jnp.arange(len(values)) >= (equations.Dual(J).root == 0).sum()
         U = jnp.where(real[None], V / jnp.sqrt(values)[None], 0)
         projected = values[:, None] * (U.T @ system.b)
         spectrum = Decomposition(
-            system.lift(U), values, weights, projected, 1 / nonzero(d), resolved
+            system.basis.lift(U), values, weights, projected, 1 / nonzero(d), resolved
         )
     else:
         root = jnp.zeros_like(d if model.penalty_matrix is None else V)
@@ -108,25 +112,30 @@ def _eigenvectors(G: Array) -> tuple[Array, Array]:
 
 
 def _by_svd(J: Objective, lams: Array) -> tuple[Decomposition, Array]:
-    reduced = qr.Reduced.of(J, lams.min())
-    problem = reduced.problem
-    Qt, times_W = reduced.factor(lams.max(), jnp.eye(len(problem.A), dtype=lams.dtype))
-    U, cosines, Vt = jnp.linalg.svd(Qt.T, full_matrices=False)
-    used = jnp.arange(len(Vt)) < reduced.span.basis.any(axis=0).sum()
+    reduced = J.reduced(lams.min())
+    problem, small, basis = reduced
+    # With the identity for its targets, the QR gives the rows of Q that belong to A.
+    identity = jnp.eye(len(small.A), dtype=lams.dtype)
+    factor = QR.of(reduced._replace(small=replace(small, z=identity)), lams.max())
+    U, cosines, Vt = jnp.linalg.svd(factor.rotated.T, full_matrices=False)
+    used = jnp.arange(len(Vt)) < (small.lengths > 0).sum()
     cosines = jnp.where(used, cosines, 0)
-    W = jnp.where(used[None], times_W(Vt.T), 0)
+    unknowns = jnp.where(used[None], factor.times_root(Vt.T), 0)
+    W = basis.lift(unknowns)
     weights = ((problem.penalty @ W) ** 2).sum(axis=0)
     projected = cosines[:, None] * (U.T @ problem.z)
     spectrum = Decomposition(
-        W, cosines**2, weights, projected, reduced.span.root, used.sum(dtype=jnp.int32)
+        W, cosines**2, weights, projected, null_root(reduced), used.sum(dtype=jnp.int32)
     )
 
     def digits(lam: Array) -> Array:
         theta = spectrum.minimiser(lam)
-        inverse = spectrum.inverse(J, lam)
+        solve = spectrum.inverse(J, lam).within
         # The SVD's errors are relative to the largest lam, so they are measured.
         descent = problem.A.T @ (problem.z - problem.A @ theta) - lam * J.pull(theta)
-        return reduced.digits(inverse, theta, inverse.within(descent))
+        v = unknowns @ (spectrum.gain(lam) * projected)
+        found = digits_in(reduced, lam, theta, v, solve, correction=solve(descent))
+        return judged(J, reduced, lam, found)
 
     return spectrum, jax.vmap(digits)(lams)
 

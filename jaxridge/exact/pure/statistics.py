@@ -16,22 +16,24 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.pure.arguments import partitioned
-from jaxridge.exact.pure.kernels import diagonal, normal_products
-from jaxridge.exact.pure.objective import Objective, mean_in_two_parts, without_rows
+from jaxridge.exact.pure.kernels import normal_products
+from jaxridge.exact.pure.objective import Objective, mean_in_two_parts
 from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
 from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution
 from jaxridge.exact.pure.solve import lam_or_radius, solution
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother
-from jaxridge.exact.pure.transforms import unless, varying_alike, with_value
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
     constant,
+    diagonal,
     epsilon,
     full_precision,
     nonzero,
+    triangle,
 )
+from jaxridge.numerics.control import unless, varying_alike, with_value
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -65,9 +67,8 @@ class ScatterFactor(NamedTuple):
     def joined(self, *others: ScatterFactor) -> ScatterFactor:
         """Of all the rows, with a triangular R."""
         R, z, c = zip(self, *others)
-        both = Summary(1.0, 1, self.c, self.c, jnp.vstack(R), jnp.vstack(z), sum(c[1:], c[0]))
-        both = both.compress()
-        return ScatterFactor(both.R, both.z, both.c)
+        R, z, rest = triangle(jnp.vstack(R), jnp.vstack(z))
+        return ScatterFactor(R, z, sum(c, rest))
 
 
 class Factors(NamedTuple):
@@ -115,7 +116,7 @@ class Statistics:
     _products: Compensated
     _factor: Factors | None
     _squares: Compensated  # of the centred [X | y], summed apart as a check on the rest
-    # For the rule for rank: each input's least and greatest value, and its relative error.
+    # For the rule for rank: the least and greatest values of [X | y], and each input's uncertainty.
     _range: Array
     _uncertainty: Array
     _roundoff: Array
@@ -162,7 +163,7 @@ class Statistics:
             _products=nothing(p, p + k),
             _factor=factors if method == "qr" else None,
             _squares=nothing(p + k),
-            _range=jnp.stack([zeros(p) + jnp.inf, zeros(p) - jnp.inf]),
+            _range=jnp.stack([zeros(p + k) + jnp.inf, zeros(p + k) - jnp.inf]),
             _uncertainty=zeros(p),
             _roundoff=zeros(()) + rank.roundoff(jnp.dtype(dtype)),
             _flat=n_targets is None,
@@ -278,9 +279,6 @@ def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistic
         factor = constant(
             Factors(none, ScatterFactor(root * A, root * z, none.c), statistics._factor.n)
         )
-    counted = share[:, None] > 0
-    least = jnp.where(counted, constant(X), jnp.inf).min(axis=0)
-    greatest = jnp.where(counted, constant(X), -jnp.inf).max(axis=0)
 
     def exactly(value: Array) -> Compensated:
         return Compensated(value, jnp.zeros_like(value))
@@ -293,7 +291,7 @@ def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistic
         _products=exactly(products),
         _factor=factor,
         _squares=exactly(jnp.concatenate([(weights * M * M).sum(axis=0) for M in (A, z)])),
-        _range=jnp.stack([least, greatest]),
+        _range=jnp.hstack([traced.extremes(M, share) for M in (X, Y)]),
         _uncertainty=traced.uncertainty(X, share, roundoff),
         _roundoff=jnp.asarray(roundoff, X.dtype),
         _flat=statistics._flat,
@@ -353,22 +351,21 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
         slope = constant(weight) / weight - 1
         products += with_value(0 * products, slope * (R.T @ jnp.hstack([R, z])))
     # The mean is rounded, which must leave nothing of a column that is constant.
-    slack = statistics._uncertainty * float(model.standardize)
-    varies = ~rank.is_constant(statistics._range, slack)
-    R = jnp.where(varies[None], R, 0)
-    summed = (jnp.hstack([R, z]) ** 2).sum(axis=0) + jnp.concatenate([diagonal(products[:, :p]), c])
-    checked = jnp.pad(varies, (0, k), constant_values=True) & (squares > 0)
-    drift = constant(jnp.where(checked, jnp.abs(summed / nonzero(squares) - 1), 0))
-    # Under tiny weights each row's term may underflow, in the check as in the sums.
-    underflow = jnp.finfo(R.dtype).tiny * statistics._count.total
-    drift += constant(jnp.where(checked, underflow / nonzero(statistics._squares.total), 0))
-    variance = jnp.where(varies, squares[:p], 0)
+    varies = statistics._range[1] > statistics._range[0]
+    R = jnp.where(varies[None, :p], R, 0)
     if model.standardize:
-        both = varies[:, None] & jnp.pad(varies, (0, k), constant_values=True)[None]
-        products = jnp.where(both, products, 0)
+        products = jnp.where(varies[:p, None], products, 0)
+    summed = (jnp.hstack([R, z]) ** 2).sum(axis=0) + jnp.concatenate([diagonal(products[:, :p]), c])
+    # Each row's term may underflow, in the check as in the sums.
+    underflow = jnp.finfo(R.dtype).tiny * statistics._count.total / statistics._squares.total
+    drift = constant(jnp.where(varies, jnp.abs(summed / nonzero(squares) - 1) + underflow, 0))
+    precision = jnp.clip(drift.max(), epsilon(R), 1)
+    uncertainty = statistics._uncertainty
+    variance = jnp.where(rank.is_constant(statistics._range[:, :p], uncertainty), 0, squares[:p])
     deviation = jnp.where(variance > 0, jnp.sqrt(nonzero(variance)), 0)
-    penalty = without_rows(origin, shift, deviation, model).penalty
-    problem = replace(pose(Summary(weight, 1, origin, shift, R, z, c), model), penalty=penalty)
+    noise = constant(uncertainty * jnp.hypot(jnp.sqrt(squares[:p]), (origin + shift)[:p]))
+    summary = Summary(weight, 1, origin, shift, R, z, c, noise=noise)
+    problem = pose(summary, model, deviation=deviation)
     compressed = constant(problem)
     G = products[:, :p]
     g = products[:, p:]
@@ -376,15 +373,14 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
         c += (problem.prior * (G @ problem.prior - 2 * g)).sum(axis=0)
         g -= G @ problem.prior
     ones = (0, int(problem.ones))
-    size = constant(jnp.hypot(deviation, (origin + shift)[:p]))
     return Objective(
         *varying_alike((replace(problem, c=c), jnp.ones((), R.dtype))),
         constant(jnp.pad(problem.origin[:p], ones)),
         statistics._roundoff,
         lambda: compressed,
-        lambda: jnp.pad(statistics._uncertainty * size, ones),
+        lambda: jnp.pad(uncertainty, ones),
+        traced.evidence(statistics._count.total, statistics._roundoff, model, precision),
         jnp.hstack([jnp.pad(G, [ones, ones]), jnp.pad(g, [ones, (0, 0)])]),
-        jnp.maximum(drift.max(), epsilon(R)),
     )
 
 

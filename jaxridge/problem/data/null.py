@@ -6,17 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.numerics.arrays import EPSILON
+from jaxridge.numerics.arrays import EPSILON, Array, epsilon, namespace
+from jaxridge.numerics.control import repeat_while
 
 MAX_ENTRY = 2  # of a balanced null vector, beside its dependent entry
 
 
 class Null(NamedTuple):
-    """Combinations that are 0 in every row. In a summary, the last entry is a constant's."""
+    """Combinations that are 0 in every row. In a summary, the last entry is a constant's.
 
-    vectors: np.ndarray  # (columns, nullity)
-    dependent: np.ndarray  # vectors[dependent] is the identity
-    error: np.ndarray  # how far each entry may be off
+    Under JAX there is a vector for every column, and those of the independent ones are 0.
+    """
+
+    vectors: Array  # (columns, nullity)
+    dependent: Array  # vectors[dependent] is the identity
+    error: Array  # how far each entry may be off
     certain: bool = True  # False if the rank could not be decided
 
     @staticmethod
@@ -24,34 +28,45 @@ class Null(NamedTuple):
         nothing = np.zeros((n_columns, 0))
         return Null(nothing, np.zeros(0, int), nothing, certain)
 
-    def exchange(self, i: int, j: int) -> Null:
+    @property
+    def is_dependent(self) -> Array:
+        """For each column."""
+        places = namespace(self.vectors).arange(len(self.vectors))
+        return ((places[:, None] == self.dependent[None]) & (self.vectors != 0)).any(axis=1)
+
+    def exchange(self, i: int | Array, j: int | Array) -> Null:
         """The same span, with column i as the dependent one of vector j: a Gauss-Jordan step."""
         V = self.vectors
+        xp = namespace(V)
         pivot = V[:, j] / V[i, j]
         pivot_error = (self.error[:, j] + abs(pivot) * self.error[i, j]) / abs(V[i, j])
-        pivot_error[i] = 0
-        change = np.outer(pivot, V[i])
-        error = self.error + np.outer(abs(pivot), self.error[i]) + np.outer(pivot_error, abs(V[i]))
+        pivot_error = xp.where(xp.arange(len(V)) == i, 0, pivot_error)
+        change = xp.outer(pivot, V[i])
+        error = self.error + xp.outer(abs(pivot), self.error[i]) + xp.outer(pivot_error, abs(V[i]))
         V = V - change
-        cancelled = (change != 0) & (abs(V) <= error + 4 * EPSILON * abs(change))
-        V[cancelled] = 0
-        error[cancelled] = 0  # as for any entry that is 0: the dependency does not involve it
-        V[:, j] = pivot
-        error[:, j] = pivot_error
-        dependent = self.dependent.copy()
-        dependent[j] = i
-        return Null(V, dependent, error, self.certain)
+        # An entry that is 0 has no error: the dependency does not involve that column.
+        cancelled = (change != 0) & (abs(V) <= error + 4 * epsilon(V) * abs(change))
+        own = xp.arange(V.shape[1]) == j
+        return self._replace(
+            vectors=xp.where(own[None], pivot[:, None], xp.where(cancelled, 0, V)),
+            dependent=xp.where(own, xp.asarray(i, self.dependent.dtype), self.dependent),
+            error=xp.where(own[None], pivot_error[:, None], xp.where(cancelled, 0, error)),
+        )
 
-    def balanced(self, scale: np.ndarray) -> Null:
+    def balanced(self, scale: Array) -> Null:
         """The same span, in vectors whose dependent entry is about their largest, times `scale`."""
-        null = self
-        for _ in range(4 * len(scale)):
-            scaled = abs(null.vectors) * scale[:, None] / scale[null.dependent]
-            i, j = np.unravel_index(scaled.argmax(), scaled.shape)
-            if scaled[i, j] <= MAX_ENTRY:
-                break
-            null = null.exchange(int(i), int(j))
-        return null
+
+        def sizes(null: Null) -> Array:
+            return abs(null.vectors) * scale[:, None] / scale[null.dependent][None]
+
+        def is_uneven(state: tuple[int, Null]) -> Array:
+            return (state[0] < 4 * len(scale)) & (sizes(state[1]) > MAX_ENTRY).any()
+
+        def exchanged(state: tuple[int, Null]) -> tuple[int, Null]:
+            count, null = state
+            return count + 1, null.exchange(*divmod(sizes(null).argmax(), len(null.dependent)))
+
+        return repeat_while(is_uneven, exchanged, (0, self))[1]._replace(certain=self.certain)
 
     def without_constant(self, *, centred: bool) -> Null:
         """Without an intercept, a combination that equals a constant other than 0 is not null."""

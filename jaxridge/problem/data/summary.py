@@ -22,6 +22,7 @@ from jaxridge.numerics.arrays import (
     namespace,
     nonzero,
     norms,
+    triangle,
 )
 from jaxridge.numerics.double import Double
 from jaxridge.problem import rank
@@ -227,20 +228,10 @@ class Summary:
 
     def compress(self) -> Summary:
         """The same MSE with a triangular R, if that is smaller."""
-        xp = namespace(self.R)
-        k, p = self.R.shape
-        if k <= p:
+        if len(self.R) <= self.R.shape[1]:
             return self
-        if self.z.shape[1] <= p:
-            T = xp.linalg.qr(xp.hstack([self.R, self.z]), mode="r")
-            R = T[:p, :p]
-            z = T[:p, p:]
-            rest = T[p:, p:]
-        else:  # avoids a targets × targets matrix
-            Q, R = xp.linalg.qr(self.R)
-            z = Q.T @ self.z
-            rest = self.z - Q @ z
-        return replace(self, R=R, z=z, c=self.c + (rest**2).sum(axis=0), reflected=False)
+        R, z, c = triangle(self.R, self.z)
+        return replace(self, R=R, z=z, c=self.c + c, reflected=False)
 
 
 def _larger(*noises: np.ndarray | None) -> np.ndarray | None:

@@ -32,10 +32,13 @@ class Diagonal:
     onset: Array | None = None
 
     @staticmethod
-    def standard(n_free: int, n_penalised: int, like: Array) -> Diagonal:
-        """The identity, after some free columns."""
-        lengths = namespace(like).arange(n_free + n_penalised) >= n_free
-        return Diagonal(lengths.astype(like.dtype), tuple(range(n_free)))
+    def of(lengths: Array) -> Diagonal:
+        free = tuple(np.flatnonzero(lengths == 0).tolist()) if on_host(lengths) else ()
+        return Diagonal(lengths, free)
+
+    @property
+    def values(self) -> Array:
+        return self.lengths
 
     @property
     def n_free(self) -> int:
@@ -69,6 +72,10 @@ class Diagonal:
 
     def dense(self) -> Array:
         return namespace(self.lengths).diag(self.lengths)
+
+    def gram(self) -> Array:
+        """LᵀL."""
+        return namespace(self.lengths).diag(self.lengths**2)
 
     def with_intercept(self, penalised: bool) -> Diagonal:
         """The same penalty, with one more unknown at the end."""
@@ -121,6 +128,13 @@ class Matrix:
     def dense(self) -> Array:
         return self.L
 
+    def gram(self) -> Array:
+        return self.L.T @ self.L
+
+    @property
+    def values(self) -> Array:
+        return self.L
+
     def with_intercept(self, penalised: bool) -> Matrix:
         xp = namespace(self.L)
         p = self.L.shape[1]
@@ -139,9 +153,8 @@ class Matrix:
         return bool((counted**2 < rank.tolerance(self.L) * values[0] ** 2).any())
 
     def revealed(self) -> rank.RankRevealingQR:
-        """The rule for rank, applied to L's columns. Rows of zeros make its factor square."""
-        m, p = self.L.shape
-        return rank.reveal(namespace(self.L).pad(self.L, [(0, max(p - m, 0)), (0, 0)]))
+        """The rule for rank, applied to L's columns."""
+        return rank.reveal(rank.not_wide(self.L))
 
 
 Penalty: TypeAlias = Diagonal | Matrix

@@ -22,8 +22,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.numerics.arrays import EPSILON, STATIC, Array, Scalar, nonzero
+from jaxridge.problem.accuracy import amplification
 from jaxridge.problem.data.rows import Data, block_rows
-from jaxridge.problem.factor import amplification
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.quadratic import Problem

@@ -138,7 +138,7 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     centred = path.problem.centred
     share = shares(path, rows)
     root = np.sqrt(share)[:, None]
-    if spectrum.basis.Q is None:
+    if spectrum.basis.dual is None:
         U, z = (root * part for part in path.directions(rows.floats()))
     else:  # in dual form, the summary holds all the rows, and U is read from it
         U, z = (
@@ -148,7 +148,8 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
             for M in (spectrum.U, path.problem.z)
         )
     error = 4 * float(
-        EPSILON + (spectrum.orthogonality if spectrum.basis.Q is not None else path.direction_error)
+        EPSILON
+        + (spectrum.orthogonality if spectrum.basis.dual is not None else path.direction_error)
     )
     one_minus_h = np.zeros(n)
     residual = np.zeros_like(z)

@@ -163,7 +163,9 @@ class LeaveOneOut:
         )
         everything = self.data.collect("leave-one-out").counted()
         path = self._reorthogonalised
-        if path.spectrum.basis.Q is not None and not path.summary.reflected:  # U's rows must be X's
+        if (
+            path.spectrum.basis.dual is not None and not path.summary.reflected
+        ):  # U's rows must be X's
             summary = summarize(replace(self.data, source=everything), path.model)
             path = SvdPath.of(summary, path.model).accurate(self.data, lams)
         rows = at_once(path, everything)

@@ -1,4 +1,4 @@
-"""A branch that vmap can skip, and a value that takes its derivatives from another expression."""
+"""Branches and loops that run on NumPy and under JAX, and the marks that derivatives need."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxridge.numerics.arrays import Array, T
+from jaxridge.numerics.arrays import Array, T, on_host
 
 KEEP_SAVED = jax.checkpoint_policies.save_only_these_names("saved")
 
@@ -19,6 +19,8 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
     In reverse mode a `cond` fills with zeros all that its other branch would have kept, so this one
     keeps only what `second` marks as `saved`, and computes the rest again.
     """
+    if on_host(good):
+        return first if good else second()
 
     @partial(jax.checkpoint, prevent_cse=False, policy=KEEP_SAVED)
     def mend() -> T:
@@ -26,6 +28,15 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
 
     good, first = varying_alike((good, first))
     return jax.lax.cond(_all_members(good), lambda: first, mend)
+
+
+def repeat_while(condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, or on NumPy a plain loop."""
+    if not all(map(on_host, jax.tree.leaves(state))):
+        return jax.lax.while_loop(condition, body, varying_alike(state))
+    while condition(state):
+        state = body(state)
+    return state
 
 
 def varying_alike(tree: T) -> T:

@@ -1,0 +1,42 @@
+"""The closed form's one decision, for `Ridge` and for `exact.solve` alike: Cholesky, or else QR."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, Protocol, TypeAlias, TypeVar
+
+from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.numerics.control import unless
+from jaxridge.problem.accuracy import spare_digits
+from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations
+from jaxridge.problem.factors.qr import QR
+from jaxridge.problem.factors.reduced import Reduced
+
+Method: TypeAlias = Literal["auto", "gram", "qr"]
+Factoriser: TypeAlias = Callable[[Scalar], Cholesky | QR]  # from lam to the factor there
+
+
+class Judged(Protocol):
+    @property
+    def digits(self) -> Array: ...
+
+
+Result = TypeVar("Result", bound=Judged)
+
+
+def solve(
+    method: Method,
+    equations: Callable[[], NormalEquations],
+    reduced: Callable[[], Reduced],
+    use: Callable[[Factoriser], Result],
+) -> Result:
+    """What `use` makes of the quickest factor that leaves digits to spare."""
+
+    def by_qr() -> Result:
+        return use(partial(QR.of, reduced()))
+
+    if method == "qr":
+        return by_qr()
+    quick = use(partial(Cholesky.of, equations()))
+    if method == "gram":
+        return quick
+    return unless(quick.digits.min() >= spare_digits(quick.digits), quick, by_qr)
