@@ -30,13 +30,17 @@ def solve(
     use: Callable[[Factoriser], Result],
 ) -> Result:
     """What `use` makes of the quickest factor that leaves digits to spare."""
+    return quickest(
+        method,
+        lambda: use(partial(Cholesky.of, equations())),
+        lambda: use(partial(QR.of, reduced())),
+    )
 
-    def by_qr() -> Result:
-        return use(partial(QR.of, reduced()))
 
+def quickest(method: Method, by_gram: Callable[[], Result], by_qr: Callable[[], Result]) -> Result:
     if method == "qr":
         return by_qr()
-    quick = use(partial(Cholesky.of, equations()))
+    quick = by_gram()
     if method == "gram":
         return quick
     return unless(quick.digits.min() >= spare_digits(quick.digits), quick, by_qr)

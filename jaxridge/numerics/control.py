@@ -1,4 +1,4 @@
-"""Branches and loops that run on NumPy and under JAX, and the marks that derivatives need."""
+"""Branches and loops that run on values and under a trace, and the marks that derivatives need."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +19,7 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
     In reverse mode a `cond` fills with zeros all that its other branch would have kept, so this one
     keeps only what `second` marks as `saved`, and computes the rest again.
     """
-    if on_host(good):
+    if not isinstance(good, jax.core.Tracer):
         return first if good else second()
 
     @partial(jax.checkpoint, prevent_cse=False, policy=KEEP_SAVED)

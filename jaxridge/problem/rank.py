@@ -23,12 +23,14 @@ from jaxridge.numerics.arrays import (
     pivoted_qr,
     rough_norms,
     solve_upper,
+    sums,
 )
 from jaxridge.problem.data.null import Null
 
 ROUNDINGS = 3  # that an input may have been through, as in a change of unit
-ARITHMETIC = 1 / 3  # of `tolerance`: what the factorisations leave of an exact dependency
+ARITHMETIC = 0.75  # of one column's `tolerance`: what the factorisations leave of an exact dependency
 SIGNIFICANT = 25  # an F statistic that chance gives about once in a million times
+MUCH = 0.25  # of the residual: more than rounding errors that go with a few values explain
 VISIBLE = 1e-2  # of y's spread: an effect that a user would miss
 
 
@@ -135,7 +137,7 @@ NO_EVIDENCE = Evidence()
 class Dependencies(NamedTuple):
     null: Null
     noise: Array  # the length of the errors that are left in each column
-    doubtful: Array  # whether a direction was kept that may be noise
+    doubtful: Array  # whether directions were kept that may be noise
 
 
 def dependencies(
@@ -143,9 +145,8 @@ def dependencies(
 ) -> Dependencies:
     """For the error ‖Aθ − z‖² + c: the rule for rank, where the rows cannot be read again.
 
-    A direction is only dropped if it is surely noise: the rounding of its own terms must explain
-    it, and it must not explain the targets z. Any other stays, and then the inputs' rounding
-    counts as an error.
+    A direction is surely noise if the rounding of its own terms explains it, and it does not explain
+    the targets z. If any is not, all of them stay, and the inputs' rounding counts as an error.
     """
     xp = namespace(A)
     A, z = not_wide(A), not_wide(z, A.shape[1])
@@ -156,30 +157,41 @@ def dependencies(
     dependent = ~qr.independent
     residual = rough_norms(xp.where(dependent[:, None], qr.R, 0))
     own = (noise / qr.noise)[qr.order] * float(not evidence.monomials)
-    arithmetic = ARITHMETIC * tolerance(A) * rough_norms(qr.R)
+    arithmetic = ARITHMETIC * tolerance(A[:, :1]) * rough_norms(qr.R)
     rounding, arithmetic = (
         xp.hypot(each, rough_norms(each[:, None] * qr.coefficients()))
         for each in (xp.maximum(own, arithmetic), arithmetic)
     )
-    measured = abs(xp.diag(qr.R)) > arithmetic
-    doubtful = dependent & (
-        (residual > rounding) | (measured & _explains(qr, z, c, evidence.count))
-    )
+    pivots = abs(xp.diag(qr.R))
+    squares = (qr.Q.T @ z) ** 2
+    total, fitted = sums(squares, xp.where(qr.independent[:, None], squares, 0))
+    spare = evidence.count - len(squares) - 1
+    real = is_measurement(squares, pivots / nonzero(rounding), total + c, total + c - fitted, spare)
+    doubtful = (dependent & ((residual > rounding) | (real & (pivots > arithmetic)))).any()
     null = qr.null(dependent & ~doubtful)
     changes = xp.where(dependent, residual, 0)[xp.argsort(qr.order)] * qr.noise
-    left = xp.where(doubtful.any(), xp.maximum(noise, changes), changes)
-    return Dependencies(null, summed + left, doubtful.any())
+    left = xp.where(doubtful, xp.maximum(noise, changes), changes)
+    return Dependencies(null, summed + left, doubtful)
 
 
-def _explains(qr: RankRevealingQR, z: Array, c: Array, count: Scalar) -> Array:
-    """For each pivot, whether it explains much of some target, and more than chance would."""
-    xp = namespace(z)
-    squares = (qr.Q.T @ z) ** 2
-    total = (z**2).sum(axis=0) + c
-    left = total - xp.where(qr.independent[:, None], squares, 0).sum(axis=0)
-    spare = xp.maximum(count - len(squares) - 1, 0)
-    significant = squares * spare > SIGNIFICANT * (left[None] - squares)
-    return (significant & (squares > VISIBLE**2 * total[None]) & (spare > 0)).any(axis=1)
+def is_measurement(
+    explained: Array, length: Array, total: Array, left: Array, spare: Scalar
+) -> Array:
+    """Which directions within the noise are real all the same, since they explain some target.
+
+    Rounding errors go with the values, so where those repeat they explain a little of anything.
+
+    Args:
+        explained: The mean square that each direction explains of each target.
+        length: Of each direction, relative to its noise.
+        total: The mean square of each target.
+        left: What the other directions leave of that.
+        spare: The degrees of freedom of what is left.
+    """
+    rest = left[None] - explained
+    significant = (explained * spare > SIGNIFICANT * rest) & (spare > 0)
+    unlike_rounding = (length[:, None] > 1 / ROUNDINGS) | (explained > MUCH * rest)
+    return (significant & unlike_rounding & (explained > VISIBLE**2 * total[None])).any(axis=1)
 
 
 def is_plainly_full(A: Array, noise: Array | None, evidence: Evidence) -> Array:

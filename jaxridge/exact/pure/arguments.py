@@ -1,13 +1,14 @@
 """What the pure closed forms share in taking their arguments: checks, dtypes and devices."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.exact.method import Method
+from jaxridge.exact.method import Method, Result, quickest
 from jaxridge.numerics.arrays import Array, T, unshared
 from jaxridge.numerics.control import varying_alike
 from jaxridge.problem import traced
@@ -43,6 +44,19 @@ def checked_numbers(
     if not checks.traced(value):
         checks.numbers(name, value, positive=positive)
     return jnp.asarray(unshared(value), dtype)
+
+
+def by_method(
+    function: Callable[..., Result], method: Method, rows: Rows, *others: object
+) -> Result:
+    """Outside a trace, the slower method is compiled only once some input needs it."""
+
+    def by(method: Method) -> Result:
+        return partitioned(partial(function, method=method), rows, *others)
+
+    if method != "auto" or checks.traced((rows, others)):
+        return by(method)
+    return quickest(method, lambda: by("gram"), lambda: by("qr"))
 
 
 def partitioned(function: Callable[..., T], *arguments: object) -> T:

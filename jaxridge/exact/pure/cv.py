@@ -12,6 +12,7 @@ from jaxridge.exact.pure.arguments import Arguments, checked_numbers, partitione
 from jaxridge.exact.pure.implicit import Inverse
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision
+from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import saved, unless
 from jaxridge.problem.data.rows import Rows, valid
 from jaxridge.problem.factors.qr import QR
@@ -56,7 +57,7 @@ def cv_error(
     return partitioned(partial(_cv_error, roundoff=roundoff, folds=folds), rows, lam, model)
 
 
-@partial(jax.jit, static_argnames=("roundoff", "folds"))
+@compiled
 def _cv_error(
     rows: Rows, lam: Array, model: Model, *, roundoff: float, folds: int | None
 ) -> jax.Array:

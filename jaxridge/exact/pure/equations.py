@@ -145,7 +145,7 @@ def digits(J: Objective, factor: Cholesky, *, stable: bool = True) -> Array:
         ]
         residual = system.residual(equations, lam, factor.x @ mix, mix)
         off += 2 * rough_norms(residual / jnp.sqrt(equations.diagonal(lam))[:, None]).max()
-    found = factor.digits(off, factor.noise(system.noise(equations, lam)))
+    found = J.at_most_summed(factor.digits(off, factor.noise(system.noise(equations, lam))))
     found = jnp.where(jnp.isfinite(factor.condition), found, -jnp.inf)
     return jnp.where(
         jnp.isfinite(sums(diagonal(equations.G))[0] + equations.y_norm.sum()), found, jnp.nan

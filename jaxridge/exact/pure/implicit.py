@@ -51,6 +51,7 @@ def fit(J: Objective, factor: Cholesky | QR, lam: Array) -> Fit:
 def judged(J: Objective, reduced: Reduced, lam: Array, digits: Array) -> Array:
     """The digits of a QR, less what the rounding of monomials may have hidden."""
     problem = reduced.problem
+    digits = J.at_most_summed(digits)
     if J.evidence.monomials:
         hidden = traced.missed(problem, lam, J.cancellation * problem.lengths)
         digits = jnp.minimum(digits, accuracy.as_digits(hidden))

@@ -12,7 +12,7 @@ from jaxridge.exact.method import Method
 from jaxridge.exact.pure.kernels import LARGE, TINY, normal_products, weighted_product
 from jaxridge.numerics.arrays import Array, Scalar, constant, sums
 from jaxridge.numerics.control import varying_alike
-from jaxridge.problem import rank, traced
+from jaxridge.problem import accuracy, rank, traced
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.factors.cholesky import has_dual_form
@@ -106,6 +106,12 @@ class Objective:
     def precision(self) -> Scalar:
         """The relative error with which rows that are no longer held were summed."""
         return self.evidence.summed
+
+    def at_most_summed(self, digits: Array) -> Array:
+        """No solution has more digits than the sums that it came from."""
+        if self.products is None:
+            return digits
+        return jnp.minimum(digits, accuracy.as_digits(jnp.asarray(self.precision)))
 
     def reduced(self, least: Array) -> Reduced:
         """For a QR at any lam from `least` up."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxridge.exact.method import Method
 from jaxridge.exact.pure.arguments import (
     Arguments,
+    by_method,
     checked_method,
     checked_numbers,
     partitioned,
@@ -23,6 +24,7 @@ from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.result import Deferred, TracedMethod, method_name, on_demand, status_of
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother, decomposed
 from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
+from jaxridge.numerics.compiled import compiled
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords
@@ -58,6 +60,15 @@ class PurePath:
         return predictions(Params(self.coefs, self.intercepts), X, self._features, flat=self._flat)
 
 
+class Along(NamedTuple):
+    path: PurePath  # still without its scores
+    spectrum: Decomposition  # that they need
+
+    @property
+    def digits(self) -> Array:
+        return self.path.digits
+
+
 @full_precision
 def path(
     X: ArrayLike,
@@ -89,10 +100,10 @@ def path(
     lams = checked_lams(lams, rows.X.dtype)
     targets = rows.Y.shape[1]
     _check_size("A path", rows, lams, held=targets)
-    settings = {"roundoff": roundoff, "method": checked_method(method), "flat": flat}
-    found, spectrum = partitioned(partial(_path, **settings), rows, lams, model)
+    along_lams = partial(_path, roundoff=roundoff, flat=flat)
+    found, spectrum = by_method(along_lams, checked_method(method), rows, lams, model)
 
-    def score(digits: Array, name: str) -> Array:
+    def score(digits: Array, *, name: str) -> Array:
         if name == "cv_error":  # with weights, each row also has its own shrinkage
             shrinkages = 0 if rows.weight is None else len(spectrum.data)
             _check_size("Leave-one-out", rows, lams, held=targets + 2 + shrinkages)
@@ -116,15 +127,15 @@ def checked_lams(lams: ArrayLike, dtype: DTypeLike) -> Array:
     return found
 
 
-@partial(jax.jit, static_argnames=("roundoff", "method", "flat"))
+@compiled
 def _path(
     rows: Rows, lams: Array, model: Model, *, roundoff: float, method: Method, flat: bool
-) -> tuple[PurePath, Decomposition]:
+) -> Along:
     J = Objective.of(rows, model, roundoff, residuals=True)
     return along(J, lams, model, method, flat=flat)
 
 
-@partial(jax.jit, static_argnames=("name", "roundoff"))
+@compiled
 @full_precision
 def _score(
     rows: Rows,
@@ -140,10 +151,7 @@ def _score(
     return at_each(smoother.df if name == "df" else smoother.leave_one_out, lams, valid)
 
 
-def along(
-    J: Objective, lams: Array, model: Model, method: Method, *, flat: bool
-) -> tuple[PurePath, Decomposition]:
-    """The path, still without its scores, and the spectrum that they need."""
+def along(J: Objective, lams: Array, model: Model, method: Method, *, flat: bool) -> Along:
     admissible = (lams >= 0) & jnp.isfinite(lams)
     stand_in = jnp.max(jnp.where(admissible, lams, 0))
     spectrum, digits, by_qr = decomposed(
@@ -164,14 +172,14 @@ def along(
         _features=model.features,
         _flat=flat,
     )
-    return found, spectrum
+    return Along(found, spectrum)
 
 
-def with_scores(found: PurePath, score: Callable[[Array, str], Array]) -> PurePath:
+def with_scores(found: PurePath, score: Callable[..., Array]) -> PurePath:
     """`score` gives the field of that name, for the lams that are valid."""
 
     def later(name: str) -> Deferred:
-        return Deferred(lambda: score(jnp.asarray(found.status != "invalid_input"), name))
+        return Deferred(lambda: score(jnp.asarray(found.status != "invalid_input"), name=name))
 
     return replace(found, df=later("df"), cv_error=later("cv_error"))  # type: ignore[arg-type]
 

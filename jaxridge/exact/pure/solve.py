@@ -14,6 +14,7 @@ from jaxridge.exact.method import Factoriser, Method
 from jaxridge.exact.pure import implicit
 from jaxridge.exact.pure.arguments import (
     Arguments,
+    by_method,
     checked_method,
     checked_numbers,
     partitioned,
@@ -23,9 +24,9 @@ from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution, status_of
 from jaxridge.numerics.arrays import Array, constant, full_precision, nonzero, norms
+from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import saved
 from jaxridge.numerics.roots import find_lam, multiplier_bound
-from jaxridge.problem.accuracy import as_digits
 from jaxridge.problem.data.names import array_layout
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
@@ -67,8 +68,8 @@ def solve(
     rows, model, roundoff, flat = Arguments.of(X, y, sample_weight, options)
     given = lam_or_radius(lam, radius, rows.Y.shape[1], rows.Y.dtype)
     settings = {"roundoff": roundoff, "method": method}
-    solver = partial(_solve, constrained=lam is None, flat=flat, **settings)
-    found = partitioned(solver, rows, given, model)
+    solver = partial(_solve, constrained=lam is None, flat=flat, roundoff=roundoff)
+    found = by_method(solver, method, rows, given, model)
     return replace(
         found, rank=Deferred(lambda: partitioned(partial(_rank, **settings), rows, model))
     )
@@ -87,7 +88,7 @@ def lam_or_radius(
     return given
 
 
-@partial(jax.jit, static_argnames=("roundoff", "method", "constrained", "flat"))
+@compiled
 def _solve(
     rows: Rows,
     given: Array,
@@ -102,7 +103,7 @@ def _solve(
     return solution(J, given, model.features, method, constrained=constrained, flat=flat)
 
 
-@partial(jax.jit, static_argnames=("roundoff", "method"))
+@compiled
 @full_precision
 def _rank(rows: Rows, model: Model, *, roundoff: float, method: Method) -> Array:
     if rows.weight is not None:  # which do not change the rank, but could hide it in light rows
@@ -123,8 +124,7 @@ def solution(
         fit = implicit.Fit(fits.theta[:, :, 0].T, *worst)
     else:
         fit, lam = minimise(J, given)
-    digits = jnp.minimum(fit.digits, as_digits(jnp.asarray(J.precision, fit.digits.dtype)))
-    digits = jnp.where(((given >= 0) & jnp.isfinite(given)).all(), digits, jnp.nan)
+    digits = jnp.where(((given >= 0) & jnp.isfinite(given)).all(), fit.digits, jnp.nan)
     sound = jnp.isfinite(digits)
     coef, intercept = (jnp.where(sound, part, jnp.nan) for part in J.problem.params(fit.theta))
     return PureSolution(

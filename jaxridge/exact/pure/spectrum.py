@@ -12,14 +12,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxridge.exact.method import Method
+from jaxridge.exact.method import Method, quickest
 from jaxridge.exact.pure import equations
 from jaxridge.exact.pure.implicit import Inverse, judged, null_root
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, solve_upper
-from jaxridge.numerics.control import unless, with_value
+from jaxridge.numerics.control import with_value
 from jaxridge.problem import rank
-from jaxridge.problem.accuracy import few_digits, spare_digits
+from jaxridge.problem.accuracy import few_digits
 from jaxridge.problem.factors.cholesky import Cholesky
 from jaxridge.problem.factors.qr import QR, digits_in
 from jaxridge.problem.model.options import Model
@@ -47,18 +47,21 @@ class Decomposition(NamedTuple):
         return Inverse(J, lam, lambda g: self.W @ (gain * (self.W.T @ g)), self.root, shrinkage)
 
 
-def decomposed(
-    J: Objective, lams: Array, model: Model, method: Method
-) -> tuple[Decomposition, Array, Array]:
-    """The spectrum, the digits at each lam, and whether it took QR. All are constants."""
+class Decomposed(NamedTuple):
+    """All are constants."""
+
+    spectrum: Decomposition
+    digits: Array  # at each lam
+    by_qr: Array
+
+
+def decomposed(J: Objective, lams: Array, model: Model, method: Method) -> Decomposed:
     J = J.fixed()
-    if J.method(method) == "qr":
-        return *_by_svd(J, lams), jnp.asarray(True)
-    spectrum, digits = _by_eigenvectors(J, lams, model)
-    if method == "gram":
-        return spectrum, digits, jnp.asarray(False)
-    enough = digits.min() >= spare_digits(lams)
-    return *unless(enough, (spectrum, digits), lambda: _by_svd(J, lams)), ~enough
+    return quickest(
+        J.method(method),
+        lambda: Decomposed(*_by_eigenvectors(J, lams, model), jnp.asarray(False)),
+        lambda: Decomposed(*_by_svd(J, lams), jnp.asarray(True)),
+    )
 
 
 def _by_eigenvectors(J: Objective, lams: Array, model: Model) -> tuple[Decomposition, Array]:

@@ -33,6 +33,7 @@ from jaxridge.numerics.arrays import (
     nonzero,
     triangle,
 )
+from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import unless, varying_alike, with_value
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
@@ -255,7 +256,7 @@ class Statistics:
         return model
 
 
-@partial(jax.jit, static_argnames="roundoff")
+@compiled
 def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistics:
     X, Y, weight = rows
     n = jnp.asarray(len(X), X.dtype)
@@ -384,7 +385,7 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
     )
 
 
-@partial(jax.jit, static_argnames="constrained")
+@compiled
 def _solve(
     statistics: Statistics, given: Array, model: Model, *, constrained: bool
 ) -> PureSolution:
@@ -400,13 +401,13 @@ def _rank(statistics: Statistics, model: Model) -> Array:
     return rank_of(J, by_products=statistics._factor is None)
 
 
-@jax.jit
+@compiled
 def _path(statistics: Statistics, lams: Array, model: Model) -> tuple[PurePath, Decomposition]:
     J = _objective(statistics, model)
     return along(J, lams, model, statistics._method, flat=statistics._flat)
 
 
-@partial(jax.jit, static_argnames="name")
+@compiled
 @full_precision
 def _score(
     statistics: Statistics,
@@ -414,6 +415,7 @@ def _score(
     model: Model,
     spectrum: Decomposition,
     valid: Array,
+    *,
     name: str,
 ) -> Array:
     smoother = Smoother(_objective(statistics, model), spectrum)

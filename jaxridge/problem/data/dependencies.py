@@ -32,6 +32,8 @@ class Factored(NamedTuple):
     null: Null
     noise: np.ndarray | None = None  # how far each column is from one that obeys `null` exactly
     plain: bool = False  # no column was weak, so R is simply the Cholesky factor
+    # Of each inexact dependency: what it explains of the targets, and its length over its noise.
+    dropped: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class _Found(NamedTuple):
@@ -70,7 +72,11 @@ def factor_with_null_space(source: Source) -> Factored | None:
         return None
     ratio = scale[dependent] / np.append(scale, 1)[:, None]
     null = Null(V * ratio, dependent, error * ratio)
-    return Factored(np.multiply(R, scale, out=R), z, null, _noise(found, source))
+    W = V[:-1, misfit > 0]
+    lengths = misfit[misfit > 0]
+    explained = ((W.T @ source.scatter.cross - (R @ W).T @ z) / lengths[:, None]) ** 2
+    dropped = explained, lengths / nonzero(source.noise.combinations(W))
+    return Factored(np.multiply(R, scale, out=R), z, null, _noise(found, source), dropped=dropped)
 
 
 def _exact(R: np.ndarray, strong: np.ndarray, weak: np.ndarray, source: Source) -> _Found:

@@ -199,6 +199,11 @@ class Summary:
         Later merges then still find them, however often the factor is rounded.
         """
         p = self.R.shape[1]
+        if found and self._drops_a_measurement(found, source):
+            # The values then count as given, but their rank stays in doubt.
+            given = replace(source, uncertainty=np.minimum(source.uncertainty, FLOAT64))
+            found = dependencies.factor_with_null_space(given)
+            found = found and found._replace(null=found.null._replace(certain=False))
         if found is None or len(found.R) >= self.count:  # more than centred rows can have
             return replace(self.compress(), null=Null.empty(p + 1, certain=False))
         explained = (found.z**2).sum(axis=0)
@@ -225,6 +230,15 @@ class Summary:
             noise=_larger(self.noise, found.noise),
             scatter=scatter,
         )
+
+    def _drops_a_measurement(self, found: Factored, source: Source) -> bool:
+        """What float64 rounds away is none, but timestamps in float32 may be."""
+        if found.dropped is None or source.uncertainty.max() <= FLOAT64:
+            return False
+        total = self.target_deviation**2
+        left = total - (found.z**2).sum(axis=0)
+        spare = self.count - len(found.R) - 2
+        return bool(rank.is_measurement(*found.dropped, total, left, spare).any())
 
     def compress(self) -> Summary:
         """The same MSE with a triangular R, if that is smaller."""

@@ -82,17 +82,17 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     if on_host(order):
         order = order[: max(is_basic.sum(), 1)]
     basic = ((xp.arange(len(d))[:, None] == order[None]) & is_basic[:, None]).astype(d.dtype)
-    A = xp.where(is_basic[None], problem.A, 0)[:, order]
     penalty: Penalty
     if isinstance(problem.penalty, Matrix):
         T, penalty, gain, seen = _least_penalty(basic, null, problem.penalty, d)
+        A = problem.A @ basic  # T moves far along the null vectors, whose terms would cancel
     else:
         C = xp.where(is_basic[:, None], -vectors, 0)[order]
         R = xp.linalg.cholesky(xp.eye(len(C), dtype=C.dtype) + C @ C.T).T
         unit = xp.where(free, d, 1)[order]
-        A = (A / d[order][None]) @ R.T * unit[None]
         dependent = (xp.arange(len(d))[:, None] == null.dependent[None]).astype(d.dtype)
         T = solve_upper(R, basic.T + C @ dependent.T, transpose=True).T * unit[None] / d[:, None]
+        A = problem.A @ T  # so that the fit is the best in T's span, however rough the vectors are
         penalty = Diagonal.of((~free[order]).astype(d.dtype))
         gain = xp.ones((), d.dtype)
         seen = None

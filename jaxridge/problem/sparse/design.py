@@ -57,7 +57,9 @@ def moments(F: sparse.csr_array, share: np.ndarray, roundoff: np.ndarray) -> Mom
         origin[far] = values[share.argmax()]  # a real row, so that a constant becomes exactly 0
         moved = values - origin[far]
         uncertainty[far] = rank.uncertainty(values, roundoff[far])
-        moved[:, rank.is_constant(values, uncertainty[far])] = 0
+        # In a narrow dtype, values that are several roundings apart may be timestamps.
+        slack = np.minimum(uncertainty[far], np.maximum(roundoff[far], rank.tolerance(values)))
+        moved[:, rank.is_constant(values, slack)] = 0
         shift[far] = share @ moved
         deviation[far] = norms(np.sqrt(share)[:, None] * (moved - shift[far]))
         F = with_columns(F, far, moved)

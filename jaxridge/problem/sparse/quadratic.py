@@ -48,11 +48,12 @@ class SparseProblem(Problem):
         checks.fits_in_memory(6 * A.shape[0] * len(d), what, "Give them a small penalty_factor.")
         rows = Rows(
             A.F[:, index].toarray() + self.origin[index] if self.centred else A.F[:, index],
-            np.zeros((len(A.root), 1)),
+            self.z / A.root[:, None],
             A.root**2,
         )
         roundoff = tuple(np.append(hosted(self.uncertainty), 0)[index] / rank.ROUNDINGS)
-        layout = Layout(tuple(map(str, index)), ("y",), named=False, flat=True, roundoff=roundoff)
+        inputs, targets = (tuple(map(str, range(count))) for count in (len(d), len(self.c)))
+        layout = Layout(inputs, targets, named=False, flat=False, roundoff=roundoff)
         model = Model(fit_intercept=self.centred)
         null = pose(summarize(Data(rows, rows.n_counted, layout), model), model).null
         penalty = Diagonal(d, tuple(np.flatnonzero(d == 0).tolist()))
