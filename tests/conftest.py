@@ -118,8 +118,8 @@ def absorbing(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(solvers, "FEW_LEVELS", 0)
             patch.setattr(solvers, "FEW_FEATURES", 0)
-            patch.delattr("jaxridge.estimators.ridge.regression_for")
-            patch.delattr("jaxridge.estimators.ridge_cv.select")
+            patch.delattr(solvers, "DirectRegression")
+            patch.delattr(solvers, "KrylovRegression")
             yield
 
     return context

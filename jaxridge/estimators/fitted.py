@@ -14,9 +14,9 @@ from jaxridge.estimators.uncertainty import UnavailableError, Uncertainty
 from jaxridge.estimators.widths import KINDS, Widths
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.solution import Solution
+from jaxridge.exact.solvers import regression_from
 from jaxridge.inputs.data import Table, as_inputs, as_weights
 from jaxridge.inputs.predictor import Predictor
-from jaxridge.problem.data.names import resolve
 from jaxridge.problem.data.rows import Layout, Rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import Encoding
@@ -85,8 +85,8 @@ class Fitted:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         if self.summary is not None:
-            model = resolve(self.model, self.layout)
-            return Uncertainty(model, self.layout, self.summary, self.solution)
+            regression = regression_from(self.summary, self.model, self.layout)
+            return Uncertainty(regression, self.solution)
         if self.solution.method == "krylov":
             raise UnavailableError(
                 "Degrees of freedom and intervals need a factor of the features, and the Krylov "
@@ -98,7 +98,7 @@ class Fitted:
         )
 
     def dense_summary(self) -> Summary | None:
-        return self.summary.dense() if isinstance(self.summary, LevelSummary) else self.summary
+        return None if self.summary is None else self.uncertainty.regression.dense().summary
 
     @property
     def shown(self) -> Fitted:

@@ -21,20 +21,13 @@ from scipy.linalg import orth
 
 from jaxridge.estimators.contrasts import Contrasts
 from jaxridge.estimators.uncertainty import MIN_RESIDUAL_DF, VISIBLE_ERROR, Uncertainty
-from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
-from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
-from jaxridge.exact.direct.fit import DirectSolver
-from jaxridge.exact.direct.posterior import DensePosterior
+from jaxridge.exact.direct.absorbed.summary import NotAbsorbableError
 from jaxridge.exact.direct.spectrum import decompose
-from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
-from jaxridge.problem.data.summary import Summary
-from jaxridge.problem.model.options import Model
+from jaxridge.exact.reml import Likelihood, deviance
+from jaxridge.exact.solvers import Summarised
+from jaxridge.numerics.arrays import hosted, nonzero, norms
 from jaxridge.problem.model.penalty import penalty_of
-from jaxridge.problem.quadratic import pose
-from jaxridge.selection.absorbed import AbsorbedSolutions
 from jaxridge.selection.grid import MARGIN, POINTS
-from jaxridge.selection.groups.newton import RemlPoint
-from jaxridge.selection.reml import Likelihood
 
 # Rises in −2·log-likelihood above its least:
 TIED = 1.0  # up to which a lam is as good as REML's own
@@ -102,12 +95,12 @@ class References:
         has_prior = lengths[self.n_numbers :].any() and fit.model.penalty_matrix is None
         if self.posterior or not (self.n_numbers and has_prior and fit.lams.any()):
             return stated
-        deviance = cache(_deviance(stated))
-        lams = np.array([_at_most_tied(deviance, *each) for each in enumerate(stated.lams)])
+        deviances = cache(lambda lam: deviance(stated.regression.reml(lam)).ravel())
+        lams = np.array([_at_most_tied(deviances, *each) for each in enumerate(stated.lams)])
         if (lams == stated.lams).all():
             return stated
         with contextlib.suppress(NotAbsorbableError):
-            found = _refitted(fit, stated.model, stated.summary, lams)
+            found = _refitted(stated.regression, lams)
             if found.residual_df.min() >= MIN_RESIDUAL_DF:
                 return found
         return stated
@@ -117,44 +110,46 @@ class References:
         factor = self.fit.model.penalty_factor
         return np.ones(len(self.fit.summary.deviation)) if factor is None else np.array(factor)
 
-    def _freeing(self, features: np.ndarray) -> Model:
+    def _freeing(self, features: np.ndarray) -> Summarised:
         factor = self._factor
         factor[features] = 0
-        return replace(self.fit.model, penalize_intercept=False).with_factor(factor)
+        model = replace(self.fit.model, penalize_intercept=False).with_factor(factor)
+        return replace(self.fit.regression, model=model)
+
+    def _resolved(self, features: np.ndarray) -> np.ndarray:
+        """Those that the solver can free. A Schur complement needs a prior on one of two copies."""
+        unresolved = self.fit.regression.unresolved
+        free = np.setdiff1d(features, unresolved)
+        for j in features[np.isin(features, unresolved)]:
+            with contextlib.suppress(NotAbsorbableError):
+                posterior = self._freeing(np.append(free, j)).posterior(self.fit.lams.max())
+                if posterior.rounding < VISIBLE_ERROR:
+                    free = np.append(free, j)
+        return free
 
     def _with_free(self, features: np.ndarray) -> tuple[Uncertainty, int]:
         """With these unpenalised, and how many directions among the numbers it cannot see."""
         fit = self.fit
         numbers = np.arange(self.n_numbers)
-        if isinstance(fit.summary, LevelSummary):
-            return self._absorbed(fit.summary, features[fit.summary.deviation[features] > 0])
-        model = self._freeing(features)
-        problem = pose(fit.summary, model)
-        posterior = DensePosterior.of(problem, fit.layout.features(model), fit.lams.max())
+        free = self._resolved(features)
+        regression = self._freeing(free)
+        problem = regression.problem
+        lams = fit.lams
         d = hosted(penalty_of(fit.model, fit.summary.deviation).lengths)
-        null = posterior.null[0][1:][numbers]
+        null = regression.posterior(lams.max()).null[0][1:][numbers]
+        n_unseen = len(features) - len(free)
+        if null.any():
+            n_unseen += np.linalg.matrix_rank(null / nonzero(norms(null.T))[:, None])
         unseen = orth(d[numbers, None] * null) if null.any() else null[:, :0]
-        count = np.linalg.matrix_rank(null / nonzero(norms(null.T))[:, None]) if null.any() else 0
         if unseen.size:
             on_numbers = np.pad(unseen.T * d[numbers], [(0, 0), (0, len(d) - len(numbers))])
             L = np.vstack([np.diag(hosted(problem.d))[self.n_numbers :], on_numbers])
             plain = {"standardize": False, "unscaled": 0, "penalty_factor": None, "free": ()}
-            model = replace(model, penalty_matrix=L, **plain)  # type: ignore[arg-type]
+            model = replace(regression.model, penalty_matrix=L, **plain)  # type: ignore[arg-type]
+            regression = replace(regression, model=model)
         elif not problem.d.any():  # then one factorisation serves the targets of every lam
-            return _refitted(fit, model, fit.summary, np.full(len(fit.lams), fit.lams.max())), count
-        return _refitted(fit, model, fit.summary, fit.lams), count
-
-    def _absorbed(self, summary: LevelSummary, features: np.ndarray) -> tuple[Uncertainty, int]:
-        """A Schur complement needs independent numbers, so one of each copy keeps its prior."""
-        free = np.setdiff1d(features, summary.unresolved)
-        for j in np.intersect1d(features, summary.unresolved):
-            with contextlib.suppress(NotAbsorbableError):
-                solver = AbsorbedSolver(summary, self._freeing(np.append(free, j)))
-                if EPSILON * solver.factor(self.fit.lams.max()).condition < VISIBLE_ERROR:
-                    free = np.append(free, j)
-        return _refitted(self.fit, self._freeing(free), summary, self.fit.lams), len(
-            features
-        ) - len(free)
+            lams = np.full(len(lams), lams.max())
+        return _refitted(regression, lams), n_unseen
 
     def _least_plausible(self) -> Uncertainty:
         """With too few rows for least squares, the least penalty that REML finds plausible.
@@ -162,42 +157,30 @@ class References:
         It is the same for all the numbers, on their own scales, so their units do not matter.
         """
         fit = self.fit
-        summary = fit.summary.dense() if isinstance(fit.summary, LevelSummary) else fit.summary
-        n_levels = len(summary.deviation) - self.n_numbers
+        n_levels = len(fit.summary.deviation) - self.n_numbers
         model = replace(fit.model, standardize=True, unscaled=n_levels, penalize_intercept=False)
         model = model.with_factor(1.0 * (self._factor > 0))
-        spectrum = decompose(pose(summary, model))
+        regression = replace(fit.regression.dense(), model=model)
+        spectrum = decompose(regression.problem)
         if len(spectrum.sigma) == 0:
             return fit
-        likelihood = Likelihood.of(spectrum, int(summary.count), model.free_intercept)
+        likelihood = Likelihood.of(spectrum, int(fit.summary.count), regression.problem.centred)
         lams = np.geomspace(likelihood.squares.min() / MARGIN, likelihood.squares.max(), POINTS)
         lams = np.r_[lams, MARGIN * lams[-1]]
         residual_df = likelihood.m + spectrum.n_free - spectrum.df(lams)
         lams = lams[residual_df >= min(2 * MIN_RESIDUAL_DF, likelihood.m / 2)]
-        deviance = likelihood.deviance(lams)
-        least = (deviance <= deviance.min(axis=0) + PLAUSIBLE).argmax(axis=0)
-        return _refitted(fit, model, summary, lams[least])
+        deviances = deviance(likelihood.at(lams))
+        least = (deviances <= deviances.min(axis=0) + PLAUSIBLE).argmax(axis=0)
+        return _refitted(regression, lams[least])
 
 
-def _deviance(fit: Uncertainty) -> Callable[[float], np.ndarray]:
-    """From a lam to each target's −2·log restricted likelihood, but for a constant."""
-    summary = fit.summary
-    if isinstance(summary, LevelSummary):
-        solver = AbsorbedSolver(summary, fit.model)
-        penalised = (solver.system.penalty > 0)[None]
-        return lambda lam: RemlPoint(solver, penalised, np.log([lam])).deviance
-    problem = pose(summary, fit.model)
-    likelihood = Likelihood.of(decompose(problem), int(summary.count), problem.centred)
-    return lambda lam: likelihood.deviance(np.array([lam]))[0]
-
-
-def _at_most_tied(deviance: Callable[[float], np.ndarray], target: int, lam: float) -> float:
+def _at_most_tied(criterion: Callable[[float], np.ndarray], target: int, lam: float) -> float:
     """The target's lam, or if REML prefers a smaller one, about the best."""
     lams = lam / 2.0 ** np.arange(HALVINGS)
     deviances = []
     with contextlib.suppress(NotAbsorbableError):
         for smaller in lams[lams > 0]:
-            deviances.append(deviance(smaller)[target])
+            deviances.append(criterion(smaller)[target])
             if deviances[-1] > min(deviances) + TIED:
                 break
     if not deviances or deviances[0] <= min(deviances) + TIED:
@@ -205,12 +188,5 @@ def _at_most_tied(deviance: Callable[[float], np.ndarray], target: int, lam: flo
     return lams[np.argmin(deviances)]
 
 
-def _refitted(
-    fit: Uncertainty, model: Model, summary: Summary | LevelSummary, lams: np.ndarray
-) -> Uncertainty:
-    if isinstance(summary, LevelSummary):
-        params = AbsorbedSolutions(summary, model).at(lams)[0]
-        solution = replace(fit.solution, **params._asdict(), lam=lams, low=None)
-    else:
-        solution = DirectSolver(pose(summary, model), summary, model, None).fit(lams)
-    return Uncertainty(model, fit.layout, summary, solution)
+def _refitted(regression: Summarised, lams: np.ndarray) -> Uncertainty:
+    return Uncertainty(regression, regression.fit(lams))

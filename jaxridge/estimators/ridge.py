@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
@@ -17,16 +16,16 @@ from jaxridge.descent.options import TRAINING_OPTIONS, Options
 from jaxridge.estimators import storage
 from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.fitted import Fitted
-from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
-from jaxridge.exact.direct.absorbed.summary import (
-    LevelSummary,
-    NotAbsorbableError,
-    summarize_levels,
-)
-from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
-from jaxridge.exact.solvers import Need, absorbs, regression_for, training_needs
+from jaxridge.exact.solvers import (
+    Need,
+    Solver,
+    regression_for,
+    regression_from,
+    training_needs,
+    with_solver,
+)
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_data, lam_or_radius
 from jaxridge.numerics.arrays import Array, PerTarget, Scalar
@@ -124,14 +123,13 @@ class Ridge(Regressor):
         data = as_data(X, y, sample_weight, model)
         lam, radius = self._lam_or_radius(data)
         resolved = resolve(model, data.layout)
-        if self.optimizer is None and lam is not None and absorbs(data, resolved, lam):
-            with contextlib.suppress(NotAbsorbableError):
-                summary = summarize_levels(data, resolved)
-                solution = AbsorbedSolver(summary, resolved).fit(lam, data)
-                settings = {"lam": lam, "radius": None}
-                return self._keep_run(Fitted(model, data.layout, solution, settings, summary), None)
+
+        def fit(solver: Solver) -> Self:
+            return self._solve(solver.of(data, resolved), model, lam, radius)
+
         needs = [] if self.optimizer is None else training_needs(self.precondition)
-        return self._solve(regression_for(data, resolved, lam, needs), model, lam, radius)
+        one_lam = self.optimizer is None and lam is not None
+        return with_solver(fit, data, resolved, lam, needs, one_lam=one_lam)
 
     @available_if(_can_add_rows)
     def partial_fit(
@@ -161,7 +159,7 @@ class Ridge(Regressor):
         if data.n_rows == 0:
             return self
         summary = regression_for(data, model, needs=[Need.PARTIAL_FIT]).summary
-        assert summary is not None
+        assert isinstance(summary, Summary)
         if seen is not None and layout is not None:
             _warn_if_unresolved(self._fitted)
             summary = replace(seen.merge(summary), layout=data_warnings.widened(layout, data))
@@ -186,7 +184,7 @@ class Ridge(Regressor):
                 f"and the model has {(model.degree, model.passthrough)}."
             )
         layout = _with_means(summary.layout, summary.mean.high, model)
-        regression = DirectRegression(resolve(model, layout), replace(summary, layout=layout), None)
+        regression = regression_from(replace(summary, layout=layout), model, layout)
         return self._solve(regression, model, *self._lam_or_radius(summary))
 
     def _lam_or_radius(self, rows: Data | Summary) -> tuple[PerTarget | None, PerTarget | None]:
@@ -233,7 +231,8 @@ class Ridge(Regressor):
 
 def _warn_if_unresolved(fitted: Fitted) -> None:
     """An absorbed fit was refined against its rows, and a fit of its summary cannot be."""
-    if isinstance(fitted.summary, LevelSummary) and (places := fitted.summary.unresolved):
+    regression = fitted.uncertainty.regression
+    if places := [i for i in regression.unresolved if regression.summary.deviation[i] > 0]:
         names = fitted.layout.names(fitted.model)
         warn(
             f"In the first rows, {listing([repr(names[i]) for i in places], 5)} is constant within "

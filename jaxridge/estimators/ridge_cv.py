@@ -11,30 +11,16 @@ from jaxridge.estimators.base import Regressor
 from jaxridge.estimators.coef_table import HeldOutError
 from jaxridge.estimators.fitted import Fitted
 from jaxridge.estimators.uncertainty import UnavailableError
-from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
-from jaxridge.exact.solution import Solution
-from jaxridge.exact.solvers import Need, absorbs, dense_is_affordable
 from jaxridge.inputs.data import Table, as_data, widest
-from jaxridge.problem.data.names import resolve
-from jaxridge.problem.data.rows import Data
-from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
 from jaxridge.problem.model.penalty import penalty_of
-from jaxridge.selection.absorbed import AbsorbedChoice, choose_by_reml
 from jaxridge.selection.choice import select
 from jaxridge.selection.grid import Grid
-from jaxridge.selection.groups.options import REST, Groups, Search, beyond_one_lam, criterion, learn
+from jaxridge.selection.groups.options import REST, Groups, beyond_one_lam, check_searchable
 from jaxridge.selection.held_out import HeldOut
-from jaxridge.selection.path import TUNED, Path
+from jaxridge.selection.path import TUNED
 from jaxridge.selection.schemes import CV
 from jaxridge.support import labels
-
-NOT_ABSORBABLE = (
-    "REML cannot be computed accurately on a table this large: some numbers are nearly constant "
-    "or linearly dependent, a category has a level for each row, the weights are very uneven, or "
-    "the fit is perfect. Drop or centre such columns, "
-    'or insist on a dense factor with solver="direct".'
-)
 
 
 @dataclass(repr=False, eq=False)
@@ -86,66 +72,36 @@ class RidgeCV(Regressor):
         options = self._changed(ALL_OPTIONS)
         data = as_data(X, y, sample_weight, widest(options))
         labels.check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
-        cv = self.cv
-        lams = self.lams
-        others = self._changed(["lams", "rule", "per_target"])
+        asked = options | self._changed(["lams", "rule", "per_target"])
         if self.penalty_groups is not None:
-            cv = criterion(cv, options | others)
-        one_lam = groups is None and not beyond_one_lam(options | others)
-        if one_lam and (found := self._absorbing(data, Model.of(**options))):
-            return self._keep_choice(*found, data, options)
-        search = None
-        if self.penalty_groups is not None:
-            search = learn(data, Model.of(**options), self.penalty_groups, str(cv))
-            lams = search.lam
-            options["penalty_factor"] = search.penalty_factor
-        grid = Grid.of(lams=lams)
-        path, chosen = select(data, grid, cv, self.rule, groups, self.per_target, options)
+            check_searchable(self.cv, asked)
+        chosen, search = select(
+            data,
+            Grid.of(lams=self.lams),
+            self.cv,
+            self.rule,
+            groups,
+            self.per_target,
+            options,
+            penalty_groups=self.penalty_groups,
+            one_lam=not beyond_one_lam(asked),
+        )
+        path = chosen.path
         assert path.best_lam is not None
         chosen.warn_if_inaccurate(np.isin(path.lams, path.best_lam))
         solution = chosen.regression.solve(path.best_lam)
-        return self._keep_choice(path, search, solution, chosen.regression.summary, data, options)
-
-    def _absorbing(self, data: Data, model: Model) -> AbsorbedChoice | None:
-        """REML with the largest category absorbed, if that is what these options call for."""
-        model = resolve(model, data.layout)
-        grouped = self.penalty_groups is not None
-        cv = self.cv if isinstance(self.cv, str) else None
-        too_large = (
-            grouped
-            and cv == "auto"
-            and model.solver == "auto"
-            and not dense_is_affordable(data, model)
-        )
-        needs = [Need.PENALTY_GROUPS if grouped else Need.REML]
-        if (cv == "reml" or too_large) and absorbs(data, model, needs=needs):
-            try:
-                return choose_by_reml(data, model, self.penalty_groups)
-            except NotAbsorbableError:
-                if model.solver == "auto" and not dense_is_affordable(data, model):
-                    raise ValueError(NOT_ABSORBABLE) from None
-        return None
-
-    def _keep_choice(
-        self,
-        path: Path,
-        search: Search | None,
-        solution: Solution,
-        summary: Summary | LevelSummary | None,
-        data: Data,
-        options: dict,
-    ) -> Self:
         learnt = {"penalty_factor": search.penalty_factor} if search else {}
         model = Model.of(**options | learnt | {"degree": path.degree})
         if search is not None:  # every row had a say in the groups' lams, so none is held out
             cv = path.cv if path.cv == "REML" else TUNED
-            path = replace(path, cv=cv, _held_out=HeldOut(None, None, None))
+            path = replace(path, cv=cv, _held_out=HeldOut())
         self.path_ = path
         self.degree_ = path.degree
         self.search_ = search
         self.group_lams_ = search.lams if search else None
         settings = {"lam": path.best_lam}
         held_out = HeldOutError.along(path, np.asarray(path.best_lam))
+        summary = chosen.regression.summary
         fitted = Fitted(model, data.layout, solution, settings, summary, held_out, self.group_lams_)
         return self._keep(fitted)
 

@@ -13,12 +13,10 @@ from functools import cached_property
 import numpy as np
 
 from jaxridge.estimators.contrasts import Contrasts
-from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
-from jaxridge.exact.direct.absorbed.posterior import AbsorbedPosterior
-from jaxridge.exact.direct.absorbed.quadratic import pose_levels
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
-from jaxridge.exact.direct.posterior import DensePosterior, Posterior
+from jaxridge.exact.direct.posterior import Posterior
 from jaxridge.exact.solution import Solution
+from jaxridge.exact.solvers import Summarised
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
@@ -26,7 +24,6 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Diagonal, penalty_of
 from jaxridge.problem.objective import Params
-from jaxridge.problem.quadratic import pose
 from jaxridge.support import checks
 from jaxridge.support.status import AccuracyWarning, DataWarning, warn
 from jaxridge.support.words import listing
@@ -42,10 +39,20 @@ class UnavailableError(ValueError, AttributeError):
 
 @dataclass(frozen=True)
 class Uncertainty:
-    model: Model  # with no option by name
-    layout: Layout
-    summary: Summary | LevelSummary
+    regression: Summarised
     solution: Solution
+
+    @property
+    def model(self) -> Model:
+        return self.regression.model
+
+    @property
+    def layout(self) -> Layout:
+        return self.regression.layout
+
+    @property
+    def summary(self) -> Summary | LevelSummary:
+        return self.regression.summary
 
     @cached_property
     def lams(self) -> np.ndarray:
@@ -58,9 +65,7 @@ class Uncertainty:
 
     @property
     def feature_means(self) -> Double:
-        if isinstance(summary := self.summary, LevelSummary):
-            return Double.of(summary.origin[1:]) + summary.mean[1:]
-        return summary.mean[: len(summary.deviation)]
+        return self.summary.mean[: len(self.summary.deviation)]
 
     @cached_property
     def df(self) -> np.ndarray:
@@ -74,10 +79,7 @@ class Uncertainty:
     @cached_property
     def mse(self) -> np.ndarray:
         coef = hosted(self.solution.coef)
-        if isinstance(summary := self.summary, LevelSummary):
-            problem = pose_levels(summary, self.model)
-        else:
-            problem = pose(summary, self.model)
+        problem = self.regression.problem
         return hosted(problem.loss(problem.theta(Params(coef, self.solution.intercept)), 0.0))
 
     def sigma2(self) -> np.ndarray:
@@ -158,19 +160,13 @@ class Uncertainty:
     def _mse_cancels(self) -> bool:
         """A Gram product finds the MSE by taking the fit's effects from y's variance."""
         effects = norms(self.summary.deviation[:, None] * self.solution.coef.T)
-        squared = isinstance(self.summary, LevelSummary) or self.summary.squared
-        return squared and bool((VISIBLE_ERROR * self.mse < EPSILON * effects**2).any())
+        return self.summary.squared and bool(
+            (VISIBLE_ERROR * self.mse < EPSILON * effects**2).any()
+        )
 
     @cached_property
     def _posteriors(self) -> dict[float, Posterior]:
-        lams = set(self.lams)
-        if isinstance(self.summary, LevelSummary):
-            solver = AbsorbedSolver(self.summary, self.model)
-            free = self.model.free_intercept
-            return {lam: AbsorbedPosterior(solver.factor(lam), free) for lam in lams}
-        problem = pose(self.summary, self.model)
-        features = self.layout.features(self.model)
-        return {lam: DensePosterior.of(problem, features, lam) for lam in lams}
+        return {lam: self.regression.posterior(lam) for lam in set(self.lams)}
 
     def _by_target(self, ask: Callable[[Posterior], np.ndarray | float]) -> np.ndarray:
         """Targets that share a lam share the answer."""

@@ -11,7 +11,7 @@ from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, Array, PerTarget
 from jaxridge.numerics.roots import find_lam, multiplier_bound
-from jaxridge.problem.data.rows import Data, Layout
+from jaxridge.problem.data.rows import Data
 from jaxridge.problem.population.quadratic import GaussianDesign, PopulationData, pose_population
 from jaxridge.problem.quadratic import Problem
 
@@ -21,11 +21,6 @@ DIGITS = -np.log10(4 * EPSILON)  # a coefficient takes a sum, a quotient and two
 @dataclass(frozen=True)
 class PopulationRegression(Regression):
     data: PopulationData
-    summary: None = None
-
-    @property
-    def layout(self) -> Layout:
-        return self.data.layout
 
     def pose(self, *, centring: bool = True) -> Problem:
         wide = jax.tree.map(lambda part: np.asarray(part, float), self.data.population)
@@ -54,6 +49,3 @@ class PopulationRegression(Regression):
         return Solution(
             *problem.params(theta(lam)), lam, "converged", rank, 1.0, DIGITS, "diagonal"
         )
-
-    def _accuracy_warning(self, solution: Solution) -> str:
-        raise AssertionError("A diagonal problem loses no digits.")

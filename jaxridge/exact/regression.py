@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
 
+from jaxridge.exact.direct.absorbed.summary import LevelSummary
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import Array, PerTarget
 from jaxridge.problem.data.rows import Data, Layout
@@ -20,27 +21,23 @@ from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 from jaxridge.support.status import AccuracyWarning, DataWarning, warn
 
-P = TypeVar("P", bound=Problem)
 FAR_PRIOR = 1e6  # times the error of predicting 0: such a prior is more likely a mistake
 
 
 @dataclass(frozen=True)
 class Regression(ABC):
-    """What every study works on: one subclass for each solver, made by `regression_for`."""
+    """What every fit and study works on. Each solver is a subclass, and solvers.py chooses one."""
 
-    model: Model
+    model: Model  # with no option by name
+    layout: Layout
+    data: Data | None  # None if only a summary is left of the rows
+    summary: Summary | LevelSummary | None = None
     why_inaccurate: ClassVar[str]  # the cause of few digits, and the remedy
 
-    if TYPE_CHECKING:
-
-        @property
-        def data(self) -> Data | None: ...
-        @property
-        def summary(self) -> Summary | None: ...
-
-    @property
-    @abstractmethod
-    def layout(self) -> Layout: ...
+    @classmethod
+    def of(cls, data: Data, model: Model, *, scored: bool = False) -> Self:
+        """A summary that is `scored` keeps the digits of its error too."""
+        return cls(model, data.layout, data)
 
     @property
     def names(self) -> list[str]:
@@ -50,40 +47,44 @@ class Regression(ABC):
     def features(self) -> Features:
         return self.layout.features(self.model)
 
+    @property
+    def deviations(self) -> tuple[Array, Array]:
+        """The standard deviation of each feature, and of each target."""
+        assert self.summary is not None
+        return self.summary.deviation, self.summary.target_deviation
+
     @cached_property
     def problem(self) -> Problem:
-        return checked_prior(self.pose())
+        return self.pose()
 
     @abstractmethod
     def pose(self, *, centring: bool = True) -> Problem:
         """With `centring=False` a free intercept stays an unknown."""
 
     @abstractmethod
-    def with_rows(self, problem: Problem, data: Data) -> Problem:
-        """A problem from `pose`, with its error taken on other rows."""
-
-    @abstractmethod
-    def sample(self, problem: Problem) -> AnySample:
-        """The rows behind a problem from `pose`, for minibatches."""
-
-    @abstractmethod
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """The closed form, with an axis for the targets."""
+
+    def with_rows(self, problem: Problem, data: Data) -> Problem:
+        """For training: a problem from `pose`, with its error taken on other rows."""
+        raise NotImplementedError
+
+    def sample(self, problem: Problem) -> AnySample:
+        """For training: the rows behind a problem from `pose`, to draw minibatches from."""
+        raise NotImplementedError
 
     def solve(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """`fit`, with a warning if few digits are left."""
         solution = self.fit(lam, radius)
+        self.warn_of_far_prior()
         if solution.status != "converged":
             warn(self._accuracy_warning(solution), AccuracyWarning)
         return solution
 
-    @abstractmethod
-    def _accuracy_warning(self, solution: Solution) -> str: ...
-
-
-def checked_prior(problem: P) -> P:
-    """The same problem, with a warning if its prior is far from the data."""
-    if problem.prior is not None:
+    def warn_of_far_prior(self) -> None:
+        problem = self.problem
+        if problem.prior is None:
+            return
         spread = problem.spread
         if (miss := (problem.y_norm / np.where(spread > 0, spread, np.inf)).max()) > FAR_PRIOR:
             warn(
@@ -91,7 +92,12 @@ def checked_prior(problem: P) -> P:
                 "paths and intervals that many digits. A prior is in the coefficients' units.",
                 DataWarning,
             )
-    return problem
+
+    def _accuracy_warning(self, solution: Solution) -> str:
+        return (
+            f"The coefficients have only {solution.digits:.0f} proven digits at lam "
+            f"{np.min(solution.lam):g}: {self.why_inaccurate}"
+        )
 
 
 def shaped(solution: Solution, layout: Layout) -> Solution:

@@ -1,28 +1,34 @@
-"""Which solver a problem takes: the direct one, which factorises, or Krylov, which only multiplies.
+"""Which solver a problem takes. `choose_solver` is the only place that decides.
 
+The direct solver factorises a summary of the rows. The absorbed one does so too, after it has
+eliminated the largest category. Krylov only multiplies.
 docs/solvers.md states the rule for users.
 """
 
 import enum
 import math
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
+from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.krylov.regression import KrylovRegression
 from jaxridge.exact.population import PopulationRegression
 from jaxridge.exact.regression import Regression
+from jaxridge.numerics.arrays import T
 from jaxridge.problem.data.names import resolve
-from jaxridge.problem.data.reduce import summarize
-from jaxridge.problem.data.rows import Data, Rows
+from jaxridge.problem.data.rows import Data, Layout, Rows
+from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.population.quadratic import PopulationData
 
-Solver: TypeAlias = Literal["direct", "krylov"]
+Solver: TypeAlias = type[Regression]
+Summarised: TypeAlias = DirectRegression | AbsorbedRegression  # these have covariances and REML
 
 SMALL_FACTOR = 10**6  # cells: such a factor takes a moment, and has the most digits
 KRYLOV_WORK = 2000  # multiplications in a factorisation that take as long as one entry on a run
@@ -32,6 +38,12 @@ FEW_LEVELS = 200  # up to which the dense search of penalty_groups does
 SMALL_SCHUR = 1500  # columns: a Schur complement this small takes a moment
 MAX_CELLS = 2 * 10**7  # of a factor that is needed, unless the user insists
 MAX_WORK = 10**12  # operations for such a factor: about a minute
+NOT_ABSORBABLE = (
+    "REML cannot be computed accurately on a table this large: some numbers are nearly constant "
+    "or linearly dependent, a category has a level for each row, the weights are very uneven, or "
+    "the fit is perfect. Drop or centre such columns, "
+    'or insist on a dense factor with solver="direct".'
+)
 
 
 class Need(enum.Enum):
@@ -54,47 +66,73 @@ def training_needs(precondition: object) -> list[Need]:
 
 
 def regression_for(
+    data: Data, model: Model, lam: ArrayLike | None = None, needs: Sequence[Need] = ()
+) -> Regression:
+    """The data and the model, with a solver that serves any lam, and training too."""
+    model = resolve(model, data.layout)
+    return choose_solver(data, model, lam, needs).of(data, model)
+
+
+def regression_from(summary: Summary | LevelSummary, model: Model, layout: Layout) -> Summarised:
+    """With the solver that made this summary."""
+    model = resolve(model, layout)
+    if isinstance(summary, LevelSummary):
+        return AbsorbedRegression(model, layout, None, summary)
+    return DirectRegression(model, layout, None, summary)
+
+
+def with_solver(
+    work: Callable[[Solver], T],
+    data: Data,
+    model: Model,
+    lam: ArrayLike | None,
+    needs: Sequence[Need],
+    *,
+    one_lam: bool,
+) -> T:
+    """Do the work with the chosen solver, and again with the next best if absorbing fails."""
+    try:
+        return work(choose_solver(data, model, lam, needs, one_lam=one_lam))
+    except NotAbsorbableError:
+        if needs and model.solver == "auto" and not _dense_is_affordable(data, model):
+            raise ValueError(NOT_ABSORBABLE) from None
+    return work(choose_solver(data, model, lam, needs))
+
+
+def choose_solver(
     data: Data,
     model: Model,
     lam: ArrayLike | None = None,
     needs: Sequence[Need] = (),
     *,
-    scored: bool = False,
-) -> Regression:
-    """The data and the model, with the solver that `choose_solver` gives them.
-
-    A summary that is `scored` keeps the digits of its error too.
-    """
-    model = resolve(model, data.layout)
-    if isinstance(data, PopulationData):
-        return PopulationRegression(model, data)
-    if choose_solver(data, model, lam, needs) == "krylov":
-        return KrylovRegression(model, data)
-    return DirectRegression(model, summarize(data, model, scored=scored), data)
-
-
-def choose_solver(
-    data: Data, model: Model, lam: ArrayLike | None = None, needs: Sequence[Need] = ()
+    one_lam: bool = False,
 ) -> Solver:
-    """The cheapest solver that meets the `needs` at these lams, or an error if none can."""
+    """The cheapest solver that meets the `needs` at these lams, or an error if none can.
+
+    With `one_lam`, the caller wants only the closed form at a lam that is given, or is REML's best.
+    """
+    if isinstance(data, PopulationData):
+        return PopulationRegression
+    if one_lam and _absorbs(data, model, lam, needs):
+        return AbsorbedRegression
     if model.solver == "direct" or (model.solver == "auto" and _is_dense(data, model)):
-        return "direct"
+        return DirectRegression
     if model.penalty_matrix is not None:
         needs = [*needs, Need.PENALTY_MATRIX]
     if model.solver == "krylov":
         if needs:
             what, instead = needs[0].value
             raise ValueError(f'{what} needs a dense factor, but solver="krylov". {instead}.')
-        return "krylov"
+        return KrylovRegression
     n, p = _shape(data, model)
     k = min(n, p)
     work = _dense_work(n, p)
-    if dense_is_affordable(data, model) and (needs or _has_zero(lam)):
-        return "direct"
+    if _dense_is_affordable(data, model) and (needs or _has_zero(lam)):
+        return DirectRegression
     # The Krylov solver factorises the unpenalised columns, as a dense block with all the rows.
     free = len(model.free)
     if n * free >= k * p and n * free**2 >= k * k * p and not needs:
-        return "direct"
+        return DirectRegression
     if needs:
         what, instead = needs[0].value
         raise ValueError(
@@ -104,15 +142,17 @@ def choose_solver(
         )
     entries = _entries(data, model, p)
     cheaper = k * k * p <= KRYLOV_WORK * entries and k * p <= CELLS_PER_ENTRY * entries
-    return "direct" if k * p <= SMALL_FACTOR or cheaper else "krylov"
+    return DirectRegression if k * p <= SMALL_FACTOR or cheaper else KrylovRegression
 
 
-def absorbs(
-    data: Data, model: Model, lam: ArrayLike | None = None, needs: Sequence[Need] = ()
-) -> bool:
-    """Whether a fit at one lam, or REML, should be direct with the largest category eliminated."""
+def _absorbs(data: Data, model: Model, lam: ArrayLike | None, needs: Sequence[Need]) -> bool:
+    """Whether the largest category is worth eliminating."""
     largest = max(map(len, data.layout.levels), default=0)
     if largest <= FEW_LEVELS or model.solver == "krylov" or model.penalty_matrix is not None:
+        return False
+    # Groups that name no criterion get leave-one-out, unless only REML can be afforded.
+    dense = model.solver == "direct" or _dense_is_affordable(data, model)
+    if dense and Need.PENALTY_GROUPS in needs and Need.REML not in needs:
         return False
     n, p = _shape(data, model)
     others = p - largest
@@ -125,7 +165,7 @@ def absorbs(
     return others**3 <= KRYLOV_WORK * _entries(data, model, p)
 
 
-def dense_is_affordable(data: Data, model: Model) -> bool:
+def _dense_is_affordable(data: Data, model: Model) -> bool:
     n, p = _shape(data, model)
     return min(n, p) * p <= MAX_CELLS and _dense_work(n, p) <= MAX_WORK
 

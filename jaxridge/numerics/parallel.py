@@ -29,7 +29,8 @@ def in_pairs(work: Callable[[Item], T], items: Iterator[Item]) -> list[T]:
         if stop.is_set():
             raise CancelledError
 
-    with ThreadPoolExecutor(1, initializer=progress.listener.set, initargs=(check,)) as helper:
+    helper = ThreadPoolExecutor(1, initializer=progress.listener.set, initargs=(check,))
+    with blas_threads(), helper:
         try:
             for first in items:
                 second = [helper.submit(work, item) for item in itertools.islice(items, 1)]
@@ -40,9 +41,15 @@ def in_pairs(work: Callable[[Item], T], items: Iterator[Item]) -> list[T]:
 
 
 @contextlib.contextmanager
-def serial_blas() -> Iterator[int]:
-    """Hold BLAS to one thread, and yield how many it had."""
-    if not _lock.acquire(blocking=False):  # another call holds the limit, and will restore it
+def blas_threads(matrix: Array | None = None) -> Iterator[int]:
+    """Hold BLAS to one thread where more would only be in the way, and yield the cores set free.
+
+    Once woken, its threads spin for about 0.1 s on the cores that the next work needs, and SciPy's
+    spin against NumPy's. So they repay only the factorisation of a large `matrix`. Without one,
+    the work is thin products and look-ups, or has threads of its own.
+    """
+    leave = matrix is not None and not TINY < matrix.size <= BRIEF
+    if leave or not _lock.acquire(blocking=False):  # a call that holds the lock will restore it
         yield 1
         return
     try:
@@ -55,12 +62,12 @@ def serial_blas() -> Iterator[int]:
 
 def serial_if_small(matrix: Array) -> contextlib.AbstractContextManager:
     """Once woken, BLAS's threads spin for about 0.1 s, on the cores that the next work needs."""
-    return serial_blas() if TINY < matrix.size <= SMALL else contextlib.nullcontext()
+    return blas_threads(matrix) if matrix.size <= SMALL else contextlib.nullcontext()
 
 
 def serial_if_brief(matrix: Array) -> contextlib.AbstractContextManager:
     """For SciPy's LAPACK, whose own threads would spin against NumPy's. Small work wakes none."""
-    return serial_blas() if TINY < matrix.size <= BRIEF else contextlib.nullcontext()
+    return blas_threads(matrix)
 
 
 @functools.cache

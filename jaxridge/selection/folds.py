@@ -1,8 +1,7 @@
 """k-fold and any other splits: each training set is a summary, and so is each held-out set."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -10,16 +9,15 @@ import numpy as np
 
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.exact.direct.svd_path import ACCEPTABLE, SvdPath
-from jaxridge.numerics.arrays import epsilon, hosted, nonzero, norms
-from jaxridge.numerics.double import power_of_two
+from jaxridge.numerics.arrays import epsilon, hosted, norms
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import by_qr, check_values, merge_all, reduce, summarize
 from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.data.summary import Summary, centre
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import Problem, pose
-from jaxridge.selection.held_out import is_counted
-from jaxridge.selection.scores import EACH, Scores, pooled, relative, with_means
+from jaxridge.selection.schemes import Fold, Indices
+from jaxridge.selection.scores import relative
 from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
@@ -71,68 +69,36 @@ def each_held_out(data: Data, folds: list[Summary]) -> Iterator[Split]:
     return within(range(len(folds)), [])
 
 
-def from_indices(
-    data: Data, model: Model, splits: Iterable[tuple[np.ndarray, np.ndarray]]
-) -> Iterator[Split]:
-    rows = data.collect("a splitter")
-    counts = is_counted(rows)
+def by_index(data: Data, model: Model, rows: Rows, indices: Indices) -> Split:
+    def subsets() -> tuple[Data, Data]:
+        train, test = (Data(rows.take(index), len(index), data.layout) for index in indices[:2])
+        return train, test
 
-    def subset(index: slice | np.ndarray) -> Data:
-        return Data(part := rows.take(index), part.n_counted, data.layout)
-
-    def subsets(a: slice | np.ndarray, b: slice | np.ndarray) -> tuple[Data, Data]:
-        return subset(a), subset(b)
-
-    for indices in splits:
-        a, b = (
-            np.arange(rows.n_rows)[np.asarray(part)] if len(part) else slice(0) for part in indices
-        )
-        train = _reduce(rows, a, data, model)
-        test = _reduce(rows, b, data, model)
-        if test is not None and train is None:
-            raise ValueError("A training split has no rows with a weight above zero.")
-        if test is not None and train is not None:
-            places = (np.cumsum(counts) - 1)[b][counts[b]]
-            yield Split(train, test, partial(subsets, a, b), places)
+    train, test = (_reduce(rows, index, data, model) for index in indices[:2])
+    assert train is not None and test is not None
+    return Split(train, test, subsets, indices.places)
 
 
-def score(
-    splits: Iterable[Split], model: Model, lams: np.ndarray, deviation: np.ndarray, *, reread: bool
-) -> Scores:
-    """The mean squared error over all held-out rows, with each split as one observation of it.
-
-    `deviation` is that of each target, in all the rows.
-    """
-    y_norm: float | np.ndarray = 0.0
-    floor = np.zeros(len(lams))
-    errors = []
-    roundings = []
-    weights = []
-    for split in splits:
-        path = SvdPath.of(split.train, model)
-        held_out = path.problem.with_rows(split.test)
-        error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
-        if split.test.noise is not None:
-            rounding = rounding + _moved(path, split.test.noise, lams)
-        spread = hosted(path.problem.spread)
-        if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
-            path, held_out = _from_rows(split, model)
-            error, rounding = _scored(path, hosted(held_out.A), held_out, lams)
-        errors.append(with_means(error, deviation))
-        roundings.append(rounding * np.sqrt(error))
-        weights.append(float(split.test.weight))
-        y_norm = np.maximum(y_norm, spread)
-        floor = np.maximum(floor, path.errors.floor(lams))
-        if path.spectrum.lost:  # its held-out rows may lie any distance along what was dropped
-            floor = relative(rounding, error, spread, floor)
-    if not errors:
-        raise ValueError("cv gave no split with held-out rows.")
-    unit = power_of_two(np.max(errors, axis=0))
-    moments = (np.average((errors / unit) ** k, axis=0, weights=weights) for k in (1, 2))
-    scores = pooled(next(moments), next(moments), len(errors), unit)
-    error = scores.error[:, EACH]
-    rounding = np.average(roundings, axis=0, weights=weights) / nonzero(np.sqrt(error))
-    return scores._replace(rounding=relative(rounding, error, y_norm, floor))
+def score(split: Split, model: Model, lams: np.ndarray, *, reread: bool) -> Fold:
+    """With `reread`, the rows are read again if their summaries leave too few digits."""
+    test = split.test
+    path = SvdPath.of(split.train, model)
+    held_out = path.problem.with_rows(test)
+    error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
+    if test.noise is not None:
+        rounding = rounding + _moved(path, test.noise, lams)
+    spread = hosted(path.problem.spread)
+    if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
+        path, held_out = _from_rows(split, model)
+        error, rounding = _scored(path, hosted(held_out.A), held_out, lams)
+    floor = path.errors.floor(lams)
+    if path.spectrum.lost:  # its held-out rows may lie any distance along what was dropped
+        floor = relative(rounding, error, spread, floor)
+    mean = test.mean.high[test.R.shape[1] :]
+    weight = float(test.weight)
+    return Fold(
+        int(test.count), weight, mean, test.target_deviation, error, rounding, floor, spread
+    )
 
 
 def residuals(split: Split, model: Model, lams: np.ndarray) -> np.ndarray:

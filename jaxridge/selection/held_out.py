@@ -15,10 +15,10 @@ from jaxridge.problem.data.rows import Data, Rows, block_rows
 class HeldOut:
     """Refers to the user's rows, which are neither copied nor pickled."""
 
-    data: Data | None
+    data: Data | None = None
     # For the rows that count, at each of some lams: (rows, lams, targets), NaN if never held out.
-    residuals: Callable[[np.ndarray], np.ndarray] | None
-    predict: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # from inputs, at each lam
+    residuals: Callable[[np.ndarray], np.ndarray] | None = None
+    predict: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # from inputs and lams
 
     def __getstate__(self) -> dict[str, None]:
         return dict.fromkeys(vars(self))
@@ -55,10 +55,10 @@ def is_counted(rows: Rows) -> np.ndarray:
 
 
 def mean_by_row(
-    splits: Iterable[tuple[slice | np.ndarray, np.ndarray]], shape: tuple[int, int, int]
+    splits: Iterable[tuple[slice | np.ndarray, np.ndarray]], data: Data, lams: np.ndarray
 ) -> np.ndarray:
     """From each split's held-out rows and their residuals. NaN for a row that none holds out."""
-    total = np.zeros(shape)
+    total = np.zeros((data.n_rows, len(lams), len(data.layout.targets)))
     times = np.zeros(len(total))
     for places, residuals in splits:
         index = np.arange(len(total))[places]

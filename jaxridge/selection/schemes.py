@@ -1,27 +1,20 @@
 """Cross-validation by any scheme, and the choice of lam from its errors."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.exact.direct.regression import DirectRegression
-from jaxridge.exact.direct.svd_path import SvdPath
-from jaxridge.numerics.arrays import hosted, norms
-from jaxridge.problem.data import reduce
+from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.double import power_of_two
 from jaxridge.problem.data.rows import Data, Rows
-from jaxridge.problem.data.summary import Summary
-from jaxridge.problem.model.options import Model
-from jaxridge.problem.model.penalty import Matrix
-from jaxridge.selection import folds
-from jaxridge.selection.held_out import is_counted, mean_by_row
-from jaxridge.selection.loo.residuals import LeaveOneOut
-from jaxridge.selection.reml import Likelihood
-from jaxridge.selection.scores import Scores, gcv
+from jaxridge.selection.held_out import is_counted
+from jaxridge.selection.scores import EACH, Scores, pooled, relative, with_means
 from jaxridge.support import checks
-from jaxridge.support.status import AccuracyWarning, DataWarning, GridEdgeWarning, warn
+from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
 
 MIN_FOLD_ROWS = 8  # in folds smaller than this, targets may seem sorted by chance
 KRYLOV_FOLDS = 5  # what cv="auto" means where leave-one-out is too costly
@@ -37,6 +30,27 @@ class Splitter(Protocol):
 CV: TypeAlias = str | int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | None
 
 
+class Indices(NamedTuple):
+    train: np.ndarray
+    test: np.ndarray
+    places: np.ndarray  # of the test rows, among those that count
+
+
+class Fold(NamedTuple):
+    """What any solver finds on one split."""
+
+    # Of the held-out rows, and of their targets:
+    n_rows: int
+    weight: float
+    mean: Array
+    deviation: Array
+    # Of the fit without them:
+    error: np.ndarray  # (lams, targets): its MSE on them
+    rounding: np.ndarray  # likewise: the error in its residuals
+    floor: np.ndarray  # (lams,): the least relative error to claim for the MSE
+    y_norm: Array  # the size of its own targets
+
+
 class Scheme:
     """`cv` as a user gives it: a name, a number of folds, a splitter, splits, or None."""
 
@@ -49,20 +63,20 @@ class Scheme:
         krylov: bool,
         per_target: bool = False,
     ) -> None:
-        self._per_target = per_target
+        self.per_target = per_target
         self.data = data
-        self._folds = list[Summary]()
         self._automatic = isinstance(cv, str) and cv == "auto"
-        if self._automatic:
-            cv = KRYLOV_FOLDS if krylov else "loo"
         self._in_order = isinstance(cv, Integral) or (
             type(cv).__name__ == "KFold" and not getattr(cv, "shuffle", True)
         )
+        if self._automatic:
+            cv = KRYLOV_FOLDS if krylov else "loo"
         if isinstance(cv, str):
             checks.known("cv", [cv], ["auto", *NAMES])
             self.name = NAMES[cv]
         elif isinstance(cv, Integral):
-            self.name = f"{checks.integer('cv', cv, minimum=2)}-fold"
+            cv = int(checks.integer("cv", cv, minimum=2))
+            self.name = f"{cv}-fold"
         elif cv is None or hasattr(cv, "split") or isinstance(cv, Iterable):
             self.name = type(cv).__name__ if hasattr(cv, "split") else "held-out"
         else:
@@ -73,116 +87,63 @@ class Scheme:
         elif groups is not None:
             raise ValueError("groups need a splitter that reads them, such as cv=GroupKFold(5).")
         # Listed, so that every degree meets the same splits.
-        self.cv = cv if cv is None or isinstance(cv, str | int | Integral) else list(cv)
+        self.cv = cv if cv is None or isinstance(cv, str | int) else list(cv)
         if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
             raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
-    def indices(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For folds and splitters: which of the data's rows to train on, and which to hold out."""
-        if isinstance(self.cv, list):
-            yield from self.cv
-            return
-        counted = np.flatnonzero(is_counted(rows))
-        assert self.cv is not None
-        if (k := int(self.cv)) > len(counted):
+    def indices(self, rows: Rows) -> Iterator[Indices]:
+        """The splits that hold some row out, without the rows of weight 0."""
+        counts = is_counted(rows)
+        places = np.cumsum(counts) - 1
+        every = np.arange(rows.n_rows)
+        for split in self.cv if isinstance(self.cv, list) else self._dealt(every[counts]):
+            train, test = (every[np.asarray(part) if len(part) else slice(0)] for part in split)
+            train = train[counts[train]]
+            test = test[counts[test]]
+            if len(test) and not len(train):
+                raise ValueError("A training split has no rows with a weight above zero.")
+            if len(test):
+                yield Indices(train, test, places[test])
+
+    def _dealt(self, counted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        assert isinstance(self.cv, int)
+        if (k := self.cv) > len(counted):
             raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
         if self._automatic:  # the rows' order must not matter, as it would in a sorted table
             counted = np.random.RandomState(0).permutation(counted)
         parts = [np.sort(part) for part in np.array_split(counted, k)]
-        targets = [hosted(rows.Y)[part].astype(float) for part in parts]
-        means = [Y.mean(axis=0) for Y in targets]
-        spreads = [norms(Y - mean) / len(Y) ** 0.5 for Y, mean in zip(targets, means)]
-        _warn_if_sorted(means, spreads, len(parts[-1]))
         for i, part in enumerate(parts):
             yield np.concatenate(parts[:i] + parts[i + 1 :]), part
 
-    def regression(self, model: Model) -> DirectRegression:
-        """The folds' summaries merge into the whole one, so k-fold reads the rows only once."""
-        if not isinstance(self.cv, Integral):
-            summary = reduce.summarize(self.data, model, scored=True)
-            return DirectRegression(model, summary, self.data)
-        reduce.check_size(self.data, model)
-        self._folds = folds.consecutive(self.data, model, int(self.cv))
-        whole = self._folds[0].merge(*self._folds[1:])
-        if whole.null is not None and (whole.null.error[:-1].any() or not whole.squared):
-            whole = reduce.summarize(self.data, model, scored=True)  # only the rows can settle it
-        return DirectRegression(model, whole, self.data)
+    def pooled(self, folds: list[Fold], deviation: Array) -> Scores:
+        """The mean squared error over all held-out rows, with each split as one observation of it.
 
-    def refined(self, svd: SvdPath, lams: np.ndarray, *, open_ended: bool) -> np.ndarray:
-        """REML costs so little at any lam that the grid can gain its very best."""
-        if self.cv != "reml":
-            return lams
-        penalty = svd.problem.penalty
-        if isinstance(penalty, Matrix) and penalty.is_nearly_singular():
-            warn(
-                "penalty_matrix has singular values that are tiny, but too large to be its own "
-                "rounding. REML counts their directions as penalised, which changes lam. If it is "
-                "the root of a singular matrix, drop the rows that stand for eigenvalues of 0.",
-                AccuracyWarning,
-            )
-        likelihood = Likelihood.of(svd.spectrum, self.data.n_rows, svd.problem.centred)
-        return likelihood.with_optima(lams, per_target=self._per_target, open_ended=open_ended)
-
-    def score(self, regression: DirectRegression, svd: SvdPath, lams: np.ndarray) -> Scores | None:
-        """For the regression made last."""
-        data = self.data
-        model = regression.model
-        if self.cv is None:
-            return None
-        if self.cv == "loo":
-            return LeaveOneOut(data, svd).scores(lams)
-        if self.cv == "reml":
-            return Likelihood.of(svd.spectrum, data.n_rows, svd.problem.centred).scores(lams)
-        if self.cv == "gcv":
-            return gcv(svd, data.n_rows, lams)
-        splits = _watched(self._splits(model)) if self._in_order else self._splits(model)
-        deviation = regression.summary.target_deviation
-        scores = folds.score(splits, model, lams, deviation, reread=not data.sharded)
-        self._folds = []
-        return scores
-
-    def residuals(self, earlier: DirectRegression, lams: np.ndarray) -> np.ndarray:
-        """Of the rows that count, each held out. With no folds, each is left out alone."""
-        model = earlier.model
-        now = self.regression(model)
-        if not np.allclose(_fingerprint(now.summary), _fingerprint(earlier.summary), 1e-12, 0):
-            raise ValueError("The rows have changed since this path was made. Make it again.")
-        if isinstance(self.cv, int | Integral | list):
-            found = ((s.places, folds.residuals(s, model, lams)) for s in self._splits(model))
-            return mean_by_row(found, (self.data.n_rows, len(lams), len(now.layout.targets)))
-        svd = SvdPath.of(now.summary, model).accurate(now.rows, lams)
-        return LeaveOneOut(self.data, svd).residuals(lams)
-
-    def _splits(self, model: Model) -> Iterator[folds.Split]:
-        if isinstance(self.cv, list):
-            return folds.from_indices(self.data, model, self.cv)
-        return folds.each_held_out(self.data, self._folds)
+        `deviation` is that of each target, in all the rows.
+        """
+        if not folds:
+            raise ValueError("cv gave no split with held-out rows.")
+        if self._in_order:
+            _warn_if_sorted(folds)
+        average = functools.partial(np.average, axis=0, weights=[fold.weight for fold in folds])
+        errors = np.array([with_means(fold.error, deviation) for fold in folds])
+        unit = power_of_two(errors.max(axis=0))
+        scores = pooled(average(errors / unit), average((errors / unit) ** 2), len(folds), unit)
+        error = scores.error[:, EACH]
+        rounding = average([fold.rounding * np.sqrt(fold.error) for fold in folds])
+        rounding /= nonzero(np.sqrt(error))
+        y_norm = np.max([fold.y_norm for fold in folds], axis=0)
+        floor = np.max([fold.floor for fold in folds], axis=0)
+        return scores._replace(rounding=relative(rounding, error, y_norm, floor))
 
 
-def _fingerprint(summary: Summary) -> np.ndarray:
-    return np.r_[summary.weight, summary.mean.high, summary.deviation, norms(summary.z), summary.c]
-
-
-def _watched(splits: Iterable[folds.Split]) -> Iterator[folds.Split]:
-    """The same splits, with a warning if the targets are sorted."""
-    means = []
-    spreads = []
-    least = np.inf
-    for split in splits:
-        yield split
-        test = split.test
-        means.append(test.mean.high[test.R.shape[1] :])
-        spreads.append(np.hypot(norms(test.z), np.sqrt(test.c)))
-        least = min(least, int(test.count))
-    _warn_if_sorted(means, spreads, least)
-
-
-def _warn_if_sorted(means: list[np.ndarray], spreads: list[np.ndarray], least: float) -> None:
-    """If each fold's targets lie beyond the last one's. The smallest fold has `least` rows."""
-    steps = np.diff(means, axis=0)
+def _warn_if_sorted(folds: list[Fold]) -> None:
+    """If each fold's targets lie beyond the last one's."""
+    steps = np.diff([fold.mean for fold in folds], axis=0)
+    spreads = [fold.deviation for fold in folds]
+    least = min(fold.n_rows for fold in folds)
     spread = np.minimum(spreads[1:], spreads[:-1])
     ordered = ((steps >= spread).all(axis=0) | (-steps >= spread).all(axis=0)) & steps.any(axis=0)
-    if least * len(means) >= 2 * MIN_FOLD_ROWS and least >= MIN_FOLD_ROWS / 2 and ordered.any():
+    if least * len(folds) >= 2 * MIN_FOLD_ROWS and least >= MIN_FOLD_ROWS / 2 and ordered.any():
         warn(
             "The rows seem to be sorted by the target, so each fold is predicted from rows unlike "
             "its own. Shuffle them: cv=KFold(5, shuffle=True), or --shuffle.",

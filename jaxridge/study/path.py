@@ -74,7 +74,9 @@ def ridge_path(
     data = as_data(X, y, sample_weight, widest(model))
     labels.check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
     needs = training_needs(options.get("precondition"))
-    path, chosen = select(data, grid, cv, rule, groups, per_target, model, needs)
+    chosen, _ = select(data, grid, cv, rule, groups, per_target, model, needs)
+    path = chosen.path
+    chosen.regression.warn_of_far_prior()
     chosen.warn_if_inaccurate()
     if test is not None:
         from jaxridge.study.grading import errors_along

@@ -11,7 +11,7 @@ from samples import ratings
 
 from jaxridge import AccuracyWarning, Frames, Ridge, RidgeCV, load
 from jaxridge.exact import solvers
-from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
+from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.DataWarning")
@@ -177,8 +177,8 @@ def test_a_wrong_factor_fails_the_check(monkeypatch):
     right = Ridge().fit(X, y)
     monkeypatch.setattr(solvers, "FEW_LEVELS", 0)
     monkeypatch.setattr(solvers, "FEW_FEATURES", 0)
-    refined = AbsorbedSolver._refined
-    monkeypatch.setattr(AbsorbedSolver, "_refined", lambda *a: (1.0001 * refined(*a)[0], 13))
+    refined = AbsorbedRegression._refined
+    monkeypatch.setattr(AbsorbedRegression, "_refined", lambda *a: (1.0001 * refined(*a)[0], 13))
     assert (Ridge().fit(X, y).coef_ == right.coef_).all()
 
 

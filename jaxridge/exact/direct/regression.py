@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from jaxridge.exact.direct.fit import DirectSolver
+from jaxridge.exact.direct.posterior import DensePosterior, Posterior
+from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.exact.regression import Regression
+from jaxridge.exact.reml import Likelihood, RemlFit
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import PerTarget
 from jaxridge.problem.data.reduce import summarize
-from jaxridge.problem.data.rows import Data, Layout
+from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import Summary
+from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.problem.sample import AnySample, Sample
 from jaxridge.problem.sparse.quadratic import SparseSample, pose_rows
@@ -28,13 +34,12 @@ class DirectRegression(Regression):
     """The rows, reduced to their summary. Without `data`, only that is left of them."""
 
     summary: Summary
-    data: Data | None
     why_inaccurate = f"the problem is ill-conditioned there. {REMEDY}"
+    unresolved = ()  # the rule for rank has judged every feature
 
-    @property
-    def layout(self) -> Layout:
-        assert self.summary.layout is not None
-        return self.summary.layout
+    @classmethod
+    def of(cls, data: Data, model: Model, *, scored: bool = False) -> Self:
+        return cls(model, data.layout, data, summarize(data, model, scored=scored))
 
     @property
     def rows(self) -> Data | None:
@@ -62,6 +67,19 @@ class DirectRegression(Regression):
             return solver.fit_radius(np.broadcast_to(radius, self.problem.c.shape))
         assert lam is not None
         return solver.fit(lam)
+
+    def posterior(self, lam: float) -> Posterior:
+        return DensePosterior.of(self.problem, self.features, lam)
+
+    def reml(self, lam: float) -> RemlFit:
+        return self.likelihood.at(np.array([lam]))
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return Likelihood.of(decompose(self.problem), int(self.summary.count), self.problem.centred)
+
+    def dense(self) -> DirectRegression:
+        return self
 
     def _accuracy_warning(self, solution: Solution) -> str:
         cause = f"condition number {solution.condition:.1e}"

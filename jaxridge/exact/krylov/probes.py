@@ -50,7 +50,7 @@ def degrees_of_freedom(krylov: Krylov, lams: np.ndarray) -> Estimate:
     return Estimate(exact + df, np.where(lams < krylov.floor, np.maximum(most - df, se), se))
 
 
-@parallel.serial_blas()
+@parallel.blas_threads()
 def default_lams(krylov: Krylov) -> np.ndarray:
     """Down from the largest eigenvalue, for as long as a modest run can bound the error."""
     largest = lanczos.largest_eigenvalue(krylov.product, len(krylov.inverse))

@@ -8,19 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from jaxridge.exact.krylov.solver import Krylov, fit, lam_at_radius
-from jaxridge.exact.regression import Regression, checked_prior
+from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
-from jaxridge.numerics.arrays import PerTarget
+from jaxridge.numerics.arrays import Array, PerTarget
 from jaxridge.problem.data.reduce import check_entries
-from jaxridge.problem.data.rows import Data, Layout, Rows
+from jaxridge.problem.data.rows import Data, Rows
+from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 from jaxridge.problem.sparse.quadratic import SparseProblem, SparseSample, pose_rows
-
-UNPROVEN = (
-    "the Krylov solver bounds the error by a residual over lam, so it cannot prove a lam that is "
-    '0, or tiny beside the variance of X. Raise lam, standardize, or use solver="direct".'
-)
 
 
 @dataclass(frozen=True)
@@ -28,12 +24,10 @@ class KrylovRegression(Regression):
     """The rows, kept sparse, and read only through products."""
 
     data: Data
-    summary: None = None
-    why_inaccurate = UNPROVEN
-
-    @property
-    def layout(self) -> Layout:
-        return self.data.layout
+    why_inaccurate = (
+        "the Krylov solver bounds the error by a residual over lam, so it cannot prove a lam that "
+        'is 0, or tiny beside the variance of X. Raise lam, standardize, or use solver="direct".'
+    )
 
     @cached_property
     def collected(self) -> Rows:
@@ -43,11 +37,16 @@ class KrylovRegression(Regression):
 
     @cached_property
     def problem(self) -> SparseProblem:
-        return checked_prior(self.pose())
+        return self.pose()
 
     @cached_property
     def krylov(self) -> Krylov:
         return Krylov.of(self.problem)
+
+    @cached_property
+    def deviations(self) -> tuple[Array, Array]:
+        Y = np.asarray(self.collected.counted().Y, float)
+        return np.asarray(self.problem.deviation), deviations(Y, self.problem.A.root**2)
 
     def pose(self, *, centring: bool = True) -> SparseProblem:
         return pose_rows(self.collected.counted(), self.layout, self.model, centring=centring)
@@ -66,9 +65,3 @@ class KrylovRegression(Regression):
             lam = np.array([lam_at_radius(self.krylov, r, target) for target, r in radii])
         assert lam is not None
         return fit(self.krylov, lam)
-
-    def _accuracy_warning(self, solution: Solution) -> str:
-        return (
-            f"The coefficients have only {solution.digits:.0f} proven digits at lam "
-            f"{np.min(solution.lam):g}: {UNPROVEN}"
-        )

@@ -126,7 +126,7 @@ class Krylov:
             for i, each in zip(some, fits.theta.T):
                 theta[back == i] = each
 
-        with parallel.serial_blas():
+        with parallel.blas_threads():
             if self.shares_a_run(lams):
                 b = self._adjoint(self._left(hosted(self.problem.z)[:, [target]], None))[:, 0]
                 v = lanczos.solve_shifted(self.product, b, distinct, tolerance)

@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 
 from jaxridge.numerics.arrays import Array, T, on_host
 from jaxridge.numerics.double import Double
-from jaxridge.numerics.parallel import serial_blas
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.data.rows import Data, Rows
 
 Sum = TypeVar("Sum", np.ndarray, Array, Double)
@@ -81,7 +81,7 @@ def _total(terms: Callable[[Rows, int], list[Sum]], rows: Rows, size: int) -> li
 
     if not on_host(rows.X) or rows.n_rows <= size:
         return add_up(0, rows.n_rows)
-    with serial_blas() as threads:
+    with blas_threads() as threads:
         edges = np.linspace(0, rows.n_rows, min(threads, rows.n_rows // size + 1) + 1).astype(int)
         with ThreadPoolExecutor(len(edges) - 1) as pool:
             return functools.reduce(_add, list(pool.map(add_up, edges[:-1], edges[1:])))

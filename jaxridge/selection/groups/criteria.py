@@ -21,13 +21,13 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.exact.reml import Likelihood
 from jaxridge.numerics.arrays import EPSILON, STATIC, Array, Scalar, nonzero
 from jaxridge.problem.data.rows import Data, block_rows
 from jaxridge.problem.factor import amplification
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.quadratic import Problem
-from jaxridge.selection.reml import Likelihood
 from jaxridge.selection.schemes import FLAT
 from jaxridge.selection.scores import SHARED, mean_weights
 from jaxridge.support import checks

@@ -8,14 +8,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxridge.exact.solvers import Need, regression_for
+from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
+from jaxridge.exact.regression import Regression
 from jaxridge.problem.data.names import assigned
-from jaxridge.problem.data.rows import Data, Layout
+from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.model.options import Model
-from jaxridge.selection.groups.found import Found
+from jaxridge.selection.groups.found import Found, warn_if_unsettled
+from jaxridge.selection.groups.newton import search_absorbed
 from jaxridge.selection.groups.search import search
 from jaxridge.support import checks
-from jaxridge.support.status import ConvergenceWarning, DataWarning, warn
+from jaxridge.support.status import DataWarning, warn
 
 Groups: TypeAlias = Mapping[str, Iterable[str | int] | str]
 REST = "rest"  # the group of the features that are in no other
@@ -35,12 +37,7 @@ class Search:
     @staticmethod
     def of(found: Found, member: dict[str, np.ndarray], model: Model, p: int) -> Search:
         """Each group's lam multiplies its features' own factors, so a free one stays free."""
-        if not found.converged:
-            warn(
-                "The search for the groups' lams did not converge, and the fit is at the best that "
-                "it found. It helps to standardize, or to use fewer groups.",
-                ConvergenceWarning,
-            )
+        warn_if_unsettled(found)
         for place in found.confounded:
             warn(
                 f"The data cannot tell the group {list(member)[place]!r} from the noise, as when a "
@@ -58,8 +55,8 @@ class Search:
         return f"Search({'' if self.converged else 'not '}converged, {self.steps} steps)"
 
 
-def criterion(cv: object, options: Mapping[str, object]) -> str:
-    """What to minimise, if these options of a `RidgeCV` allow a search."""
+def check_searchable(cv: object, options: Mapping[str, object]) -> None:
+    """Refuse the options of a `RidgeCV` that do not allow a search."""
     if not isinstance(cv, str) or cv not in ("auto", "loo", "reml"):
         raise ValueError(f'penalty_groups needs a gradient: cv="loo" or "reml", not {cv!r}.')
     if options.get("penalty_matrix") is not None:
@@ -68,7 +65,6 @@ def criterion(cv: object, options: Mapping[str, object]) -> str:
         raise ValueError(
             f"penalty_groups finds the one best lam of each group: it takes no {name}."
         )
-    return "reml" if cv == "reml" else "loo"
 
 
 def beyond_one_lam(options: Mapping[str, object]) -> list[str]:
@@ -82,23 +78,23 @@ def beyond_one_lam(options: Mapping[str, object]) -> list[str]:
     return [name for name, given in asked.items() if given]
 
 
-def learn(data: Data, model: Model, groups: Groups, cv: str) -> Search:
-    """By the dense solver."""
-    regression = regression_for(data, model, needs=[Need.PENALTY_GROUPS], scored=True)
+def learn(regression: Regression, groups: Groups, cv: str) -> Search:
     model = regression.model
     problem = regression.problem
-    named = membership(groups, data.layout, model, np.asarray(problem.d) > 0)
+    named = _membership(groups, regression.layout, model, np.asarray(problem.d) > 0)
     member = np.array(list(named.values()))
-    found = search(problem, member, data, data.layout.features(model), cv)
+    if isinstance(regression, AbsorbedRegression):
+        found = search_absorbed(regression, regression.design.as_terms(member.T).T > 0)
+    else:
+        assert regression.data is not None
+        found = search(problem, member, regression.data, regression.features, cv)
     return Search.of(found, named, model, problem.n_features)
 
 
-def membership(
-    groups: Groups | None, layout: Layout, model: Model, penalised: np.ndarray
+def _membership(
+    groups: Groups, layout: Layout, model: Model, penalised: np.ndarray
 ) -> dict[str, np.ndarray]:
     """For each group, which of the `penalised` it has. After the features may come an intercept."""
-    if groups is None:
-        return {REST: penalised}
     owners = _labels(groups, layout, model)
     labels = np.array(owners + [REST] * (len(penalised) - len(owners)), object)
     member = {name: (labels == name) & penalised for name in [*groups, REST]}

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.exact.direct.spectrum import decompose
+from jaxridge.exact.reml import Likelihood
 from jaxridge.numerics import plateau
 from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.problem.data.rows import Data
@@ -15,7 +16,7 @@ from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.groups.criteria import Kernel, LooCriterion, RemlCriterion
 from jaxridge.selection.groups.found import FAR, Found
-from jaxridge.selection.reml import Likelihood
+from jaxridge.selection.reml import reml_scores
 from jaxridge.selection.scores import SHARED
 from jaxridge.support import checks
 
@@ -40,7 +41,9 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
 
     likelihood = Likelihood.of(spectrum, data.n_rows, problem.centred)
     starts = np.geomspace(likelihood.squares.min() / FAR, 1, STARTS)
-    common = starts[likelihood.scores(starts).error[:, SHARED].argmin()]
+    common = starts[
+        reml_scores(likelihood.at(starts), likelihood.varying).error[:, SHARED].argmin()
+    ]
     smallest = variances.min(axis=1, where=variances > 0, initial=np.inf) / totals
     low = np.log(np.minimum(smallest / FAR, common / MARGIN))
     high = np.full_like(low, np.log(FAR))

@@ -27,7 +27,7 @@ from jaxridge.exact.direct.absorbed.counts import (
 )
 from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
 from jaxridge.numerics.arrays import hosted
-from jaxridge.numerics.parallel import serial_if_brief
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.data.rows import block_rows
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import penalty_of
@@ -105,7 +105,7 @@ class SchurFactor:
         scale = np.sqrt(squares)
         S /= scale
         S /= scale[:, None]
-        with serial_if_brief(S):
+        with blas_threads(S):
             R, failed = dpotrf(S if S.flags.f_contiguous else S.T, overwrite_a=True)
         if failed:
             raise NotAbsorbableError
@@ -189,7 +189,7 @@ class SchurFactor:
     @cached_property
     def _inverse(self) -> np.ndarray:
         """K, where KKᵀ = S⁻¹."""
-        with serial_if_brief(self.R):
+        with blas_threads(self.R):
             inverse = dtrtri(self.R)[0] if len(self.R) else self.R
         return np.divide(inverse, self.scale[:, None], order="C")
 
@@ -200,7 +200,7 @@ def _null_vectors(summary: LevelSummary, intercept: bool) -> sparse.csr_array:
     constant = sparse.eye_array(first, int(intercept))
     v = sparse.block_diag([constant, summary.null.vectors], format="csr")
     if intercept:  # it undoes a category's sum, so that no other penalty enters that direction
-        sums = np.r_[0, (summary.mean[summary.others] @ v)[1:].round()]
+        sums = np.r_[0, (summary.shift[summary.others] @ v)[1:].round()]
         v -= sparse.eye_array(v.shape[0], 1) @ sparse.csr_array(sums[None])
     u = -made_whole(summary.means @ v)
     start = summary.absorbed.start

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from jaxridge.exact.direct.absorbed.counts import RESOLVED, WHOLE
 from jaxridge.exact.direct.absorbed.factor import SchurFactor, SchurSystem
+from jaxridge.exact.direct.absorbed.posterior import AbsorbedPosterior
 from jaxridge.exact.direct.absorbed.quadratic import LevelDesign, LevelProducts, pose_levels
-from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
-from jaxridge.exact.regression import checked_prior
+from jaxridge.exact.direct.absorbed.reml import SchurFit
+from jaxridge.exact.direct.absorbed.summary import (
+    ROUNDED_PIVOT,
+    LevelSummary,
+    NotAbsorbableError,
+    summarize_levels,
+)
+from jaxridge.exact.direct.posterior import Posterior
+from jaxridge.exact.direct.regression import DirectRegression
+from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, PerTarget, hosted
 from jaxridge.numerics.double import Double
-from jaxridge.numerics.parallel import serial_if_brief
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.noise import feature_uncertainty
 from jaxridge.problem.data.rows import Data
@@ -31,20 +40,22 @@ MAX_PASSES = 4
 
 
 @dataclass(frozen=True)
-class AbsorbedSolver:
+class AbsorbedRegression(Regression):
     """Any step may raise `NotAbsorbableError`. θ has the intercept at the summary's origin."""
 
     summary: LevelSummary
-    model: Model  # with no option by name
+
+    @classmethod
+    def of(cls, data: Data, model: Model, *, scored: bool = False) -> Self:
+        return cls(model, data.layout, data, summarize_levels(data, model))
 
     @cached_property
     def system(self) -> SchurSystem:
         """For any lam above 0."""
         return SchurSystem.of(self.summary, self.model, penalised=True)
 
-    @cached_property
-    def problem(self) -> Problem:
-        return checked_prior(pose_levels(self.summary, self.model))
+    def pose(self, *, centring: bool = True) -> Problem:
+        return pose_levels(self.summary, self.model)
 
     @property
     def design(self) -> LevelDesign:
@@ -66,44 +77,54 @@ class AbsorbedSolver:
     def minimiser(self, factor: SchurFactor) -> np.ndarray:
         return factor.minimiser(self.summary.y_means, self.summary.within_y, self.prior)
 
-    def params(self, theta: np.ndarray) -> Params:
-        return Params(theta[1:].T, self.summary.y_origin + theta[0] - self.summary.origin @ theta)
-
-    def fit(self, lam: PerTarget, data: Data) -> Solution:
-        """At one lam, or at one for each target."""
-        with serial_if_brief(self.summary.within):
-            return self._fit(lam, data)
-
-    def _fit(self, lam: PerTarget, data: Data) -> Solution:
+    def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
+        """Without the rows nothing is refined or checked, so the digits are not known."""
+        assert lam is not None
         summary = self.summary
-        self._prove_null_vectors(data)
-        rank, max_condition = self._rank()
+        rank, max_condition = (None, np.inf) if self.data is None else self._rank(self.data)
         lams = np.broadcast_to(lam, len(summary.y_origin))
         theta = np.empty(self.prior.shape)
-        digits = MAX_CLAIMED
+        digits = np.full(len(lams), np.nan)
         condition = 0.0
         for each in np.unique(lams):
             factor = self.factor(each)
             if not factor.condition < max_condition:
                 raise NotAbsorbableError
             own = np.flatnonzero(lams == each)
-            theta[:, own], own_digits = self._refined(factor, each, own, data)
-            digits = min(digits, own_digits)
+            theta[:, own], digits[own] = self._refined(factor, each, own)
             condition = max(condition, factor.condition**0.5)
-        params = self.params(theta)
-        passed = accuracy.passes_check(LevelProducts(summary), self.problem, lams, params)
-        if not (digits >= MIN_DIGITS and passed.all()):
-            raise NotAbsorbableError
+        params = Params(theta[1:].T, summary.y_origin + theta[0] - summary.origin @ theta)
+        if self.data is not None:
+            passed = accuracy.passes_check(LevelProducts(summary), self.problem, lams, params)
+            if not (passed & (digits >= MIN_DIGITS)).all():
+                raise NotAbsorbableError
+        least = float(np.minimum(digits.min(), MAX_CLAIMED))
         low = self._low(theta, params)
-        return Solution(*params, lam, "converged", rank, condition, digits, "gram", low)
+        return Solution(*params, lam, "converged", rank, condition, least, "gram", low)
+
+    def posterior(self, lam: float) -> Posterior:
+        return AbsorbedPosterior(self.factor(lam), self.problem.centred)
+
+    def reml(self, lam: float) -> SchurFit:
+        return SchurFit(self, (self.system.penalty > 0)[None], np.log([lam]))
+
+    def dense(self) -> DirectRegression:
+        return DirectRegression(self.model, self.layout, self.data, self.summary.dense())
+
+    @property
+    def unresolved(self) -> list[int]:
+        """The numbers that the summary takes for dependent. Its products cannot prove that."""
+        return self.summary.number_factor(ROUNDED_PIVOT * self.summary.number_sizes)[2].tolist()
 
     def _refined(
-        self, factor: SchurFactor, lam: float, targets: np.ndarray, data: Data
+        self, factor: SchurFactor, lam: float, targets: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """These targets' θ and its digits, refined until a step would be no more than rounding."""
         theta = self.minimiser(factor)
+        if self.data is None:
+            return theta[:, targets], np.nan
         for attempt in range(1, MAX_PASSES + 1):
-            step = factor.solve(self._residual_products(theta, data), self.prior - theta)
+            step = factor.solve(self._residual_products(theta, self.data), self.prior - theta)
             digits = self._digits(factor, lam, targets, theta, step)
             attainable = self._digits(factor, lam, targets, theta, 0 * step)
             if digits >= min(attainable, MAX_CLAIMED) or attempt == MAX_PASSES:
@@ -171,12 +192,13 @@ class AbsorbedSolver:
             if np.abs(block.times(v[1:])).max() > WHOLE:
                 raise NotAbsorbableError
 
-    def _rank(self) -> tuple[int | None, float]:
+    def _rank(self, data: Data) -> tuple[int | None, float]:
         """The rank, and the largest condition number at which the rule for rank cannot matter.
 
         As in problem/data/dependencies.py, a number is independent if its pivot is clear of its
         rounding errors. Only the dense solver can judge a weak one, so then the rank is None.
         """
+        self._prove_null_vectors(data)
         summary = self.summary
         sizes = summary.number_sizes
         uncertainty = feature_uncertainty(summary.features, summary.uncertainty)[: len(sizes)]
@@ -186,11 +208,11 @@ class AbsorbedSolver:
         if len(weak := weak[sizes[weak] > 0]):
             return None, float((least[weak] / sizes[weak]).max() ** -2)
         levels = len(summary.shares) + len(summary.null.independent)
-        return levels + len(strong) - self.model.free_intercept, RESOLVED**-2
+        return levels + len(strong) - self.problem.centred, RESOLVED**-2
 
     @cached_property
     def _magnitudes(self) -> np.ndarray:
         """The root mean square of each number."""
         summary = self.summary
-        mean = (summary.origin + summary.mean)[summary.numbers]
+        mean = (summary.origin + summary.shift)[summary.numbers]
         return hosted(np.hypot(summary.deviation[: len(mean)], mean))

@@ -21,7 +21,7 @@ class LevelDesign(LinearOperator):
         self.centred = centred
         p = len(summary.deviation)
         self.terms = np.roll(np.arange(p + 1), -1)[: p + ones]  # the places of θ's entries
-        lengths = np.hypot(np.r_[0, summary.deviation], 0 if centred else summary.mean)
+        lengths = np.hypot(np.r_[0, summary.deviation], 0 if centred else summary.shift)
         self.lengths = lengths[self.terms]
         super().__init__(float, (len(summary.shares) + len(summary.within_root[0]), p + ones))
 
@@ -63,7 +63,7 @@ class LevelProducts:
 
     @property
     def shift(self) -> np.ndarray:
-        return np.r_[self.summary.mean[1:], self.summary.shares @ self.summary.y_means]
+        return np.r_[self.summary.shift[1:], self.summary.shares @ self.summary.y_means]
 
     @property
     def target_deviation(self) -> np.ndarray:
@@ -77,7 +77,7 @@ class LevelProducts:
         between = terms[summary.absorbed] + summary.means @ v - summary.y_means
         sums = summary.shares[:, None] * (between - summary.shares @ between)
         gradient = _products(summary, sums, summary.within @ v - summary.within_y)
-        return gradient[1:].T, np.hypot(summary.deviation, summary.mean[1:])
+        return gradient[1:].T, np.hypot(summary.deviation, summary.shift[1:])
 
 
 def pose_levels(summary: LevelSummary, model: Model) -> Problem:

@@ -25,7 +25,8 @@ from jaxridge.exact.direct.absorbed.counts import (
 )
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import hosted, solve_upper
-from jaxridge.numerics.parallel import serial_blas
+from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import rank
 from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.noise import input_roundoff
@@ -65,9 +66,15 @@ class LevelSummary:
     within_y: np.ndarray  # (others, targets)
     within_yy: np.ndarray
     squares: np.ndarray  # of the others: the sizes whose difference is `within`'s diagonal
-    mean: np.ndarray  # of each term's column, less its origin
+    shift: np.ndarray  # the mean of each term's column, less its origin
     deviation: np.ndarray  # of each feature
     target_deviation: np.ndarray
+    squared = True  # it comes through a Gram product
+
+    @property
+    def mean(self) -> Double:
+        """Of each feature."""
+        return Double.of(self.origin[1:]) + self.shift[1:]
 
     @property
     def numbers(self) -> slice:
@@ -114,12 +121,6 @@ class LevelSummary:
     def number_factor(self, least: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`gram.pivoted_cholesky` of what the levels leave of the numbers."""
         return gram.pivoted_cholesky(self.unexplained[1], least)
-
-    @property
-    def unresolved(self) -> list[int]:
-        """The numbers that `within_root` takes for dependent. The products cannot prove that."""
-        weak = self.number_factor(ROUNDED_PIVOT * self.number_sizes)[2]
-        return sorted(weak[self.number_sizes[weak] > 0].tolist())
 
     def blocks(self, data: Data) -> Iterator[tuple[Block, np.ndarray]]:
         """The rows' features and targets, less their origins."""
@@ -180,7 +181,7 @@ def summarize_levels(data: Data, model: Model) -> LevelSummary:
     """One pass over the rows. With few numbers it is mostly look-ups, which BLAS's threads slow."""
     features = data.layout.features(model)
     few = features.count(len(data.layout.inputs)) - sum(features.levels) <= gram.FEW_COLUMNS
-    with np.errstate(over="ignore", invalid="ignore"), serial_blas() if few else nullcontext():
+    with np.errstate(over="ignore", invalid="ignore"), blas_threads() if few else nullcontext():
         return _summarize(data, model)
 
 
@@ -242,7 +243,7 @@ def _summarize(data: Data, model: Model) -> LevelSummary:
         within_y=within[np.ix_(columns, targets)],
         within_yy=within[targets, targets],
         squares=squares[columns],
-        mean=mean,
+        shift=mean,
         deviation=np.sqrt(np.r_[variance[1 : 1 + a], _level_variances(sums[:, 0], features)]),
         target_deviation=np.sqrt(variance[targets]),
     )
