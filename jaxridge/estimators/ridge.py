@@ -123,13 +123,14 @@ class Ridge(Regressor):
         data = as_data(X, y, sample_weight, model)
         lam, radius = self._lam_or_radius(data)
         resolved = resolve(model, data.layout)
-
-        def fit(solver: Solver) -> Self:
-            return self._solve(solver.of(data, resolved), model, lam, radius)
-
         needs = [] if self.optimizer is None else training_needs(self.precondition)
         one_lam = self.optimizer is None and lam is not None
-        return with_solver(fit, data, resolved, lam, needs, one_lam=one_lam)
+
+        def fit(solver: Solver) -> None:
+            self._solve(solver.of(data, resolved), model, lam, radius)
+
+        with_solver(fit, data, resolved, lam, needs, one_lam=one_lam)
+        return self
 
     @available_if(_can_add_rows)
     def partial_fit(

@@ -160,9 +160,8 @@ class Uncertainty:
     def _mse_cancels(self) -> bool:
         """A Gram product finds the MSE by taking the fit's effects from y's variance."""
         effects = norms(self.summary.deviation[:, None] * self.solution.coef.T)
-        return self.summary.squared and bool(
-            (VISIBLE_ERROR * self.mse < EPSILON * effects**2).any()
-        )
+        cancels = VISIBLE_ERROR * self.mse < EPSILON * effects**2
+        return self.summary.squared and bool(cancels.any())
 
     @cached_property
     def _posteriors(self) -> dict[float, Posterior]:

@@ -95,10 +95,8 @@ def score(split: Split, model: Model, lams: np.ndarray, *, reread: bool) -> Fold
     if path.spectrum.lost:  # its held-out rows may lie any distance along what was dropped
         floor = relative(rounding, error, spread, floor)
     mean = test.mean.high[test.R.shape[1] :]
-    weight = float(test.weight)
-    return Fold(
-        int(test.count), weight, mean, test.target_deviation, error, rounding, floor, spread
-    )
+    deviation = test.target_deviation
+    return Fold(int(test.count), test.weight, mean, deviation, error, rounding, floor, spread)
 
 
 def residuals(split: Split, model: Model, lams: np.ndarray) -> np.ndarray:

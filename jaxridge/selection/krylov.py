@@ -14,7 +14,7 @@ from jaxridge.exact.krylov import probes
 from jaxridge.exact.krylov.regression import KrylovRegression
 from jaxridge.exact.krylov.solver import Fits, Krylov, lam_at_radius
 from jaxridge.numerics import parallel
-from jaxridge.numerics.arrays import Array, T, norms
+from jaxridge.numerics.arrays import Array, T, hosted, norms
 from jaxridge.problem.accuracy import as_digits
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.options import Model
@@ -154,7 +154,7 @@ def _over_splits(
 def _residuals(split: Split) -> tuple[np.ndarray, np.ndarray]:
     A = split.test.A
     fitted = np.stack([A @ fits.theta for fits in split.fits], axis=-1)
-    return split.places, (split.test.z[:, None] - fitted) / A.root[:, None, None]
+    return split.places, (hosted(split.test.z)[:, None] - fitted) / A.root[:, None, None]
 
 
 def _score(split: Split) -> Fold:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.numerics.double import power_of_two
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.selection.held_out import is_counted
@@ -41,7 +41,7 @@ class Fold(NamedTuple):
 
     # Of the held-out rows, and of their targets:
     n_rows: int
-    weight: float
+    weight: Scalar
     mean: Array
     deviation: Array
     # Of the fit without them:

@@ -14,7 +14,6 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from jaxridge import Frames, GridEdgeWarning, Ridge, RidgeCV, ridge_path
 from jaxridge.numerics.semiseparable import Semiseparable
-from jaxridge.selection.loo import lookups
 
 
 def sales(n=9000, seed=0):
@@ -59,20 +58,14 @@ def test_a_fit_of_nested_and_crossed_factors(lam, standardize):
         ({"penalize_intercept": True, "standardize": True, "prior": 0.1}, False),
     ],
 )
-def test_leave_one_out_by_look_ups_is_the_refit_without_the_row(options, weighted, monkeypatch):
-    used, leverage = [], lookups.Lookups.leverage
-    monkeypatch.setattr(lookups.Lookups, "leverage", lambda *a: used.append(1) or leverage(*a))
+def test_leave_one_out_is_the_refit_without_the_row(options, weighted):
     table, y = X.assign(year=X["year"] - 2005), np.c_[Y, 1e3 * Y**2]
     weight = np.random.default_rng(0).lognormal(size=len(y)) if weighted else np.ones(len(y))
     how = {"categorical": CODED, "sample_weight": weight, **options}
     found = ridge_path(table, y, [0, 1e-9, 1e-4, 1e-2, 1e9], **how)
-    predictions = {lam: found.held_out(lam) for lam in (1e-4, 0.3)}
-    assert used
-    monkeypatch.setattr(lookups, "MAX_CELLS", 0)
-    right = ridge_path(table, y, found.lams, **how)
-    assert_allclose(found.cv_error_per_target, right.cv_error_per_target, rtol=1e-10)
-    for lam, values in predictions.items():
-        assert relative(values, right.held_out(lam)) < 1e-10
+    predictions = found.held_out(1e-4)
+    errors = np.average((y - predictions) ** 2, axis=0, weights=weight)
+    assert_allclose(found.cv_error_per_target[2], errors, rtol=1e-10)
     # The penalty is that of all the rows, so the refits take their scales from all of them.
     numbers = PolynomialFeatures(options.get("degree", 1), include_bias=False)
     A = np.c_[numbers.fit_transform(table[["price", "year"]]), F[:, 2:], np.ones(len(y))]
@@ -87,7 +80,7 @@ def test_leave_one_out_by_look_ups_is_the_refit_without_the_row(options, weighte
         rows = np.vstack([root * np.delete(A, row, 0), np.diag(np.sqrt(1e-4 * penalty))])
         left = root * np.delete(y - (A @ prior)[:, None], row, 0)
         coef = np.linalg.lstsq(rows, np.pad(left, [(0, len(penalty)), (0, 0)]))[0]
-        assert_allclose(predictions[1e-4][row], A[row] @ (coef + prior[:, None]), rtol=1e-8)
+        assert_allclose(predictions[row], A[row] @ (coef + prior[:, None]), rtol=1e-8)
 
 
 def test_default_folds_are_dealt_by_a_fixed_seed_whatever_the_pieces():

@@ -46,8 +46,8 @@ class Block:
         """F·W."""
         start = self.numbers.shape[1]
         product = self.numbers @ W[:start]
-        for codes, k in zip(self.codes, self.levels):
-            product += np.vstack([0 * W[:1], W[start : (start := start + k)]]).take(codes, axis=0)
+        if self.levels:
+            product += self.one_hot @ W[start:]
         return product
 
     def cross(self, Y: Array) -> Array:

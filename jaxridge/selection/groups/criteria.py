@@ -1,4 +1,4 @@
-"""REML and leave-one-out as JAX functions of one log(lam) for each group of features.
+"""What REML and leave-one-out read of a dense problem, at one log(lam) for each group of features.
 
 In the orthonormal directions U of the spectrum, let Bₖ be group k's columns. Then
 
@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -22,7 +23,16 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.exact.reml import Likelihood
-from jaxridge.numerics.arrays import EPSILON, STATIC, Array, Scalar, nonzero
+from jaxridge.numerics.arrays import (
+    EPSILON,
+    STATIC,
+    Array,
+    Scalar,
+    hosted,
+    namespace,
+    nonzero,
+    solve_upper,
+)
 from jaxridge.problem.data.rows import Data, block_rows
 from jaxridge.problem.factor import amplification
 from jaxridge.problem.model.features import Features
@@ -34,6 +44,7 @@ from jaxridge.support import checks
 
 SERIES = 1e-8  # the relative error allowed to the series in the rows' weights
 MAX_TERMS = 8  # of that series; only a row with a tenth of all the weight would need more
+SQUARABLE = 1e-7  # down to this share of a group's variance, forming K leaves 9 digits
 MAX_SQUARES = 2**25  # values; many groups of few features would gain nothing from them
 PERFECT = 1e-20  # of y's variance: a smaller held-out error is mostly rounding
 ROUNDING = 100  # times eps·κ: a leverage this near 1 is 1
@@ -58,6 +69,10 @@ class Kernel(NamedTuple):
             np.vstack(parts), np.repeat(range(len(parts)), list(map(len, parts))), squares
         )
 
+    def at(self, log_lams: np.ndarray) -> Kernel:
+        """Without the squares, if these lams are too small for them."""
+        return self if log_lams.min() > np.log(SQUARABLE) else self._replace(squares=None)
+
     def like_noise(self) -> list[int]:
         """The groups whose BₖBₖᵀ is a multiple of the identity, as the noise's covariance is."""
         found = []
@@ -70,36 +85,63 @@ class Kernel(NamedTuple):
 
     def factor(self, log_lams: Array, diagonal: Scalar = 1.0) -> Array:
         """The lower triangle C with CCᵀ = diagonal·I + Σₖ BₖBₖᵀ/lamₖ."""
-        identity = jnp.eye(self.rows.shape[1])
+        xp = namespace(log_lams)
+        identity = xp.eye(self.rows.shape[1])
         if self.squares is not None:
-            K = diagonal * identity + jnp.tensordot(jnp.exp(-log_lams), self.squares, 1)
-            return jnp.linalg.cholesky(K, symmetrize_input=False)
-        rows = jnp.exp(-log_lams / 2)[self.group, None] * self.rows
-        return jnp.linalg.qr(jnp.vstack([rows, diagonal**0.5 * identity]), "r").T
+            K = diagonal * identity + xp.tensordot(xp.exp(-log_lams), self.squares, 1)
+            return xp.linalg.cholesky(K)
+        rows = xp.exp(-log_lams / 2)[self.group, None] * self.rows
+        return xp.linalg.qr(xp.vstack([rows, diagonal**0.5 * identity]), "r").T
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class RemlCriterion:
-    """m·log(min J) + log det K, summed over the targets."""
+class KernelFit:
+    """A `RemlFit`. The volume is det K, and min J is what least squares leaves plus zᵀU·K⁻¹Uᵀz."""
 
     kernel: Kernel
-    uz: Array
-    rest: Array
+    uz: np.ndarray
+    rest: np.ndarray
     m: int
+    log_lams: np.ndarray
 
     @staticmethod
-    def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood) -> RemlCriterion:
+    def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood, x: np.ndarray) -> KernelFit:
         varying = likelihood.varying
         size = nonzero(likelihood.rest + likelihood.signal.sum(axis=0))
         uz = spectrum.uz[spectrum.n_free :] / np.sqrt(size)
-        rest = likelihood.rest / size
-        return RemlCriterion(kernel, uz[:, varying], rest[varying] + EPSILON**2, likelihood.m)
+        rest = likelihood.rest / size + EPSILON**2
+        return KernelFit(kernel.at(x), uz[:, varying], rest[varying], likelihood.m, x)
 
-    def __call__(self, log_lams: Array) -> Array:
-        C = self.kernel.factor(log_lams)
-        least = self.rest + (solve_triangular(C, self.uz, lower=True) ** 2).sum(axis=0)
-        return (self.m * jnp.log(least) + 2 * jnp.log(abs(jnp.diag(C))).sum()).sum()
+    @cached_property
+    def _factor(self) -> np.ndarray:
+        return hosted(self.kernel.factor(self.log_lams))
+
+    @cached_property
+    def _whitened(self) -> np.ndarray:
+        return hosted(solve_upper(self._factor.T, self.uz, transpose=True))
+
+    @cached_property
+    def _groups(self) -> list[np.ndarray]:
+        """C⁻¹Bₖ/√lamₖ."""
+        roots = solve_upper(self._factor.T, self.kernel.rows.T, transpose=True)
+        scales = enumerate(np.exp(-self.log_lams / 2))
+        return [scale * roots[:, self.kernel.group == k] for k, scale in scales]
+
+    @property
+    def J(self) -> np.ndarray:
+        return self.rest + (self._whitened**2).sum(axis=0)
+
+    @property
+    def log_volume(self) -> float:
+        return 2 * np.log(abs(self._factor.diagonal())).sum()
+
+    @property
+    def penalties(self) -> np.ndarray:
+        return np.array([((G.T @ self._whitened) ** 2).sum(axis=0) for G in self._groups])
+
+    @property
+    def df(self) -> np.ndarray:
+        return np.array([(G**2).sum() for G in self._groups])
 
 
 @jax.tree_util.register_dataclass

@@ -32,9 +32,8 @@ def search_absorbed(regression: AbsorbedRegression, member: np.ndarray) -> Found
     # With a level for each row, the levels may be the noise itself.
     if len(summary.shares) == summary.count or not member.any():
         raise NotAbsorbableError
-    starts = [
-        np.log(each[each > 0] / summary.count) for each in column_variances(regression, member)
-    ]
+    variances = column_variances(regression, member)
+    starts = [np.log(each[each > 0] / summary.count) for each in variances]
     low = np.array([each.min() - np.log(FAR) if len(each) else -np.inf for each in starts])
     high = infinite_log_lams(regression, member)
     point = _best_start(SchurFit(regression, member, high), starts)

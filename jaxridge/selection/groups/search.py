@@ -1,28 +1,32 @@
 """One lam for each group of features, found by L-BFGS on the gradient of a criterion."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.exact.direct.spectrum import decompose
-from jaxridge.exact.reml import Likelihood
+from jaxridge.exact.reml import Likelihood, deviance, slope
 from jaxridge.numerics import plateau
 from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem
-from jaxridge.selection.groups.criteria import Kernel, LooCriterion, RemlCriterion
+from jaxridge.selection.groups.criteria import Kernel, KernelFit, LooCriterion
 from jaxridge.selection.groups.found import FAR, Found
 from jaxridge.selection.reml import reml_scores
 from jaxridge.selection.scores import SHARED
 from jaxridge.support import checks
 
 MARGIN = 1e4  # the search may always go this far below the best common lam
-SQUARABLE = 1e-7  # down to this share of a group's variance, forming K leaves 9 digits
 STARTS = 50  # common lams, among which REML chooses where to start
+Value: TypeAlias = Callable[[np.ndarray], float]
+ValueAndSlope: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 def search(problem: Problem, member: np.ndarray, data: Data, features: Features, cv: str) -> Found:
@@ -41,43 +45,52 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
 
     likelihood = Likelihood.of(spectrum, data.n_rows, problem.centred)
     starts = np.geomspace(likelihood.squares.min() / FAR, 1, STARTS)
-    common = starts[
-        reml_scores(likelihood.at(starts), likelihood.varying).error[:, SHARED].argmin()
-    ]
+    scores = reml_scores(likelihood.at(starts), likelihood.varying)
+    common = starts[scores.error[:, SHARED].argmin()]
     smallest = variances.min(axis=1, where=variances > 0, initial=np.inf) / totals
     low = np.log(np.minimum(smallest / FAR, common / MARGIN))
     high = np.full_like(low, np.log(FAR))
     # Where the model can interpolate, every tiny lam is alike, and a start there has no slope.
     if not likelihood.rest.any():
         common = max(common, likelihood.squares.min())
-    criterion: RemlCriterion | LooCriterion
-    if cv == "reml":
-        criterion = RemlCriterion.of(kernel, spectrum, likelihood)
-    else:
-        criterion = LooCriterion.of(kernel, spectrum, problem, data, features)
     confounded = [] if likelihood.rest.any() else kernel.like_noise()
     low[confounded] = high[confounded]
+    start = np.maximum(np.log(common), low)
+    if cv == "reml":
+        functions = _reml(partial(KernelFit.of, kernel, spectrum, likelihood))
+    else:
+        functions = _loo(LooCriterion.of(kernel, spectrum, problem, data, features))
     with jax.enable_x64(True):
-        found = _minimise(jax.device_put(criterion), np.maximum(np.log(common), low), low, high)
+        found = _minimise(*functions, start, low, high)
     lams = found.lams * totals
     return found._replace(lams=lams, limits=found.limits * totals, confounded=confounded)
 
 
-def _minimise(
-    criterion: RemlCriterion | LooCriterion, start: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> Found:
-    careful = replace(criterion, kernel=criterion.kernel._replace(squares=None))
-
-    def at(x: np.ndarray) -> RemlCriterion | LooCriterion:
-        return criterion if x.min() > np.log(SQUARABLE) else careful
-
-    def value(x: np.ndarray) -> float:
-        return float(_value(x, at(x)))
-
+def _reml(at: Callable[[np.ndarray], KernelFit]) -> tuple[Value, ValueAndSlope]:
     def value_and_slope(x: np.ndarray) -> tuple[float, np.ndarray]:
-        found, slope = jax.device_get(_value_and_slope(x, at(x)))
-        return float(found), slope
+        fit = at(x)
+        return deviance(fit).sum(), slope(fit).sum(axis=1)
 
+    return lambda x: deviance(at(x)).sum(), value_and_slope
+
+
+def _loo(criterion: LooCriterion) -> tuple[Value, ValueAndSlope]:
+    with jax.enable_x64(True):
+        criterion = jax.device_put(criterion)
+
+    def at(x: np.ndarray) -> LooCriterion:
+        return replace(criterion, kernel=criterion.kernel.at(x))
+
+    return lambda x: float(_value(x, at(x))), lambda x: jax.device_get(_value_and_slope(x, at(x)))
+
+
+def _minimise(
+    value: Value,
+    value_and_slope: ValueAndSlope,
+    start: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+) -> Found:
     if not np.isfinite(value(start)):
         raise ValueError(
             "Leave-one-out is undefined: one row alone determines an unpenalised coefficient. "
@@ -92,7 +105,7 @@ def _minimise(
 
 
 @jax.jit
-def _value(log_lams: jax.Array, criterion: RemlCriterion | LooCriterion) -> jax.Array:
+def _value(log_lams: jax.Array, criterion: LooCriterion) -> jax.Array:
     return jnp.asarray(criterion(log_lams))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -25,13 +24,14 @@ class Leverage:
     spectrum: Spectrum
     share: np.ndarray  # q: of the weight
     U: np.ndarray  # each row's penalised directions, not scaled by its share
+    squares: np.ndarray  # of U's entries
     one_minus_h: np.ndarray  # o: 1 − the least-squares leverage
     residual: np.ndarray  # r: of least squares
     error: float = 0.0  # the error in √q·U and in √o
     unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
 
     def take(self, index: np.ndarray | slice) -> Leverage:
-        parts = ("share", "U", "one_minus_h", "residual")
+        parts = ("share", "U", "squares", "one_minus_h", "residual")
         unsure = None if self.unsure is None else self.unsure[index]
         return replace(self, unsure=unsure, **{name: getattr(self, name)[index] for name in parts})
 
@@ -46,16 +46,12 @@ class Leverage:
                 found[rows] = self.take(rows)._held_out(lams)
         return found
 
-    def products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Σⱼ Uᵢⱼ(Uᵀz)ⱼ·wⱼ and Σⱼ Uᵢⱼ²·wⱼ, for each column w of the weights."""
         uz = self.spectrum.uz[self.spectrum.n_free :]
         shape = len(self.U), weights.shape[1], uz.shape[1]
         spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
-        return (self.U @ spread).reshape(shape), self._squares @ weights
-
-    @cached_property
-    def _squares(self) -> np.ndarray:
-        return self.U * self.U
+        return (self.U @ spread).reshape(shape), self.squares @ weights
 
     def _held_out(self, lams: np.ndarray) -> np.ndarray:
         """Each row has its own λᵢ, so 1/(σ² + λᵢ) is expanded in a geometric series about the
@@ -67,9 +63,9 @@ class Leverage:
         # Where least squares fits the row exactly, λᵢ cancels, which also gives the limit at 0.
         fitted = self.one_minus_h == 0
         factor = 1.0 if fitted.any() else lams
-        top, bottom = self.products(inverse * factor)
+        top, bottom = self._products(inverse * factor)
         for power in range(1, math.ceil(math.log(EPSILON, ratio)) if ratio > EPSILON else 0):
-            more_top, more_bottom = self.products(inverse * (lams * inverse) ** power * factor)
+            more_top, more_bottom = self._products(inverse * (lams * inverse) ** power * factor)
             step = ((q - middle) ** power)[:, None]
             top += step[:, :, None] * more_top
             bottom += step * more_bottom
@@ -93,9 +89,9 @@ class Leverage:
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
         o = self.one_minus_h[:, None]
         lam = np.where(o == 0, 1, (1 - q) * lams)
-        below = o + lam * q * (self._squares @ inverse)
+        below = o + lam * q * (self.squares @ inverse)
         in_leverage = (
-            2 * error * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
+            2 * error * (np.sqrt(o) + lam * np.sqrt(q * (self.squares @ inverse**2))) / below
         )
         uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
         above = error * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
@@ -116,7 +112,8 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
     spectrum = path.spectrum
     U, z = path.directions(block)
     share = shares(path, block)
-    one_minus_h = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
+    squares = U * U
+    one_minus_h = 1 - share * (squares @ np.ones(U.shape[1]) + path.problem.centred)
     residual = z - U @ spectrum.uz
     U = U[:, spectrum.n_free :]
     close = np.flatnonzero(one_minus_h < least)
@@ -128,7 +125,8 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
         one_minus_h[close] = np.where(lone, 0, least / 2)
         residual[close[lone]] = 0
-    return Leverage(spectrum, share, U, one_minus_h, residual, 4 * (EPSILON + path.direction_error))
+    error = 4 * (EPSILON + path.direction_error)
+    return Leverage(spectrum, share, U, squares[:, spectrum.n_free :], one_minus_h, residual, error)
 
 
 def at_once(path: SvdPath, rows: Rows) -> Leverage:
@@ -172,7 +170,7 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     U = U[:, spectrum.n_free :]
     unsure |= (one_minus_h == 0) & (norms(U.T) < UNSHRUNK)
     U /= root
-    return Leverage(spectrum, share, U, one_minus_h, residual / root, error, unsure)
+    return Leverage(spectrum, share, U, U * U, one_minus_h, residual / root, error, unsure)
 
 
 def _dominant(path: SvdPath, rows: Rows, share: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -26,7 +26,6 @@ from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.quadratic import pose
 from jaxridge.selection.loo.leverage import Leverage, at_once, in_block, shares
-from jaxridge.selection.loo.lookups import Lookups
 from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
 from jaxridge.support import checks
 
@@ -34,7 +33,6 @@ TOLERANCE = 1e-9  # the relative error allowed to one row's residual
 NEAR = 1e-2  # a pass by blocks must hold that tolerance for leverages up to 1 − this
 FEW_REFITS = 8  # rows that may be refitted whatever it costs
 CHEAP = 1e8  # refits × rows × features², up to which more rows may be
-LOOKED_UP = 4096  # rows to a block, where they have no directions to hold
 BLOCK = 2**17  # entries of U that are worked on together
 BATCH = 2**21  # residuals held at once
 
@@ -124,25 +122,17 @@ class LeaveOneOut:
         """With U recomputed from the rows, a block at a time. None if too many rows are close."""
         if self.path.spectrum.U.shape[1] + 1 >= self.data.n_rows or self.path.problem.wide:
             return None
-        lookups = Lookups.of(self.path, self.data.n_rows)
-        precise = lookups is not None or self.path.direction_error <= TOLERANCE * NEAR
+        precise = self.path.direction_error <= TOLERANCE * NEAR
         path = self.path if precise else self._reorthogonalised
-        least = 2 * NEAR if lookups else max(path.direction_error, EPSILON) * 2 / TOLERANCE
-        size = LOOKED_UP if lookups else max(BLOCK // (len(path.problem.d) + 100), 512)
+        least = max(path.direction_error, EPSILON) * 2 / TOLERANCE
+        size = max(BLOCK // (len(path.problem.d) + 100), 512)
 
         def terms(block: Rows, start: int) -> list:
             index = start + np.arange(block.n_rows)
-            total: Total = 0.0
-            if lookups is not None:  # which leave only the rows of a leverage near 1
-                found = lookups.leverage(block)
-                far = found.one_minus_h >= least
-                total = add_up(found.take(slice(None) if far.all() else far), index[far])
-                block = block.take(~far)
-                index = index[~far]
             rows = in_block(path, block, least)
             close = (rows.one_minus_h < least) & (rows.one_minus_h != 0)
             clear = ~close if close.any() else slice(None)
-            total += add_up(rows.take(clear), index[clear])
+            total = add_up(rows.take(clear), index[clear])
             squares = np.zeros(len(lams))
             if (fitted := rows.one_minus_h == 0).any():
                 squares = rows.share[fitted] @ rows.take(fitted).rounding(lams) ** 2
