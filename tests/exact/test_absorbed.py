@@ -99,7 +99,6 @@ def test_it_is_saved_pickled_streamed_and_added_to(absorbing, tmp_path, monkeypa
     right = Ridge(**options).fit(X, y)
     table = X.assign(y=y)
     monkeypatch.setattr("jaxridge.inputs.data.HELD_CELLS", 0)
-    monkeypatch.setattr("jaxridge.exact.direct.absorbed.summary.MAX_TABLE", 30)
     monkeypatch.setattr("jaxridge.exact.direct.absorbed.summary.MIN_FILL", 1)
     with absorbing():
         model = Ridge(**options).fit(Frames(lambda: [table[:70], table[70:]], "y"))

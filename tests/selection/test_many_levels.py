@@ -83,6 +83,15 @@ def test_leave_one_out_is_the_refit_without_the_row(options, weighted):
         assert_allclose(predictions[row], A[row] @ (coef + prior[:, None]), rtol=1e-8)
 
 
+def test_a_long_grid_has_the_errors_of_a_short_one():
+    table = X.assign(product=np.arange(len(Y)) % 220)
+    lams = np.r_[0, np.geomspace(1e-12, 1e9, 99)]
+    y = np.c_[Y, Y**2]
+    how = {"categorical": CODED, "sample_weight": 1 + np.arange(len(Y)) % 3}
+    long, short = (ridge_path(table, y, grid, **how) for grid in (lams, lams[::9]))
+    assert_allclose(long.cv_error_per_target[::9], short.cv_error_per_target, rtol=1e-10)
+
+
 def test_default_folds_are_dealt_by_a_fixed_seed_whatever_the_pieces():
     rng = np.random.default_rng(0)
     route = np.arange(400) // 8

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,8 @@ HEAVY = 0.05  # rows with more of the weight than this are too far apart to shar
 CLOSE = 1e-4  # below this, 1 − leverage is found as the length of a vector
 DOMINANT = 0.99  # a row with this share of a column's variance hides the other rows' digits
 UNSHRUNK = 1e-10  # a row with no more than this in the penalised directions has none
+NEAR = 1e-2  # a pass by blocks must keep its digits for leverages up to 1 − this
+SPANNED = 1e-12  # the error that a basis leaves in a weight, which lies between 0 and 1
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,14 @@ class Leverage:
     spectrum: Spectrum
     share: np.ndarray  # q: of the weight
     U: np.ndarray  # each row's penalised directions, not scaled by its share
-    squares: np.ndarray  # of U's entries
     one_minus_h: np.ndarray  # o: 1 − the least-squares leverage
     residual: np.ndarray  # r: of least squares
     error: float = 0.0  # the error in √q·U and in √o
     unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
+    basis: np.ndarray | None = None  # from `weight_basis`
 
     def take(self, index: np.ndarray | slice) -> Leverage:
-        parts = ("share", "U", "squares", "one_minus_h", "residual")
+        parts = ("share", "U", "one_minus_h", "residual")
         unsure = None if self.unsure is None else self.unsure[index]
         return replace(self, unsure=unsure, **{name: getattr(self, name)[index] for name in parts})
 
@@ -48,10 +51,20 @@ class Leverage:
 
     def _products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Σⱼ Uᵢⱼ(Uᵀz)ⱼ·wⱼ and Σⱼ Uᵢⱼ²·wⱼ, for each column w of the weights."""
+        basis = self.basis
+        clear = self.one_minus_h.min() > NEAR
+        if basis is not None and basis.shape[1] < weights.shape[1] and clear:
+            top, bottom = self._products(basis)
+            terms = basis.T @ weights
+            return np.tensordot(top, terms, (1, 0)).swapaxes(1, 2), bottom @ terms
         uz = self.spectrum.uz[self.spectrum.n_free :]
         shape = len(self.U), weights.shape[1], uz.shape[1]
         spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
-        return (self.U @ spread).reshape(shape), self.squares @ weights
+        return (self.U @ spread).reshape(shape), self._squares @ weights
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return self.U * self.U
 
     def _held_out(self, lams: np.ndarray) -> np.ndarray:
         """Each row has its own λᵢ, so 1/(σ² + λᵢ) is expanded in a geometric series about the
@@ -89,9 +102,9 @@ class Leverage:
         inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
         o = self.one_minus_h[:, None]
         lam = np.where(o == 0, 1, (1 - q) * lams)
-        below = o + lam * q * (self.squares @ inverse)
+        below = o + lam * q * (self._squares @ inverse)
         in_leverage = (
-            2 * error * (np.sqrt(o) + lam * np.sqrt(q * (self.squares @ inverse**2))) / below
+            2 * error * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
         )
         uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
         above = error * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
@@ -99,6 +112,17 @@ class Leverage:
         if self.unsure is not None:
             relative[self.unsure] = np.inf
         return np.nan_to_num(relative, nan=np.inf, posinf=1e9)
+
+
+def weight_basis(squares: np.ndarray) -> np.ndarray:
+    """Orthonormal vectors that span the weights lam / (σ² + lam) of every lam.
+
+    Those are smooth in lam, so some 40 vectors do the work of a longer grid. They come from eight
+    lams to a decade, out to three decades on each side of the spectrum.
+    """
+    lams = 10 ** np.arange(np.log10(squares.min()) - 3, np.log10(squares.max()) + 3, 1 / 8)
+    vectors, sizes, _ = np.linalg.svd(lams / (squares[:, None] + lams), full_matrices=False)
+    return vectors[:, sizes > SPANNED]
 
 
 def shares(path: SvdPath, rows: Rows) -> np.ndarray:
@@ -112,8 +136,7 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
     spectrum = path.spectrum
     U, z = path.directions(block)
     share = shares(path, block)
-    squares = U * U
-    one_minus_h = 1 - share * (squares @ np.ones(U.shape[1]) + path.problem.centred)
+    one_minus_h = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
     residual = z - U @ spectrum.uz
     U = U[:, spectrum.n_free :]
     close = np.flatnonzero(one_minus_h < least)
@@ -125,8 +148,7 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
         one_minus_h[close] = np.where(lone, 0, least / 2)
         residual[close[lone]] = 0
-    error = 4 * (EPSILON + path.direction_error)
-    return Leverage(spectrum, share, U, squares[:, spectrum.n_free :], one_minus_h, residual, error)
+    return Leverage(spectrum, share, U, one_minus_h, residual, 4 * (EPSILON + path.direction_error))
 
 
 def at_once(path: SvdPath, rows: Rows) -> Leverage:
@@ -170,7 +192,7 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     U = U[:, spectrum.n_free :]
     unsure |= (one_minus_h == 0) & (norms(U.T) < UNSHRUNK)
     U /= root
-    return Leverage(spectrum, share, U, U * U, one_minus_h, residual / root, error, unsure)
+    return Leverage(spectrum, share, U, one_minus_h, residual / root, error, unsure)
 
 
 def _dominant(path: SvdPath, rows: Rows, share: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -25,14 +25,14 @@ from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.quadratic import pose
-from jaxridge.selection.loo.leverage import Leverage, at_once, in_block, shares
+from jaxridge.selection.loo.leverage import NEAR, Leverage, at_once, in_block, shares, weight_basis
 from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
 from jaxridge.support import checks
 
 TOLERANCE = 1e-9  # the relative error allowed to one row's residual
-NEAR = 1e-2  # a pass by blocks must hold that tolerance for leverages up to 1 − this
 FEW_REFITS = 8  # rows that may be refitted whatever it costs
 CHEAP = 1e8  # refits × rows × features², up to which more rows may be
+MANY = 200  # directions, from which a basis for their weights saves time
 BLOCK = 2**17  # entries of U that are worked on together
 BATCH = 2**21  # residuals held at once
 
@@ -126,10 +126,12 @@ class LeaveOneOut:
         path = self.path if precise else self._reorthogonalised
         least = max(path.direction_error, EPSILON) * 2 / TOLERANCE
         size = max(BLOCK // (len(path.problem.d) + 100), 512)
+        sigma = path.spectrum.sigma
+        basis = weight_basis(sigma**2) if path.features.levels and len(sigma) > MANY else None
 
         def terms(block: Rows, start: int) -> list:
             index = start + np.arange(block.n_rows)
-            rows = in_block(path, block, least)
+            rows = replace(in_block(path, block, least), basis=basis)
             close = (rows.one_minus_h < least) & (rows.one_minus_h != 0)
             clear = ~close if close.any() else slice(None)
             total = add_up(rows.take(clear), index[clear])

@@ -25,6 +25,7 @@ from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import EPSILON, PerTarget, hosted
 from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.noise import feature_uncertainty
 from jaxridge.problem.data.rows import Data
@@ -80,6 +81,10 @@ class AbsorbedRegression(Regression):
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """Without the rows nothing is refined or checked, so the digits are not known."""
         assert lam is not None
+        with blas_threads(self.summary.within):
+            return self._fit(lam)
+
+    def _fit(self, lam: PerTarget) -> Solution:
         summary = self.summary
         rank, max_condition = (None, np.inf) if self.data is None else self._rank(self.data)
         lams = np.broadcast_to(lam, len(summary.y_origin))

@@ -37,7 +37,6 @@ from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
 BLOCK_CELLS = 2**19  # values in a block of rows: enough to outweigh its tables of counts
-MAX_TABLE = 2**19  # cells, up to which two categories are counted in a dense table
 MIN_FILL = 0.1  # the share of entries from which BLAS multiplies the means sooner than SciPy does
 SQUARABLE = 1e280  # a mean square, or its inverse, beyond which products leave float64's range
 MAX_OFFSET = 100  # deviations from the origin, beyond which a variance would lose four digits
@@ -190,17 +189,17 @@ def _summarize(data: Data, model: Model) -> LevelSummary:
     p = features.count(len(data.layout.inputs))
     a = p - sum(features.levels)
     origin, y_origin = _guess_means(data, features, p)
-    products, sums, tables = _products(_blocks(data, features, origin, y_origin))
+    products, sums, counts = _products(_blocks(data, features, origin, y_origin))
     weight = products[0, 0]
     products = products / weight
     sums = sums / weight
+    counts.data /= weight
 
     # Until the end, the columns are [1 | numbers | targets | other levels].
     largest = int(np.argmax(features.levels))
     start = sum(features.levels[:largest])
     inside = slice(start, start + features.levels[largest])
     outside = np.delete(np.arange(len(sums)), inside)
-    counts = _counts(sums[:, 0], tables, features.levels, weight)
     shares = sums[inside, 0]
     means = sparse.hstack([sparse.csr_array(sums[inside]), counts[inside][:, outside]], "csr")
     means.data /= np.repeat(shares, np.diff(means.indptr))  # so that a share of all is exactly 1
@@ -270,41 +269,17 @@ def _guess_means(data: Data, features: Features, p: int) -> tuple[np.ndarray, np
 
 def _products(
     blocks: Iterator[tuple[Block, np.ndarray]],
-) -> tuple[np.ndarray, np.ndarray, list[AnyMatrix]]:
-    """With Z = [1 | numbers | targets]: ZᵀSZ, each level's sum of SZ, and each pair's table."""
+) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+    """With Z = [1 | numbers | targets] and the levels' columns D: ZᵀSZ, DᵀSZ and DᵀSD."""
     totals: list[AnyMatrix] = []
     for block, Y in blocks:
         Z = np.empty((len(Y), 1 + block.numbers.shape[1] + Y.shape[1]))
         np.concatenate([np.ones((len(Y), 1)), block.numbers, Y], axis=1, out=Z)
         SZ = block.weighted(Z)
-        pairs = itertools.combinations(range(len(block.levels)), 2)
-        parts = [Z.T @ SZ, block.one_hot.T @ SZ, *(_table(block, i, j) for i, j in pairs)]
+        D = block.one_hot
+        parts = [Z.T @ SZ, D.T @ SZ, sparse.csr_array(D.T @ block.weighted(D))]
         totals = [total + part for total, part in zip(totals, parts)] if totals else parts
-    return totals[0], totals[1], totals[2:]
-
-
-def _table(block: Block, i: int, j: int) -> AnyMatrix:
-    """The weight of each pair of levels of two categories."""
-    shape = block.levels[i], block.levels[j]
-    first = block.codes[i] - 1
-    second = block.codes[j] - 1
-    if (cells := shape[0] * shape[1]) <= MAX_TABLE:
-        return np.bincount(first * shape[1] + second, block.weight, cells).reshape(shape)
-    weight = np.ones(len(first)) if block.weight is None else block.weight
-    return sparse.csr_array((weight, (first, second)), shape)
-
-
-def _counts(
-    shares: np.ndarray, tables: list[AnyMatrix], levels: tuple[int, ...], weight: float
-) -> sparse.csr_array:
-    """The Gram matrix of all the levels."""
-    grid = np.empty((len(levels), len(levels)), object)
-    for i, own in enumerate(np.split(shares, np.cumsum(levels)[:-1])):
-        grid[i, i] = sparse.diags_array(own)
-    for (i, j), table in zip(itertools.combinations(range(len(levels)), 2), tables):
-        grid[i, j] = sparse.coo_array(table / weight)
-        grid[j, i] = grid[i, j].T
-    return sparse.block_array(grid, format="csr")
+    return totals[0], totals[1], totals[2]
 
 
 def _level_variances(shares: np.ndarray, features: Features) -> np.ndarray:
