@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -221,8 +220,7 @@ class Ridge(Regressor):
             run = runs.graded_run(regression, trainer, exact, radius)
             solution = _trained(exact, run, trainer.optimizer.name)
             if run.status != "converged":
-                message = f"{solution.method} ended as {run.status!r}. {run.advice}"
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+                warn(f"{solution.method} ended as {run.status!r}. {run.advice}", ConvergenceWarning)
             if isinstance(self.optimizer, str) and not options.has_functions:
                 settings = {"optimizer": self.optimizer, **options.keywords()}
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
