@@ -76,6 +76,16 @@ def test_fixed_effects_are_those_of_statsmodels(absorbing, factors, lam):
     assert_allclose(np.transpose(model.predict_interval(X, noise=False)), bands, rtol=1e-8)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_constant_has_the_intervals_of_the_dense_fit(absorbing, intercept):
+    X, y = ratings()
+    X["constant"] = 2.0
+    right = Ridge(0.05, fit_intercept=intercept).fit(X, y).coef_table().to_frame()
+    with absorbing():
+        ours = Ridge(0.05, fit_intercept=intercept).fit(X, y).coef_table().to_frame()
+    close(ours["std_error"], right["std_error"], 1e-6)
+
+
 def test_one_category_alone_gives_its_means(absorbing):
     X, y = ratings()
     means = pd.Series(y).groupby(X["user"]).transform("mean")
