@@ -16,7 +16,7 @@ from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.precondition import first_theta, precondition
 from jaxridge.numerics.arrays import Array, Scalar
-from jaxridge.numerics.parallel import serial_if_small
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 from jaxridge.support.status import Code
@@ -43,7 +43,7 @@ class Trainer:
         optimizer = self.prepared(self.optimizer)
         started = time.perf_counter()
         start = first_theta(self.problem, self.options.coef_init) if start is None else start
-        with np.errstate(over="ignore"), serial_if_small(self.problem.A):
+        with np.errstate(over="ignore"), blas_threads(self.problem.A):
             task = precondition(self.problem, lam, self.options.precondition, self.sample, start)
         return Job(task, optimizer, self.options, Cost(time=time.perf_counter() - started))
 

@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf
 
 from jaxridge.numerics.arrays import Array, nonzero, on_host, smallest_singular_value
-from jaxridge.numerics.parallel import serial_if_brief
+from jaxridge.numerics.parallel import blas_threads
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 digits
@@ -28,7 +28,7 @@ def inverse(H: Array) -> Callable[[Array], Array]:
     """The product with H⁻¹, by a Cholesky factor. It is NaN unless H is positive definite."""
     if not on_host(H):
         return partial(cho_solve, (jax.lax.linalg.cholesky(H, symmetrize_input=False), True))
-    with serial_if_brief(H):
+    with blas_threads(H):
         R, failed = dpotrf(H.T, overwrite_a=True)
     return lambda g: np.full(g.shape, np.nan) if failed else dpotrs(R, g)[0]
 
@@ -42,7 +42,7 @@ def cholesky(gram: np.ndarray) -> np.ndarray | None:
     gram /= nonzero(scale)
     gram /= nonzero(scale)[:, None]
     np.fill_diagonal(gram, 1)  # a zero column stands apart from the rest
-    with serial_if_brief(gram):
+    with blas_threads(gram):
         R, failed = dpotrf(gram.T, overwrite_a=True)
     if failed or smallest_singular_value(R) ** 2 * MAX_CONDITION < 1:
         return None
@@ -61,7 +61,7 @@ def pivoted_cholesky(
     order = np.arange(len(gram))
     factor = scaled
     if np.diag(scaled).max(initial=0) > 1:  # LAPACK takes a first pivot of any size
-        with serial_if_brief(gram):
+        with blas_threads(gram):
             factor, order, rank, _ = dpstrf(scaled.T, tol=1.0, lower=1, overwrite_a=1)
         order = order - 1
     for i in range(1, rank):  # in place, since this matrix can be the largest that a fit holds

@@ -213,7 +213,8 @@ def _sizes(problem: Problem, lengths: Array, y_norm: Array, theta: Array) -> _Si
     w = theta if problem.prior is None else problem.unshifted(theta)
     mean = _mean(problem)
     parts = [_is_coef(problem, lengths)[:, None] * w, lengths[:, None] * w, mean[:, None] * theta]
-    coef, fit, terms, longest = all_rough_norms(*parts, xp.broadcast_to(lengths[:, None], w.shape))
+    coef, fit, terms = all_rough_norms(*parts)
+    longest = rough_norms(lengths[:, None])
     intercept = abs(problem.params(theta).intercept) if problem.centred else 0 * fit
     # Below the rounding of y, a coefficient is 0 for any purpose.
     least = epsilon(theta) * y_norm

@@ -28,7 +28,9 @@ from jaxridge.numerics.arrays import (
 from jaxridge.problem.data.null import Null
 
 ROUNDINGS = 3  # that an input may have been through, as in a change of unit
-ARITHMETIC = 0.75  # of one column's `tolerance`: what the factorisations leave of an exact dependency
+ARITHMETIC = (
+    0.75  # of one column's `tolerance`: what the factorisations leave of an exact dependency
+)
 SIGNIFICANT = 25  # an F statistic that chance gives about once in a million times
 MUCH = 0.25  # of the residual: more than rounding errors that go with a few values explain
 VISIBLE = 1e-2  # of y's spread: an effect that a user would miss

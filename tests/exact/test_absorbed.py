@@ -11,7 +11,7 @@ from samples import ratings
 
 from jaxridge import AccuracyWarning, Frames, Ridge, RidgeCV, load
 from jaxridge.exact import solvers
-from jaxridge.exact.direct.absorbed.fit import AbsorbedSolver
+from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.DataWarning")
@@ -76,6 +76,16 @@ def test_fixed_effects_are_those_of_statsmodels(absorbing, factors, lam):
     assert_allclose(np.transpose(model.predict_interval(X, noise=False)), bands, rtol=1e-8)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_constant_has_the_intervals_of_the_dense_fit(absorbing, intercept):
+    X, y = ratings()
+    X["constant"] = 2.0
+    right = Ridge(0.05, fit_intercept=intercept).fit(X, y).coef_table().to_frame()
+    with absorbing():
+        ours = Ridge(0.05, fit_intercept=intercept).fit(X, y).coef_table().to_frame()
+    close(ours["std_error"], right["std_error"], 1e-6)
+
+
 def test_one_category_alone_gives_its_means(absorbing):
     X, y = ratings()
     means = pd.Series(y).groupby(X["user"]).transform("mean")
@@ -99,7 +109,6 @@ def test_it_is_saved_pickled_streamed_and_added_to(absorbing, tmp_path, monkeypa
     right = Ridge(**options).fit(X, y)
     table = X.assign(y=y)
     monkeypatch.setattr("jaxridge.inputs.data.HELD_CELLS", 0)
-    monkeypatch.setattr("jaxridge.exact.direct.absorbed.summary.MAX_TABLE", 30)
     monkeypatch.setattr("jaxridge.exact.direct.absorbed.summary.MIN_FILL", 1)
     with absorbing():
         model = Ridge(**options).fit(Frames(lambda: [table[:70], table[70:]], "y"))
@@ -177,8 +186,8 @@ def test_a_wrong_factor_fails_the_check(monkeypatch):
     right = Ridge().fit(X, y)
     monkeypatch.setattr(solvers, "FEW_LEVELS", 0)
     monkeypatch.setattr(solvers, "FEW_FEATURES", 0)
-    refined = AbsorbedSolver._refined
-    monkeypatch.setattr(AbsorbedSolver, "_refined", lambda *a: (1.0001 * refined(*a)[0], 13))
+    refined = AbsorbedRegression._refined
+    monkeypatch.setattr(AbsorbedRegression, "_refined", lambda *a: (1.0001 * refined(*a)[0], 13))
     assert (Ridge().fit(X, y).coef_ == right.coef_).all()
 
 

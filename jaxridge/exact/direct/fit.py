@@ -11,7 +11,7 @@ from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.exact.solution import Solution
 from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
-from jaxridge.numerics.parallel import serial_if_small
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import MAX_WIDE, Summary
@@ -84,7 +84,7 @@ class DirectSolver:
     @np.errstate(all="ignore")  # whatever overflows has no digits
     def _solve(self, lam: float) -> Solution:
         problem = self.problem
-        with serial_if_small(problem.A):
+        with blas_threads(problem.A):
             factor, digits = method.solve(
                 "auto" if _is_exact(problem) else "qr",
                 lambda: _equations(problem),

@@ -16,7 +16,7 @@ from jaxridge.exact.direct.path_error import PathError
 from jaxridge.exact.direct.spectrum import Spectrum, decompose
 from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
-from jaxridge.numerics.parallel import serial_if_small
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.blocks import Block, SparseBlock
 from jaxridge.problem.data.reduce import by_qr
@@ -49,7 +49,7 @@ class SvdPath:
     @staticmethod
     def of(summary: Summary, model: Model, problem: Problem | None = None) -> SvdPath:
         problem = problem or pose(summary, model)
-        with serial_if_small(problem.A):
+        with blas_threads(problem.A):
             spectrum = decompose(problem)
         return SvdPath(summary, model, problem, spectrum, spectrum)
 

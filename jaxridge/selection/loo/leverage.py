@@ -18,6 +18,8 @@ HEAVY = 0.05  # rows with more of the weight than this are too far apart to shar
 CLOSE = 1e-4  # below this, 1 − leverage is found as the length of a vector
 DOMINANT = 0.99  # a row with this share of a column's variance hides the other rows' digits
 UNSHRUNK = 1e-10  # a row with no more than this in the penalised directions has none
+NEAR = 1e-2  # a pass by blocks must keep its digits for leverages up to 1 − this
+SPANNED = 1e-12  # the error that a basis leaves in a weight, which lies between 0 and 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Leverage:
     residual: np.ndarray  # r: of least squares
     error: float = 0.0  # the error in √q·U and in √o
     unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
+    basis: np.ndarray | None = None  # from `weight_basis`
 
     def take(self, index: np.ndarray | slice) -> Leverage:
         parts = ("share", "U", "one_minus_h", "residual")
@@ -46,8 +49,14 @@ class Leverage:
                 found[rows] = self.take(rows)._held_out(lams)
         return found
 
-    def products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Σⱼ Uᵢⱼ(Uᵀz)ⱼ·wⱼ and Σⱼ Uᵢⱼ²·wⱼ, for each column w of the weights."""
+        basis = self.basis
+        clear = self.one_minus_h.min() > NEAR
+        if basis is not None and basis.shape[1] < weights.shape[1] and clear:
+            top, bottom = self._products(basis)
+            terms = basis.T @ weights
+            return np.tensordot(top, terms, (1, 0)).swapaxes(1, 2), bottom @ terms
         uz = self.spectrum.uz[self.spectrum.n_free :]
         shape = len(self.U), weights.shape[1], uz.shape[1]
         spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
@@ -67,9 +76,9 @@ class Leverage:
         # Where least squares fits the row exactly, λᵢ cancels, which also gives the limit at 0.
         fitted = self.one_minus_h == 0
         factor = 1.0 if fitted.any() else lams
-        top, bottom = self.products(inverse * factor)
+        top, bottom = self._products(inverse * factor)
         for power in range(1, math.ceil(math.log(EPSILON, ratio)) if ratio > EPSILON else 0):
-            more_top, more_bottom = self.products(inverse * (lams * inverse) ** power * factor)
+            more_top, more_bottom = self._products(inverse * (lams * inverse) ** power * factor)
             step = ((q - middle) ** power)[:, None]
             top += step[:, :, None] * more_top
             bottom += step * more_bottom
@@ -103,6 +112,17 @@ class Leverage:
         if self.unsure is not None:
             relative[self.unsure] = np.inf
         return np.nan_to_num(relative, nan=np.inf, posinf=1e9)
+
+
+def weight_basis(squares: np.ndarray) -> np.ndarray:
+    """Orthonormal vectors that span the weights lam / (σ² + lam) of every lam.
+
+    Those are smooth in lam, so some 40 vectors do the work of a longer grid. They come from eight
+    lams to a decade, out to three decades on each side of the spectrum.
+    """
+    lams = 10 ** np.arange(np.log10(squares.min()) - 3, np.log10(squares.max()) + 3, 1 / 8)
+    vectors, sizes, _ = np.linalg.svd(lams / (squares[:, None] + lams), full_matrices=False)
+    return vectors[:, sizes > SPANNED]
 
 
 def shares(path: SvdPath, rows: Rows) -> np.ndarray:

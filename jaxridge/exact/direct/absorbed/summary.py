@@ -25,7 +25,8 @@ from jaxridge.exact.direct.absorbed.counts import (
 )
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import hosted, solve_upper
-from jaxridge.numerics.parallel import serial_blas
+from jaxridge.numerics.double import Double
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import rank
 from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.noise import input_roundoff
@@ -36,7 +37,6 @@ from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
 BLOCK_CELLS = 2**19  # values in a block of rows: enough to outweigh its tables of counts
-MAX_TABLE = 2**19  # cells, up to which two categories are counted in a dense table
 MIN_FILL = 0.1  # the share of entries from which BLAS multiplies the means sooner than SciPy does
 SQUARABLE = 1e280  # a mean square, or its inverse, beyond which products leave float64's range
 MAX_OFFSET = 100  # deviations from the origin, beyond which a variance would lose four digits
@@ -65,9 +65,15 @@ class LevelSummary:
     within_y: np.ndarray  # (others, targets)
     within_yy: np.ndarray
     squares: np.ndarray  # of the others: the sizes whose difference is `within`'s diagonal
-    mean: np.ndarray  # of each term's column, less its origin
+    shift: np.ndarray  # the mean of each term's column, less its origin
     deviation: np.ndarray  # of each feature
     target_deviation: np.ndarray
+    squared = True  # it comes through a Gram product
+
+    @property
+    def mean(self) -> Double:
+        """Of each feature."""
+        return Double.of(self.origin[1:]) + self.shift[1:]
 
     @property
     def numbers(self) -> slice:
@@ -114,12 +120,6 @@ class LevelSummary:
     def number_factor(self, least: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`gram.pivoted_cholesky` of what the levels leave of the numbers."""
         return gram.pivoted_cholesky(self.unexplained[1], least)
-
-    @property
-    def unresolved(self) -> list[int]:
-        """The numbers that `within_root` takes for dependent. The products cannot prove that."""
-        weak = self.number_factor(ROUNDED_PIVOT * self.number_sizes)[2]
-        return sorted(weak[self.number_sizes[weak] > 0].tolist())
 
     def blocks(self, data: Data) -> Iterator[tuple[Block, np.ndarray]]:
         """The rows' features and targets, less their origins."""
@@ -180,7 +180,7 @@ def summarize_levels(data: Data, model: Model) -> LevelSummary:
     """One pass over the rows. With few numbers it is mostly look-ups, which BLAS's threads slow."""
     features = data.layout.features(model)
     few = features.count(len(data.layout.inputs)) - sum(features.levels) <= gram.FEW_COLUMNS
-    with np.errstate(over="ignore", invalid="ignore"), serial_blas() if few else nullcontext():
+    with np.errstate(over="ignore", invalid="ignore"), blas_threads() if few else nullcontext():
         return _summarize(data, model)
 
 
@@ -189,17 +189,17 @@ def _summarize(data: Data, model: Model) -> LevelSummary:
     p = features.count(len(data.layout.inputs))
     a = p - sum(features.levels)
     origin, y_origin = _guess_means(data, features, p)
-    products, sums, tables = _products(_blocks(data, features, origin, y_origin))
+    products, sums, counts = _products(_blocks(data, features, origin, y_origin))
     weight = products[0, 0]
     products = products / weight
     sums = sums / weight
+    counts.data /= weight
 
     # Until the end, the columns are [1 | numbers | targets | other levels].
     largest = int(np.argmax(features.levels))
     start = sum(features.levels[:largest])
     inside = slice(start, start + features.levels[largest])
     outside = np.delete(np.arange(len(sums)), inside)
-    counts = _counts(sums[:, 0], tables, features.levels, weight)
     shares = sums[inside, 0]
     means = sparse.hstack([sparse.csr_array(sums[inside]), counts[inside][:, outside]], "csr")
     means.data /= np.repeat(shares, np.diff(means.indptr))  # so that a share of all is exactly 1
@@ -242,7 +242,7 @@ def _summarize(data: Data, model: Model) -> LevelSummary:
         within_y=within[np.ix_(columns, targets)],
         within_yy=within[targets, targets],
         squares=squares[columns],
-        mean=mean,
+        shift=mean,
         deviation=np.sqrt(np.r_[variance[1 : 1 + a], _level_variances(sums[:, 0], features)]),
         target_deviation=np.sqrt(variance[targets]),
     )
@@ -269,41 +269,17 @@ def _guess_means(data: Data, features: Features, p: int) -> tuple[np.ndarray, np
 
 def _products(
     blocks: Iterator[tuple[Block, np.ndarray]],
-) -> tuple[np.ndarray, np.ndarray, list[AnyMatrix]]:
-    """With Z = [1 | numbers | targets]: ZᵀSZ, each level's sum of SZ, and each pair's table."""
+) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+    """With Z = [1 | numbers | targets] and the levels' columns D: ZᵀSZ, DᵀSZ and DᵀSD."""
     totals: list[AnyMatrix] = []
     for block, Y in blocks:
         Z = np.empty((len(Y), 1 + block.numbers.shape[1] + Y.shape[1]))
         np.concatenate([np.ones((len(Y), 1)), block.numbers, Y], axis=1, out=Z)
         SZ = block.weighted(Z)
-        pairs = itertools.combinations(range(len(block.levels)), 2)
-        parts = [Z.T @ SZ, block.one_hot.T @ SZ, *(_table(block, i, j) for i, j in pairs)]
+        D = block.one_hot
+        parts = [Z.T @ SZ, D.T @ SZ, sparse.csr_array(D.T @ block.weighted(D))]
         totals = [total + part for total, part in zip(totals, parts)] if totals else parts
-    return totals[0], totals[1], totals[2:]
-
-
-def _table(block: Block, i: int, j: int) -> AnyMatrix:
-    """The weight of each pair of levels of two categories."""
-    shape = block.levels[i], block.levels[j]
-    first = block.codes[i] - 1
-    second = block.codes[j] - 1
-    if (cells := shape[0] * shape[1]) <= MAX_TABLE:
-        return np.bincount(first * shape[1] + second, block.weight, cells).reshape(shape)
-    weight = np.ones(len(first)) if block.weight is None else block.weight
-    return sparse.csr_array((weight, (first, second)), shape)
-
-
-def _counts(
-    shares: np.ndarray, tables: list[AnyMatrix], levels: tuple[int, ...], weight: float
-) -> sparse.csr_array:
-    """The Gram matrix of all the levels."""
-    grid = np.empty((len(levels), len(levels)), object)
-    for i, own in enumerate(np.split(shares, np.cumsum(levels)[:-1])):
-        grid[i, i] = sparse.diags_array(own)
-    for (i, j), table in zip(itertools.combinations(range(len(levels)), 2), tables):
-        grid[i, j] = sparse.coo_array(table / weight)
-        grid[j, i] = grid[i, j].T
-    return sparse.block_array(grid, format="csr")
+    return totals[0], totals[1], totals[2]
 
 
 def _level_variances(shares: np.ndarray, features: Features) -> np.ndarray:
