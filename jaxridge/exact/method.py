@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
-from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.numerics.arrays import Scalar, namespace
 from jaxridge.numerics.control import unless
 from jaxridge.problem.accuracy import spare_digits
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations
@@ -17,7 +17,7 @@ Factoriser: TypeAlias = Callable[[Scalar], Cholesky | QR]  # from lam to the fac
 
 class Judged(Protocol):
     @property
-    def digits(self) -> Array: ...
+    def digits(self) -> Scalar: ...
 
 
 Result = TypeVar("Result", bound=Judged)
@@ -43,4 +43,5 @@ def quickest(method: Method, by_gram: Callable[[], Result], by_qr: Callable[[], 
     quick = by_gram()
     if method == "gram":
         return quick
-    return unless(quick.digits.min() >= spare_digits(quick.digits), quick, by_qr)
+    digits = namespace(quick.digits).asarray(quick.digits)
+    return unless(digits.min() >= spare_digits(digits), quick, by_qr)

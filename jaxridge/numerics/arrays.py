@@ -155,9 +155,8 @@ def sums(*terms: Array, axes: tuple[int, ...] = (0,)) -> tuple[Array, ...]:
     lone = [jnp.zeros_like(terms[0])] * (len(terms) == 1)  # XLA would split one sum into a tree
     arrays = (*constant(terms), *lone)
     zeros = tuple(np.zeros((), array.dtype) for array in arrays)
-    return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), axes)[
-        : len(terms)
-    ]
+    found = jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), axes)
+    return found[: len(terms)]
 
 
 def diagonal(M: Array) -> Array:

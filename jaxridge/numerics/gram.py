@@ -1,4 +1,4 @@
-"""A Cholesky factor of MᵀM, which is quicker than a QR of M but squares its condition number."""
+"""The Gram product MᵀM and its Cholesky factor: quicker than QR, but of squared condition."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +17,7 @@ TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 dig
 FEW_COLUMNS = 64  # up to which a factorisation takes less time than the calls around it
 SMALLEST = 1e-140  # below it, a square underflows
 TINY = 16  # the order up to which XLA inverts a batch of matrices faster than LAPACK factors it
+LARGE = 512  # the order from which a Gram matrix's symmetry is worth using
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
 
 
@@ -24,10 +25,33 @@ def worthwhile(rows: int, columns: int) -> bool:
     return rows * columns**2 >= MIN_WORK
 
 
+def weighted_product(A: Array, share: Array, B: Array) -> Array:
+    """Σ shareᵢ·aᵢbᵢᵀ. One share for all the rows is applied last, which saves a pass over them."""
+    return A.T @ (share * B) if share.ndim else share * (A.T @ B)
+
+
+def normal_products(A: Array, share: Array, z: Array) -> tuple[Array, Array]:
+    """AᵀA and Aᵀz, with each row's share."""
+    p = A.shape[1]
+    if p <= TINY and not share.ndim:  # XLA is slow to transpose inside a batch of small products
+        columns = jax.lax.optimization_barrier(A.T)
+        return share * (columns @ columns.T), share * (columns @ z)
+    if p < LARGE:
+        return weighted_product(A, share, A), weighted_product(A, share, z)
+    left, right = jnp.split(A, [p // 2], axis=1)
+    corner = weighted_product(left, share, right)
+    upper = jnp.hstack([weighted_product(left, share, left), corner])
+    lower = jnp.hstack([corner.T, weighted_product(right, share, right)])
+    cross = jnp.vstack([weighted_product(half, share, z) for half in (left, right)])
+    return jnp.vstack([upper, lower]), cross
+
+
 def inverse(H: Array) -> Callable[[Array], Array]:
     """The product with H⁻¹, by a Cholesky factor. It is NaN unless H is positive definite."""
     if not on_host(H):
-        return partial(cho_solve, (jax.lax.linalg.cholesky(H, symmetrize_input=False), True))
+        return partial(
+            cho_solve, (jax.lax.linalg.cholesky(jnp.asarray(H), symmetrize_input=False), True)
+        )
     with blas_threads(H):
         R, failed = dpotrf(H.T, overwrite_a=True)
     return lambda g: np.full(g.shape, np.nan) if failed else dpotrs(R, g)[0]

@@ -13,7 +13,6 @@ from threadpoolctl import ThreadpoolController
 from jaxridge.numerics.arrays import Array, T
 from jaxridge.support import progress
 
-SMALL = 256**2  # entries of a matrix that one thread factorises as fast as several
 TINY = 64**2  # and of one that wakes no threads
 BRIEF = 2000**2  # and of one that it factorises in less time than idle threads go on spinning
 Item = TypeVar("Item")

@@ -1,13 +1,11 @@
-"""How far a solution can be trusted. Nothing here looks inside the solver that found it.
+"""How far a solution can be trusted: a statistical estimate of its rounding errors' effect.
 
-`backward_error` checks that it solves the normal equations, which catches a solver that went wrong.
-`digits` estimates its distance from the exact solution, which also depends on the conditioning.
 The same estimate for all the lams of a path is in exact/direct/path_error.py.
 """
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -17,7 +15,6 @@ from jaxridge.numerics.arrays import (
     Scalar,
     all_rough_norms,
     epsilon,
-    hosted,
     namespace,
     nonzero,
     norms,
@@ -26,30 +23,14 @@ from jaxridge.numerics.arrays import (
     smallest_exact,
     sums,
 )
-from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem
 
 MAX_DIGITS = 15.0
 # A Gram product squares the condition number only up to this: shorter directions are measured on
 # the rows. The 10 is by how much pivots can understate a condition number.
 MAX_SQUARED = 10 / gram.TRUSTED
-MAX_BACKWARD_ERROR = 1e-8  # sound solvers stay below 1e-10, and broken ones lie far above this
 SAFETY = 2  # a factorisation's rounding errors, as a multiple of one rounding of its input
 PROBES = 8  # their mean square understates an error threefold about once in a thousand times
-
-
-class RowProducts(Protocol):
-    """What the check reads of a `Summary`, or of any other reduction of the rows."""
-
-    @property
-    def origin(self) -> Array: ...
-    @property
-    def shift(self) -> Array: ...
-    @property
-    def target_deviation(self) -> Array: ...
-    @property
-    def noise(self) -> np.ndarray | None: ...
-    def gradient(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 def few_digits(array: Array) -> float:
@@ -75,58 +56,6 @@ def as_digits(relative_error: Array) -> Array:
     """−log10 of the error, from 0 to MAX_DIGITS. NaN has no digits."""
     xp = namespace(relative_error)
     return abs(xp.log10(xp.maximum(xp.fmin(relative_error, 1), 10**-MAX_DIGITS)))
-
-
-def passes_check(summary: RowProducts, problem: Problem, lam: Scalar, params: Params) -> np.ndarray:
-    """For each solution, whether its `backward_error` is one that rounding can explain."""
-    return backward_error(summary, problem, lam, params) <= MAX_BACKWARD_ERROR
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def backward_error(
-    summary: RowProducts, problem: Problem, lam: Scalar, params: Params
-) -> np.ndarray:
-    """The gradient of J at each solution, relative to the sizes of the terms that make it up.
-
-    That is the least relative change in the normal equations that would make the solution exact
-    (Oettli and Prager, 1964). It reads the products of the rows as they were first computed, and
-    takes only the penalty and the prior from `problem`. The rule for rank may have perturbed the
-    columns on purpose, so the terms are enlarged until a change of that size just passes.
-
-    The `params` may have an axis for lams, and `lam` broadcasts to the shape of the intercepts,
-    which the result has too.
-    """
-    w = hosted(params.coef)
-    b = hosted(params.intercept)
-    p = w.shape[-1]
-    mean = hosted(summary.origin + summary.shift)
-    gradient, lengths = summary.gradient(w)
-    sizes = abs(w) if problem.prior is None else abs(w) + np.abs(problem.prior.T)
-    spread = sizes @ lengths + summary.target_deviation
-    terms = spread[..., None] * lengths
-    if summary.noise is not None:
-        allowance = summary.noise * (SAFETY / MAX_BACKWARD_ERROR)
-        terms += spread[..., None] * allowance + (sizes @ allowance)[..., None] * lengths
-        spread = spread + sizes @ allowance
-
-    # The mean residual is the gradient in b. Unless centring removed it, it enters w's as well.
-    residual = w @ mean[:p] + b - mean[p:]
-    level = sizes @ abs(mean[:p]) + abs(b) + abs(mean[p:]) + spread
-    if not problem.centred:
-        gradient += residual[..., None] * mean[:p]
-        terms += level[..., None] * abs(mean[:p])
-    theta = w if problem.prior is None else w - problem.prior.T
-    if problem.ones:
-        gradient = np.concatenate([gradient, residual[..., None]], axis=-1)
-        terms = np.concatenate([terms, level[..., None]], axis=-1)
-        theta = np.concatenate([theta, b[..., None]], axis=-1)
-        sizes = np.concatenate([sizes, abs(b)[..., None]], axis=-1)
-
-    lams = np.asarray(lam)[..., None]
-    gradient += lams * problem.penalty.gradient(theta)
-    terms += lams * problem.penalty.absolute().gradient(sizes)
-    error = (abs(gradient) / nonzero(terms)).max(axis=-1)
-    return np.maximum(error, abs(residual) / nonzero(level)) if problem.centred else error
 
 
 def digits(
@@ -175,7 +104,7 @@ def digits(
         error += sizes.relative(
             norms(correction[: problem.n_features]),
             norms(lengths[:, None] * correction),
-            abs(_mean(problem) @ correction),
+            xp.abs(_mean(problem) @ correction),
         )
     return as_digits(xp.max(error))
 

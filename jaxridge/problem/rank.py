@@ -28,9 +28,7 @@ from jaxridge.numerics.arrays import (
 from jaxridge.problem.data.null import Null
 
 ROUNDINGS = 3  # that an input may have been through, as in a change of unit
-ARITHMETIC = (
-    0.75  # of one column's `tolerance`: what the factorisations leave of an exact dependency
-)
+ARITHMETIC = 0.75  # of one column's `tolerance`: what QR leaves of an exact dependency
 SIGNIFICANT = 25  # an F statistic that chance gives about once in a million times
 MUCH = 0.25  # of the residual: more than rounding errors that go with a few values explain
 VISIBLE = 1e-2  # of y's spread: an effect that a user would miss
@@ -128,7 +126,7 @@ def reveal(A: Array, noise: Scalar = 0.0) -> RankRevealingQR:
 class Evidence(NamedTuple):
     """What is known of the rows behind a factor."""
 
-    count: Scalar = 0.0  # the rows, if their inputs are coarse enough to hide a real direction
+    n_rows: Scalar = 0.0  # 0, unless their inputs are coarse enough to hide a real direction
     summed: Scalar = 0.0  # the relative error with which they were summed
     monomials: bool = False  # which are rounded again, and so can lose what the inputs hold
 
@@ -147,8 +145,8 @@ def dependencies(
 ) -> Dependencies:
     """For the error ‖Aθ − z‖² + c: the rule for rank, where the rows cannot be read again.
 
-    A direction is surely noise if the rounding of its own terms explains it, and it does not explain
-    the targets z. If any is not, all of them stay, and the inputs' rounding counts as an error.
+    A direction is surely noise if the rounding of its own terms explains it, and it explains none
+    of the targets z. If any is not, all of them stay, and the inputs' rounding counts as an error.
     """
     xp = namespace(A)
     A, z = not_wide(A), not_wide(z, A.shape[1])
@@ -167,7 +165,7 @@ def dependencies(
     pivots = abs(xp.diag(qr.R))
     squares = (qr.Q.T @ z) ** 2
     total, fitted = sums(squares, xp.where(qr.independent[:, None], squares, 0))
-    spare = evidence.count - len(squares) - 1
+    spare = evidence.n_rows - len(squares) - 1
     real = is_measurement(squares, pivots / nonzero(rounding), total + c, total + c - fitted, spare)
     doubtful = (dependent & ((residual > rounding) | (real & (pivots > arithmetic)))).any()
     null = qr.null(dependent & ~doubtful)
@@ -193,7 +191,8 @@ def is_measurement(
     rest = left[None] - explained
     significant = (explained * spare > SIGNIFICANT * rest) & (spare > 0)
     unlike_rounding = (length[:, None] > 1 / ROUNDINGS) | (explained > MUCH * rest)
-    return (significant & unlike_rounding & (explained > VISIBLE**2 * total[None])).any(axis=1)
+    visible = explained > VISIBLE**2 * total[None]
+    return namespace(rest).any(significant & unlike_rounding & visible, axis=1)
 
 
 def is_plainly_full(A: Array, noise: Array | None, evidence: Evidence) -> Array:

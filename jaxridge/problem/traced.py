@@ -80,7 +80,7 @@ def missed(problem: Problem, lam: Scalar, lost: Array) -> Array:
 
 
 def evidence(count: Scalar, roundoff: Scalar, model: Model, summed: Scalar = 0.0) -> rank.Evidence:
-    """What float64 rounds away is no measurement, so only narrower inputs have their rows counted."""
+    """What float64 rounds away is no measurement, so only narrower rows are counted."""
     narrow = roundoff > rank.roundoff(jnp.float64)
     return rank.Evidence(jnp.where(narrow, count, 0), summed, not model.features.linear)
 
@@ -141,5 +141,6 @@ def pose_for_training(
         change, lost = correction()
     else:
         plain = rank.is_plainly_full(fixed.A, noise, known)
-        change, lost = unless(plain, (0 * fixed.A, 0 * noise), correction)
+        nothing: tuple[Array, Array] = 0 * fixed.A, 0 * noise
+        change, lost = unless(plain, nothing, correction)
     return replace(problem, A=problem.A - change), jnp.maximum(hidden, lost)

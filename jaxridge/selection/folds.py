@@ -92,8 +92,6 @@ def score(split: Split, model: Model, lams: np.ndarray, *, reread: bool) -> Fold
         path, held_out = _from_rows(split, model)
         error, rounding = _scored(path, hosted(held_out.A), held_out, lams)
     floor = path.errors.floor(lams)
-    if path.spectrum.lost:  # its held-out rows may lie any distance along what was dropped
-        floor = relative(rounding, error, spread, floor)
     mean = test.mean.high[test.R.shape[1] :]
     deviation = test.target_deviation
     return Fold(int(test.count), test.weight, mean, deviation, error, rounding, floor, spread)

@@ -11,7 +11,6 @@ from samples import ratings
 
 from jaxridge import AccuracyWarning, Frames, Ridge, RidgeCV, load
 from jaxridge.exact import solvers
-from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.DataWarning")
@@ -179,16 +178,6 @@ def test_one_light_row_still_links_two_groups_of_levels(monkeypatch):
     for weight in (1, 1e-6, 1e-12):
         model = Ridge(0).fit(X, y, np.r_[np.ones(60), weight])
         assert model.rank_ == 20 and model.coef_[-1] - model.coef_[-2] == pytest.approx(5)
-
-
-def test_a_wrong_factor_fails_the_check(monkeypatch):
-    X, y = ratings()
-    right = Ridge().fit(X, y)
-    monkeypatch.setattr(solvers, "FEW_LEVELS", 0)
-    monkeypatch.setattr(solvers, "FEW_FEATURES", 0)
-    refined = AbsorbedRegression._refined
-    monkeypatch.setattr(AbsorbedRegression, "_refined", lambda *a: (1.0001 * refined(*a)[0], 13))
-    assert (Ridge().fit(X, y).coef_ == right.coef_).all()
 
 
 def test_bad_values_are_still_named(monkeypatch):

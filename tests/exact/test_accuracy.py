@@ -226,7 +226,13 @@ YEARS = np.arange(1995.0, 2021)[:, None]
 WAVE = np.sin((YEARS[:, 0] - 2007.5) / 2.5) + 0.05 * np.random.default_rng(0).normal(size=26)
 
 
-@pytest.mark.parametrize(("degree", "lam"), [(9, 1e-3), (10, 0.1), (12, 0.0)])
+@pytest.mark.parametrize(("degree", "lam"), [(9, 1e-3), (10, 0.1)])
+def test_a_polynomial_of_years_is_exact_up_to_degree_ten(degree, lam):
+    right = exact(YEARS, WAVE, lam, degree=degree)[0]
+    assert relative(Ridge(lam, degree=degree).fit(YEARS, WAVE).coef_, right) < 1e-13
+
+
+@pytest.mark.parametrize(("degree", "lam"), [(11, 1e-3), (12, 0.0), (15, 1.0)])
 def test_a_hopeless_problem_warns_and_still_fits_its_rows(degree, lam):
     with pytest.warns(AccuracyWarning):
         assert Ridge(lam, degree=degree).fit(YEARS, WAVE).score(YEARS, WAVE) > 0.9

@@ -1,4 +1,4 @@
-"""The closed form at one lam, for NumPy data: solve, refine if need be, and check the answer."""
+"""The closed form at one lam, for NumPy data: solve, and refine if need be."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import accuracy
 from jaxridge.problem.data.rows import Data
-from jaxridge.problem.data.summary import MAX_WIDE, Summary
+from jaxridge.problem.data.summary import MAX_WIDE
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations, has_dual_form
 from jaxridge.problem.factors.dual import RowSpace, row_products, scaled_rows
 from jaxridge.problem.factors.qr import QR
@@ -39,7 +39,6 @@ class Attempt(NamedTuple):
 @dataclass(frozen=True)
 class DirectSolver:
     problem: Problem
-    summary: Summary  # that the problem was posed from
     model: Model
     data: Data | None  # without the rows, nothing can be refined
 
@@ -48,7 +47,7 @@ class DirectSolver:
         if np.ndim(lam) == 0:
             return self._solve(float(lam))
         groups = [np.flatnonzero(lam == value) for value in np.unique(lam)]
-        fits = [self._targets(group)._solve(hosted(lam)[group[0]]) for group in groups]
+        fits = [self._targets(group)._solve(np.asarray(lam)[group[0]]) for group in groups]
         back = np.argsort(np.concatenate(groups))
 
         def gather(parts: list[Params]) -> Params:
@@ -78,8 +77,7 @@ class DirectSolver:
 
     def _targets(self, index: np.ndarray) -> "DirectSolver":
         data = self.data and self.data.targets(index)
-        summary = self.summary.targets(index)
-        return DirectSolver(self.problem.targets(index), summary, self.model, data)
+        return replace(self, problem=self.problem.targets(index), data=data)
 
     @np.errstate(all="ignore")  # whatever overflows has no digits
     def _solve(self, lam: float) -> Solution:
@@ -97,14 +95,10 @@ class DirectSolver:
         solution = _with_digits(solution, digits)
         if self.data is not None and digits < (wanted := self._digits_wanted(factor.minimiser)):
             solution = self._refined(factor, solution, wanted)
-        if isinstance(factor, QR) or factor.equations.basis.steps:  # a rank was decided
-            params = Params(solution.coef, solution.intercept)
-            if not accuracy.passes_check(self.summary, problem, lam, params).all():
-                return _with_digits(solution, 0.0)
         return solution
 
     def _digits_wanted(self, theta: Array) -> float:
-        """All that can be had, where the norm of the error says too little and refining is cheap."""
+        """Infinite where the error's norm says too little, and refining is cheap."""
         problem = self.problem
         assert self.data is not None
         if problem.wide and len(theta) > MAX_WIDE:
@@ -113,10 +107,10 @@ class DirectSolver:
             return np.inf
         if self.data.n_rows * theta.size > CHEAP:
             return accuracy.spare_digits(theta)
-        if not (self.summary.features.linear and problem.squared and not problem.ones):
+        if not (self.model.degree == 1 and problem.squared and not problem.ones):
             return np.inf  # unknowns of unlike sizes, or collinear columns
-        terms = abs(problem.origin + problem.shift)[: len(theta)] @ abs(theta)
-        lost = (terms / nonzero(abs(problem.params(theta).intercept))).max()
+        terms = np.abs(problem.origin + problem.shift)[: len(theta)] @ np.abs(theta)
+        lost = (terms / nonzero(np.abs(problem.params(theta).intercept))).max()
         return PLENTY_OF_DIGITS + np.log10(max(lost, 1))
 
     def _refined(self, factor: Cholesky | QR, solution: Solution, wanted: float) -> Solution:

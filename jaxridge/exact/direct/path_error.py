@@ -14,7 +14,6 @@ where r is the residual. If each column is off by ε of its length, ‖δA·mⱼ
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,16 +33,15 @@ class PathError:
     in_targets: np.ndarray  # the length of the noise that the prior's predictions carry
     # The spectrum before any re-orthogonalisation. Only its basis knows the null vectors' errors.
     reduced: Spectrum
-    passes: Callable[[np.ndarray], np.ndarray]  # the check of the backward error, at each lam
 
     def floor(self, lams: np.ndarray) -> np.ndarray:
-        """For each lam, the relative error that the null vectors cause, or 1 if the check fails.
+        """For each lam, the relative error that the null vectors cause, or 1 if they are in doubt.
 
         No estimate is reported below it.
         """
         spectrum = self.reduced
         deflation = spectrum.basis.deflation
-        floor = np.where(spectrum.basis.certain & self.passes(lams), EPSILON, 1)
+        floor = np.where(spectrum.basis.certain, np.full(len(lams), EPSILON), 1)
         if deflation is None or not deflation.error.any():
             return floor
         # One target stands for all: it has their joint size in each direction, and any signs.
@@ -54,38 +52,24 @@ class PathError:
 
     def of_coefficients(self, lams: np.ndarray) -> np.ndarray:
         """For each lam, the relative error in the worst target."""
-        if (key := lams.tobytes()) not in self._known:
-            self._known[key] = self._of_coefficients(lams)
-        return self._known[key]
-
-    @cached_property
-    def _known(self) -> dict[bytes, np.ndarray]:
-        return {}
-
-    def _of_coefficients(self, lams: np.ndarray) -> np.ndarray:
         spectrum = self.spectrum
         signal = np.hypot(spectrum.uz / nonzero(spectrum.y_norm), NO_SIGNAL)
 
-        def relative(weights: np.ndarray, more: np.ndarray | float = 0.0) -> np.ndarray:
+        def relative(weights: np.ndarray) -> np.ndarray:
             size = _lengths(spectrum.filter_factors(lams) * weights, signal) * spectrum.y_norm
-            return ((self._along(lams, weights) + more) / nonzero(size)).max(axis=1)
+            return (self.of_predictions(lams, weights) / nonzero(size)).max(axis=1)
 
         as_penalised = np.r_[np.zeros(spectrum.n_free), 1 / spectrum.sigma]
-        error = np.maximum(relative(as_penalised, self.missed(lams)), relative(spectrum.kappa))
+        error = np.maximum(relative(as_penalised), relative(spectrum.kappa))
         return np.clip(error, self.floor(lams), 1)
-
-    def of_predictions(self, lams: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """(lams, targets): the absolute error, on rows of these sizes in each direction."""
-        dropped = self.spectrum.lost**2 / nonzero(self.spectrum.lost**2 + lams)
-        return self._along(lams, sizes) + dropped[:, None] * self.spectrum.y_norm
 
     @cached_property
     def of_directions(self) -> np.ndarray:
         """The error in each uⱼ = A·mⱼ if it is computed from the rows: ε·κⱼ, or more if squared."""
         return EPSILON * self._amplification + self.spectrum.orthogonality
 
-    def _along(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(lams, targets): the length of the changes in the fit, weighted by direction."""
+    def of_predictions(self, lams: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(lams, targets): the absolute error, on rows of these sizes in each direction."""
         spectrum = self.spectrum
         f = spectrum.filter_factors(lams)
         ones = np.ones((len(weights), 1))
@@ -100,14 +84,6 @@ class PathError:
         in_rows = _lengths(f * self.noise, spectrum.uz) + spectrum.orthogonality * spectrum.y_norm
         in_rows += self.in_targets
         return SAFETY * (first + second + _lengths(f * weights, ones) * in_rows)
-
-    def missed(self, lams: np.ndarray) -> np.ndarray | float:
-        """What a dropped direction would have added to Lθ: σ/(σ² + lam)·‖r‖, most at σ = √lam."""
-        if not self.spectrum.lost:
-            return 0.0
-        sigma = np.minimum(self.spectrum.lost, np.sqrt(lams))[:, None]
-        missed = sigma / nonzero(sigma**2 + lams[:, None]) * np.sqrt(self.spectrum.mse(lams))
-        return np.where(lams[:, None] == 0, np.inf, missed)
 
     @cached_property
     def _amplification(self) -> np.ndarray:

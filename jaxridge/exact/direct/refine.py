@@ -5,12 +5,13 @@ result is the exact solution for the given inputs whenever κ is below about 1e1
 float64 are much quicker, and win back only the digits that a Gram product lost.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, Scalar, hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import accuracy
 from jaxridge.problem.data import shards
@@ -50,19 +51,20 @@ def refine(
     mean_error = (Double.of(problem.origin) + problem.shift - mean).high[:p]
     lengths = np.hypot(problem.lengths, np.sqrt(lam) * problem.d)[:, None]
 
-    def digits_of(theta: np.ndarray, **estimate: Scalar | None) -> float:
-        if isinstance(factor, QR):
-            return float(factor.digits_of(theta, **estimate))
-        return float(accuracy.digits(problem, lam, theta, factor.solve, **estimate))
-
+    # A Cholesky factor is only used where the null space has no errors to allow for.
+    digits_of = (
+        factor.digits
+        if isinstance(factor, QR)
+        else partial(accuracy.digits, problem, lam, solve=factor.solve)
+    )
     precision = double.EPSILON
     settled = SETTLED
     if wanted < accuracy.MAX_DIGITS:
         rounded = noise
         if not features.linear:  # monomials are rounded before they are centred
-            rounded = EPSILON * np.pad(abs(mean[:p]), (0, len(start) - p))
+            rounded = EPSILON * np.pad(np.abs(mean[:p]), (0, len(start) - p))
             rounded += 0 if noise is None else noise
-        if (expected := digits_of(start, noise=rounded)) >= wanted:
+        if (expected := float(digits_of(start, noise=rounded))) >= wanted:
             precision = EPSILON
             noise = rounded
             settled = 10**-expected
@@ -99,7 +101,7 @@ def refine(
         smallest = min(smallest, change) if count else np.inf
     progress.report("Refining", MAX_STEPS, MAX_STEPS)
 
-    digits = digits_of(theta.high, noise=noise, precision=precision, correction=step)
+    digits = float(digits_of(theta.high, noise=noise, precision=precision, correction=step))
     if kappa > SATURATED and digits < accuracy.spare_digits(start):
         digits = 0.0
     if model.standardize and lam > 0:

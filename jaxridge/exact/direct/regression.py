@@ -62,7 +62,7 @@ class DirectRegression(Regression):
         return Sample.of(problem, rows.floats(), self.features)
 
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
-        solver = DirectSolver(self.problem, self.summary, self.model, self.rows)
+        solver = DirectSolver(self.problem, self.model, self.rows)
         if radius is not None:
             return solver.fit_radius(np.broadcast_to(radius, self.problem.c.shape))
         assert lam is not None

@@ -10,15 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.exact.direct.svd import MAX_CONDITION, svd
+from jaxridge.exact.direct.svd import svd
 from jaxridge.numerics.arrays import (
     hosted,
     nonzero,
     norms,
 )
 from jaxridge.numerics.roots import find_lam, multiplier_bound
-from jaxridge.problem import rank
-from jaxridge.problem.data.reduce import LARGEST
 from jaxridge.problem.factors.reduced import Basis
 from jaxridge.problem.factors.standard_form import standard_form
 from jaxridge.problem.model.penalty import Matrix
@@ -41,7 +39,6 @@ class Spectrum:
     kappa: np.ndarray  # for each direction, how far the columns cancel to make it
     squared: bool  # A came through a Gram product
     orthogonality: float  # how far U is from orthonormal
-    lost: float  # a bound on the σ of any direction that was dropped but may be real
 
     @cached_property
     def y_norm(self) -> np.ndarray:
@@ -92,7 +89,6 @@ class Spectrum:
 
 def decompose(problem: Problem) -> Spectrum:
     _, small, basis = standard_form(problem)
-    sizes = basis.dual and basis.dual.sizes
     A = hosted(small.A)
     free = hosted(small.d) == 0
     d = hosted(small.d)[~free]
@@ -118,17 +114,12 @@ def decompose(problem: Problem) -> Spectrum:
     uz = hosted(U.T @ small.z)
     rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
 
-    # A known null space is gone already, so whatever the SVD drops then may be real.
-    condition = max(first.condition, second.condition)
-    lost = max(second.lost, np.inf if first.lost else 0.0)
-    if sizes is not None and not lengths.all():  # the dual form dropped some
-        lost = max(lost, rank.tolerance(A) * hosted(sizes)[lengths == 0].max())
-    if isinstance(
-        problem.penalty, Matrix
-    ):  # the columns of standard form are sums, whose terms are rounded
+    if isinstance(problem.penalty, Matrix):  # its columns are sums, whose terms are rounded
         kappa = norms(problem.lengths[:, None] * basis.lift(M))
+    elif basis.dual and basis.dual.sizes is not None:
+        kappa = norms(basis.dual.sizes[:, None] * Basis(basis.steps[1:]).lift(M))
     else:
-        kappa = norms((lengths if sizes is None else sizes)[:, None] * M)
+        kappa = norms(lengths[:, None] * M)
     return Spectrum(
         U=U,
         M=M,
@@ -137,9 +128,8 @@ def decompose(problem: Problem) -> Spectrum:
         n_free=n_free,
         uz=uz,
         rest=hosted(rest),
-        condition=condition,
+        condition=max(first.condition, second.condition),
         kappa=hosted(kappa),
         squared=small.squared,
         orthogonality=max(first.orthogonality, second.orthogonality),
-        lost=min(lost, LARGEST) if problem.null is not None or condition > MAX_CONDITION else 0.0,
     )

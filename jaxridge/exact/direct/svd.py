@@ -8,14 +8,15 @@ from scipy.linalg.lapack import dgejsv
 
 from jaxridge.numerics.arrays import (
     EPSILON,
-    hosted,
+    nonzero,
     norms,
+    pivoted_qr,
     smallest_singular_value,
 )
-from jaxridge.numerics.parallel import SMALL
 from jaxridge.problem import rank
 
 FEW_COLUMNS = 48  # below it, squaring saves no time worth its digits
+IN_PLACE = 512  # columns, beyond which a copy of the Gram matrix is worth sparing
 MAX_OVERLAP = 1e-10  # a quick decomposition is kept if its directions are this near to orthonormal
 MAX_CONDITION = 1e6  # and if its rank is clear
 MAX_SPREAD = 1e3  # of the columns' lengths, up to which the usual method loses little
@@ -27,11 +28,10 @@ class Svd(NamedTuple):
     V: np.ndarray
     condition: float  # of the columns scaled by the lengths that were given
     orthogonality: float  # how far U is from orthonormal
-    lost: float = 0.0  # a bound on the singular values that were left out
 
 
 def svd(B: np.ndarray, lengths: np.ndarray) -> Svd:
-    """Without the null directions, and by the quickest method that keeps the small σ.
+    """Of independent columns, or zeros, by the quickest method that keeps the small σ.
 
     The columns' rounding errors go with their `lengths`, which may be more than they have left.
     """
@@ -40,21 +40,18 @@ def svd(B: np.ndarray, lengths: np.ndarray) -> Svd:
         for method in [_by_eigh] * (p >= FEW_COLUMNS) + [_by_bidiagonal]:
             if found := _checked(B, lengths, method(B, np.argsort(-lengths))):
                 return found
-    qr = rank.reveal(B, rank.tolerance(B) * lengths) if B.size else None
-    if qr is None or not qr.independent.any():
+    if not (B.any() and lengths.any()):
         return Svd(np.zeros((k, 0)), np.zeros(0), np.zeros((p, 0)), 1.0, 0.0)
-    r = int(qr.independent.sum())
-    Q = hosted(qr.Q[:, :r])
-    R = np.hstack([qr.R[:r, :r], (qr.triangle @ qr.coefficients())[:r, r:]])
-    rows = hosted(R[:, np.argsort(qr.order)] * qr.noise)
-    condition = float(1 / (rank.tolerance(B) * smallest_singular_value(R[:, :r])))
-    # A dropped column lies within its noise of the others, which bounds the σ that it stood for.
-    lost = float((qr.noise * (lengths > 0))[qr.order[r:]].max(initial=0))
+    Q, R, order = pivoted_qr(B / nonzero(lengths))
+    r = np.count_nonzero(np.diag(R))
+    Q = Q[:, :r]
+    rows = R[:r, np.argsort(order)] * lengths
+    condition = 1 / smallest_singular_value(R[:r, :r])
     if lengths.max() < MAX_SPREAD * lengths[lengths > 0].min():
         V, sigma, Ut = np.linalg.svd(rows.T, full_matrices=False)
-        return Svd(Q @ Ut.T, sigma, V, condition, EPSILON * sigma[0] / sigma[-1], lost)
+        return Svd(Q @ Ut.T, sigma, V, condition, EPSILON * sigma[0] / sigma[-1])
     U, sigma, V = _by_jacobi(rows)
-    return Svd(Q @ U, sigma, V, condition, 0.0, lost)
+    return Svd(Q @ U, sigma, V, condition, 0.0)
 
 
 def _by_jacobi(B: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -92,7 +89,7 @@ def _checked(B: np.ndarray, lengths: np.ndarray, V: np.ndarray) -> Svd | None:
 def _by_eigh(B: np.ndarray, order: np.ndarray) -> np.ndarray:
     """V, with the longest columns eliminated first, which suits the short ones."""
     gram = (B.T @ B)[np.ix_(order, order)]
-    if gram.size <= 4 * SMALL:
+    if len(gram) <= IN_PLACE:
         V = np.linalg.eigh(gram)[1]
     else:  # SciPy's threads compete with NumPy's for a moment, but it works in place
         V = scipy.linalg.eigh(gram.T, overwrite_a=True, check_finite=False, driver="evd")[1]

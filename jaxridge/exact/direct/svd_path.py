@@ -11,13 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.exact.direct.fit import DirectSolver
 from jaxridge.exact.direct.path_error import PathError
 from jaxridge.exact.direct.spectrum import Spectrum, decompose
 from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
-from jaxridge.problem import accuracy
 from jaxridge.problem.data.blocks import Block, SparseBlock
 from jaxridge.problem.data.reduce import by_qr
 from jaxridge.problem.data.rows import Data, Rows, block_rows
@@ -28,7 +26,6 @@ from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
-from jaxridge.support.status import AccuracyWarning, warn
 
 FINE = 1e-11  # a relative error that is not worth a pass over even a few rows
 ACCEPTABLE = 1e-8  # and one that is not worth a pass over many
@@ -67,11 +64,10 @@ class SvdPath:
         else:  # wide rows have no lift to spare, so every column counts as the noisiest
             lengths = self.problem.lengths[: len(noise)]
             in_directions = (noise * (lengths > 0) / nonzero(lengths)).max() * self.spectrum.kappa
-        check = _Check(self.summary, self.problem, self.spectrum)
         in_targets = np.zeros(len(self.problem.c))
         if noise is not None and self.problem.prior is not None:
             in_targets = norms(noise[:, None] * hosted(self.problem.prior))
-        return PathError(self.spectrum, in_directions, in_targets, self.reduced, check.passes)
+        return PathError(self.spectrum, in_directions, in_targets, self.reduced)
 
     def error(self, lams: np.ndarray) -> np.ndarray:
         """For each lam, an estimate of the coefficients' relative error, in the worst target."""
@@ -103,19 +99,28 @@ class SvdPath:
         new = decompose(inner := pose(summary, model))
         if new.U.shape[1] != len(old.uz):
             return self
-        new = replace(new, basis=Basis((Linear(T),)), lost=old.lost, condition=old.condition)
+        new = replace(new, basis=Basis((Linear(T),)), condition=old.condition)
         return replace(self, spectrum=new, inner=inner)
 
     def path(self, lams: np.ndarray) -> Params:
         """The coefficients, (lams, targets, features), and the intercepts."""
         size = 4 * len(lams) * len(self.problem.d) * len(self.problem.c)
         checks.fits_in_memory(size, "The coefficients of this path", "Use fewer lams.")
-        params = self._unchecked(lams)
-        passed = accuracy.passes_check(self.summary, self.problem, lams[:, None], params)
-        for i in np.flatnonzero(~passed.all(axis=1)):
-            found = self._solved_again(float(lams[i]))
-            hosted(params.coef)[i], hosted(params.intercept)[i] = found
-        return params
+        problem = self.problem
+        spectrum = self.spectrum
+        params = problem.params(spectrum.theta(lams))
+        if self.inner is None or not problem.centred:
+            return params
+        # The mean's product with rounded coefficients would cancel the intercept's digits.
+        p = problem.n_features
+        mean = Double.of(problem.origin) + problem.shift
+        centre_row = -(mean[:p, None] * self._T).sum()[None]
+        if problem.prior is not None:
+            mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
+        G, z = self.inner.rows(centre_row.high, -mean.high[None, p:])
+        return params._replace(
+            intercept=(spectrum.filter_factors(lams) * (G @ spectrum.M)) @ spectrum.uz - z
+        )
 
     def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
         """At one lam for each target, with further digits if predictions would cancel the first."""
@@ -124,8 +129,6 @@ class SvdPath:
         v = self.spectrum.M @ (self.spectrum.filter_factors(lam).T * self.spectrum.uz)
         theta = Double.of(self.spectrum.basis.lift(v))
         params = problem.params(theta.high)
-        if not accuracy.passes_check(self.summary, problem, lam, params).all():
-            return self._solved_again(lam), None
         if not problem.cancels(theta.high):
             return params, None
         mean = Double.of(problem.origin) + problem.shift
@@ -189,33 +192,6 @@ class SvdPath:
         p = self.problem.n_features
         return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
 
-    def _solved_again(self, lam: float | np.ndarray) -> Params:
-        solution = DirectSolver(self.problem, self.summary, self.model, None).fit(lam)
-        if solution.status != "converged":
-            warn(
-                f"The path's coefficients at lam {np.min(lam):g} cannot be trusted: they miss the "
-                "normal equations by more than rounding explains. Fit Ridge at that lam.",
-                AccuracyWarning,
-            )
-        return Params(solution.coef, solution.intercept)
-
-    def _unchecked(self, lams: np.ndarray) -> Params:
-        problem = self.problem
-        spectrum = self.spectrum
-        params = problem.params(spectrum.theta(lams))
-        if self.inner is None or not problem.centred:
-            return params
-        # The mean's product with rounded coefficients would cancel the intercept's digits.
-        p = problem.n_features
-        mean = Double.of(problem.origin) + problem.shift
-        centre_row = -(mean[:p, None] * self._T).sum()[None]
-        if problem.prior is not None:
-            mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
-        G, z = self.inner.rows(centre_row.high, -mean.high[None, p:])
-        return params._replace(
-            intercept=(spectrum.filter_factors(lams) * (G @ spectrum.M)) @ spectrum.uz - z
-        )
-
     @cached_property
     def _origin(self) -> np.ndarray:
         """What is taken from the numbers before any product. Levels stay 0 or 1."""
@@ -244,29 +220,3 @@ class SvdPath:
         if problem.prior is not None:
             z -= F.times(problem.prior)
         return Double.join([F, np.ones((block.n_rows, len(T) - p))], 1).times(T).high, z.high
-
-
-class _Check:
-    """The backward error along a path, before any of its coefficients are asked for."""
-
-    def __init__(self, summary: Summary, problem: Problem, spectrum: Spectrum) -> None:
-        first = np.arange(1)  # the SVD owes nothing to the targets, so one will do
-        self._summary = summary.targets(first)
-        self._problem = problem.targets(first)
-        self._spectrum = replace(spectrum, uz=spectrum.uz[:, first])
-        self._passed: set[float] = set()
-
-    def passes(self, lams: np.ndarray) -> np.ndarray:
-        """One SVD serves every lam, so the middle one speaks for all if it passes.
-
-        `SvdPath.path` checks each solution that it hands out.
-        """
-        middle = float(np.sort(lams)[len(lams) // 2])
-        if middle not in self._passed and not self._each(np.array([middle])).all():
-            return self._each(lams)
-        self._passed.add(middle)
-        return np.ones(len(lams), bool)
-
-    def _each(self, lams: np.ndarray) -> np.ndarray:
-        params = self._problem.params(self._spectrum.theta(lams))
-        return accuracy.passes_check(self._summary, self._problem, lams[:, None], params)[:, 0]

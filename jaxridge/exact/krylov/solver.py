@@ -217,7 +217,7 @@ class Krylov:
             rows = self._left(rows, lams)
             kappa = block.condition
             in_block = EPSILON * kappa * (1 + kappa * norms(rows) / nonzero(norms(z)))
-            in_block += block.lost > 0 or not block.basis.certain
+            in_block += not block.basis.certain
         residual = self._adjoint(rows) - lams * v
         # Rounding the rows' residuals is like changing z, which moves v by σ/(σ² + lam) of it.
         noise = EPSILON * (norms(z) + norms(A.lengths[:, None] * theta))

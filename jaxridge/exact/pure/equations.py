@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.exact.pure.kernels import weighted_product
 from jaxridge.exact.pure.objective import FEW_ROWS, Objective
 from jaxridge.numerics.arrays import Array, Scalar, constant, diagonal, nonzero, rough_norms, sums
+from jaxridge.numerics.gram import weighted_product
 from jaxridge.problem import accuracy
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations
 from jaxridge.problem.factors.dual import RowSpace
@@ -135,7 +135,7 @@ def digits(J: Objective, factor: Cholesky, *, stable: bool = True) -> Array:
     """
     system = system_of(J)
     equations = factor.equations
-    lam = constant(factor.lam)
+    lam = jnp.asarray(constant(factor.lam))
     off: Scalar = 2 * J.precision
     if len(J.problem.A) > FEW_ROWS or not stable:  # the errors add up where values repeat
         k = factor.x.shape[1]

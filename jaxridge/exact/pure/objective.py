@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxridge.exact.method import Method
-from jaxridge.exact.pure.kernels import LARGE, TINY, normal_products, weighted_product
 from jaxridge.numerics.arrays import Array, Scalar, constant, sums
 from jaxridge.numerics.control import varying_alike
+from jaxridge.numerics.gram import LARGE, TINY, normal_products, weighted_product
 from jaxridge.problem import accuracy, rank, traced
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.summary import Summary

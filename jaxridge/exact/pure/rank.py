@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from jaxridge.exact.pure.kernels import weighted_product
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, nonzero
+from jaxridge.numerics.gram import weighted_product
 from jaxridge.problem import rank
 
 
@@ -12,6 +12,7 @@ def rank_of(J: Objective, *, by_products: bool) -> Array:
     """With `by_products`, tall rows are only multiplied, so sharded ones stay where they are."""
     if J.wide or not by_products:
         problem = J.compressed()
+        assert problem.noise is not None
         return _revealed(problem.A, jnp.maximum(problem.noise, J.precision * problem.lengths))
     G = J.normal_equations()[0]
     lengths = jnp.sqrt(jnp.diag(G))

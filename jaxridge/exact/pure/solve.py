@@ -67,12 +67,12 @@ def solve(
     method = checked_method(method)
     rows, model, roundoff, flat = Arguments.of(X, y, sample_weight, options)
     given = lam_or_radius(lam, radius, rows.Y.shape[1], rows.Y.dtype)
-    settings = {"roundoff": roundoff, "method": method}
     solver = partial(_solve, constrained=lam is None, flat=flat, roundoff=roundoff)
     found = by_method(solver, method, rows, given, model)
-    return replace(
-        found, rank=Deferred(lambda: partitioned(partial(_rank, **settings), rows, model))
+    rank = Deferred(
+        lambda: partitioned(partial(_rank, roundoff=roundoff, method=method), rows, model)
     )
+    return replace(found, rank=rank)  # type: ignore[arg-type]
 
 
 def lam_or_radius(
@@ -120,7 +120,7 @@ def solution(
     if given.ndim or (constrained and not flat):  # each target has its own lam
         each = jax.vmap(lambda index, given: minimise(J.target(index), given))
         fits, lam = each(jnp.arange(k), jnp.broadcast_to(given, (k,)))
-        worst = fits.digits.min(), fits.condition.max(), fits.by_qr.any()
+        worst = fits.digits.min(), fits.condition.max(), jnp.any(fits.by_qr)
         fit = implicit.Fit(fits.theta[:, :, 0].T, *worst)
     else:
         fit, lam = minimise(J, given)

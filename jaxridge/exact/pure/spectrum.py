@@ -18,10 +18,10 @@ from jaxridge.exact.pure.implicit import Inverse, judged, null_root
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, solve_upper
 from jaxridge.numerics.control import with_value
-from jaxridge.problem import rank
+from jaxridge.problem import accuracy, rank
 from jaxridge.problem.accuracy import few_digits
 from jaxridge.problem.factors.cholesky import Cholesky
-from jaxridge.problem.factors.qr import QR, digits_in
+from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.model.options import Model
 
 
@@ -137,7 +137,8 @@ def _by_svd(J: Objective, lams: Array) -> tuple[Decomposition, Array]:
         # The SVD's errors are relative to the largest lam, so they are measured.
         descent = problem.A.T @ (problem.z - problem.A @ theta) - lam * J.pull(theta)
         v = unknowns @ (spectrum.gain(lam) * projected)
-        found = digits_in(reduced, lam, theta, v, solve, correction=solve(descent))
+        drift = reduced.drift(theta, v, solve)
+        found = accuracy.digits(problem, lam, theta, solve, correction=solve(descent), drift=drift)
         return judged(J, reduced, lam, found)
 
     return spectrum, jax.vmap(digits)(lams)

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.pure.arguments import partitioned
-from jaxridge.exact.pure.kernels import normal_products
 from jaxridge.exact.pure.objective import Objective, mean_in_two_parts
 from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
 from jaxridge.exact.pure.rank import rank_of
@@ -35,6 +34,7 @@ from jaxridge.numerics.arrays import (
 )
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import unless, varying_alike, with_value
+from jaxridge.numerics.gram import normal_products
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -68,8 +68,8 @@ class ScatterFactor(NamedTuple):
     def joined(self, *others: ScatterFactor) -> ScatterFactor:
         """Of all the rows, with a triangular R."""
         R, z, c = zip(self, *others)
-        R, z, rest = triangle(jnp.vstack(R), jnp.vstack(z))
-        return ScatterFactor(R, z, sum(c, rest))
+        both = ScatterFactor(*triangle(jnp.vstack(R), jnp.vstack(z)))
+        return both._replace(c=sum(c, both.c))
 
 
 class Factors(NamedTuple):
@@ -220,7 +220,7 @@ class Statistics:
         model = self._model(options)
         given = lam_or_radius(lam, radius, self._shape[1], self._origin.dtype)
         found = _solve(*varying_alike((self, given, model)), constrained=lam is None)
-        return replace(found, rank=Deferred(lambda: _rank(self, model)))
+        return replace(found, rank=Deferred(lambda: _rank(self, model)))  # type: ignore[arg-type]
 
     @full_precision
     def path(self, lams: ArrayLike, **options: Unpack[ModelKeywords]) -> PurePath:
@@ -333,7 +333,7 @@ def _merge(first: Statistics, second: Statistics) -> Statistics:
 
 
 def _objective(statistics: Statistics, model: Model) -> Objective:
-    p, k, _ = statistics._shape
+    p = statistics._shape[0]
     weight = statistics._weight.total
     origin = statistics._origin
     shift = statistics._shift.total

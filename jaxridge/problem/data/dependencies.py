@@ -31,7 +31,6 @@ class Factored(NamedTuple):
     z: np.ndarray  # Rᵀz = FᵀY
     null: Null
     noise: np.ndarray | None = None  # how far each column is from one that obeys `null` exactly
-    plain: bool = False  # no column was weak, so R is simply the Cholesky factor
     # Of each inexact dependency: what it explains of the targets, and its length over its noise.
     dropped: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -51,7 +50,7 @@ def factor_with_null_space(source: Source) -> Factored | None:
     T = R[:, strong]
     z = solve_upper(T, source.scatter.cross[strong], transpose=True)
     if len(weak) == 0:
-        return Factored(np.multiply(R, scale, out=R), z, Null.empty(len(scale) + 1), plain=True)
+        return Factored(np.multiply(R, scale, out=R), z, Null.empty(len(scale) + 1))
 
     found = _exact(R, strong, weak, source)
     if len(rest := np.setdiff1d(weak, found.dependent)):

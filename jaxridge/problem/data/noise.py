@@ -67,9 +67,6 @@ class Noise:
     uncertainty: np.ndarray  # of each input
     gram: np.ndarray  # of the centred features
     mean: np.ndarray
-    # A row with nearly all the weight is the mean, so centring takes its errors out. This is the
-    # share that is left of the errors that go with the mean.
-    evenness: float = 1.0
 
     @cached_property
     def magnitudes(self) -> np.ndarray:
@@ -78,8 +75,7 @@ class Noise:
 
     @cached_property
     def columns(self) -> np.ndarray:
-        sizes = np.hypot(np.sqrt(abs(np.diag(self.gram))), self.evenness * self.mean)
-        return feature_uncertainty(self.features, self.uncertainty) * sizes
+        return feature_uncertainty(self.features, self.uncertainty) * self.magnitudes
 
     def combinations(self, W: np.ndarray) -> np.ndarray:
         """For each column of F·W.
@@ -96,7 +92,7 @@ class Noise:
         for k, (used, powers) in self._powers.items():
             derivative = powers[:, None] * W[used]
             variance = abs((derivative * (self.gram[np.ix_(used, used)] @ derivative)).sum(axis=0))
-            size = np.hypot(np.sqrt(variance), self.evenness * self.mean[used] @ derivative)
+            size = np.hypot(np.sqrt(variance), self.mean[used] @ derivative)
             total += self.uncertainty[k] * size
         return total
 
@@ -112,11 +108,3 @@ class Noise:
             for k, power in Counter(inputs).items():
                 held[k].append((j, power))
         return {k: np.array(pairs).T for k, pairs in held.items()}
-
-
-def evenness(weight: Array | None) -> float:
-    """See `Noise`. It bounds √Σq(1 − q), where q is each row's share of the weight."""
-    if weight is None:
-        return 1.0
-    share = np.asarray(weight / weight.sum())
-    return min(np.sqrt(2 * np.delete(share, share.argmax()).sum()), 1.0)

@@ -55,12 +55,13 @@ class Null(NamedTuple):
 
     def balanced(self, scale: Array) -> Null:
         """The same span, in vectors whose dependent entry is about their largest, times `scale`."""
+        xp = namespace(scale)
 
         def sizes(null: Null) -> Array:
-            return abs(null.vectors) * scale[:, None] / scale[null.dependent][None]
+            return xp.abs(null.vectors) * scale[:, None] / scale[null.dependent][None]
 
         def is_uneven(state: tuple[int, Null]) -> Array:
-            return (state[0] < 4 * len(scale)) & (sizes(state[1]) > MAX_ENTRY).any()
+            return (state[0] < 4 * len(scale)) & xp.any(sizes(state[1]) > MAX_ENTRY)
 
         def exchanged(state: tuple[int, Null]) -> tuple[int, Null]:
             count, null = state

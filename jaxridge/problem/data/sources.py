@@ -19,7 +19,7 @@ from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import rank
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.blocks import Block, SparseBlock, block_size
-from jaxridge.problem.data.noise import FAR, Noise, evenness, feature_uncertainty, input_uncertainty
+from jaxridge.problem.data.noise import FAR, Noise, feature_uncertainty, input_uncertainty
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
 from jaxridge.problem.model.features import Features
 
@@ -65,10 +65,7 @@ class Source(ABC):
     @cached_property
     def noise(self) -> Noise:
         mean = self.mean.high / self.scatter.scale
-        return Noise(self.features, self.uncertainty, self.scatter.gram, mean, self._evenness())
-
-    def _evenness(self) -> float:
-        return 1.0
+        return Noise(self.features, self.uncertainty, self.scatter.gram, mean)
 
     @abstractmethod
     def is_constant(self, W: np.ndarray) -> np.ndarray:
@@ -235,9 +232,6 @@ class RowSource(Source):
         # Differences of rows remove the constant. The median covers rows whose values are near 0.
         allowed = allowed[1:] + allowed[:-1] + MARGIN * np.median(allowed, axis=0)
         return bool((abs(np.diff(F @ W, axis=0)) <= allowed).all())
-
-    def _evenness(self) -> float:
-        return evenness(self.rows.weight)
 
     def _sums_of_levels(self, V: np.ndarray) -> bool:
         """Whether V only adds up whole categories in which every row has a level: no pass then."""

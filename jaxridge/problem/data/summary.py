@@ -7,7 +7,6 @@ R has no more rows than features, and fewer than the data. Summaries of separate
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -60,8 +59,7 @@ class Summary:
     uncertainty: np.ndarray | None = None  # of each input, as `rank.uncertainty` gives it
     # What the rule for rank found:
     null: Null | None = None  # None for wide rows whose many null vectors are not listed
-    noise: np.ndarray | None = None  # how far each feature may be from the one that R stands for
-    scatter: Scatter | None = None  # the products as first computed, if R was changed since
+    noise: Array | None = None  # how far each feature may be from the one that R stands for
 
     @cached_on_host
     def deviation(self) -> Array:
@@ -131,30 +129,6 @@ class Summary:
         floor = MARGIN**2 * rank.tolerance(self.R)
         return bool((ratio[varies] ** (self.features.degree - 1) > floor).all())
 
-    def gradient(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """That of the centred MSE/2 at each w, (…, targets, features), and the columns' lengths.
-
-        It owes nothing to the rule for rank, so it can check what was built on that.
-        """
-        if self.scatter is None:
-            R = hosted(self.R)
-            return _times(_times(w, R.T) - self.z.T, R), hosted(self.deviation)
-        scale, gram, cross, sizes = self.scatter
-        return (_times(w * scale, gram) - cross.T) * scale, sizes * scale
-
-    def targets(self, index: np.ndarray) -> Summary:
-        """Of some of the targets."""
-        p = self.R.shape[1]
-        columns = np.concatenate([np.arange(p), p + index])
-        return replace(
-            self,
-            origin=self.origin[columns],
-            shift=self.shift[columns],
-            z=self.z[:, index],
-            c=self.c[index],
-            scatter=self.scatter and self.scatter._replace(cross=self.scatter.cross[:, index]),
-        )
-
     @property
     def needs_null_vectors(self) -> bool:
         """Wide rows that are independent, or that are very wide, are solved in their own span."""
@@ -221,14 +195,12 @@ class Summary:
             R[:, found.null.dependent] = 0
             R[:, found.null.dependent] = R @ -V
             shift[found.null.dependent] -= ((self.mean[:p] - source.point)[:, None] * V).sum().high
-        scatter = None if found.plain else source.scatter
         return replace(
             factor,
             R=R,
             shift=shift,
             null=found.null,
             noise=_larger(self.noise, found.noise),
-            scatter=scatter,
         )
 
     def _drops_a_measurement(self, found: Factored, source: Source) -> bool:
@@ -248,15 +220,9 @@ class Summary:
         return replace(self, R=R, z=z, c=self.c + c, reflected=False)
 
 
-def _larger(*noises: np.ndarray | None) -> np.ndarray | None:
+def _larger(*noises: Array | None) -> np.ndarray | None:
     given = [noise for noise in noises if noise is not None]
     return np.max(given, axis=0) if given else None
-
-
-def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """rows @ matrix as one product, whatever the leading axes."""
-    flat = rows.reshape(math.prod(rows.shape[:-1]), len(matrix))
-    return (flat @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
 
 
 def _with_rows(matrix: np.ndarray, count: int) -> np.ndarray:
@@ -286,7 +252,6 @@ def stack(parts: list[Summary]) -> Summary:
         noise=_larger(
             *(None if part.noise is None else q**0.5 * part.noise for q, part in zip(shares, parts))
         ),
-        scatter=None,
     )
 
 

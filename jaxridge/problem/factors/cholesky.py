@@ -139,7 +139,7 @@ class Cholesky:
         ones = namespace(b).ones_like(b)
         tiny = (squares < smallest_exact(b)).astype(b.dtype)
         share = diagonal(G)[:, None] / squares
-        return sums(squares * self.x**2, self.x * b, abs(b), share * ones, tiny * ones)
+        return sums(squares * self.x**2, self.x * b, namespace(b).abs(b), share * ones, tiny * ones)
 
     def digits(self, off: Scalar = 0.0, noise: Scalar = 0.0) -> Array:
         """Both arguments are relative to the equations' terms.

@@ -57,8 +57,9 @@ class Deflation(NamedTuple):
 
     def drift(self, theta: Array, u: Array) -> Array:
         """The errors change both the condition Nᵀ·LᵀLθ = 0 and the step along N that meets it."""
-        size = abs(theta) * self.d[:, None]
-        moved = abs(self.vectors) @ (self.gain * (self.error.T @ size))
+        xp = namespace(theta)
+        size = xp.abs(theta) * self.d[:, None]
+        moved = xp.abs(self.vectors) @ (self.gain * (self.error.T @ size))
         return (moved + self.error @ size[self.dependent]) / self.d[:, None]
 
     @property
@@ -107,7 +108,7 @@ def by_penalty(N: Array, L: Penalty) -> tuple[Array, Array]:
     """
     xp = namespace(N)
     moved = L @ N
-    qr = rank.reveal(rank.not_wide(moved), rank.tolerance(N) * norms(L.absolute() @ abs(N)))
+    qr = rank.reveal(rank.not_wide(moved), rank.tolerance(N) * norms(L.absolute() @ xp.abs(N)))
     inverse = solve_upper(qr.triangle, xp.diag(qr.independent).astype(N.dtype))
     return inverse[xp.argsort(qr.order)] / qr.noise[:, None], qr.null().vectors
 

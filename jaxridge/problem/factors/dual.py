@@ -76,6 +76,7 @@ def row_products(problem: Problem) -> Array:
     return B @ B.T
 
 
+@cached_per_problem
 def dual_form(problem: Problem) -> tuple[Problem, RowSpace]:
     """By a Cholesky factor of BBᵀ if the rows are many and plainly independent, or else by QR."""
     A = problem.A

@@ -16,7 +16,6 @@ from jaxridge.numerics.arrays import (
     epsilon,
     namespace,
     nonzero,
-    rough_norms,
     solve_upper,
     triangle,
 )
@@ -65,38 +64,31 @@ class QR:
     def solve(self, g: Array) -> Array:
         return self.root @ (self.root.T @ g)
 
-    def digits(self) -> Array:
-        squared = self.reduced.small.squared
-        share = accuracy.amplification(self.condition, squared) / self.condition**2
-        return self.digits_of(self.minimiser, squared=share if squared else 0.0)
-
-    def digits_of(self, theta: Array, **estimate: Scalar | None) -> Array:
-        """`accuracy.digits` of a θ near the minimiser."""
-        return digits_in(
-            self.reduced, self.lam, theta, self.reduced_root @ self.rotated, self.solve, **estimate
-        )
-
-
-def digits_in(
-    reduced: Reduced,
-    lam: Scalar,
-    theta: Array,
-    unknowns: Array,
-    solve: Callable[[Array], Array],
-    **estimate: Scalar | None,
-) -> Array:
-    """`accuracy.digits`, with the errors that come from not knowing the null space exactly."""
-    problem, _, basis = reduced
-    # At the minimum LᵀLθ = Aᵀu, and ‖u‖ says how far errors in A turn the span of its rows.
-    L = problem.penalty
-    u = rough_norms(problem.A @ solve(L.adjoint(L @ theta))) if basis.dual else 0 * problem.c
-    drift = basis.drift(unknowns, u)
-    if basis.deflation is not None and (seen := basis.deflation.seen) is not None:
-        drift += abs(
-            seen @ ((L @ seen).T @ (L @ theta))
-        )  # what is left of the way to the least penalty
-    found = accuracy.digits(problem, lam, theta, solve, drift=drift, **estimate)
-    return found if basis.certain else 0 * found
+    def digits(
+        self,
+        theta: Array | None = None,
+        *,
+        precision: float | None = None,
+        noise: Array | None = None,
+        correction: Array | None = None,
+    ) -> Array:
+        """`accuracy.digits` of the minimiser, or of a θ that was refined against the rows."""
+        share: Scalar = 0.0
+        if theta is None and self.reduced.small.squared:
+            share = accuracy.amplification(self.condition, True) / self.condition**2
+        theta = self.minimiser if theta is None else theta
+        drift = self.reduced.drift(theta, self.reduced_root @ self.rotated, self.solve)
+        return accuracy.digits(
+            self.reduced.problem,
+            self.lam,
+            theta,
+            self.solve,
+            precision=precision,
+            noise=noise,
+            squared=share,
+            correction=correction,
+            drift=drift,
+        ) * float(self.reduced.basis.certain)
 
 
 def _largest_singular_value(M: Array) -> Array:

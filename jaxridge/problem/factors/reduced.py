@@ -6,10 +6,11 @@ of A's rows. Among those θ the problem has full rank, and no more unknowns than
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from jaxridge.numerics.arrays import Array, namespace, on_host
+from jaxridge.numerics.arrays import Array, namespace, on_host, rough_norms
 from jaxridge.numerics.control import unless
 from jaxridge.problem import rank
 from jaxridge.problem.factors.deflation import Deflation, deflate
@@ -80,7 +81,7 @@ class Basis:
         for step in reversed(self.steps):
             v = step.lift(v)
             own = step.drift(v, u)
-            moved = own if moved is None else own + abs(step.lift(moved))
+            moved = own if moved is None else own + namespace(v).abs(step.lift(moved))
         return 0 * v if moved is None else moved
 
 
@@ -93,63 +94,64 @@ class Reduced(NamedTuple):
     def unchanged(problem: Problem) -> Reduced:
         return Reduced(problem, problem, Basis(certain=not problem.null or problem.null.certain))
 
+    def drift(self, theta: Array, v: Array, solve: Callable[[Array], Array]) -> Array:
+        """The error of θ = basis.lift(v) that comes from not knowing the null space exactly."""
+        problem, _, basis = self
+        L = problem.penalty
+        # At the minimum LᵀLθ = Aᵀu, and ‖u‖ says how far errors in A turn the span of its rows.
+        u = rough_norms(problem.A @ solve(L.adjoint(L @ theta))) if basis.dual else 0 * problem.c
+        moved = basis.drift(v, u)
+        if basis.deflation is not None and (seen := basis.deflation.seen) is not None:
+            moved += abs(seen @ ((L @ seen).T @ (L @ theta)))  # the way left to the least penalty
+        return moved
 
-def reduced_form(problem: Problem) -> Reduced:
-    """Without the null vectors that are known, or if none are, in the span of wide rows."""
-    return (
-        Reduced(problem, *_reduced(problem))
-        if _is_reducible(problem)
-        else Reduced.unchanged(problem)
-    )
 
-
-def _is_reducible(problem: Problem) -> bool:
+def full_rank_form(problem: Problem, evidence: rank.Evidence = rank.NO_EVIDENCE) -> Reduced:
+    """Without its null space. If that is not known yet, the rule for rank finds it."""
     if problem.null is not None:
-        return len(problem.null.dependent) > 0
-    listed = not on_host(problem.A) and len(problem.d) <= FEW_COLUMNS
-    return problem.wide and isinstance(problem.penalty, Diagonal) and not listed
+        return (
+            Reduced(problem, *_deflated(problem))
+            if len(problem.null.dependent)
+            else Reduced.unchanged(problem)
+        )
+    few = not on_host(problem.A) and len(problem.d) <= FEW_COLUMNS
+    if few or not (problem.wide and isinstance(problem.penalty, Diagonal)):
+        return _by_the_rule(problem, evidence)
+    square, row_space = dual_form(problem)
+    if not problem.free:
+        return Reduced(problem, square, Basis((row_space,)))
+    _, small, basis = _by_the_rule(square, evidence)  # the free columns may repeat the others
+    return Reduced(problem, small, Basis((row_space, *basis.steps)))
 
 
 @cached_per_problem
-def _reduced(problem: Problem) -> tuple[Problem, Basis]:
-    if problem.null is None:
-        small, row_space = dual_form(problem)
-        return small, Basis((row_space,))
+def _deflated(problem: Problem) -> tuple[Problem, Basis]:
+    assert problem.null is not None
     small, deflation = deflate(problem)
     return small, Basis((deflation,), problem.null.certain)
 
 
-def full_rank_form(problem: Problem, evidence: rank.Evidence = rank.NO_EVIDENCE) -> Reduced:
-    """`reduced_form`, and then the rule for rank, if that has yet to be applied."""
-    reduced = reduced_form(problem)
-    _, small, basis = reduced
-    if problem.null is not None or (basis.dual and not problem.free):
-        return reduced
+def _by_the_rule(problem: Problem, evidence: rank.Evidence) -> Reduced:
+    def decided() -> Problem:
+        null, noise, _ = rank.dependencies(problem.A, problem.z, problem.c, problem.noise, evidence)
+        return replace(problem, null=null, noise=noise)
 
-    def decided() -> tuple[Array, Array, Array, Deflation]:
-        null, noise, _ = rank.dependencies(small.A, small.z, small.c, small.noise, evidence)
-        found, deflation = deflate(replace(small, null=null))
-        return found.A, found.penalty.values, noise, deflation
+    def deflated() -> tuple[Array, Array, Array | None, Deflation]:
+        small, deflation = deflate(found := decided())
+        return small.A, small.penalty.values, found.noise, deflation
 
-    if on_host(small.A):
-        null, noise, _ = rank.dependencies(small.A, small.z, small.c, small.noise, evidence)
-        inner = reduced_form(replace(small, null=null, noise=noise))
-        steps = (*basis.steps, *inner.basis.steps)
-        return Reduced(problem if basis.dual else inner.problem, inner.small, Basis(steps))
-    if len(small.d) > FEW_COLUMNS and not small.wide and isinstance(small.penalty, Diagonal):
-        A, L, noise, deflation = unless(*_undeflated(small, evidence), decided)
+    if on_host(problem.A):
+        return full_rank_form(decided())
+    if len(problem.d) > FEW_COLUMNS and not problem.wide and isinstance(problem.penalty, Diagonal):
+        plain = rank.is_plainly_full(problem.A, problem.noise, evidence)
+        same: tuple = (
+            problem.A,
+            problem.d,
+            evidence.summed * problem.lengths,
+            Deflation.identity(problem),
+        )
+        A, L, noise, deflation = unless(plain, same, deflated)
     else:
-        A, L, noise, deflation = decided()
-    penalty = Matrix(L) if L.ndim == 2 else Diagonal(L)
-    problem = problem if basis.dual else replace(problem, noise=noise)
-    return Reduced(problem, replace(small, A=A, penalty=penalty), basis.then(deflation))
-
-
-def _undeflated(
-    problem: Problem, evidence: rank.Evidence
-) -> tuple[Array, tuple[Array, Array, Array, Deflation]]:
-    """Whether the columns are plainly independent, and what `deflate` would then stand for."""
-    xp = namespace(problem.A)
-    plain = rank.is_plainly_full(problem.A, problem.noise, evidence)
-    noise = xp.asarray(evidence.summed * problem.lengths)
-    return plain, (problem.A, problem.d, noise, Deflation.identity(problem))
+        A, L, noise, deflation = deflated()
+    small = replace(problem, A=A, penalty=Matrix(L) if L.ndim == 2 else Diagonal(L))
+    return Reduced(replace(problem, noise=noise), small, Basis((deflation,)))

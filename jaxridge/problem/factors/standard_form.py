@@ -10,17 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from jaxridge.numerics.arrays import Array, hosted, nonzero, norms, pivoted_qr, solve_upper
-from jaxridge.problem.factors.reduced import Linear, Reduced, full_rank_form, reduced_form
+from jaxridge.problem.factors.reduced import Linear, Reduced, full_rank_form
 from jaxridge.problem.model.penalty import Diagonal, Matrix
 from jaxridge.problem.quadratic import Problem
 
 
 def standard_form(problem: Problem) -> Reduced:
-    """A reduced form whose penalty is diagonal."""
-    if isinstance(problem.penalty, Diagonal):
-        return reduced_form(problem)
-    problem, small, basis = full_rank_form(problem)
-    assert isinstance(small.penalty, Matrix)
+    """A form of full rank whose penalty is diagonal."""
+    problem, small, basis = reduced = full_rank_form(problem)
+    if not isinstance(small.penalty, Matrix):
+        return reduced
     T, penalised = _transformation(small.penalty, hosted(small.lengths))
     small = replace(small, A=small.A @ T, penalty=Diagonal.of(1.0 * penalised))
     return Reduced(problem, small, basis.then(Linear(T)))

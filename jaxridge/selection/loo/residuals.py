@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
-from jaxridge.numerics.arrays import EPSILON, nonzero
+from jaxridge.numerics.arrays import EPSILON
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
@@ -186,16 +186,12 @@ class LeaveOneOut:
         # The penalty is that of all the rows, as it is in the formula.
         problem = replace(pose(summary, model), penalty=self.path.problem.penalty)
 
-        F = problem.rows(self.path.features.expand(row.X), row.Y)[0]
-        length = np.linalg.norm(F / nonzero(problem.d))
-
         def held_out(path: SvdPath) -> tuple[np.ndarray, np.ndarray]:
             U, z = path.directions(row)
             residuals = z - (path.spectrum.filter_factors(lams) * U) @ path.spectrum.uz
             error = path.errors.of_predictions(lams, abs(U[0]))
             error += path.errors.floor(lams)[:, None] * abs(residuals)
-            # An outlier may lie far along a direction that the other rows hardly show.
-            return residuals, error + length * np.minimum(path.errors.missed(lams), 1 / EPSILON)
+            return residuals, error
 
         path = SvdPath.of(summary, model, problem)
         if path.spectrum.n_free < self.path.spectrum.n_free:

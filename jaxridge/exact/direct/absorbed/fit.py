@@ -11,7 +11,7 @@ import numpy as np
 from jaxridge.exact.direct.absorbed.counts import RESOLVED, WHOLE
 from jaxridge.exact.direct.absorbed.factor import SchurFactor, SchurSystem
 from jaxridge.exact.direct.absorbed.posterior import AbsorbedPosterior
-from jaxridge.exact.direct.absorbed.quadratic import LevelDesign, LevelProducts, pose_levels
+from jaxridge.exact.direct.absorbed.quadratic import LevelDesign, pose_levels
 from jaxridge.exact.direct.absorbed.reml import SchurFit
 from jaxridge.exact.direct.absorbed.summary import (
     ROUNDED_PIVOT,
@@ -79,7 +79,7 @@ class AbsorbedRegression(Regression):
         return factor.minimiser(self.summary.y_means, self.summary.within_y, self.prior)
 
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
-        """Without the rows nothing is refined or checked, so the digits are not known."""
+        """Without the rows nothing is refined, so the digits are not known."""
         assert lam is not None
         with blas_threads(self.summary.within):
             return self._fit(lam)
@@ -99,10 +99,8 @@ class AbsorbedRegression(Regression):
             theta[:, own], digits[own] = self._refined(factor, each, own)
             condition = max(condition, factor.condition**0.5)
         params = Params(theta[1:].T, summary.y_origin + theta[0] - summary.origin @ theta)
-        if self.data is not None:
-            passed = accuracy.passes_check(LevelProducts(summary), self.problem, lams, params)
-            if not (passed & (digits >= MIN_DIGITS)).all():
-                raise NotAbsorbableError
+        if self.data is not None and not (digits >= MIN_DIGITS).all():
+            raise NotAbsorbableError
         least = float(np.minimum(digits.min(), MAX_CLAIMED))
         low = self._low(theta, params)
         return Solution(*params, lam, "converged", rank, condition, least, "gram", low)

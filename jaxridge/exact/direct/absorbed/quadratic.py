@@ -4,7 +4,7 @@ A has a row for each absorbed level, and then those of the root of `within`. It 
 products. A problem's θ has no intercept if it is centred, and otherwise has it last.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -47,37 +47,10 @@ class LevelDesign(LinearOperator):
         between, within = np.split(rows, [len(summary.shares)])
         root = np.sqrt(summary.shares[:, None])
         sums = root * self.weighted(between / root)
-        return _products(summary, sums, summary.within_root[0].T @ within)[self.terms]
-
-
-@dataclass(frozen=True)
-class LevelProducts:
-    """What the check of a solution reads. It owes nothing to the null vectors or to a factor."""
-
-    summary: LevelSummary
-    noise = None
-
-    @property
-    def origin(self) -> np.ndarray:
-        return np.r_[self.summary.origin[1:], self.summary.y_origin]
-
-    @property
-    def shift(self) -> np.ndarray:
-        return np.r_[self.summary.shift[1:], self.summary.shares @ self.summary.y_means]
-
-    @property
-    def target_deviation(self) -> np.ndarray:
-        return self.summary.target_deviation
-
-    def gradient(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """That of the centred MSE/2 at w, (targets, features), and the lengths of the columns."""
-        summary = self.summary
-        terms = np.pad(w.T, [(1, 0), (0, 0)])
-        v = terms[summary.others]
-        between = terms[summary.absorbed] + summary.means @ v - summary.y_means
-        sums = summary.shares[:, None] * (between - summary.shares @ between)
-        gradient = _products(summary, sums, summary.within @ v - summary.within_y)
-        return gradient[1:].T, np.hypot(summary.deviation, summary.shift[1:])
+        products = np.empty((len(summary.origin), rows.shape[1]))
+        products[summary.absorbed] = sums
+        products[summary.others] = summary.within_root[0].T @ within + summary.means.T @ sums
+        return products[self.terms]
 
 
 def pose_levels(summary: LevelSummary, model: Model) -> Problem:
@@ -90,16 +63,8 @@ def pose_levels(summary: LevelSummary, model: Model) -> Problem:
     penalty = penalty_of(model, summary.deviation)
     if ones:
         penalty = penalty.with_intercept(penalised=True)
-    products = LevelProducts(summary)
+    origin = np.r_[summary.origin[1:], summary.y_origin]
     prior = prior_of(model, len(summary.deviation), c)
-    shift = centred * products.shift
-    problem = Problem(A, z, c, penalty, products.origin, shift, centred, ones, True, prior)
+    shift = centred * np.r_[summary.shift[1:], summary.shares @ summary.y_means]
+    problem = Problem(A, z, c, penalty, origin, shift, centred, ones, True, prior)
     return problem if prior is None else replace(problem, z=z - A @ problem.unshifted(0.0))
-
-
-def _products(summary: LevelSummary, sums: np.ndarray, within: np.ndarray) -> np.ndarray:
-    """Of each term's column with some residuals, from their sums by level and their part within."""
-    products = np.empty((len(summary.origin), sums.shape[1]))
-    products[summary.absorbed] = sums
-    products[summary.others] = within + summary.means.T @ sums
-    return products
