@@ -86,7 +86,7 @@ def score(split: Split, model: Model, lams: np.ndarray, *, reread: bool) -> Fold
     held_out = path.problem.with_rows(test)
     error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
     if test.noise is not None:
-        rounding = rounding + _moved(path, test.noise, lams)
+        rounding = rounding + _moved(path, hosted(test.noise), lams)
     spread = hosted(path.problem.spread)
     if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
         path, held_out = _from_rows(split, model)

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from oracles import exact as right
 from oracles import refit, relative, table
 from scipy.integrate import solve_ivp
 
-from jaxridge import Ridge, exact
+from jaxridge import AccuracyWarning, Ridge, descent, exact
+from jaxridge.numerics import compiled
 
 
 @pytest.mark.parametrize("shape", [(30, 4), (200, 20), (6, 40), (600, 520)])
@@ -188,3 +190,55 @@ def test_a_bfloat16_lam_is_taken_and_the_shapes_of_a_solution_print():
     found = exact.solve(X, y, jnp.bfloat16(0.5), method="gram")
     assert relative(found.coef, refit(X, y, 0.5)[0][:, 0]) < 1e-4
     assert "shape=(4,)" in repr(jax.eval_shape(lambda: exact.solve(X, y, 0.5, method="gram")))
+
+
+def timestamps():
+    """Ten minutes, of which float32 tells apart only six instants."""
+    rng = np.random.default_rng(1)
+    X = np.c_[1.7e9 + rng.uniform(0, 600, 300), rng.normal(size=300)]
+    return np.float32(X), (X[:, 0] - 1.7e9) / 60 + X[:, 1]
+
+
+WAYS = {
+    "solve": exact.solve,
+    "streamed": lambda X, y, lam: exact.Statistics.empty(X.shape[1]).update(X, y).solve(lam),
+    "train": lambda X, y, lam: descent.train(X, y, lam, "sgd"),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_direction_within_the_rounding_that_explains_the_target_is_kept_and_doubted(way):
+    fit = WAYS[way](*timestamps(), 1e-3)
+    assert fit.status != "converged" and fit.coef[0] == pytest.approx(1 / 60, rel=0.1)
+
+
+@pytest.mark.parametrize("solver", ["direct", "krylov"])
+def test_the_estimator_keeps_and_doubts_such_a_direction_too(solver):
+    with pytest.warns(AccuracyWarning):
+        assert Ridge(solver=solver).fit(*timestamps()).coef_[0] == pytest.approx(1 / 60, rel=0.1)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_coefficients_that_underflow_are_not_called_converged(way):
+    X, y = (np.float32(1e-20 * part) for part in table(300, 2))
+    assert WAYS[way](X, y, 0.1).status != "converged"
+
+
+def test_outside_a_trace_an_easy_problem_compiles_no_qr(monkeypatch):
+    monkeypatch.setattr(jnp.linalg, "qr", None)
+    X, y = table(37, 3)
+    assert relative(exact.solve(X, y, 0.1).coef, refit(X, y, 0.1)[0][:, 0]) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's memory maps")
+def test_the_compiled_code_that_is_kept_stops_growing():
+    def maps_after(sizes):
+        for n in sizes:
+            assert exact.solve(*table(n, 2), 0.1).status == "converged"
+        return Path("/proc/self/maps").read_text().count("\n")
+
+    compiled._program.cache_clear()
+    start = maps_after([])
+    full = maps_after(range(20, 20 + compiled.KEPT))
+    assert maps_after(range(100, 110)) - full < (full - start) / compiled.KEPT * 5

@@ -56,7 +56,7 @@ class SvdPath:
 
     @cached_property
     def errors(self) -> PathError:
-        noise = self.summary.noise
+        noise = hosted(self.summary.noise)
         if noise is None:
             in_directions = 0 * self.spectrum.kappa
         elif self.spectrum.basis.dual is None:

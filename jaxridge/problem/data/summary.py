@@ -107,7 +107,7 @@ class Summary:
             uncertainty,
             hosted(merged.R),
             hosted(merged.z),
-            merged.noise,
+            hosted(merged.noise),
         )
         found = dependencies.factor_with_null_space(source)
         # More rows cannot undo the independence that the rows of one part have shown.
