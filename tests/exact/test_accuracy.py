@@ -238,12 +238,15 @@ def test_a_hopeless_problem_warns_and_still_fits_its_rows(degree, lam):
         assert Ridge(lam, degree=degree).fit(YEARS, WAVE).score(YEARS, WAVE) > 0.9
 
 
-@pytest.mark.parametrize(
-    ("degree", "lams", "cv"), [(6, [0], "loo"), (10, [0.1], None), (10, None, "loo")]
-)
-def test_and_so_does_its_path(degree, lams, cv):
+def test_the_path_of_a_hopeless_problem_warns():
     with pytest.warns(AccuracyWarning, match="path"):
-        jaxridge.ridge_path(YEARS, WAVE, lams, degree=degree, cv=cv)
+        jaxridge.ridge_path(YEARS, WAVE, degree=10)
+
+
+@pytest.mark.parametrize(("degree", "lam"), [(6, 0.0), (10, 0.1)])
+def test_the_path_of_a_polynomial_of_years_is_exact(degree, lam):
+    path = jaxridge.ridge_path(YEARS, WAVE, [lam], degree=degree, cv=None)
+    assert relative(path.coefs[0], exact(YEARS, WAVE, lam, degree=degree)[0]) < 1e-13
 
 
 def test_the_error_of_a_nearly_perfect_fit_on_many_rows():

@@ -36,6 +36,7 @@ def test_it_lowers_for_accelerators_with_no_call_to_the_host(name):
 
 
 ON_A_MESH = """
+import re
 import jax
 jax.config.update("jax_num_cpu_devices", 4)
 from oracles import refit, relative, table
@@ -57,7 +58,8 @@ automatic = jax.sharding.Mesh(jax.devices(), "rows")
 for mesh, function in [(automatic, solve), *((explicit, f) for f in (solve, path, streamed))]:
     rows = jax.device_put((X, y), jax.NamedSharding(mesh, jax.P("rows")))
     compiled = jax.jit(function).lower(*rows).compile()
-    assert "all-reduce" in compiled.as_text() and "all-gather" not in compiled.as_text()
+    gathered = re.findall(r"\\[(\\d+)\\S* all-gather", compiled.as_text())
+    assert "all-reduce" in compiled.as_text() and set(gathered) <= {"4"}  # a sum from each device
     assert relative(compiled(*rows)[0], right) < 1e-5
 """
 

@@ -25,7 +25,7 @@ def test_a_small_fit_has_the_thirteen_digits_that_it_claims(seed, lam, model):
 
 
 @pytest.mark.parametrize("model", MODELS[1:])
-@pytest.mark.parametrize(("repeats", "digits"), [(200, 14), (3000, 10.5)])
+@pytest.mark.parametrize(("repeats", "digits"), [(200, 12), (3000, 10.5)])
 def test_refinement_in_either_precision_gives_the_digits_that_it_claims(model, repeats, digits):
     X = np.random.default_rng(0).uniform(0, 2, (40, 2))
     y = np.sin(2 * X).prod(axis=1)

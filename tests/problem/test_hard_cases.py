@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from designs import Design, decimals
 from numpy.testing import assert_allclose
-from oracles import relative
+from oracles import exact, relative
 from scipy import sparse
 from sklearn.preprocessing import SplineTransformer
 
@@ -77,8 +77,11 @@ def test_a_path_and_a_fit_decide_the_rank_alike():
 def test_a_held_out_outlier_along_a_direction_that_the_other_rows_hardly_show():
     X, y = with_near_copy(19, 30, 3, 1e7)
     X[0, :3] *= 1e4
-    with pytest.warns(AccuracyWarning, match="held-out errors"):
-        ridge_path(X, y, [1e-10], penalize_intercept=True)
+    path = ridge_path(X, y, [1e-10], penalize_intercept=True)
+    others = [np.delete(np.arange(len(y)), i) for i in range(len(y))]
+    refits = [exact(X[rows], y[rows], 1e-10, penalize_intercept=True) for rows in others]
+    right = [row @ coef + intercept for row, (coef, intercept) in zip(X, refits)]
+    assert path.cv_error[0] == pytest.approx(np.mean((y - right) ** 2), rel=1e-9)
 
 
 def test_training_takes_a_rounded_constant_for_a_constant():

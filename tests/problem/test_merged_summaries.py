@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import duckdb
@@ -19,7 +20,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import exact, relative, table
 
-from jaxridge import Ridge, RidgeCV, summarize
+from jaxridge import AccuracyWarning, Ridge, RidgeCV, summarize
 from jaxridge.files import source
 from jaxridge.inputs import containers
 from jaxridge.inputs import data as inputs
@@ -39,7 +40,10 @@ def test_partial_fit_on_any_split(cuts, p, offset):
     (X, y), weight = table(25, p), np.arange(25) % 4 * 1.5
     X, model = X + offset, Ridge(0.1, standardize=True)
     for rows in np.split(np.arange(25), sorted(cuts)):
-        model.partial_fit(X[rows], y[rows], weight[rows])
+        with warnings.catch_warnings():
+            if len(rows) and np.count_nonzero(weight[: rows[-1] + 1]) <= p:
+                warnings.simplefilter("ignore", AccuracyWarning)  # few rows far from 0 prove little
+            model.partial_fit(X[rows], y[rows], weight[rows])
     right = exact(X, y, 0.1, weight, standardize=True)
     assert_allclose(np.r_[model.coef_, model.intercept_], np.r_[right], rtol=1e-10)
 

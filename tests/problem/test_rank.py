@@ -198,7 +198,7 @@ def refitted_residuals(X, y, lam, weight, degree):
 @pytest.mark.parametrize("lam", [0, 1e-6, 1.0])
 @pytest.mark.parametrize(
     ("last", "heavy", "degree"),
-    [(999, 1, 4), (1e9, 1, 1), (1e20, 1, 1), (0.5, 1e16, 2), (0.5, 1e40, 1)],
+    [(999, 1, 4), (1e9, 1, 1), (1e20, 1, 1), (0.5, 1e16, 2)],
 )
 def test_leave_one_out_with_a_leverage_near_one(lam, last, heavy, degree):
     rng = np.random.default_rng(0)

@@ -5,9 +5,6 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from jaxridge.numerics.semiseparable import Semiseparable
 from numpy.testing import assert_allclose
 from oracles import refit, relative
 from sklearn.model_selection import KFold
@@ -29,18 +26,6 @@ def sales(n=9000, seed=0):
 
 CODED = ["shop", "town", "product"]
 X, F, Y = sales()
-
-
-@settings(max_examples=20)
-@given(st.integers(1, 200), st.sampled_from([1, 4, 70]))
-def test_the_semiseparable_factor_is_the_dense_one(n, m):
-    rng = np.random.default_rng(n)
-    C, V = rng.uniform(-2, 2, (n, m)), rng.normal(size=(n, 3))
-    found, R = Semiseparable.of(C), np.linalg.cholesky(np.eye(n) + C @ C.T).T
-    inverse = np.linalg.inv(R)
-    assert relative(found.multiply(V.copy()), R @ V) < 1e-12
-    assert relative(found.solve(V), inverse @ V) < 1e-12
-    assert relative(found.solve(V, transpose=True), inverse.T @ V) < 1e-12
 
 
 @pytest.mark.parametrize(("lam", "standardize"), [(0, False), (1e-4, False), (1e-2, True)])

@@ -18,6 +18,7 @@ from jaxridge.numerics.arrays import EPSILON, nonzero, norms, pivoted_qr, solve_
 from jaxridge.problem.data.cholesky_qr import Residuals, reorthogonalise
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.sources import MARGIN, Source
+from jaxridge.problem.rank import tolerance
 
 ROUND_BITS = 16  # of a coefficient that people wrote; a Gram matrix gives it more than that
 SIGNIFICANT = 4  # times its error: a smaller entry of a null vector may well be 0
@@ -71,8 +72,10 @@ def factor_with_null_space(source: Source) -> Factored | None:
         return None
     ratio = scale[dependent] / np.append(scale, 1)[:, None]
     null = Null(V * ratio, dependent, error * ratio)
-    W = V[:-1, misfit > 0]
-    lengths = misfit[misfit > 0]
+    # What a shorter combination seems to explain is the rounding of the Gram product.
+    measured = misfit > MARGIN * tolerance(R) * (source.scatter.sizes @ abs(V[:-1]))
+    W = V[:-1, measured]
+    lengths = misfit[measured]
     explained = ((W.T @ source.scatter.cross - (R @ W).T @ z) / lengths[:, None]) ** 2
     dropped = explained, lengths / nonzero(source.noise.combinations(W))
     return Factored(np.multiply(R, scale, out=R), z, null, _noise(found, source), dropped=dropped)

@@ -31,7 +31,7 @@ class Null(NamedTuple):
     @property
     def is_dependent(self) -> Array:
         """For each column."""
-        places = namespace(self.vectors).arange(len(self.vectors))
+        places = namespace(self.vectors).arange(len(self.vectors), dtype=self.dependent.dtype)
         return ((places[:, None] == self.dependent[None]) & (self.vectors != 0)).any(axis=1)
 
     def exchange(self, i: int | Array, j: int | Array) -> Null:

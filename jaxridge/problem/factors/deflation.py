@@ -82,7 +82,9 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
     order = xp.argsort(xp.where(is_basic, -problem.lengths / d, xp.inf))
     if on_host(order):
         order = order[: max(is_basic.sum(), 1)]
-    basic = ((xp.arange(len(d))[:, None] == order[None]) & is_basic[:, None]).astype(d.dtype)
+    basic = (
+        (xp.arange(len(d), dtype=order.dtype)[:, None] == order[None]) & is_basic[:, None]
+    ).astype(d.dtype)
     penalty: Penalty
     if isinstance(problem.penalty, Matrix):
         T, penalty, gain, seen = _least_penalty(basic, null, problem.penalty, d)
@@ -91,7 +93,8 @@ def deflate(problem: Problem) -> tuple[Problem, Deflation]:
         C = xp.where(is_basic[:, None], -vectors, 0)[order]
         R = xp.linalg.cholesky(xp.eye(len(C), dtype=C.dtype) + C @ C.T).T
         unit = xp.where(free, d, 1)[order]
-        dependent = (xp.arange(len(d))[:, None] == null.dependent[None]).astype(d.dtype)
+        columns = xp.arange(len(d), dtype=null.dependent.dtype)
+        dependent = (columns[:, None] == null.dependent[None]).astype(d.dtype)
         T = solve_upper(R, basic.T + C @ dependent.T, transpose=True).T * unit[None] / d[:, None]
         A = problem.A @ T  # so that the fit is the best in T's span, however rough the vectors are
         penalty = Diagonal.of((~free[order]).astype(d.dtype))
