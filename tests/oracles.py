@@ -120,3 +120,13 @@ def quintic(seed=3):
     x = random.uniform(0, 10, 10)
     y = x**5 - 22 * x**4 + 161 * x**3 - 403 * x**2 + 36 * x + 938 + random.normal(0, 30, 10)
     return x[:, None], y
+
+
+def batches(seed, n_rows, size, sampling, steps):
+    """The rows that jaxridge reads at each step, for a plain loop to read too."""
+    import jax
+
+    from jaxridge.descent.batches import Sampler
+
+    rows = jax.vmap(Sampler.of(n_rows, size, sampling).rows, (None, 0))
+    return np.asarray(rows(np.uint32(seed), np.arange(steps)))

@@ -57,6 +57,15 @@ def test_own_optimizer(experiment):
 
 
 @pytest.mark.slow
+def test_variance_reduction(experiment):
+    curves = experiment("variance_reduction")["curves"]
+    assert curves["SGD"][1][-1] > 1
+    for passes, gap in (curves["SVRG"], curves["SAGA"]):
+        assert passes[-1] == 60 and gap[-1] < 1e-6
+        assert np.corrcoef(passes, np.log(gap))[0, 1] < -0.98
+
+
+@pytest.mark.slow
 def test_muon(experiment):
     assert experiment("muon", "--batch-sizes", 8)["rankings"][8].index[0] == "muon"
 

@@ -1,9 +1,9 @@
-"""Gradient training with optax: the catalogue, preconditioning, the step and the loop."""
+"""Gradient training with optax: engine.py has the loop, and pure.py its public face."""
 
 from jaxridge.descent.advice.causes import Advice
 from jaxridge.descent.catalogue import OPTIMIZERS, REFUSED
 from jaxridge.descent.expectation.forecast import Expected, forecast
-from jaxridge.descent.pure import Trained, Training, init, step, train
+from jaxridge.descent.pure import Trained, Training, init, run, step, train
 
 __all__ = [
     "OPTIMIZERS",
@@ -14,6 +14,7 @@ __all__ = [
     "Training",
     "forecast",
     "init",
+    "run",
     "step",
     "train",
 ]

@@ -1,120 +1,78 @@
-"""Which rows each minibatch step reads."""
+"""Which rows each minibatch step reads: a function of the seed and the step, with no state.
+
+An epoch's order is the swap-or-not shuffle (Hoang, Morris and Rogaway, 2012). It gives the row at
+any one place without sorting the others, so a step costs the same however many rows there are.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.numerics.arrays import STATIC, Array, namespace, on_host
+from jaxridge.numerics.arrays import Array
 from jaxridge.problem.population.quadratic import ENDLESS
 
-IID_CYCLE = 2**14  # row numbers from one key. Changing it would change every seed's batches
-BLOCK = 2**16  # row numbers drawn by one call: enough to hide the call's own cost
-WINDOW = 2**18  # drawn ahead for a run: 1 MB, so they stay in cache
-SPREAD = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio, whose multiples keep far apart
+ROUNDS = 16  # of the shuffle. Each halves the chance that two rows are still as far apart as before
+SPREAD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, whose multiples keep far apart
 
 
-class Window(NamedTuple):
-    """The batches of some consecutive steps."""
-
-    first: Array | int  # step
-    batches: Array  # (steps, size)
-
-
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Sampler:
-    """Batches are drawn a cycle at a time: an epoch if shuffled, and otherwise `IID_CYCLE` rows."""
-
-    seed: Array
-    n_rows: int = field(metadata=STATIC)
-    size: int = field(metadata=STATIC)
-    iid: bool = field(metadata=STATIC)
+    n_rows: int
+    size: int
+    iid: bool
 
     @staticmethod
-    def of(seed: Array, n_rows: int, size: int, sampling: str) -> Sampler:
+    def of(n_rows: int, size: int, sampling: str) -> Sampler:
         iid = sampling == "iid"
-        return Sampler(seed, n_rows, size if iid else min(size, n_rows), iid)
+        return Sampler(n_rows, size if iid else min(size, n_rows), iid)
 
-    @property
-    def cycle(self) -> int:
-        return math.ceil((IID_CYCLE if self.iid else self.n_rows) / self.size)
-
-    @property
-    def ragged(self) -> bool:
-        """An epoch's last batch is short, and is filled up with −1."""
-        return not self.iid and self.n_rows % self.size > 0
-
-    @property
-    def window_steps(self) -> int:
-        block = self.cycle * self._per_block
-        return block * max(WINDOW // (block * self.size), 1)
-
-    def window_ends(self, steps: int) -> Iterator[int]:
-        """The first window is only one block, since the run has to wait for it."""
-        yield from range(self.cycle * self._per_block, steps, self.window_steps)
-        yield steps
-
-    def draw(self, k: Array | int) -> Array:
-        """The batches of cycle k, as (steps, size)."""
-        return self._batches(self._random(k)[None])
-
-    def window(self, first: int, last: int) -> np.ndarray:
-        """The batches of `window_steps` steps from `first`. Those from `last` on are not drawn."""
+    @jax.jit
+    def rows(self, seed: Array, t: Array) -> Array:
+        """The batch of step t. An epoch's last one is short, and is filled up with `n_rows`."""
+        places = jnp.arange(self.size, dtype=jnp.uint32)
+        t = jnp.asarray(t, jnp.uint32)
         if self.n_rows == ENDLESS:  # each seed has a stretch of row numbers, read once in order
-            start = np.uint64((int(self.seed) * SPREAD + first * self.size) % 2**64)
-            numbers = np.arange(self.window_steps * self.size, dtype=np.uint64)
-            return (start + numbers).reshape(-1, self.size)
-        window = np.zeros((self.window_steps, self.size), np.int32)
-        block = self.cycle * self._per_block
-        drawn = [_block(self, step // self.cycle) for step in range(first, last, block)]
-        for i, random in enumerate(drawn):
-            window[i * block : (i + 1) * block] = self._batches(np.asarray(random))
-        return window
-
-    @property
-    def _per_block(self) -> int:
-        return max(BLOCK // (self.cycle * self.size), 1)
-
-    def _random(self, k: Array | int) -> Array:
-        key = jax.random.fold_in(jax.random.key(self.seed), k)
+            start = seed.astype(jnp.uint64) * SPREAD + t.astype(jnp.uint64) * self.size
+            return start + places.astype(jnp.uint64)
+        n = np.uint32(self.n_rows)
         if self.iid:
-            return jax.random.randint(key, (self.cycle * self.size,), 0, self.n_rows, jnp.int32)
-        # `jax.random.permutation` sorts by random keys, in enough rounds to make a tie unlikely.
-        rounds = []
-        for _ in range(max(math.ceil(3 * math.log(self.n_rows, 2**32 - 1)), 1)):
-            key, subkey = jax.random.split(key)
-            rounds.append(jax.random.bits(subkey, (self.n_rows,), jnp.uint32))
-        return jnp.stack(rounds)
-
-    def _batches(self, random: Array) -> Array:
-        """From `_random` of some cycles."""
-        if self.iid:
-            return random.reshape(-1, self.size)
-        xp = namespace(random)
-        order = _argsort(random[:, 0])
-        for keys in random.swapaxes(0, 1)[1:]:
-            order = xp.take_along_axis(order, _argsort(keys), axis=1)
-        filler = [(0, 0), (0, -self.n_rows % self.size)]
-        return xp.pad(order, filler, constant_values=-1).reshape(-1, self.size)
+            # One remainder of 32 bits would favour the first rows a little, and a sum does not.
+            first = _hash(_hash(seed, t), places)
+            second = _hash(first, places)
+            return ((first % n + second % n) % n).astype(jnp.int32)
+        if self.size == self.n_rows:  # the order within a batch changes nothing
+            return places.astype(jnp.int32)
+        epoch, batch = jnp.divmod(t, math.ceil(self.n_rows / self.size))
+        places += batch * self.size
+        return jnp.where(places < n, _shuffled(places, n, _hash(seed, epoch)), n).astype(jnp.int32)
 
 
-@jax.jit
-def _block(sampler: Sampler, first: int) -> Array:
-    return jax.vmap(sampler._random)(first + jnp.arange(sampler._per_block))
+def _shuffled(places: Array, n: np.uint32, key: Array) -> Array:
+    """Each round pairs x with pivot − x modulo n, and a coin says whether the two change places."""
+
+    def round_(x: Array, key: Array) -> tuple[Array, None]:
+        pivot = key % n
+        partner = jnp.where(x > pivot, pivot + n, pivot) - x
+        heads = _mix(key ^ jnp.maximum(x, partner)) >> 31 == 1
+        return jnp.where(heads, partner, x), None
+
+    keys = _hash(key, jnp.arange(ROUNDS, dtype=jnp.uint32))
+    return jax.lax.scan(round_, places, keys, unroll=True)[0]
 
 
-def _argsort(keys: Array) -> Array:
-    """Stable. NumPy sorts keys packed with their places 25 times as fast as XLA sorts pairs."""
-    if not on_host(keys):
-        return jnp.argsort(keys, stable=True).astype(jnp.int32)
-    packed = keys.astype(np.uint64) << np.uint64(32)
-    packed |= np.arange(keys.shape[-1], dtype=np.uint64)
-    packed.sort()
-    return packed.astype(np.int32)
+def _hash(key: Array, counter: Array) -> Array:
+    """Random bits. On a CPU, `jax.random` takes longer over a small batch than its step does."""
+    return _mix(_mix(_mix(~key) + counter) ^ key)
+
+
+def _mix(x: Array) -> Array:
+    """A bijection in which each bit changes half of the others, with Wellons's constants."""
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from optax import contrib
 
 from jaxridge.descent.baselines import ConjugateState
 from jaxridge.descent.catalogue import refusal
-from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.numerics.arrays import Array
 
 Kind = TypeVar("Kind")
+Loss: TypeAlias = Callable[[Array], Array]
 LINE_SEARCHES = (
     optax.ScaleByZoomLinesearchState,
     optax.ScaleByBacktrackingLinesearchState,
@@ -22,10 +23,32 @@ LINE_SEARCHES = (
 
 
 class OptimizerState(NamedTuple):
-    """The state of an adapted transformation."""
+    """optax's own state, and what it keeps elsewhere."""
 
     inner: optax.OptState
     slow: Array | None  # lookahead's slow weights, which optax keeps among the parameters
+
+
+class Built(NamedTuple):
+    """A transformation, built at this step's learning rate and at the one that `init` saw."""
+
+    now: optax.GradientTransformation
+    first: optax.GradientTransformation
+
+
+class Slope(NamedTuple):
+    """What an update is told of the loss."""
+
+    value: Array
+    gradient: Array
+    loss: Loss  # on this step's rows
+    full_loss: Loss
+    rows: Array | None  # their numbers
+
+    @staticmethod
+    def made_up(loss: Loss, value: Array, gradient: Array) -> "Slope":
+        """To probe an optimizer with. Its batch is the first row."""
+        return Slope(value, gradient, loss, loss, jnp.zeros(1, jnp.int32))
 
 
 def is_transformation(candidate: object) -> bool:
@@ -33,57 +56,50 @@ def is_transformation(candidate: object) -> bool:
     return hasattr(candidate, "init") and hasattr(candidate, "update")
 
 
-def adapt(
-    transformation: optax.GradientTransformation, share: Scalar | None = None
-) -> optax.GradientTransformationExtraArgs:
-    """Give every transformation one form: a plain array in, `value` and `loss` as its extras.
+def init(transformation: optax.GradientTransformation, u: Array) -> OptimizerState:
+    """The first state, for parameters that are one plain array."""
+    synced = optax.LookaheadParams.init_synced(u)
+    try:
+        paired = _find(jax.eval_shape(transformation.init, synced), optax.LookaheadState)
+    except (TypeError, AttributeError, ValueError):  # it takes only a plain array
+        paired = None
+    state = transformation.init(u if paired is None else synced)
+    if _find(state, contrib.DifferentiallyPrivateAggregateState) is not None:
+        raise refusal("dpsgd")
+    state = jax.tree.map_with_path(functools.partial(_widen, u), state)
+    return OptimizerState(state, None if paired is None else u)
 
-    One that is built anew at each step gets `share`: this step's rate over the rate at `init`.
-    """
-    inner = optax.with_extra_args_support(transformation)
 
-    def init(u: Array) -> OptimizerState:
-        synced = optax.LookaheadParams.init_synced(u)
-        try:
-            paired = _find(jax.eval_shape(inner.init, synced), optax.LookaheadState) is not None
-        except (TypeError, AttributeError, ValueError):  # it takes only a plain array
-            paired = False
-        state = inner.init(synced if paired else u)
-        if _find(state, contrib.DifferentiallyPrivateAggregateState) is not None:
-            raise refusal("dpsgd")
-        return OptimizerState(
-            jax.tree.map_with_path(functools.partial(_widen, u), state), u if paired else None
-        )
-
-    def update(
-        gradient: Array,
-        opt_state: OptimizerState,
-        u: Array,
-        *,
-        value: Array,
-        loss: Callable[[Array], Array],
-    ) -> tuple[Array, OptimizerState]:
-        state, slow = opt_state
-        params = u if slow is None else optax.LookaheadParams(u, slow)
-        extra: dict[str, object] = {
-            "value": value,
-            "grad": gradient,
-            "obj_fn": loss,
-            "value_fn": lambda u, obj_fn=None: loss(u),  # a line search wants each extra named
-        }
-        if _find(state, contrib.SAMState) is not None:  # sam takes nothing else
-            extra = {"grad_fn": lambda u, _: jax.grad(loss)(u)}
-        if share is not None and optax.tree.get_all_with_path(state, "hyperparams"):
-            state = jax.tree.map_with_path(_reinject, state, init(u).inner)
-        updates, state = inner.update(gradient, state, params, **extra)
-        if slow is not None:
-            slow = slow + updates.slow
-            updates = updates.fast
-        if share is not None and _find(state, optax.ScaleByRpropState) is not None:
-            updates = share * updates  # rprop reads its rate only at `init`
-        return updates, OptimizerState(jax.tree.map(_cast_like, state, opt_state.inner), slow)
-
-    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+def update(
+    built: Built, u: Array, opt_state: OptimizerState, slope: Slope
+) -> tuple[Array, OptimizerState]:
+    """One call of optax's `update`, with every extra argument that an optimizer may want."""
+    state, slow = opt_state
+    params = u if slow is None else optax.LookaheadParams(u, slow)
+    extra: dict[str, object] = {
+        "value": slope.value,
+        "grad": slope.gradient,
+        "obj_fn": slope.loss,
+        "rows": slope.rows,
+        "full_value_fn": slope.full_loss,
+        # A line search wants each of the others named.
+        "value_fn": lambda u, obj_fn=None, rows=None, full_value_fn=None: slope.loss(u),
+    }
+    if _find(state, contrib.SAMState) is not None:  # sam takes nothing else
+        extra = {"grad_fn": lambda u, _: jax.grad(slope.loss)(u)}
+    if built.now is not built.first and optax.tree.get_all_with_path(state, "hyperparams"):
+        state = jax.tree.map_with_path(_reinject, state, init(built.now, u).inner)
+    transformation = optax.with_extra_args_support(built.now)
+    updates, state = transformation.update(slope.gradient, state, params, **extra)
+    if slow is not None:
+        slow = slow + updates.slow
+        updates = updates.fast
+    if _find(state, optax.ScaleByRpropState) is not None:  # which reads its rate only at `init`
+        now, first = (_find(init(each, u), optax.ScaleByRpropState) for each in built)
+        assert now is not None and first is not None
+        updates = updates * now.step_sizes / first.step_sizes
+    state = jax.tree.map(_cast_like, state, opt_state.inner)
+    return optax.apply_updates(u, updates), OptimizerState(state, slow)
 
 
 def with_intercept_apart(inner: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -4,16 +4,19 @@ To add a name, add a line to `PRESETS`. The tests run every name in that table.
 """
 
 import ast
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import optax
 from optax import GradientTransformation as Transformation
 from optax import contrib
 
 from jaxridge.descent import baselines
-from jaxridge.numerics.arrays import Scalar
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.support import checks
 
 # How "auto" finds the rate: from the Hessian (the first three), by a search, or not at all,
@@ -56,6 +59,46 @@ def _noisy_sgd(
     return optax.noisy_sgd(rate, eta, gamma, key=key)
 
 
+def _radam(
+    rate: Scalar,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+    threshold: float = 5.0,
+    nesterov: bool = False,
+) -> Transformation:
+    """optax's own takes an unused root of a negative number, which makes its derivatives NaN."""
+    rectified, early = (
+        optax.radam(rate, b1, each, eps, eps_root, threshold, nesterov=nesterov)
+        for each in (b2, 0.0)
+    )
+
+    def update(g: Array, state: tuple, u: Array | None = None) -> tuple[Array, optax.OptState]:
+        t = state[0].count + 1
+        rho = 2 / (1 - b2) - 1 - 2 * t * b2**t / (1 - b2**t)
+        late = rho >= threshold
+        move, _ = jax.lax.cond(late, rectified.update, early.update, g, state)
+        return move, rectified.update(g, state)[1]
+
+    return Transformation(rectified.init, update)  # type: ignore[arg-type]
+
+
+def _level_at_zero(build: Callable[..., Transformation]) -> Callable[..., Transformation]:
+    """For one that takes a root with no `eps_root`. A gradient of exactly 0 gets no derivative."""
+
+    @functools.wraps(build)
+    def wrapped(*args: object, **kwargs: object) -> Transformation:
+        inner = optax.with_extra_args_support(build(*args, **kwargs))
+
+        def update(g: Array, state: optax.OptState, u: Array, **extra: object) -> tuple:
+            return inner.update(jnp.where(g == 0, 0, g), state, u, **extra)
+
+        return optax.GradientTransformationExtraArgs(inner.init, update)  # type: ignore[arg-type]
+
+    return wrapped
+
+
 NO_DECAY = {"weight_decay": 0.0}  # decoupled decay has another fixed point
 SMOOTH = {"eps_root": 1e-30}  # √v has no derivative at 0
 
@@ -87,7 +130,7 @@ PRESETS: dict[str, Preset] = {
     "optimistic_adam_v2": Preset(optax.optimistic_adam_v2, SMOOTH),
     "optimistic_gradient_descent": Preset(optax.optimistic_gradient_descent),
     "polyak_sgd": Preset(optax.polyak_sgd),
-    "radam": Preset(optax.radam, SMOOTH),
+    "radam": Preset(_radam, SMOOTH),
     "rmsprop": Preset(optax.rmsprop),
     "rprop": Preset(optax.rprop, {"min_step_size": 1e-15}),
     "sign_sgd": Preset(optax.sign_sgd, scale=0.1),
@@ -96,20 +139,20 @@ PRESETS: dict[str, Preset] = {
     "yogi": Preset(optax.yogi),
     "acprop": Preset(contrib.acprop),
     "ademamix": Preset(contrib.ademamix, SMOOTH),
-    "adopt": Preset(contrib.adopt),
+    "adopt": Preset(_level_at_zero(contrib.adopt)),
     "cocob": Preset(contrib.cocob, scale=10),
-    "dadapt_adamw": Preset(contrib.dadapt_adamw, scale=10),
+    "dadapt_adamw": Preset(_level_at_zero(contrib.dadapt_adamw), scale=10),
     "dog": Preset(contrib.dog, scale=10),
     "dowg": Preset(contrib.dowg, scale=10),
     "lookahead": Preset(_lookahead),
-    "madgrad": Preset(contrib.madgrad),
+    "madgrad": Preset(_level_at_zero(contrib.madgrad)),
     "mechanize": Preset(_mechanize),
     "momo": Preset(contrib.momo, scale=10),
-    "momo_adam": Preset(contrib.momo_adam),
+    "momo_adam": Preset(_level_at_zero(contrib.momo_adam)),
     "muon": Preset(contrib.muon, {"adam_eps_root": SMOOTH["eps_root"]}, matrix=True),
-    "prodigy": Preset(contrib.prodigy, scale=10),
+    "prodigy": Preset(_level_at_zero(contrib.prodigy), scale=10),
     "sam": Preset(_sam),
-    "schedule_free_adamw": Preset(contrib.schedule_free_adamw),
+    "schedule_free_adamw": Preset(_level_at_zero(contrib.schedule_free_adamw)),
     "schedule_free_sgd": Preset(contrib.schedule_free_sgd),
     "simplified_ademamix": Preset(contrib.simplified_ademamix, SMOOTH, scale=0.01),
     "sophia": Preset(contrib.sophia, NO_DECAY),

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.support import checks
 
 if TYPE_CHECKING:
@@ -18,6 +22,8 @@ MIN_RECORDS = 8
 MAX_VALUES = 2**23  # coefficients over all records: 64 MB
 PER_DOUBLING = 32  # stopping tests with minibatches, so a run ends at most 3% later than it could
 
+Probe: TypeAlias = Callable[[Array, optax.OptState], Scalar]
+
 
 class Record(NamedTuple):
     """One moment of a run, as the loop has it, or many along a first axis."""
@@ -27,6 +33,7 @@ class Record(NamedTuple):
     grad_norm: Array
     theta: Array
     lam: Array
+    probed: dict[str, Array]
 
 
 class History(NamedTuple):
@@ -41,26 +48,61 @@ class History(NamedTuple):
     coef_error: Array | None = None  # against the closed form, where a study has it
     loss_gap: Array | None = None  # likewise
     test_error: Array | None = None  # the MSE on a study's test rows
+    recorded: dict[str, Array] | None = None  # by `record=`. Each is an attribute too
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in (self.recorded or {}):
+            raise AttributeError(f"The history has no column {name!r}.")
+        return self._columns()[name]
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each record. A field with several values has a column for each: coef[0], …"""
         import pandas as pd  # slow to import, and most runs need no table
 
         columns = {}
-        for name, values in sorted(self._present(), key=lambda pair: pair[1].ndim):
+        arrays = {name: np.asarray(values) for name, values in self._columns().items()}
+        for name, values in sorted(arrays.items(), key=lambda pair: pair[1].ndim):
             for index in np.ndindex(values.shape[1:]):
                 columns[f"{name}{list(index) or ''}"] = values[:, *index]
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
-        names = [name for name in self._fields if getattr(self, name) is not None]
-        return f"History({np.shape(self.step)[-1]:,} records of {', '.join(names)})"
+        return f"History({np.shape(self.step)[-1]:,} records of {', '.join(self._columns())})"
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(index=False, max_rows=10, max_cols=12, border=0)
 
-    def _present(self) -> list[tuple[str, np.ndarray]]:
-        return [(k, np.asarray(v)) for k, v in self._asdict().items() if v is not None]
+    def _columns(self) -> dict[str, Array]:
+        own = self._asdict()
+        recorded = own.pop("recorded") or {}
+        return {name: values for name, values in own.items() if values is not None} | recorded
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Probes:
+    """The option `record`: named functions of an optimizer's parameters and state."""
+
+    named: tuple[tuple[str, Probe], ...] = ()
+
+    @staticmethod
+    def of(given: Mapping[str, Probe]) -> Probes:
+        for name, probe in given.items():
+            if not (isinstance(name, str) and callable(probe)):
+                raise ValueError(
+                    f"record maps a name to a function of (params, opt_state), not {name!r} to "
+                    f"{probe!r}."
+                )
+            if hasattr(History, name):
+                raise ValueError(f"A history has {name!r} already. Record it under another name.")
+        return Probes(tuple(given.items()))
+
+    def read(self, params: Array, opt_state: optax.OptState) -> dict[str, Array]:
+        found = {name: jnp.asarray(f(params, opt_state), params.dtype) for name, f in self.named}
+        for name, value in found.items():
+            if value.size != 1:
+                raise ValueError(f"record[{name!r}] must give one number, not {value.shape}.")
+        return {name: value.reshape(()) for name, value in found.items()}
 
 
 Records = TypeVar("Records", Record, History)

@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from jaxridge.descent import history
-from jaxridge.descent.driver import Trajectory
-from jaxridge.descent.history import Record
 from jaxridge.descent.options import Options
+from jaxridge.descent.outcome import Outcome
 from jaxridge.numerics.arrays import Array, nonzero
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support.status import Code
@@ -28,9 +28,9 @@ def ascend(
     problem: Problem,
     radius: float,
     options: Options,
-    descend: Callable[[float, Array | None, Options], Trajectory],
+    descend: Callable[[float, Array | None, Options], Outcome],
     theta: Array | None,
-) -> Trajectory:
+) -> Outcome:
     """Rounds of descent for one target, each from where the last ended, until lam settles."""
     accuracy = max(options.tol * NEAR, BEST_ACCURACY)  # lam is far more sensitive than ‖w‖
     lengths = problem.penalty.lengths
@@ -62,11 +62,11 @@ def ascend(
     return whole._replace(code=Code.max_steps)
 
 
-def _joined(first: Trajectory, second: Trajectory) -> Trajectory:
+def _joined(first: Outcome, second: Outcome) -> Outcome:
     """The second round's first record is the first round's last, at the new lam."""
     later = second.records._replace(step=second.records.step + first.records.step[-1])
-    both = Record(*(np.concatenate([a[:-1], b]) for a, b in zip(first.records, later)))
-    steps = history.evenly(int(both.step[-1]), history.capacity(second.task.start.size))
+    both = jax.tree.map(lambda a, b: np.concatenate([a[:-1], b]), first.records, later)
+    steps = history.evenly(int(both.step[-1]), history.capacity(second.plan.task.start.size))
     records = history.without_repeats(history.at(both, steps))
     return second._replace(records=records, cost=first.cost.plus(second.cost))
 

@@ -16,8 +16,7 @@ import optax
 from jaxridge.descent import bridge, catalogue
 from jaxridge.descent.options import Options
 from jaxridge.descent.schedule import Schedule, read_decay
-from jaxridge.descent.step import step
-from jaxridge.numerics.arrays import STATIC, Array, Scalar, namespace
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, namespace
 from jaxridge.support import checks
 
 Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
@@ -156,13 +155,11 @@ class Optimizer:
         return peak * self.schedule.at(t).astype(peak.dtype)
 
     def init(self, u: Array) -> bridge.OptimizerState:
-        return bridge.adapt(self._build(self.rate)).init(u)
+        return bridge.init(self._build(self.rate), u)
 
-    def at(self, t: Array | int) -> optax.GradientTransformationExtraArgs:
+    def at(self, t: Array | int) -> bridge.Built:
         """Transformations are stateless closures, so traced numbers can build one at each step."""
-        rate = self.rate_at(t)
-        share = None if self.preset.tuning == "finished" else rate / jnp.asarray(self.rate)
-        return bridge.adapt(self._build(rate), share)
+        return bridge.Built(self._build(self.rate_at(t)), self._build(self.rate))
 
     def _build(self, rate: Scalar | None) -> optax.GradientTransformation:
         built = self.preset.build(
@@ -191,12 +188,14 @@ def _numeric(value: object) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
+@full_precision
 def _failure(structure: jax.tree_util.PyTreeDef, shape: tuple[int, ...]) -> str | None:
     """optax checks few of its arguments, so a bad one would fail deep inside the loop."""
 
     def one_step(u: Array) -> object:
         optimizer = structure.unflatten([u.sum()] * structure.num_leaves)
-        return step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
+        slope = bridge.Slope.made_up(jnp.sum, u.sum(), jnp.ones_like(u))
+        return bridge.update(optimizer.at(0), u, optimizer.init(u), slope)
 
     try:  # some types, such as a seed's, are checked only when the code is lowered
         jax.jit(one_step).lower(np.ones(shape))

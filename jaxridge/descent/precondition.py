@@ -9,9 +9,11 @@ The penalty is carried along, so the minimiser stays the same.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxridge.descent import curvature
 from jaxridge.descent.curvature import Hessian
@@ -37,6 +39,16 @@ from jaxridge.problem.sample import AnySample
 UNIT_LENGTH = 0.5**0.5  # a column this long puts a 1 on the Hessian's diagonal
 
 
+class Batch(NamedTuple):
+    """Some rows of a problem. Their residuals are X·θ − Y."""
+
+    X: Array
+    Y: Array
+    share: Array  # of the loss, for each row
+    filled: Scalar = 1.0  # the share of a whole batch that it holds
+    rows: Array | None = None  # their numbers, unless they are the caller's own
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Task:
@@ -57,6 +69,7 @@ class Task:
     lengths: Array  # of the columns, in u
     distance: Array  # the furthest that one unknown would move, were it the only one
     y_norm: Array
+    first_loss: Array  # or that of predicting 0, for any target whose start is better
     origin_norm: Array  # of the terms that went into z with the origin
     prior: Array  # the coefficients are θ + prior
     rounding: Array  # the relative error that rounding in T and A may add
@@ -82,14 +95,25 @@ class Task:
     def loss(self, u: Array) -> Array:
         return self.losses(u).sum()
 
-    def batch_loss(self, u: Array, index: Array, counted: Array) -> Array:
-        """An estimate of J from some rows. `counted` is 1 for a row, and 0 for a filler."""
+    def with_sample(self, sample: AnySample | None) -> Task:
+        return replace(self, sample=sample)
+
+    def batch(self, rows: Array) -> Batch:
+        """The sample's rows with these numbers. One past the last stands for no row."""
         assert self.sample is not None
-        X, Y, weight = self.sample.batch(index)
+        count = len(self.sample)
+        X, Y, weight = self.sample.batch(rows if self.is_population else rows.clip(max=count - 1))
+        counted = jnp.ones(len(rows), Y.dtype)
+        if not self.is_population:
+            counted = (rows < count).astype(Y.dtype)
+        share = (counted if weight is None else weight * counted) / len(rows)
+        return Batch(X, Y, share, counted.mean(), rows)
+
+    def batch_loss(self, u: Array, batch: Batch) -> Array:
+        """An estimate of J."""
         theta = self.origin + self.move(u)
-        share = (counted if weight is None else weight * counted) / len(index)
-        residuals = share[:, None] ** 0.5 * (X @ theta - Y / self.scale[None])
-        return objective(residuals, self.penalty, theta, self.lam * counted.mean()).sum()
+        residuals = batch.share[:, None] ** 0.5 * (batch.X @ theta - batch.Y / self.scale[None])
+        return objective(residuals, self.penalty, theta, self.lam * batch.filled).sum()
 
 
 def precondition(
@@ -131,6 +155,7 @@ def precondition(
         start = xp.where(problem.wide | (lengths == 0).any(), reached, start)
     z = problem.z - problem.A @ start
     gradient = 2 * _times(T.T, lam * L.adjoint(L @ start) - problem.A.T @ z)
+    residuals = z
     if kind == "none":
         origin = zero
         u = start
@@ -140,6 +165,9 @@ def precondition(
         origin = start
         u = xp.zeros_like(gradient)
         scale = xp.maximum(nonzero(norms(gradient)), epsilon(lam) * fixed.y_norm)
+    at_start = (
+        objective(residuals / scale[None], L, start / scale[None], lam) + problem.c / scale**2
+    )
     return Task(
         A=A,
         z=z / scale[None],
@@ -155,6 +183,7 @@ def precondition(
         lengths=lengths,
         distance=nonzero(xp.max(abs(gradient / scale[None]) / nonzero(2 * lengths**2)[:, None])),
         y_norm=fixed.y_norm / scale,
+        first_loss=xp.maximum(at_start, (fixed.y_norm / scale) ** 2).sum(),
         origin_norm=norms(columns[:, None] * origin) / scale,
         prior=problem.params(zero).coef.T / scale[None],
         rounding=rounding,

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 
-from jaxridge.descent import history, loop, search
+from jaxridge.descent import engine, history, tune
 from jaxridge.descent.advice.causes import Advice, diagnose
 from jaxridge.descent.advice.evidence import Case
+from jaxridge.descent.engine import Plan, State
 from jaxridge.descent.history import History, Record
-from jaxridge.descent.job import Job
-from jaxridge.descent.loop import Plan, Slice, State
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
-from jaxridge.descent.precondition import Task, first_theta, precondition
-from jaxridge.numerics.arrays import STATIC, Array, Scalar, constant, full_precision
+from jaxridge.descent.planning import Setup
+from jaxridge.descent.precondition import Batch
+from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, nonzero
+from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import array_layout, resolve
@@ -27,8 +28,11 @@ from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params, predictions
+from jaxridge.problem.population.gaussian import Population
+from jaxridge.problem.population.quadratic import pose_population
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import Sample
+from jaxridge.support import checks
 from jaxridge.support.display import Brief
 from jaxridge.support.status import Code, Status
 
@@ -39,10 +43,9 @@ FLOAT32_TOL = 1e-3  # about what float32 can prove at a condition number of 1,00
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
 class Training(Brief):
-    """A run in progress. `init` makes one, and `step` advances it."""
+    """A run in progress. `init` makes one, and `step` and `run` advance it."""
 
     _problem: Problem
-    _task: Task
     _plan: Plan
     _state: State
     _options: Options
@@ -64,11 +67,15 @@ class Training(Brief):
 
     @property
     def steps(self) -> Array:
-        return self._state.step
+        return self._state.verdict.step
+
+    @property
+    def opt_state(self) -> optax.OptState:
+        return self._state.opt_state.inner
 
     @property
     def status(self) -> Status:
-        return Status(self._state.code)
+        return Status(self._state.verdict.code)
 
     def predict(self, X: ArrayLike) -> Array:
         """One prediction for each row of `X`, from the coefficients so far.
@@ -82,7 +89,7 @@ class Training(Brief):
     @property
     @full_precision
     def _record(self) -> Record:
-        return loop.record(self._task, self._state)
+        return engine.record(self._plan.task, self._state.verdict)
 
     @full_precision
     def _params(self, theta: Array) -> Params:
@@ -119,8 +126,8 @@ class Trained(Brief):
         """Why the run missed, or None. It reads values, so call it outside jit and vmap."""
         run, past = jax.device_get((self._training, self.history))
         past = history.without_repeats(past)
-        unique = run._task.lam > 0 or not run._problem.wide
-        return diagnose(Case(str(self.status), run._options, run._task, run._plan, past, unique))
+        unique = run._plan.task.lam > 0 or not run._problem.wide
+        return diagnose(Case(str(self.status), run._options, run._plan, past, unique))
 
 
 @full_precision
@@ -141,45 +148,47 @@ def init(
     >>> training.coef.tolist(), training.status
     ([0.0], running)
     """
-    model, training = split(options)
     rows, flat = traceable(X, y, sample_weight, lam)
-    layout = array_layout(rows.X.shape[1], rows.Y.shape[1])
-    model = resolve(model, layout)
-    training = training.resolved(layout, model)
+    roundoff = traced.input_roundoff(X, rows)
+    return started(gathered(rows), lam, optimizer, options, roundoff=roundoff, flat=flat)
+
+
+def started(
+    data: Rows | Population,
+    lam: Scalar,
+    given: OptimizerLike,
+    keywords: FitKeywords,
+    *,
+    roundoff: float = 0.0,
+    flat: bool = True,
+) -> Training:
+    """`init`, on rows that have been checked or on a population."""
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
-    intercept = model.fit_intercept and (
-        model.penalize_intercept or training.precondition == "none"
-    )
-    features = model.features.count(rows.X.shape[1])
-    resolved = Optimizer.of(optimizer, training).for_unknowns(features, rows.Y.shape[1], intercept)
-    lenient = "tol" not in options and rows.X.dtype == jnp.float32
-    roundoff = traced.input_roundoff(X, rows)
-    return _init(
-        gathered(rows),
-        lam,
-        model,
-        resolved,
-        traceable_options(training),
-        roundoff=roundoff,
-        flat=flat,
-        lenient=lenient,
-    )
-
-
-def traceable_options(options: Options) -> Options:
-    """As an argument of compiled code, once the optimizer holds the rate."""
-    return replace(
+    has_rows = isinstance(data, Rows)
+    inputs, targets = (data.X.shape[1], data.Y.shape[1]) if has_rows else (len(data.coef), 1)
+    layout = array_layout(inputs, targets)
+    model, options = split(keywords)
+    model = resolve(model, layout)
+    options = options.resolved(layout, model)
+    intercept = model.fit_intercept and (model.penalize_intercept or options.precondition == "none")
+    optimizer = Optimizer.of(given, options)
+    optimizer = optimizer.for_unknowns(model.features.count(inputs), targets, intercept)
+    options = replace(
         options,
-        learning_rate="auto" if options.automatic else "traced",
+        learning_rate="auto" if options.automatic else "traced",  # the optimizer holds it now
         steps=DEFAULT_STEPS if options.steps is None else options.steps,
         random_state=jnp.asarray(options.random_state, jnp.uint32),
     )
+    lenient = "tol" not in keywords
+    return _init(
+        data, lam, model, optimizer, options, roundoff=roundoff, flat=flat, lenient=lenient
+    )
 
 
-@functools.partial(jax.jit, static_argnames=("roundoff", "flat", "lenient"))
+@compiled
 def _init(
-    rows: Rows,
+    data: Rows | Population,
     lam: Scalar,
     model: Model,
     optimizer: Optimizer,
@@ -189,60 +198,106 @@ def _init(
     flat: bool,
     lenient: bool,
 ) -> Training:
-    problem, lost = traced.pose_for_training(
-        rows, model, roundoff, centring=options.precondition != "none"
-    )
-    sample = Sample.of(problem, rows, model.features) if options.batch_size else None
-    start = first_theta(problem, options.coef_init)
-    task = precondition(problem, lam, options.precondition, sample, start)
-    task = replace(task, rounding=task.rounding + traced.missed(problem, task.lam, lost))
-    plan = _tuned_plan(Job(task, optimizer, options), lenient)
-    state = loop.init(task, plan)
-    sound = valid(rows, task.lam)
-    point = state.point._replace(u=jnp.where(sound, state.point.u, jnp.nan))
-    code = jnp.where(sound, state.code, jnp.int32(Code.invalid_input))
-    state = state._replace(code=code, point=point)
-    return Training(problem, task, plan, state, options, model.features, flat)
+    """With `lenient`, a float32 run that can go no further has converged at `FLOAT32_TOL`."""
 
+    def adjust(plan: Plan) -> Plan:
+        if not lenient or plan.goal.tol.dtype != jnp.float32:
+            return plan
+        return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
 
-def _tuned_plan(job: Job, lenient: bool) -> Plan:
-    """With `lenient`, a run that can go no further has converged if it proves `FLOAT32_TOL`."""
-    task = constant(job.task)
-    stops = history.thinning(job.steps, history.PER_DOUBLING).astype("int32")
-
-    def planned(job: Job, horizon: Array | int) -> Plan:
-        plan = job.plan(horizon)
-        last_tol = jnp.float32(FLOAT32_TOL) if lenient else plan.goal.tol
-        return plan._replace(goal=plan.goal._replace(last_tol=last_tol))
-
-    def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> search.Trial:
-        if rates.ndim:
-            return jax.vmap(lambda rate: attempt(rate, horizon, limit, seed))(rates)
-        plan = constant(planned(job.at_rate(rates).with_options(random_state=seed), horizon))
-        part = Slice(jnp.minimum(stops, limit), 0, limit)
-        state, records = loop.advance(task, plan, loop.init(task, plan), part)
-        return search.Trial.of(state.code, records, rates, horizon)
-
-    if job.tuning != "search":
-        return planned(job, job.steps)
-    low, high = constant(search.span(job))
-    if job.options.batch_size:
-        best = search.minibatch(attempt, low, high, job.steps)
+    if isinstance(data, Rows):
+        centring = options.precondition != "none"
+        problem, lost = traced.pose_for_training(data, model, roundoff, centring=centring)
+        sample = Sample.of(problem, data, model.features)
     else:
-        best = search.full_batch(attempt, low, high, job)
-    return planned(job.at_rate(best.rate), best.horizon)
+        dtype = jnp.result_type(data.eigenvalues, data.coef)
+        problem = pose_population(jax.tree.map(lambda part: part.astype(dtype), data), model)
+        sample = problem.A
+        lost = 0 * problem.lengths
+    setup = Setup(problem, sample if options.batch_size else None, optimizer, options)
+    task = setup.task(lam)
+    task = replace(task, rounding=task.rounding + traced.missed(problem, task.lam, lost))
+    plan = tune.traced(setup, task, adjust)
+    state = engine.init(plan)
+    sound = valid(data, task.lam) if isinstance(data, Rows) else _is_valid(data, task.lam)
+    verdict = state.verdict
+    verdict = verdict._replace(
+        code=jnp.where(sound, verdict.code, jnp.int32(Code.invalid_input)),
+        point=verdict.point._replace(u=jnp.where(sound, verdict.point.u, jnp.nan)),
+    )
+    return Training(problem, plan, state._replace(verdict=verdict), options, model.features, flat)
+
+
+def _is_valid(population: Population, lam: Array) -> Array:
+    sizes = jnp.hstack([population.eigenvalues, population.noise, lam])
+    return ((sizes >= 0) & (sizes < jnp.inf)).all() & jnp.isfinite(population.coef).all()
 
 
 @full_precision
-@jax.jit
-def step(training: Training) -> Training:
+def step(training: Training, batch: tuple[ArrayLike, ...] | None = None) -> Training:
     """Take one step of `training`, whatever its status says.
+
+    With a `batch`, which is (X, y) or (X, y, weights), the step descends the objective on those
+    rows. The loss and the status are still those of the rows that `init` was given.
 
     >>> training = init(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
     >>> round(float(step(training).coef[0]), 2)
     1.0
     """
-    return replace(training, _state=loop.once(training._task, training._plan, training._state))
+    rows = None if batch is None else _checked_batch(training, batch)
+    return replace(training, _state=_step(training, rows))
+
+
+def _checked_batch(training: Training, batch: tuple[ArrayLike, ...]) -> Rows:
+    problem = training._problem
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError("batch must be (X, y), with sample weights as a third if any.")
+    if training._plan.optimizer.preset.full_batch:
+        raise ValueError(f"{training._plan.optimizer.family} needs the full gradient, not a batch.")
+    X, y, weight = (*batch, None)[:3]
+    rows, _ = traceable(X, y, weight, dtype=problem.z.dtype)
+    found = training._features.count(rows.X.shape[1]), rows.Y.shape[1]
+    if found != (problem.n_features, len(problem.c)):
+        raise ValueError(
+            f"The batch has {found[0]} features and {found[1]} target(s), and the training has "
+            f"{problem.n_features} and {len(problem.c)}."
+        )
+    return rows
+
+
+@compiled
+def _step(training: Training, rows: Rows | None) -> State:
+    plan = training._plan
+    state = training._state
+    batch = engine.batch_at(plan, state.step)
+    if rows is not None:
+        X, Y = training._problem.rows(training._features.expand(rows.X), rows.Y)
+        weight = jnp.ones(len(Y), Y.dtype) if rows.weight is None else rows.weight
+        batch = Batch(X, Y, weight / nonzero(weight.sum()))
+    sound = state.verdict.code != int(Code.invalid_input)
+    return engine.tested(plan, engine.step(plan, state, batch), sound)
+
+
+@full_precision
+def run(training: Training, steps: int | Array) -> Training:
+    """Take this many steps of `training` in one compiled call, whatever its status says.
+
+    >>> training = init(jnp.array([[-1.0], [1.0]]), jnp.array([0.0, 4.0]), 1.0, "sgd")
+    >>> int(run(run(training, 60), 40).steps)
+    100
+    """
+    gap = None
+    if not checks.traced(steps):
+        steps = checks.integer("steps", steps, minimum=0)
+        # A loop of fixed length can be differentiated, and the other compiles once for all lengths.
+        gap = steps if any(map(checks.traced, jax.tree.leaves(training))) else None
+    return replace(training, _state=_run(training._plan, training._state, steps, gap=gap))
+
+
+@compiled
+def _run(plan: Plan, state: State, steps: Array, *, gap: int | None) -> State:
+    end = state.step + jnp.asarray(steps, jnp.int32)
+    return engine.run(plan, state, end[None], end, gap=gap, heeds_status=False)[0]
 
 
 @full_precision
@@ -268,16 +323,14 @@ def train(
     return _finish(init(X, y, lam, optimizer, sample_weight=sample_weight, **options))
 
 
-@jax.jit
-def _finish(run: Training) -> Trained:
-    task = run._task
-    plan = run._plan
-    steps = run._options.steps or 0
-    stops = history.evenly(steps, history.capacity(task.start.size))
+@compiled
+def _finish(training: Training) -> Trained:
+    plan = training._plan
+    steps = training._options.steps or 0
+    stops = history.evenly(steps, history.capacity(plan.task.start.size))
     gap = int(max(stops[1:] - stops[:-1], default=1))
-    part = Slice(jnp.minimum(stops, plan.goal.steps), 0, steps)
-    state, records = loop.advance(task, plan, run._state, part, gap=gap)
-    run = replace(run, _state=state)
-    past = History(*records[:3], *run._params(records.theta), records.lam)
+    state, records = engine.run(plan, training._state, stops, steps, gap=gap)
+    done = replace(training, _state=state)
+    past = History(*records[:3], *done._params(records.theta), records.lam)
     rate = jnp.asarray(plan.optimizer.rate)
-    return Trained(run.coef, run.intercept, run.loss, run.status, run.steps, rate, past, run)
+    return Trained(done.coef, done.intercept, done.loss, done.status, done.steps, rate, past, done)

@@ -11,7 +11,10 @@ import jax
 import numpy as np
 
 from jaxridge.descent.history import Record
-from jaxridge.descent.job import Job
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.options import Options
+from jaxridge.descent.planning import Setup
+from jaxridge.descent.precondition import Task
 from jaxridge.numerics.arrays import Array, epsilon, namespace, nonzero
 from jaxridge.support.status import Code
 
@@ -64,18 +67,32 @@ class Attempt(Protocol):
         """A run at each of the peak `rates`, for `horizon` steps. None can win after `limit`."""
 
 
-def span(job: Job) -> tuple[Array, Array]:
+def best(attempt: Attempt, setup: Setup, low: Array, high: Array, steps: int) -> Trial:
+    """The trial whose rate, between `low` and `high`, does best in a run of at most `steps`."""
+    noisy = setup.options.batch_size
+    if setup.tuning == "search" and noisy:
+        return _with_minibatches(attempt, low, high, steps)
+    if setup.tuning == "search":
+        return _on_all_the_rows(attempt, low, high, steps, setup.options)
+    # The rate is known, so this only gives a grid of hyperparameters something to compare.
+    length = np.asarray(steps)
+    if noisy:
+        return Trial(*(field[0] for field in _over_seeds(attempt, np.ones(1), length, -1)))
+    return attempt(np.ones(1), length, length, np.asarray(0))
+
+
+def span(task: Task, optimizer: Optimizer, options: Options) -> tuple[Array, Array]:
     """The lowest and the highest rate worth searching.
 
     Rates that scale the gradient go as 1/M, and those that normalise it as the distance to go.
     Preconditioning makes both about 1; without it the span covers the two.
     """
-    xp = namespace(job.task.lam)
-    scales = job.task.distance, 1 / job.task.hessian.largest
+    xp = namespace(task.lam)
+    scales = task.distance, 1 / task.hessian.largest
     least = xp.minimum(*scales)
-    if job.task.is_population and job.options.batch_size:  # many inputs make small batches unstable
-        least = xp.minimum(least, job.options.batch_size / nonzero(2 * (job.task.lengths**2).sum()))
-    scale = job.optimizer.preset.scale
+    if task.is_population and options.batch_size:  # many inputs make small batches unstable
+        least = xp.minimum(least, options.batch_size / nonzero(2 * (task.lengths**2).sum()))
+    scale = optimizer.preset.scale
     return scale * LOWEST * least, scale * HIGHEST * xp.maximum(*scales)
 
 
@@ -91,13 +108,14 @@ def best_of(trials: Trial) -> Array:
     return xp.argmax(ahead, axis=0)
 
 
-def full_batch(attempt: Attempt, low: Array, high: Array, job: Job) -> Trial:
+def _on_all_the_rows(
+    attempt: Attempt, low: Array, high: Array, steps: int, options: Options
+) -> Trial:
     """Try each rate on a short run, then those near the best on longer ones, until one finishes.
 
-    `low` and `high` have a value for each search that runs side by side. `job` is the longest.
+    `low` and `high` have a value for each search that runs side by side.
     """
     xp = namespace(low)
-    steps = job.steps
     notch = (low / high) ** (1 / (len(OFFSETS) - 1))
 
     def round_(horizon: Array, count: Array, best: Trial) -> tuple[Array, Array, Trial]:
@@ -117,13 +135,13 @@ def full_batch(attempt: Attempt, low: Array, high: Array, job: Job) -> Trial:
         return xp.minimum(GROWTH * xp.minimum(horizon, (2**31 - 1) // GROWTH), steps), count, best
 
     # A short run can win only by reaching tol, and a named schedule spans the steps given.
-    short = (job.options.tol > 0) & (job.options.schedule is None or job.options.steps is None)
+    short = (options.tol > 0) & (options.schedule is None or options.steps is None)
     horizon = xp.where(short, np.int32(min(FIRST_HORIZON, steps)), np.int32(steps))
     first = horizon, np.int32(len(OFFSETS)), _untried(high * notch ** -int(OFFSETS.min()))
     return _while(low, lambda _, count, __: count > 0, round_, first)[2]
 
 
-def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
+def _with_minibatches(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
     """Four rounds of `WIDTH` rates, each spaced evenly in the logarithm about the last one's best.
 
     Two rounds of short runs cover the span, and then the gap between the best rate's neighbours.
@@ -140,14 +158,14 @@ def minibatch(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
 
     def round_(k: Array, trials: Trial) -> tuple[Array, Trial]:
         centre = trials.rate[best_of(trials)]
-        return k + 1, over_seeds(attempt, centre * 2 ** octaves[k], horizons[k], k)
+        return k + 1, _over_seeds(attempt, centre * 2 ** octaves[k], horizons[k], k)
 
     first = np.int32(0), _untried(xp.full(WIDTH, xp.sqrt(low * high)))
     last = _marked_risky(_while(low, lambda k, _: k < len(SEEDS), round_, first)[1])
     return Trial(*(field[best_of(last)] for field in last))
 
 
-def over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | int) -> Trial:
+def _over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | int) -> Trial:
     """For each rate, the worst rank and rise and the totals of the rest, on this round's seeds."""
     xp = namespace(rates)
 

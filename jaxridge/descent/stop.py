@@ -58,7 +58,7 @@ def stopping_test(
     floor = noise(task, now.u)
     loss = now.losses.sum()
     y_loss = (task.y_norm**2).sum()
-    first = jnp.maximum(task.losses(task.start), task.y_norm**2).sum()
+    first = task.first_loss
     # After a failed line search, L-BFGS steps anyway.
     ceiling = (
         UPHILL * before.losses.sum() + epsilon(loss) * y_loss if line_search else BLOWN_UP * first

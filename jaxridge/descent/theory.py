@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxridge.descent import curvature
 from jaxridge.descent.curvature import Hessian
-from jaxridge.descent.loop import Plan
+from jaxridge.descent.engine import Plan
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.precondition import precondition, whitened
 from jaxridge.numerics.arrays import Array, Scalar, nonzero

@@ -1,45 +1,58 @@
-"""Tuning for NumPy callers: it runs the search's trials, and keeps the account of their cost."""
+"""Runs the trials of the search: in lockstep for NumPy callers, inside a trace, or as forecasts."""
 
 import functools
 import itertools
-import time
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.descent import history, search
-from jaxridge.descent.driver import Driver, run_jobs
-from jaxridge.descent.expectation import tuning
-from jaxridge.descent.job import Cost, Job
+from jaxridge.descent import engine, history, search
+from jaxridge.descent.engine import Plan
+from jaxridge.descent.expectation import work
+from jaxridge.descent.expectation.course import expect
+from jaxridge.descent.expectation.linear import if_linear, linearize
+from jaxridge.descent.expectation.modes import Modes
+from jaxridge.descent.lockstep import Block, lockstep
+from jaxridge.descent.planning import Setup
+from jaxridge.descent.precondition import Task
 from jaxridge.descent.search import Trial
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, constant
+from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.support import progress
 
 Grid: TypeAlias = Mapping[str, Sequence[object]]  # the values to try, by hyperparameter
 
 
-def with_best_rates(jobs: list[Job], records: int = 1) -> list[Job]:
-    """Jobs that differ only in their numbers, each with its rate searched if it needs that.
+class Tuned(NamedTuple):
+    """A plan, and the account of the search for it."""
 
-    Given the `records` that the real runs will keep, full-batch trials share their compilation.
-    """
-    return [job for job, _ in _searched(jobs, records)] if jobs[0].tuning == "search" else jobs
-
-
-def best_of_grid(jobs: list[Job], grid: Grid, records: int) -> Job:
-    """`jobs` has one for each of the grid's `combinations`. Each gets the same search."""
-    tuned, trials = zip(*(_searched([job], records)[0] for job in jobs))
-    best = search.best_of(_stacked(trials))
-    chosen = combinations(grid)[best]
-    edges = [name for name, values in grid.items() if at_edge(chosen[name], values)]
-    cost = Cost().plus(*(job.cost for job in tuned))
-    return tuned[best]._replace(cost=cost, edges=(*tuned[best].edges, *edges))
+    plan: Plan
+    trial: Trial | None = None  # that chose it
+    steps: int = 0  # in all the trials
+    edges: tuple[str, ...] = ()  # the settings that lie at an end of those tried
 
 
-def combinations(grid: Grid) -> list[dict[str, object]]:
-    return [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
+def tuned(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:
+    """A plan for each task, with its rate searched if it needs that."""
+    if setup.tuning != "search":
+        return [Tuned(setup.plan(task)) for task in tasks]
+    if setup.options.batch_size:  # there the rates go side by side, and here the tasks do
+        return [_searched(setup, [task])[0] for task in tasks]
+    return _searched(setup, tasks)
+
+
+def best_of_grid(setup: Setup, task: Task, grid: Grid) -> Tuned:
+    """Each combination of the grid's values gets the same search."""
+    cells = [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
+    setups = [setup.using(setup.optimizer.with_hyperparameters(cell)) for cell in cells]
+    found = [_searched(each, [task])[0] for each in setups]
+    best = search.best_of(jax.tree.map(_stack, *(each.trial for each in found)))
+    edges = [name for name, values in grid.items() if at_edge(cells[best][name], values)]
+    steps = sum(each.steps for each in found)
+    return found[best]._replace(steps=steps, edges=(*found[best].edges, *edges))
 
 
 def at_edge(value: object, values: Sequence[object], floor: int = 0) -> bool:
@@ -48,95 +61,104 @@ def at_edge(value: object, values: Sequence[object], floor: int = 0) -> bool:
     return len(numbers) > 2 and value in (min(numbers), max(numbers)) and value != floor
 
 
-def _searched(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
-    """Each job at its best rate, and the trial that chose it."""
-    with progress.within("Tuning"):
-        if jobs[0].options.batch_size:
-            return list(map(_with_minibatches, jobs))
-        return _on_all_the_rows(jobs, records)
-
-
-def _on_all_the_rows(jobs: list[Job], records: int) -> list[tuple[Job, Trial]]:
-    started = time.perf_counter()
-    driver = Driver([job.task for job in jobs], records > 1)
-    longest = max(jobs, key=lambda job: job.steps)
-    taken = np.zeros(len(jobs), int)
-    tried = []
-
-    def attempt(rates: Array, horizon: Array, limit: Array, seed: Array | None = None) -> Trial:
-        plans = [job.at_rate(rate).plan(horizon) for job, rate in zip(jobs, rates)]
-        code, _, recorded = driver.run(plans, int(limit), 1)
-        taken[:] += recorded.step[:, -1]
-        tried.append(rates)
-        return Trial.of(code, recorded, rates, horizon)
-
-    if jobs[0].tuning == "search":
-        low, high = np.transpose([search.span(job) for job in jobs])
-        best = search.full_batch(attempt, low, high, longest)
-    else:
-        best = attempt(np.ones(len(jobs)), np.asarray(longest.steps), np.asarray(longest.steps))
-    seconds = (time.perf_counter() - started - driver.compile_time) / len(jobs)
-    shared = Cost(time=seconds, compile_time=driver.compile_time / len(jobs), tuning_time=seconds)
-    return [
-        _settled(job, Trial(*trial), rates, shared._replace(tuning_steps=int(count)))
-        for job, trial, rates, count in zip(jobs, zip(*best), np.transpose(tried), taken)
-    ]
-
-
-def _with_minibatches(job: Job) -> tuple[Job, Trial]:
-    costs = []
-    tried: list[float] = []
-    compiled = set[int]()
-    records = history.capacity(search.WIDTH * job.task.start.size)
+def traced(setup: Setup, task: Task, adjust: Callable[[Plan], Plan]) -> Plan:
+    """`tuned`, inside a trace. `adjust` has the last word on each plan."""
+    if setup.tuning != "search":
+        return adjust(setup.plan(task))
+    fixed, at = constant((setup, task))
+    steps = setup.steps(task)
+    stops = history.thinning(steps, history.PER_DOUBLING).astype(np.int32)
 
     def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
-        settings = {"steps": int(horizon), "random_state": int(seed)}
-        trials = [
-            job._replace(cost=Cost()).at_rate(rate).with_options(**settings) for rate in rates
-        ]
-        runs = run_jobs(trials, len(trials), lambda run: run, records)
-        spent = Cost().plus(*(run.cost for run in runs))
-        # They step together, so each costs as much as the longest.
-        steps = len(runs) * max(int(run.records.step[-1]) for run in runs)
-        costs.append(spent._replace(evaluations=0, tuning_steps=steps, tuning_time=spent.time))
-        tried.extend(rates if horizon == job.steps else [])
-        return _stacked(
-            [Trial.of(np.array(r.code), r.records, rate, horizon) for r, rate in zip(runs, rates)]
-        )
+        if task.is_population:
+            one = functools.partial(_forecast, fixed, at, horizon=horizon)
+            return jax.lax.map(one, rates) if rates.ndim else one(rates)
+        if rates.ndim:
+            return jax.vmap(lambda rate: attempt(rate, horizon, limit, seed))(rates)
+        plan = adjust(fixed.plan(at, rates, horizon))._replace(seed=seed)
+        state, records = engine.run(plan, engine.init(plan), jnp.minimum(stops, limit), limit)
+        return Trial.of(state.verdict.code, records, rates, horizon)
+
+    best = search.best(attempt, fixed, *search.span(at, fixed.optimizer, fixed.options), steps)
+    return adjust(setup.plan(task, best.rate, best.horizon))
+
+
+def _searched(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:
+    """On all the rows, the tasks are searched side by side. With minibatches there is one."""
+    noisy = bool(setup.options.batch_size)
+    steps = max(map(setup.steps, tasks))
+    # Whether a run bursts shows only in its records.
+    records = history.capacity(search.WIDTH * tasks[0].start.size) if noisy else 1
+    taken = np.zeros(len(tasks), int)
+    tried = []
+
+    def by_runs(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
+        def trials(block: Block) -> Trial:
+            own = history.take(block.records, 0)
+            return Trial.of(block.code[0], own, rates[block.settings], horizon)
+
+        plans = [setup.plan(task, r, horizon) for task, r in zip(itertools.cycle(tasks), rates)]
+        found = jax.tree.map(_join, *lockstep(plans, [int(seed)], records, trials, int(limit)))
+        lengths = abs(found.steps).astype(int)
+        # Rates that step together each cost as much as the longest.
+        taken[:] += len(rates) * lengths.max() if noisy else lengths
+        return found
 
     @functools.cache  # the seed changes nothing
     def forecast(rate: float, horizon: int) -> Trial:
-        started = time.perf_counter()
+        taken[:] += horizon
         with jax.enable_x64(True):
-            trial = tuning.trial(
-                job.with_options(steps=horizon), np.asarray(rate), np.asarray(horizon)
-            )
-        seconds = time.perf_counter() - started
-        if horizon in compiled:
-            costs.append(Cost(time=seconds, tuning_steps=horizon, tuning_time=seconds))
-        else:  # a length's first forecast is mostly compilation
-            costs.append(Cost(compile_time=seconds, tuning_steps=horizon))
-        compiled.add(horizon)
-        tried.extend([rate] * (horizon == job.steps))
-        return trial
+            return _forecast(setup, tasks[0], np.asarray(rate), np.asarray(horizon), horizon)
 
-    def by_forecast(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
-        return _stacked([forecast(rate, int(horizon)) for rate in rates])
+    def by_forecasts(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
+        return jax.tree.map(_stack, *(forecast(rate, int(horizon)) for rate in rates))
 
-    chosen = by_forecast if tuning.applies(job) else attempt
-    if job.tuning == "search":
-        best = search.minibatch(chosen, *search.span(job), job.steps)
-    else:
-        trials = search.over_seeds(chosen, np.ones(1), np.asarray(job.steps), -1)
-        best = Trial(*(field[0] for field in trials))
-    return _settled(job, best, np.array(tried), Cost().plus(*costs))
+    trials = by_forecasts if noisy and _has_forecast(setup, tasks[0]) else by_runs
 
+    def attempt(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
+        if horizon == steps or not noisy:
+            tried.extend(rates.reshape(-1, len(tasks)))
+        return trials(rates, horizon, limit, seed)
 
-def _settled(job: Job, best: Trial, tried: Array, cost: Cost) -> tuple[Job, Trial]:
-    edges = ("learning_rate",) * at_edge(float(best.rate), tried.tolist())
-    tuned = job.at_rate(float(best.rate)).with_options(steps=int(best.horizon))
-    return tuned._replace(cost=job.cost.plus(cost), edges=edges), best
+    low, high = np.transpose([search.span(task, setup.optimizer, setup.options) for task in tasks])
+    with progress.within("Tuning"):
+        best = search.best(attempt, setup, *((low[0], high[0]) if noisy else (low, high)), steps)
+    found = []
+    for i, task in enumerate(tasks):
+        trial = Trial(*(np.ravel(field)[i] for field in best))
+        plan = setup.plan(task, float(trial.rate), int(trial.horizon))
+        edge = at_edge(float(trial.rate), [float(rates[i]) for rates in tried])
+        found.append(Tuned(plan, trial, int(taken[i]), ("learning_rate",) if edge else ()))
+    return found
 
 
-def _stacked(trials: Sequence[Trial]) -> Trial:
-    return Trial(*map(np.stack, zip(*trials)))
+def _has_forecast(setup: Setup, task: Task) -> bool:
+    """Whether it has one at O(p) a step. That has no noise, and draws no rows."""
+    if not task.is_population:
+        return False
+    with jax.enable_x64(True):
+        return if_linear(setup.plan(task).optimizer, task.start, setup.steps(task)) is not None
+
+
+def _forecast(
+    setup: Setup, task: Task, rate: Array, horizon: Array, steps: int | None = None
+) -> Trial:
+    """The expected J after `horizon` steps, which may be traced, and are at most `steps`."""
+    steps = setup.steps(task) if steps is None else steps
+    modes = Modes.of(task)
+    plan = setup.plan(task, rate, horizon)
+    operations = work.operations(ENDLESS, len(task.start), steps, setup.options.batch_size)
+    found = expect(plan, linearize(plan.optimizer, task.start, steps), modes, operations)
+    most = np.finfo(rate.dtype).max ** 0.9  # the search adds trials up
+    gap = found.bias[horizon].clip(0, most) + found.variance[horizon].clip(0, most)
+    least = task.losses(modes.centre / task.scale) @ task.scale**2
+    rank = 0 * horizon + search.UNFINISHED
+    return Trial(rank, 0 * rate + horizon, least + gap, gap, rate, horizon, rise=0 * rate)
+
+
+def _stack(*parts: Array) -> Array:
+    return np.stack(parts)
+
+
+def _join(*parts: Array) -> Array:
+    return np.concatenate(parts)

@@ -35,6 +35,7 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.encoding import NO_MEAN_YET
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
+from jaxridge.support import progress
 from jaxridge.support.status import AccuracyWarning, ConvergenceWarning, warn
 from jaxridge.support.words import listing
 
@@ -212,13 +213,17 @@ class Ridge(Regressor):
             solution = regression.solve(lam, radius)
             run = None
         else:
-            from jaxridge.study import runs  # slow to import, and the closed form needs none of it
+            # These are slow to import, and the closed form needs neither.
+            from jaxridge.descent.training import train
+            from jaxridge.study import runs
 
             options = Options.of(**self._changed(TRAINING_OPTIONS))
-            trainer = runs.trainer_for(regression, Optimizer.of(self.optimizer, options), options)
+            setup = runs.setup_for(regression, Optimizer.of(self.optimizer, options), options)
             exact = regression.solve(lam, radius)
-            run = runs.graded_run(regression, trainer, exact, radius)
-            solution = _trained(exact, run, trainer.optimizer.name)
+            with progress.shown("Training"):
+                outcomes = train(setup, exact.lam, radius)
+            run = runs.graded_run(regression, setup, outcomes, exact, radius)
+            solution = _trained(exact, run, setup.optimizer.name)
             if run.status != "converged":
                 warn(f"{solution.method} ended as {run.status!r}. {run.advice}", ConvergenceWarning)
             if isinstance(self.optimizer, str) and not options.has_functions:

@@ -4,8 +4,8 @@ JAX arrays get jit, vmap, grad and accelerators. NumPy arrays get no compilation
 nearly all the time of a small fit, and may branch on their values.
 """
 
-import functools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import ParamSpec, TypeAlias, TypeVar, cast, overload
 
@@ -74,15 +74,23 @@ def constant(tree: T) -> T:
     return jax.tree.map(lambda a: a if on_host(a) else jax.lax.stop_gradient(a), tree)
 
 
+@contextlib.contextmanager
+def own_arithmetic() -> Iterator[None]:
+    """The settings that this code and optax's are written for, whatever the caller's are.
+
+    GPUs round float32 products to 10 bits unless asked for the highest precision.
+    """
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
+
+
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
-    """GPUs round float32 products to 10 bits unless asked for the highest precision."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return wrapped
+    """The same function, under `own_arithmetic`."""
+    return own_arithmetic()(function)
 
 
 def epsilon(array: Array) -> float:

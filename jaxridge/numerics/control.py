@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxridge.numerics.arrays import Array, T, on_host
 
+Result = TypeVar("Result")
 KEEP_SAVED = jax.checkpoint_policies.save_only_these_names("saved")
 
 
@@ -27,7 +29,7 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
         return jax.tree.map(lambda a, b: jnp.where(good, a, b), first, second())
 
     good, first = varying_alike((good, first))
-    return jax.lax.cond(_all_members(good), lambda: first, mend)
+    return jax.lax.cond(all_members(good), lambda: first, mend)
 
 
 def repeat_while(condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
@@ -57,13 +59,34 @@ def saved(tree: T) -> T:
 
 
 @jax.custom_batching.custom_vmap
-def _all_members(flag: Array) -> Array:
+def all_members(flag: Array) -> Array:
+    """The flag. Under vmap it is whether all have it, which is not batched."""
     return flag
 
 
-@_all_members.def_vmap
+@all_members.def_vmap
 def _over_the_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _all_members(flags.all()), False
+    return all_members(flags.all()), False
+
+
+def batched_leaves(function: Callable[[T], Result], argument: T, batched: T) -> Result:
+    """For each leaf of the result, whether vmap batches it if these leaves of the argument are."""
+    found = []
+    spy = jax.custom_batching.custom_vmap(lambda tree: tree)
+
+    @spy.def_vmap
+    def note(size: int, flags: list[tuple], both: tuple) -> tuple[tuple, tuple]:
+        found.append(flags[0][1])
+        return both, flags[0]
+
+    def watched(mark: Array) -> None:
+        def marked(leaf: Array, wanted: bool) -> Array:
+            return jnp.where(mark, leaf, leaf) if wanted else leaf
+
+        spy((mark, function(jax.tree.map(marked, argument, batched))))
+
+    jax.eval_shape(jax.vmap(watched), jnp.ones(2, bool))
+    return found[-1]
 
 
 @jax.custom_jvp

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import TypeAlias, Unpack
 
 import numpy as np
@@ -12,9 +11,11 @@ from numpy.typing import ArrayLike
 
 from jaxridge.descent import bridge, history
 from jaxridge.descent.catalogue import OPTIMIZERS, PRESETS
+from jaxridge.descent.history import Probe, Probes
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, checked_seeds, split
 from jaxridge.descent.population import takes_population
+from jaxridge.descent.training import train
 from jaxridge.descent.tune import Grid
 from jaxridge.exact.regression import shaped
 from jaxridge.exact.solvers import regression_for, training_needs
@@ -24,13 +25,14 @@ from jaxridge.problem.population.gaussian import Population
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
 from jaxridge.study.comparison import Comparison, Exact
-from jaxridge.study.runs import data_for, graded_run, trainer_for
-from jaxridge.support import checks, status
+from jaxridge.study.runs import data_for, graded_run, setup_for
+from jaxridge.support import checks, progress, status
 
 Optimizers: TypeAlias = OptimizerLike | Iterable[OptimizerLike] | Mapping[str, OptimizerLike]
 
 
 @takes_population
+@progress.shown("Preparing the runs")
 def compare(
     X: Table | Population,
     y: Table = None,
@@ -42,6 +44,7 @@ def compare(
     test: grading.TestSet | None = None,
     seeds: Iterable[int] | None = None,
     tune: Mapping[str, Mapping[str, Iterable[object]]] | None = None,
+    record: Mapping[str, Probe] | Mapping[str, Mapping[str, Probe]] | None = None,
     **options: Unpack[FitKeywords],
 ) -> Comparison:
     """Train with each optimizer, and measure how far it ends from the closed form.
@@ -51,9 +54,10 @@ def compare(
     on their own. `optimizers` is one optimizer, a list, a dict from labels to optimizers, or
     "all". `test` is (X_test, y_test), whose MSE is recorded along each run. Each of `seeds` gives
     a replica, with that `random_state`, and all run the same settings. `tune` maps a run's label to
-    values of its hyperparameters, which are searched along with the rate. `options` are the model
-    and the training options. A `Population` stands for X and y: every batch is then new, and
-    `test_error` is the exact risk.
+    values of its hyperparameters, which are searched along with the rate. `record` maps a name to
+    a function of the optimizer's parameters and state, whose value becomes a column of each
+    history, or a run's label to such a dict. `options` are the model and the training options. A
+    `Population` stands for X and y: every batch is then new, and `test_error` is the exact risk.
 
     >>> result = compare([[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0], 0.1, optimizers=["sgd"])
     >>> result.runs["sgd"].status
@@ -62,21 +66,27 @@ def compare(
     model, training = split(options)
     labelled = _labelled(optimizers, training)
     grids = _grids({} if tune is None else tune, labelled)
+    probes = _probes({} if record is None else record, labelled)
     chosen = checked_seeds(seeds)
     data = data_for(X, y, sample_weight, model)
     lam, radius = lam_or_radius(lam, radius, data)
     regression = regression_for(data, model, lam, training_needs(training.precondition))
-    trainer = trainer_for(regression, next(iter(labelled.values())), training)
+    setup = setup_for(regression, next(iter(labelled.values())), training)
     if chosen and training.batch_size:
-        _check_histories(len(labelled) * len(chosen), trainer.problem, training.steps)
-    held_out = grading.test_problem(regression, trainer.problem, test)
-    for optimizer in labelled.values():
-        trainer.prepared(optimizer)  # refuse any that cannot run, before the first has run
+        _check_histories(len(labelled) * len(chosen), setup.problem, training.steps)
+    held_out = grading.test_problem(regression, setup.problem, test)
+    # Any that cannot run is refused before the first has run.
+    setups = {
+        name: setup.using(each)._replace(probes=probes[name]) for name, each in labelled.items()
+    }
     exact = regression.solve(lam, radius)
     runs = {}
-    for name, optimizer in labelled.items():
-        one = replace(trainer, optimizer=optimizer, grid=grids.get(name, {}))
-        runs[name] = graded_run(regression, one, exact, radius, test=held_out, seeds=chosen)
+    for name, own in setups.items():
+        grid = grids.get(name, {})
+        outcomes = train(own, exact.lam, radius, chosen, grid=grid)
+        runs[name] = graded_run(
+            regression, own, outcomes, exact, radius, test=held_out, seeds=chosen, tuned=grid
+        )
         if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
             status.warn(f"{name} diverged. {lost.advice}", status.ConvergenceWarning)
     predictor = Predictor(regression.model, regression.layout)
@@ -89,8 +99,8 @@ def compare(
         runs=runs,
         features=regression.names,
         _tol=float(training.tol),
-        _problem=trainer.problem,
-        _sample=trainer.sample,
+        _problem=setup.problem,
+        _sample=setup.sample,
         _test=held_out,
         _constrained=radius is not None,
     )
@@ -122,6 +132,19 @@ def _labelled(given: Optimizers, options: Options) -> dict[str, Optimizer]:
         name = label or optimizer.name
         labelled[f"{name} {len(labelled) + 1}" if name in labelled else name] = optimizer
     return labelled
+
+
+def _probes(record: Mapping, labelled: Mapping[str, Optimizer]) -> dict[str, Probes]:
+    """The option `record`, checked, for each run."""
+    if not isinstance(record, Mapping):
+        raise ValueError(
+            f"record must map names to functions of (params, opt_state), not {record!r}."
+        )
+    if not all(isinstance(each, Mapping) for each in record.values()):
+        return dict.fromkeys(labelled, Probes.of(record))
+    by_label = {str(label): each for label, each in record.items()}
+    checks.known("run in record", by_label, labelled)
+    return {label: Probes.of(by_label.get(label, {})) for label in labelled}
 
 
 def _grids(tune: Mapping, labelled: Mapping[str, Optimizer]) -> dict[str, Grid]:

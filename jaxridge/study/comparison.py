@@ -15,8 +15,8 @@ from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.expectation.linear import NotLinearError
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
+from jaxridge.descent.planning import Setup
 from jaxridge.descent.schedule import SHAPES, read_decay
-from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table
 from jaxridge.numerics.arrays import STATIC, Array
@@ -116,10 +116,9 @@ class Comparison(Report):
         if self._constrained or np.ndim(run.lam):
             raise ValueError("A forecast takes one lam, not a radius or a lam for each target.")
         options = Options.of(**run.options)
-        trainer = Trainer(
-            self._problem, self._sample, Optimizer.of(run.optimizer, options), options
-        )
-        return forecast_of(trainer, float(run.lam), run._predictor, self._test)
+        optimizer = Optimizer.of(run.optimizer, options)
+        setup = Setup(self._problem, self._sample, optimizer, options).using(optimizer)
+        return forecast_of(setup, float(run.lam), run._predictor, self._test)
 
     def plot(
         self,

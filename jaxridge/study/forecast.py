@@ -15,23 +15,23 @@ from jaxridge.descent.expectation import stability, work
 from jaxridge.descent.expectation.course import Quadratic, expect, quadratic_of
 from jaxridge.descent.expectation.linear import recurrence_of
 from jaxridge.descent.expectation.modes import Modes
-from jaxridge.descent.job import MAX_GROWTH, reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
-from jaxridge.descent.options import FitKeywords, Options, split
+from jaxridge.descent.options import FitKeywords, split
+from jaxridge.descent.planning import MAX_GROWTH, Setup, reproducing
 from jaxridge.descent.population import takes_population
 from jaxridge.descent.precondition import Task
-from jaxridge.descent.trainer import Trainer
+from jaxridge.descent.tune import tuned
 from jaxridge.exact.solvers import Need, regression_for
 from jaxridge.inputs.data import Table
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import full_precision
 from jaxridge.plots.report import Report, frame, log_spaced
 from jaxridge.problem.population.gaussian import Population
-from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
-from jaxridge.study.runs import data_for, trainer_for
-from jaxridge.support import checks, status
+from jaxridge.study.runs import data_for, setup_for
+from jaxridge.support import checks, progress, status
+from jaxridge.support.pickling import Portable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,7 @@ STEPS = 1000  # unless the user says, as in a sweep
 
 
 @dataclass(frozen=True, repr=False)
-class Forecast(Report):
+class Forecast(Report, Portable):
     """`loss_gap`, `bias`, `variance` and `test_error` have a value for each t = 0 … steps."""
 
     loss_gap: np.ndarray  # E[J(wₜ)] − J*
@@ -134,6 +134,7 @@ class Forecast(Report):
 
 
 @takes_population
+@progress.shown("Forecasting")
 def forecast(
     X: Table | Population,
     y: Table = None,
@@ -169,12 +170,13 @@ def forecast(
     resolved = Optimizer.of(optimizer, training)
     lam = checks.number("lam", lam)
     data = data_for(X, y, sample_weight, model)
-    work_of(data.n_rows, Predictor(model, data.layout), training)  # refuse before the rows are read
+    features = data.layout.features(model).count(len(data.layout.inputs))
+    work.checked(data.n_rows, features + len(data.layout.targets), training)  # before any is read
     regression = regression_for(data, model, lam, [Need.FORECAST])
     regression.solve(np.asarray(lam))  # warns if J* is inaccurate
-    trainer = trainer_for(regression, resolved, training)
-    held_out = grading.test_problem(regression, trainer.problem, test)
-    result = forecast_of(trainer, lam, Predictor(regression.model, regression.layout), held_out)
+    setup = setup_for(regression, resolved, training)
+    held_out = grading.test_problem(regression, setup.problem, test)
+    result = forecast_of(setup, lam, Predictor(regression.model, regression.layout), held_out)
     if not result.stable:
         limit = result.stability_limit
         remedy = "Lower the rate" + ("" if limit is None else f" to below {limit:.4g}")
@@ -184,36 +186,23 @@ def forecast(
     return result
 
 
-def work_of(n_rows: int, predictor: Predictor, options: Options) -> float:
-    """The operations that the forecast needs. It refuses one that it cannot make."""
-    layout = predictor.layout
-    features = layout.features(predictor.model).count(len(layout.inputs))
-    return work.checked(n_rows, features + len(layout.targets), options)
-
-
 @full_precision
-def forecast_of(
-    trainer: Trainer, lam: float, predictor: Predictor, test: Problem | None
-) -> Forecast:
-    """Of the run that this trainer would make. `test` is from `grading.held_out`."""
-    job = trainer.job(lam)
-    task = job.task
-    operations = work_of(
-        ENDLESS if task.is_population else len(trainer.sample or task.z), predictor, job.options
-    )
-    steps = job.steps
+def forecast_of(setup: Setup, lam: float, predictor: Predictor, test: Problem | None) -> Forecast:
+    """Of the run that this setup would make. `test` is from `grading.held_out`."""
+    task = setup.task(lam)
+    operations = work.of_task(task, setup.options)
+    steps = setup.steps(task)
     with jax.enable_x64(True):
-        quadratic = quadratic_of(trainer.problem, task, test)
-        if job.tuning == "search":  # refuse an optimizer that is not linear before tuning it
-            recurrence_of(job.at_rate(1.0).plan(steps).optimizer, task.start, steps)
-            job = trainer.tuned(job)
-        plan = job.plan(job.steps)  # a tuned decay may end before the forecast does
+        quadratic = quadratic_of(setup.problem, task, test)
+        if setup.tuning == "search":  # refuse an optimizer that is not linear before tuning it
+            recurrence_of(setup.plan(task).optimizer, task.start, steps)
+        plan = tuned(setup, [task])[0].plan  # whose decay may end before the forecast does
         recurrence = recurrence_of(plan.optimizer, task.start, steps)
-        found = expect(task, plan, recurrence, quadratic, operations)
+        found = expect(plan, recurrence, quadratic, operations)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = np.asarray(found.bias + found.variance)
-        coef, intercept = trainer.problem.params(found.theta)
-    used, again = reproducing(plan, trainer.options)
+        coef, intercept = setup.problem.params(found.theta)
+    used, again = reproducing(plan, setup.options)
     return Forecast(
         loss_gap=gap,
         bias=np.asarray(found.bias),

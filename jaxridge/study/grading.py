@@ -18,7 +18,7 @@ from jaxridge.problem.objective import HasParams, Params
 from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.path import Path
-from jaxridge.support.status import Code
+from jaxridge.support.status import Code, names
 
 TestSet: TypeAlias = tuple[Table, Table] | tuple[Table, Table, Table]  # X, y and any weights
 RESIDUALS = 2**22  # values that are held at once
@@ -66,6 +66,7 @@ class Grader:
             coef_error=self.coef_error(records.theta),
             loss_gap=self.loss_gap(records.theta),
             test_error=self.test_error(records.theta),
+            recorded=records.probed or None,
         )
 
     def test_error(self, theta: Array) -> Array | None:
@@ -81,15 +82,16 @@ class Grader:
         penalty = (lam * norms(self.problem.penalty @ _columns(miss)) ** 2).reshape(len(theta), -1)
         return (_misfit(self.problem.A, miss, 0 * self.problem.z) + penalty).sum(axis=1)
 
-    def status(self, code: int, theta: Array, tol: Scalar) -> str:
-        """Of the last record. It is "converged" if and only if it is within tol."""
-        if (self._apart(theta[-1]) <= tol * self.size).all():
-            fit = norms(self.problem.A @ (theta[-1] - self.problem.theta(self.exact)))
-            close = (fit <= FIT_SLACK * tol * nonzero(self.problem.y_norm)).all()
-            code = Code.converged if close else code
-        elif code == Code.converged:
-            code = Code.precision_limit
-        return Code(code).name
+    def status(self, code: Array | int, theta: Array, tol: Scalar) -> Array | str:
+        """Of runs that ended at θ, along any axes. One has "converged" if it is within tol."""
+        within = (self._apart(theta) <= tol * self.size).all(axis=-1)
+        miss = (theta - self.problem.theta(self.exact)).reshape(-1, *theta.shape[-2:])
+        fit = np.sqrt(
+            _misfit(self.problem.A, miss / nonzero(self.problem.y_norm), 0 * self.problem.z)
+        )
+        close = (fit <= FIT_SLACK * tol).all(axis=-1).reshape(within.shape)
+        code = np.where(~within & (code == Code.converged), Code.precision_limit, code)
+        return names(np.where(within & close, Code.converged, code))
 
     def _apart(self, theta: Array) -> Array:
         return np.linalg.norm(self.problem.params(theta).coef - self.exact.coef, axis=-1)

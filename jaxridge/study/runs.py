@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -13,12 +14,11 @@ from jaxridge.descent import theory
 from jaxridge.descent.advice.causes import Advice, diagnose
 from jaxridge.descent.advice.evidence import Case
 from jaxridge.descent.curvature import Hessian
-from jaxridge.descent.driver import Trajectory
 from jaxridge.descent.history import History
-from jaxridge.descent.job import reproducing
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options
-from jaxridge.descent.trainer import Trainer
+from jaxridge.descent.outcome import Outcome
+from jaxridge.descent.planning import Setup, reproducing
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table, as_data
@@ -33,10 +33,11 @@ from jaxridge.study import grading
 from jaxridge.study.nearest import AlongPath, along_path
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
+from jaxridge.support.pickling import Portable
 
 
 @dataclass(frozen=True, repr=False)
-class Run(Brief):
+class Run(Brief, Portable):
     """One optimizer's result. Its `optimizer` and `options`, passed back, give the same run.
 
     >>> from jaxridge import compare
@@ -53,7 +54,6 @@ class Run(Brief):
     coef: Array
     intercept: Array
     lam: Array  # with a radius, the multiplier that training found
-    advice: Advice | None
     optimizer: OptimizerLike
     learning_rate: float | None  # the peak; None if the user's own code sets it
     schedule: object  # a name, "decay:RATE:STEPS", the user's own, or None for a constant rate
@@ -69,6 +69,7 @@ class Run(Brief):
     compile_time: float
     options: dict
     history: History
+    _advise: Callable[[], Advice | None]
     _tuned: dict  # the hyperparameters that `tune=` chose
     _problem: Problem
     _predictor: Predictor
@@ -77,6 +78,17 @@ class Run(Brief):
         *("status", "steps", "coef_error", "loss_gap", "test_error"),
         *("learning_rate", "momentum", "schedule", "tuning_steps"),
     )
+
+    @functools.cached_property
+    def advice(self) -> Advice | None:
+        """Why the run missed, or None. Finding out runs the optimizer, so only a reader pays."""
+        with jax.enable_x64(True):
+            return self._advise()
+
+    def __getstate__(self) -> bytes:
+        """Without the problem as the optimizer saw it, which only the advice needs."""
+        advice = self.advice
+        return Portable.__getstate__(replace(self, _advise=lambda: advice))
 
     @property
     def replicas(self) -> list[Run]:
@@ -124,41 +136,42 @@ def data_for(
     return as_data(X, y, sample_weight, model)
 
 
-def trainer_for(regression: Regression, optimizer: Optimizer, options: Options) -> Trainer:
+def setup_for(regression: Regression, optimizer: Optimizer, options: Options) -> Setup:
     options = options.resolved(regression.layout, regression.model)
     centring = options.precondition != "none"
     problem = regression.problem if centring else regression.pose(centring=False)
     sample = regression.sample(problem) if options.batch_size else None
-    return Trainer(problem, sample, optimizer, options)
+    return Setup(problem, sample, optimizer, options).using(optimizer)
 
 
 def graded_run(
     regression: Regression,
-    trainer: Trainer,
+    setup: Setup,
+    outcomes: Sequence[Outcome],
     exact: Solution,
     radius: Scalar | None = None,
     *,
     test: Problem | None = None,
     seeds: Sequence[int] | None = None,
+    tuned: Iterable[str] = (),
 ) -> Run:
-    """Train once for each seed. `exact` gives lam, unless there is a radius, and then grades."""
-    grader = grading.Grader.of(regression, trainer.problem, exact, exact.lam, test)
+    """Hold the outcome of each seed against `exact`. `tuned` names the grid's hyperparameters."""
+    grader = grading.Grader.of(regression, setup.problem, exact, exact.lam, test)
     single = radius is None and not np.ndim(exact.lam)
     n, p = regression.problem.A.shape  # the Krylov solver knows no rank, but wide rows lack one
     unique = bool(np.all(exact.lam)) or int(n if exact.rank is None else exact.rank) >= p
 
-    def report(run: Trajectory, seed: int) -> Run:
-        options = replace(trainer.options, random_state=seed)
+    def report(run: Outcome, seed: int) -> Run:
+        options = replace(setup.options, random_state=seed)
         past = grader.history(run.records, regression.layout)
         assert past.coef_error is not None and past.loss_gap is not None
-        status = grader.status(run.code, run.records.theta, options.tol)
+        status = str(grader.status(run.code, run.records.theta[-1], options.tol))
         distance = past.coef_error * np.linalg.norm(grader.size)
-        case = Case(status, options, run.task, run.plan, past, unique, distance)
+        plan = run.plan._replace(task=run.plan.task.with_sample(None))  # a run keeps no rows
+        case = Case(status, options, plan, past, unique, distance)
         if not unique and single and status not in ("converged", "diverged"):
-            coef = trainer.problem.params(run.records.theta[-1]).coef
+            coef = setup.problem.params(run.records.theta[-1]).coef
             case = replace(case, unseen=grading.unseen(regression, grader.exact, coef))
-        with jax.enable_x64(True):
-            advice = diagnose(case)
         used, again = reproducing(run.plan, options)
         rate = None if used.preset.tuning == "finished" or used.schedule.own else used.rate
         in_the_rate = used.schedule.decays or used.schedule.own
@@ -171,24 +184,23 @@ def graded_run(
             coef=past.coef[-1],
             intercept=past.intercept[-1],
             lam=past.lam[-1],
-            advice=advice,
+            _advise=functools.partial(diagnose, case),
             # Unless there is a single lam, each round and each target was tuned for itself.
-            optimizer=(used if single else trainer.optimizer).argument,
+            optimizer=(used if single else setup.optimizer).argument,
             options=(again if single else options).keywords(),
             learning_rate=None if rate is None else float(rate),
             schedule=again.learning_rate if in_the_rate else again.schedule,
             momentum=(theory.momentum(used) or [None])[0],
-            predicted_rate=theory.predicted_rate(run.plan, run.task.hessian),
+            predicted_rate=theory.predicted_rate(run.plan, run.plan.task.hessian),
             precondition=options.precondition,
-            hessian=jax.tree.map(float, run.task.hessian),
+            hessian=jax.tree.map(float, run.plan.task.hessian),
             **run.cost._asdict(),
             tuning_edges=run.edges,
             history=past,
-            _tuned={name: used.hyperparameters[name] for name in trainer.grid},
+            _tuned={name: used.hyperparameters[name] for name in tuned},
             _problem=regression.problem,
             _predictor=Predictor(regression.model, regression.layout),
         )
 
-    runs = trainer.run(exact.lam, radius, seeds)
-    first, *others = map(report, runs, seeds or [int(trainer.options.random_state or 0)])
+    first, *others = map(report, outcomes, seeds or [int(setup.options.random_state or 0)])
     return replace(first, _others=tuple(others))

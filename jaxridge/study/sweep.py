@@ -14,44 +14,46 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.descent import history, theory
-from jaxridge.descent.driver import Trajectory, run_jobs
-from jaxridge.descent.job import Job
+from jaxridge.descent import history
+from jaxridge.descent.engine import Plan
+from jaxridge.descent.lockstep import Block, in_groups, lockstep
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options, RunKeywords, checked_seeds, split
+from jaxridge.descent.planning import Setup
 from jaxridge.descent.population import takes_population
-from jaxridge.descent.trainer import Trainer
 from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.population.gaussian import Population
 from jaxridge.study import grading, limits
-from jaxridge.study.runs import data_for, trainer_for
+from jaxridge.study.runs import data_for, setup_for
 from jaxridge.study.sweep_result import Curves, Sweep
 from jaxridge.support import checks, progress
 from jaxridge.support.status import GridEdgeWarning, warn
 
 CURVE = 64  # records kept of each cell
 # Any other axis of a sweep belongs to the optimizer.
-SWEPT_OPTIONS = ("learning_rate", "random_state", "batch_size", "average")
+SWEPT_OPTIONS = ("learning_rate", "batch_size", "average")
 
 
 class SweepKeywords(ModelKeywords, RunKeywords, total=False):
     """The model and training options that a sweep takes."""
 
 
-class Cell(NamedTuple):
+class Cells(NamedTuple):
+    """The first axis of each is the cell."""
+
     theta: Array
-    status: str
-    steps: int
-    stability_limit: float
+    status: Array
+    steps: Array
     loss: Array
     coef_error: Array
     test_error: Array | None
 
 
 @takes_population
+@progress.shown("Preparing the sweep")
 def sweep(
     X: Table | Population,
     y: Table = None,
@@ -85,8 +87,9 @@ def sweep(
     rates = np.atleast_1d(checks.numbers("learning_rates", learning_rates, positive=True))
     more = _axes({} if over is None else over)
     chosen = checked_seeds(seeds)
-    axes = {"learning_rate": rates.tolist(), **more, **({"random_state": chosen} if chosen else {})}
-    grid = (len(lams), *map(len, axes.values()))
+    axes = {"learning_rate": rates.tolist(), **more}
+    settings = (len(lams), *map(len, axes.values()))
+    grid = (*settings, len(chosen)) if chosen else settings
     data = data_for(X, y, sample_weight, model)
     layout = data.layout
     cells = math.prod(grid)
@@ -100,25 +103,26 @@ def sweep(
     ]
     regression = regression_for(data, model, lams, training_needs(training.precondition))
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
-    trainer = trainer_for(regression, variants[0][0], batched)
-    variants = [(trainer.prepared(each), settings) for each, settings in variants]
-    held_out = grading.test_problem(regression, trainer.problem, test)
-    graders = {
-        lam: grading.Grader.of(regression, trainer.problem, regression.solve(lam), lam, held_out)
+    setup = setup_for(regression, variants[0][0], batched)
+    setups = [
+        setup.using(each)._replace(options=replace(own, coef_init=setup.options.coef_init))
+        for each, own in variants
+    ]
+    held_out = grading.test_problem(regression, setup.problem, test)
+    graders = [
+        grading.Grader.of(regression, setup.problem, regression.solve(lam), lam, held_out)
         for lam in lams
-    }
+    ]
     marks = history.recorded_steps(steps, CURVE, history.PER_DOUBLING)
-    found = _cells(trainer, lams, variants, lambda run: _cell(run, marks, graders))
-    all_ = jax.tree.map(lambda *parts: np.reshape(parts, grid + np.shape(parts[0])), *found)
-
-    coefs, intercepts = trainer.problem.params(all_.theta)
-    limit = all_.stability_limit[:, 0][(..., 0) if chosen else ...]
-    at_one_rate = variants[: len(variants) // len(rates) : len(chosen or [0])]
+    found = _cells(setups, graders, chosen, marks)
+    all_ = jax.tree.map(lambda part: part.reshape(grid + part.shape[1:]), found)
+    coefs, intercepts = setup.problem.params(all_.theta)
+    at_one_rate = setups[: len(setups) // len(rates)]
     labels: dict[str, Array] = {"lam": lams, "learning_rate": rates}
     labels |= {name: np.array(values) for name, values in more.items()}
     labels |= {"seed": np.array(chosen)} if chosen else {}
     result = Sweep(
-        optimizer=optimizer if isinstance(optimizer, str) else trainer.optimizer.name,
+        optimizer=optimizer if isinstance(optimizer, str) else setup.optimizer.name,
         lams=lams,
         learning_rates=rates,
         over={name: labels[name] for name in more},
@@ -133,7 +137,7 @@ def sweep(
         schedule=training.schedule,
         history=Curves(marks, all_.loss, all_.coef_error, all_.test_error, labels),
         _tol=float(training.tol),
-        _limits=functools.partial(limits.with_minibatches, limit, trainer, lams, at_one_rate),
+        _limits=functools.partial(limits.of_settings, at_one_rate, lams, settings[2:]),
     )
     if edge := result._edge():
         warn(edge, GridEdgeWarning)
@@ -165,43 +169,64 @@ def _variant(optimizer: OptimizerLike, options: Options, cell: dict) -> tuple[Op
 
 
 def _cells(
-    trainer: Trainer,
-    lams: Array,
-    variants: list[tuple[Optimizer, Options]],
-    report: Callable[[Trajectory], Cell],
-) -> list[Cell]:
-    """A cell for each lam and variant. Variants that differ only in numbers share a compilation."""
-    groups = defaultdict(list)
-    cells = dict[tuple[int, int], Cell]()
-    for i, (optimizer, options) in enumerate(variants):
-        groups[jax.tree.structure(optimizer), options.batch_size, bool(options.average)].append(i)
+    setups: list[Setup], graders: list[grading.Grader], seeds: list[int] | None, marks: Array
+) -> Cells:
+    """For each grader's lam and each setup. Setups that differ only in numbers run together."""
+    alike = defaultdict(list)
+    for i, (_, _, optimizer, options, _) in enumerate(setups):
+        alike[jax.tree.structure(optimizer), options.batch_size, bool(options.average)].append(i)
 
-    def jobs(members: list[int]) -> Iterator[Job]:
-        for done, lam in enumerate(lams):
-            progress.report(
-                "Sweeping", len(cells) + (done + 1) * len(members), len(lams) * len(variants)
-            )
-            task = trainer.job(lam).task
-            yield from (Job(task, *variants[i]) for i in members)
+    def plans(members: list[int]) -> Iterator[Plan]:
+        for grader in graders:
+            task = setups[0].task(grader.lam)
+            yield from (setups[i].plan(task) for i in members)
 
-    for members in groups.values():
-        places = list(itertools.product(range(len(lams)), members))
-        cells.update(zip(places, run_jobs(jobs(members), len(places), report, CURVE)))
-    return [cells[place] for place in sorted(cells)]
+    def grade(places: Array, block: Block) -> tuple[Array, Cells]:
+        own = places[block.settings]
+        parts = []
+        for lam in np.unique(own // len(setups)):
+            same = own // len(setups) == lam
+            parts.append(_graded(block, same, graders[lam], marks, setups[0].options.tol))
+        order = own[:, None] * count + np.array(block.seeds)
+        return order.ravel(), jax.tree.map(_joined, *parts)
+
+    count = len(seeds or [0])
+    found = []
+    for members in alike.values():
+        places = (np.arange(len(graders))[:, None] * len(setups) + members).ravel()
+        for group in in_groups(plans(members), CURVE):
+            found += lockstep(group, seeds, CURVE, functools.partial(grade, places))
+            places = places[len(group) :]
+            done = sum(len(order) for order, _ in found)
+            progress.report("Sweeping", done, len(graders) * len(setups) * count)
+    order, cells = jax.tree.map(_joined, *found)
+    return jax.tree.map(lambda part: part[np.argsort(order)], cells)
 
 
-def _cell(run: Trajectory, marks: Array, graders: dict[float, grading.Grader]) -> Cell:
-    grader = graders[float(run.task.lam)]
-    plan = run.plan
-    M = run.task.hessian.largest
-    curve = history.at(run.records, marks)
-    limit = None if plan.sampler else theory.stability_limit(plan.optimizer, M)
-    return Cell(
-        theta=curve.theta[-1].copy(),
-        status=grader.status(run.code, curve.theta, plan.goal.tol),
-        steps=int(curve.step[-1]),
-        stability_limit=float(limit or np.nan),
-        loss=curve.loss,
-        coef_error=grader.coef_error(curve.theta),
-        test_error=grader.test_error(curve.theta),
+def _graded(
+    block: Block, chosen: Array, grader: grading.Grader, marks: Array, tol: Scalar
+) -> Cells:
+    """The chosen settings of a block, which share a lam."""
+
+    def flat(part: Array) -> Array:
+        return part[:, chosen].swapaxes(0, 1).reshape(-1, *part.shape[2:])
+
+    def along_curves(measure: Callable[[Array], Array | None]) -> Array | None:
+        values = measure(theta.reshape(-1, *theta.shape[2:]))
+        return None if values is None else values.reshape(theta.shape[:2])
+
+    # The runs were recorded at the first marks, until all had ended.
+    at = np.arange(len(marks)).clip(max=block.records.step.shape[2] - 1)
+    theta = flat(block.records.theta)[:, at]
+    return Cells(
+        theta=theta[:, -1].copy(),
+        status=grader.status(flat(block.code), theta[:, -1], tol),
+        steps=flat(block.records.step)[:, -1].astype(int),
+        loss=flat(block.records.loss)[:, at],
+        coef_error=along_curves(grader.coef_error),
+        test_error=along_curves(grader.test_error),
     )
+
+
+def _joined(*parts: Array) -> Array:
+    return np.concatenate(parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from jaxridge.numerics.arrays import Array
 from jaxridge.plots.report import Report, frame
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
+from jaxridge.support.pickling import Portable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +46,7 @@ class Curves(Brief):
 
 
 @dataclass(frozen=True, repr=False)
-class Sweep(Report):
+class Sweep(Report, Portable):
     """The first axes of each result are lams, learning rates, each key of `over`, and any seeds."""
 
     optimizer: str
@@ -71,9 +72,10 @@ class Sweep(Report):
         With minibatches it is the limit in the mean square, as in `forecast`."""
         return self._limits()
 
-    def __getstate__(self) -> dict[str, object]:
+    def __getstate__(self) -> bytes:
         """Without the rows and the optimizer, which only the limits need."""
-        return vars(self) | {"stability_limit": self.stability_limit, "_limits": None}
+        limit = self.stability_limit
+        return Portable.__getstate__(replace(self, _limits=lambda: limit))
 
     @property
     def best(self) -> dict[str, float]:

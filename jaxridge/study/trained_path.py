@@ -5,34 +5,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.descent.driver import Trajectory, run_jobs
+from jaxridge.descent.lockstep import Block, in_groups, lockstep
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
-from jaxridge.descent.trainer import Trainer
-from jaxridge.descent.tune import with_best_rates
+from jaxridge.descent.planning import Setup
+from jaxridge.descent.precondition import Task
+from jaxridge.descent.tune import tuned
 from jaxridge.exact.regression import Regression
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.selection.path import Path
 from jaxridge.study.grading import Grader
-from jaxridge.study.runs import trainer_for
+from jaxridge.study.runs import setup_for
+from jaxridge.support import progress
 from jaxridge.support.status import Code, ConvergenceWarning, warn
 
 
+@progress.shown("Training")
 def trained_path(
     path: Path, regression: Regression, optimizer: OptimizerLike, options: Mapping[str, object]
 ) -> Path:
     training = split(options)[1]
-    trainer = trainer_for(regression, Optimizer.of(optimizer, training), training)
-    if trainer.problem.dense:
-        ends = run_jobs(map(trainer.job, path.lams), len(path.lams), _end, 1, with_best_rates)
+    setup = setup_for(regression, Optimizer.of(optimizer, training), training)
+    if setup.problem.dense:
+        groups = in_groups((setup.plan(setup.task(lam)) for lam in path.lams), 1)
+        ends = [end for plans in groups for end in _ends(setup, [plan.task for plan in plans])]
     else:
-        ends = _one_after_another(trainer, path.lams)
+        ends = _one_after_another(setup, path.lams)
     graded = []
     for (code, theta), exact, lam in zip(ends, map(Params, *path._closed_form), path.lams):
-        grader = Grader.of(regression, trainer.problem, exact, lam)
+        grader = Grader.of(regression, setup.problem, exact, lam)
         graded.append(
-            (grader.status(code, theta, trainer.options.tol), grader.coef_error(theta)[0])
+            (grader.status(code, theta[0], setup.options.tol), grader.coef_error(theta)[0])
         )
     status, error = map(np.array, zip(*graded))
     if (missed := status != "converged").any():
@@ -42,20 +46,26 @@ def trained_path(
             f"compare at lam {path.lams[error.argmax()]:g}.",
             ConvergenceWarning,
         )
-    trained = trainer.problem.params(np.concatenate([theta for _, theta in ends]))
+    trained = setup.problem.params(np.concatenate([theta for _, theta in ends]))
     return replace(path, status=status, coef_error=error, _trained=trained)
 
 
-def _one_after_another(trainer: Trainer, lams: Array) -> list[tuple[int, Array]]:
+def _one_after_another(setup: Setup, lams: Array) -> list[tuple[int, Array]]:
     """From the largest lam down, each from its neighbour's answer."""
     ends = {}
     start = None
     for lam in np.unique(lams)[::-1]:
-        (ends[lam],) = run_jobs([trainer.job(lam, start)], 1, _end, 1, with_best_rates)
+        (ends[lam],) = _ends(setup, [setup.task(lam, start)])
         code, theta = ends[lam]
         start = start if code == Code.diverged else theta[0]
     return [ends[lam] for lam in lams]
 
 
-def _end(run: Trajectory) -> tuple[int, Array]:
-    return run.code, run.records.theta[-1:]
+def _ends(setup: Setup, tasks: list[Task]) -> list[tuple[int, Array]]:
+    """Tune and train. Each run gives its code and its last record's θ."""
+
+    def report(block: Block) -> list[tuple[int, Array]]:
+        return list(zip(block.code[0], block.records.theta[0, :, -1:]))
+
+    blocks = lockstep([each.plan for each in tuned(setup, tasks)], None, 1, report)
+    return [end for block in blocks for end in block]

@@ -13,8 +13,9 @@ from jaxridge import Params, descent, summarize
 from jaxridge.descent import curvature, stop
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
+from jaxridge.descent.planning import Setup
 from jaxridge.descent.precondition import precondition
-from jaxridge.descent.trainer import Trainer
+from jaxridge.descent.training import train
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import pose
 from jaxridge.study.grading import Grader
@@ -28,7 +29,7 @@ def posed(X, y, kind="diagonal", **model):
 
 def trained(problem, lam, name, **options):
     options = Options.of(**options)
-    (run,) = Trainer(problem, None, Optimizer.of(name, options), options).run(lam)
+    (run,) = train(Setup(problem, None, Optimizer.of(name, options), options), lam)
     return Code(run.code).name, problem.params(run.records.theta[-1]).coef[0]
 
 
@@ -112,7 +113,7 @@ def test_the_grader_overrules_a_run_in_both_directions():
     grader = Grader(
         problem, Params(coef[None], np.r_[intercept]), 0.1, np.linalg.norm([coef], axis=1)
     )
-    theta = coef[None, :, None]
+    theta = coef[:, None]
     assert grader.status(Code.converged, theta * (1 + 2e-6), 1e-6) == "precision_limit"
     assert grader.status(Code.max_steps, theta * (1 + 5e-7), 1e-6) == "converged"
 

@@ -17,9 +17,7 @@ from jaxridge import (
     forecast,
     sweep,
 )
-from jaxridge.descent.batches import Sampler
 from jaxridge.plots.forecast import thinned
-from jaxridge.problem.population.quadratic import ENDLESS
 
 H = np.array([1.0, 0.4, 0.0, 0.15, 0.02])
 COEF = np.array([1.0, -2.0, 3.0, 0.5, 4.0])
@@ -146,13 +144,6 @@ def test_real_runs_follow_the_forecast_and_adam_follows_plain_optax():
     assert means == pytest.approx({"sgd": sgd[:, -1].mean(), "adam": adam[:, -1].mean()})
     with pytest.raises(ValueError, match="not linear"):
         result.forecast("adam")
-
-
-def test_no_row_is_read_twice_in_a_run_or_by_two_seeds():
-    samplers = [Sampler.of(np.uint32(seed), ENDLESS, 3, "iid") for seed in (0, 1, 2**32 - 1)]
-    length = samplers[0].window_steps
-    rows = np.array([each.window(t, t + length) for each in samplers for t in (0, length)])
-    assert len(np.unique(rows)) == rows.size == 18 * length
 
 
 def test_the_exact_gradient_leads_to_the_closed_form():

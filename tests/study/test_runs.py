@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import oracles
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,7 +14,6 @@ from oracles import exact, refit, relative, table, with_spectrum
 
 from jaxridge import Params, Ridge, compare, descent, load, ridge_path
 from jaxridge.cli.options import OneRateFlags
-from jaxridge.descent.batches import Sampler
 from jaxridge.descent.options import TRAINING_OPTIONS, Options, TrainingKeywords
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.ConvergenceWarning")
@@ -55,7 +55,7 @@ def test_a_start_a_schedule_an_average_and_a_test_set_equal_a_plain_loop(samplin
     options = {"coef_init": Params(start[:-1], start[-1]), "average": 10, "sample_weight": weight}
     if sampling:
         options |= {"batch_size": 8, "sampling": sampling, "random_state": 5}
-        batches = Sampler(np.uint32(5), 40, 8, sampling == "iid").window(0, 30)[:30]
+        batches = oracles.batches(5, 40, 8, sampling, 30)
     found = run("adam", learning_rate=SCHEDULE, steps=30, test=TEST, **options, **TEXTBOOK)
     right = plain_loop(optax.adam(SCHEDULE), batches, start, weight)
     right[10:] = right[10:].cumsum(axis=0) / np.arange(1, 22)[:, None]
@@ -63,24 +63,6 @@ def test_a_start_a_schedule_an_average_and_a_test_set_equal_a_plain_loop(samplin
     predictions = right @ np.c_[TEST[0], np.ones(25)].T
     assert_allclose(found.history.test_error, ((predictions - TEST[1]) ** 2).mean(1), rtol=1e-10)
     assert_allclose(found.predict(TEST[0]), predictions[-1], rtol=1e-10)
-
-
-@pytest.mark.parametrize("n", [1, 23, 5000, 70_000])
-def test_an_epoch_is_jaxs_own_permutation(n):
-    sampler = Sampler(np.uint32(7), n, min(n, 5), iid=False)
-    window = sampler.window(0, 2 * sampler.cycle).reshape(-1, sampler.cycle * sampler.size)
-    right = jax.random.permutation(jax.random.fold_in(jax.random.key(7), 1), n)
-    assert_array_equal(window[1, :n], right)
-    assert_array_equal(window[1], jax.jit(sampler.draw)(1).ravel())
-    assert (window[1, n:] == -1).all()
-
-
-def test_iid_batches_are_uniform_and_never_repeat():
-    sampler = Sampler(np.uint32(0), 10, 64, iid=True)
-    steps = sampler.window_steps
-    drawn = np.vstack([sampler.window(0, steps), sampler.window(steps, 2 * steps)])
-    assert len(np.unique(drawn, axis=0)) == len(drawn)
-    assert_allclose(np.bincount(drawn.ravel()) / drawn.size, [0.1] * 10, rtol=0.02)
 
 
 @slow

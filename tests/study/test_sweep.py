@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from oracles import table, with_spectrum
 
 from jaxridge import GridEdgeWarning, compare, sweep
-from jaxridge.descent import driver
+from jaxridge.descent import lockstep
 from jaxridge.support import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.GridEdgeWarning")
@@ -45,8 +45,8 @@ def test_a_cell_equals_the_same_run_made_alone(optimizer, options):
 @pytest.mark.parametrize(("held", "paired"), [(500, 2**18), (1000, 0), (2**23, 0)])
 def test_chunks_change_nothing(monkeypatch, held, paired):
     whole = sweep(*table(), "sgd", lams=LAMS, learning_rates=RATES)
-    monkeypatch.setattr(driver, "CHUNK_FLOATS", held)
-    monkeypatch.setattr(driver, "PAIRED_FLOATS", paired)
+    monkeypatch.setattr(lockstep, "BLOCK_FLOATS", held)
+    monkeypatch.setattr(lockstep, "PAIRED_FLOATS", paired)
     chunked = sweep(*table(), "sgd", lams=LAMS, learning_rates=RATES)
     assert_allclose(chunked.coefs, whole.coefs, rtol=1e-9)
     assert len(whole.to_frame()) == 9 and "diverged" in repr(whole)
@@ -57,7 +57,7 @@ def test_an_interrupt_stops_both_chunks(monkeypatch):
         if task.startswith("Training"):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(driver, "PAIRED_FLOATS", 0)
+    monkeypatch.setattr(lockstep, "PAIRED_FLOATS", 0)
     threads, token = threading.active_count(), progress.listener.set(interrupt)
     with pytest.raises(KeyboardInterrupt):
         sweep(*table(), "sgd", lams=LAMS, learning_rates=[0.01], steps=2 * 10**9, tol=0)

@@ -10,8 +10,8 @@ import numpy as np
 from jaxridge.descent import search, stop, theory
 from jaxridge.descent.advice import evidence
 from jaxridge.descent.advice.evidence import Case
-from jaxridge.descent.job import MIN_STEPS, Job
-from jaxridge.numerics.arrays import Array, epsilon, nonzero, norms
+from jaxridge.descent.planning import MIN_STEPS
+from jaxridge.numerics.arrays import Array, epsilon, full_precision, nonzero, norms
 
 ILL_CONDITIONED = 1e4  # from this κ, gradient descent gains under a digit in its least budget
 SINGULAR = 1e12  # from this κ, a gradient at rounding level is the conditioning's fault
@@ -40,6 +40,7 @@ class Advice(str):
         return self.cause, self.evidence, self.remedy
 
 
+@full_precision
 def diagnose(case: Case) -> Advice | None:
     if case.status in ("converged", "running"):
         return None
@@ -210,7 +211,7 @@ def _weight_decay(case: Case) -> Advice | None:
 def _batch_noise(case: Case) -> Advice | None:
     sampler = case.plan.sampler
     optimizer = case.plan.optimizer
-    if sampler is None or (sampler.cycle == 1 and not sampler.iid):
+    if sampler is None or (sampler.size == sampler.n_rows and not sampler.iid):
         return None
     # A falling rate freezes the noise in, so it shows only earlier. An average hides it always.
     jitter = max(case.jitter(0.5), case.jitter(1 / 8, 1 / 4) if optimizer.schedule.varies else 0)
@@ -269,7 +270,7 @@ def _too_low(case: Case) -> Advice | None:
     elif optimizer.preset.tuning == "finished":
         low = left > 0.5 and case.steps >= ENOUGH_STEPS and _steady(case)
     else:
-        low = rate < search.span(Job(case.task, optimizer, case.options))[0]
+        low = rate < search.span(case.task, optimizer, case.options)[0]
     if not low or (optimizer.schedule.varies and case.options.automatic) or not case.steps:
         return None
     found = f"In {case.steps:,} steps the coefficients have " + (

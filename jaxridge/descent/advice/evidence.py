@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.descent import bridge
+from jaxridge.descent.engine import Plan
 from jaxridge.descent.history import History
-from jaxridge.descent.loop import Plan
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
 from jaxridge.descent.precondition import Task
-from jaxridge.descent.step import step
 from jaxridge.numerics.arrays import Array, epsilon, nonzero
 
 MIN_RECORDS = 8  # records, below which a median says little
@@ -28,12 +27,15 @@ class Case:
 
     status: str
     options: Options
-    task: Task
     plan: Plan
     history: History
     unique: bool  # the minimiser is
     known: Array | None = None  # ‖w − w*‖ at each record, if the run has been graded
     unseen: float | None = None  # the share of the last such error that changes no prediction
+
+    @property
+    def task(self) -> Task:
+        return self.plan.task
 
     @cached_property
     def condition(self) -> tuple[float, bool]:
@@ -116,8 +118,8 @@ class Case:
 def first_rates(optimizer: Optimizer, like: Array) -> tuple[float, float]:
     """−update/gradient in the first two steps. For plain gradient descent, both are its rate."""
     u = jnp.zeros_like(like)
-    once, opt_state = step(jnp.sum, optimizer.at(0), u, optimizer.init(u))
-    twice, _ = step(lambda u: 3 * u.sum(), optimizer.at(0), once, opt_state)
+    once, opt_state = _step(optimizer, jnp.sum, u, optimizer.init(u))
+    twice, _ = _step(optimizer, lambda u: 3 * u.sum(), once, opt_state)
     return -float(once.mean()), float((once - twice).mean()) / 3
 
 
@@ -130,8 +132,15 @@ def weight_decay(optimizer: Optimizer, u: Array) -> Array:
     def rest(
         _: int, carry: tuple[Array, bridge.OptimizerState]
     ) -> tuple[Array, bridge.OptimizerState]:
-        return step(lambda v: 0 * v.sum() + 1, optimizer.at(0), *carry)
+        return _step(optimizer, lambda v: 0 * v.sum() + 1, *carry)
 
     moved = (jax.lax.fori_loop(0, PROBE_STEPS, rest, (u, opt_state))[0] - u) / PROBE_STEPS
     inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
     return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards, 0)
+
+
+def _step(
+    optimizer: Optimizer, loss: bridge.Loss, u: Array, opt_state: bridge.OptimizerState
+) -> tuple[Array, bridge.OptimizerState]:
+    slope = bridge.Slope.made_up(loss, *jax.value_and_grad(loss)(u))
+    return bridge.update(optimizer.at(0), u, opt_state, slope)

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxridge.descent.engine import Plan
 from jaxridge.descent.expectation.linear import Recurrence, StateMoments
 from jaxridge.descent.expectation.modes import Modes
 from jaxridge.descent.expectation.moments import NoisyQuadratic
-from jaxridge.descent.loop import Plan
 from jaxridge.descent.precondition import Task
 from jaxridge.numerics.arrays import Array, namespace
 from jaxridge.problem.quadratic import Problem
@@ -40,10 +40,11 @@ def quadratic_of(problem: Problem, task: Task, test: Problem | None = None) -> Q
 
 
 def expect(
-    task: Task, plan: Plan, recurrence: Recurrence, quadratic: Quadratic, work: float = 0
+    plan: Plan, recurrence: Recurrence, quadratic: Quadratic, work: float = 0
 ) -> ExpectedCurves:
     """It goes in slices. On NumPy arrays it reports progress and hears Ctrl-C between them, by
     the operations in `work`. Traced, reverse mode then keeps only about √steps of the moments."""
+    task = plan.task
     xp = namespace(task.z)
     steps = len(recurrence.steps)
     slices = min(int(work / SLICE), steps) + 1 if xp is np else math.isqrt(steps + 1)

@@ -17,7 +17,6 @@ import numpy as np
 
 from jaxridge.descent import bridge
 from jaxridge.descent.optimizer import Optimizer
-from jaxridge.descent.step import step
 from jaxridge.numerics.arrays import Array, epsilon
 from jaxridge.support import checks
 
@@ -82,7 +81,8 @@ def recurrence_of(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
 
 def if_linear(optimizer: Optimizer, u: Array, steps: int) -> Recurrence | None:
     """Of a large run, the first steps come first: they rule out most optimizers at once."""
-    for count in [min(PERIOD, steps), steps][steps * u.size <= PROBED :]:
+    is_large = steps * u.size > PROBED
+    for count in [min(PERIOD, steps), steps] if is_large else [steps]:
         recurrence = linearize(optimizer, u, count)
         if not checks.traced(recurrence.linear) and not recurrence.linear:
             return None
@@ -108,8 +108,8 @@ def linearize(optimizer: Optimizer, u: Array, steps: int) -> Recurrence:
         return jax.tree.unflatten(tree, [known[i] for i in range(len(leaves))])
 
     def update(t: Array, scalars: Scalars, xg: Array) -> tuple[list[Array], Scalars]:
-        known = _curved(xg), xg[k]
-        new = jax.tree.leaves(step(_curved, optimizer.at(t), *whole(xg[:k], scalars), known))
+        slope = bridge.Slope.made_up(_curved, _curved(xg), xg[k])
+        new = jax.tree.leaves(bridge.update(optimizer.at(t), *whole(xg[:k], scalars), slope))
         return [new[i] for i in places], {i: new[i] for i in scalars}
 
     def answer(scalars: Scalars) -> Array:

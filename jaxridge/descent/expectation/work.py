@@ -2,6 +2,7 @@
 
 from jaxridge.descent.expectation import noise
 from jaxridge.descent.options import Options
+from jaxridge.descent.precondition import Task
 from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.support import checks
 
@@ -28,6 +29,12 @@ def operations(n: int, width: int, steps: int, batch_size: int | None) -> float:
         total += noise.work(n, width, steps)
         total += steps * PRODUCTS * width**3
     return total
+
+
+def of_task(task: Task, options: Options) -> float:
+    """`checked`, once the problem is posed."""
+    n = ENDLESS if task.is_population else len(task.sample or task.z)
+    return checked(n, task.n_features + len(task.scale), options)
 
 
 def checked(n: int, width: int, options: Options) -> float:

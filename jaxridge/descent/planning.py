@@ -1,4 +1,4 @@
-"""From a run as the user asked for it to its numbers: the steps, and the rate if theory has one."""
+"""From a run as the user asked for it to its plan: the steps, and the rate if theory has one."""
 
 from __future__ import annotations
 
@@ -10,13 +10,17 @@ import numpy as np
 
 from jaxridge.descent import theory
 from jaxridge.descent.batches import Sampler
-from jaxridge.descent.loop import Plan
+from jaxridge.descent.engine import Plan
+from jaxridge.descent.history import Probes
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
-from jaxridge.descent.precondition import Task
+from jaxridge.descent.precondition import Task, first_theta, precondition
 from jaxridge.descent.schedule import Schedule
 from jaxridge.descent.stop import Goal
 from jaxridge.numerics.arrays import Array, Scalar, namespace
+from jaxridge.numerics.parallel import blas_threads
+from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.sample import AnySample
 
 MIN_STEPS = 10_000
 WORK = 4e9  # multiplications in a budget: a few seconds
@@ -30,25 +34,20 @@ MAX_GROWTH = 1 + 1e-3  # of its first loss: a run that ends higher was diverging
 MAX_NOISY_GROWTH = 4  # with minibatches, whose noise doubles the loss at half the stable rate
 
 
-class Cost(NamedTuple):
-    evaluations: int = 0  # of the gradient
-    time: float = 0.0  # seconds, with tuning and without compilation
-    compile_time: float = 0.0
-    tuning_steps: int = 0
-    tuning_time: float = 0.0
+class Setup(NamedTuple):
+    """One optimizer with its options, on one problem, in NumPy's arrays or in JAX's."""
 
-    def plus(self, *others: Cost) -> Cost:
-        return Cost._make(map(sum, zip(self, *others)))
-
-
-class Job(NamedTuple):
-    """One optimizer on one task."""
-
-    task: Task
+    problem: Problem
+    sample: AnySample | None
     optimizer: Optimizer
     options: Options
-    cost: Cost = Cost()  # of preparing and tuning it
-    edges: tuple[str, ...] = ()  # the tuned settings that lie at an end of those tried
+    probes: Probes = Probes()
+
+    def using(self, optimizer: Optimizer) -> Setup:
+        """With this optimizer, prepared for the problem's unknowns."""
+        problem = self.problem
+        prepared = optimizer.for_unknowns(problem.n_features, len(problem.c), problem.ones)
+        return self._replace(optimizer=prepared)
 
     @property
     def tuning(self) -> str:
@@ -59,10 +58,14 @@ class Job(NamedTuple):
         changed = self.optimizer.hyperparameters or self.options.batch_size
         return "search" if changed and tuning in ("gradient", "momentum") else tuning
 
-    @property
-    def steps(self) -> int:
+    def task(self, lam: Scalar, start: Array | None = None) -> Task:
+        """The problem at one lam, from θ = `start`, or else from `coef_init`."""
+        start = first_theta(self.problem, self.options.coef_init) if start is None else start
+        with np.errstate(over="ignore"), blas_threads(self.problem.A):
+            return precondition(self.problem, lam, self.options.precondition, self.sample, start)
+
+    def steps(self, task: Task) -> int:
         """As given, or enough for gradient descent at this conditioning, within a few seconds."""
-        task = self.task
         batch_size = self.options.batch_size or 0
         if self.options.steps is not None:
             return self.options.steps
@@ -75,54 +78,48 @@ class Job(NamedTuple):
             return min(most, SEARCHED_BATCHES if batch_size else SEARCHED_STEPS)
         return int(np.clip(STEPS_PER_KAPPA * task.hessian.condition, MIN_STEPS, most))
 
-    def with_options(self, **options: object) -> Job:
-        return self._replace(options=replace(self.options, **options))  # type: ignore[arg-type]
-
-    def at_rate(self, peak: Scalar) -> Job:
-        """With a rate that a search proposes, and the library's schedule unless one was named.
-
-        Under noise a linear fall ends lowest. On all the rows, an exponential one reaches tol.
-        """
-        if self.tuning != "search":
-            return self
-        shape = self.options.schedule or ("linear" if self.options.batch_size else None)
-        optimizer = replace(self.optimizer, rate=peak, schedule=Schedule(shape, steps=None))
-        return self._replace(optimizer=optimizer)
-
-    def plan(self, steps: Array | int) -> Plan:
-        """The run in numbers."""
+    def plan(self, task: Task, rate: Scalar = 1.0, steps: Array | int | None = None) -> Plan:
+        """The run in numbers. A search proposes the peak `rate`, and may shorten the `steps`."""
         options = self.options
-        xp = namespace(self.task.lam)
-        dtype = self.task.lam.dtype
+        xp = namespace(task.lam)
+        dtype = task.lam.dtype
+        steps = self.steps(task) if steps is None else steps
         length = xp.maximum(xp.asarray(steps, dtype), 1)
-        optimizer = self._by_theory(length)
+        optimizer = self._by_theory(task, length)
+        if self.tuning == "search":
+            # Under noise a linear fall ends lowest. Without, an exponential one reaches tol.
+            shape = options.schedule or ("linear" if options.batch_size else None)
+            optimizer = replace(optimizer, rate=rate, schedule=Schedule(shape, steps=None))
         optimizer = replace(optimizer, schedule=optimizer.schedule.over(length))
         sampler = None
-        if options.batch_size and self.task.sample is not None:
-            seed = xp.asarray(options.random_state, np.uint32)
-            sampler = Sampler.of(seed, len(self.task.sample), options.batch_size, options.sampling)
+        if options.batch_size and task.sample is not None:
+            sampler = Sampler.of(len(task.sample), options.batch_size, options.sampling)
         max_growth = MAX_NOISY_GROWTH if sampler else MAX_GROWTH
         if self.tuning == "momentum":  # Polyak's values are stable, but their first steps climb
             max_growth = np.inf
         tol = xp.asarray(options.tol, dtype)
         return Plan(
-            jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
-            Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(max_growth, dtype)),
-            sampler,
-            np.asarray(options.average, np.int32) if options.average else None,
+            task=task,
+            optimizer=jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
+            goal=Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(max_growth, dtype)),
+            sampler=sampler,
+            seed=xp.asarray(options.random_state, np.uint32),
+            average_from=np.asarray(options.average, np.int32) if options.average else None,
+            probes=self.probes,
         )
 
-    def _by_theory(self, steps: Array) -> Optimizer:
+    def _by_theory(self, task: Task, steps: Array) -> Optimizer:
         """The optimizer, with whatever the Hessian's extreme eigenvalues m and M decide."""
         optimizer = self.optimizer
-        hessian = self.task.hessian
-        xp = namespace(self.task.lam)
-        m = hessian.smallest
-        M = hessian.largest
-        # A singular Hessian has no best momentum, so it gets the most that the steps can resolve.
-        kappa = xp.where(m > 0, hessian.condition, xp.maximum(steps / 10, 1) ** 2)
+        xp = namespace(task.lam)
+        m = task.hessian.smallest
+        M = task.hessian.largest
         rate = 1.0 if optimizer.rate is None else optimizer.rate
         values = {}
+        if optimizer.preset.tuning not in ("gradient", "momentum", "chebyshev"):
+            return replace(optimizer, rate=rate)
+        # A singular Hessian has no best momentum, so it gets the most that the steps can resolve.
+        kappa = xp.where(m > 0, task.hessian.condition, xp.maximum(steps / 10, 1) ** 2)
         if optimizer.preset.tuning == "chebyshev":
             values = {"condition": kappa}
         elif optimizer.preset.tuning == "momentum" and not optimizer.hyperparameters:

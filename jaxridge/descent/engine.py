@@ -1,0 +1,187 @@
+"""The one training engine: `init`, `step` and `run`.
+
+They are written for one run. Under vmap the runs go in lockstep: all take every step, and only
+the `Verdict` of one that has ended is frozen. So the optimizer's counters stay unbatched, and a
+`lax.cond` on one of them stays a branch.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxridge.descent import bridge, stop
+from jaxridge.descent.batches import Sampler
+from jaxridge.descent.history import Probes, Record
+from jaxridge.descent.optimizer import Optimizer
+from jaxridge.descent.precondition import Batch, Task
+from jaxridge.numerics.arrays import Array, T, constant
+from jaxridge.numerics.control import all_members
+from jaxridge.support.status import Code
+
+
+class Plan(NamedTuple):
+    """A run, in numbers. They are traced, so changing them compiles nothing."""
+
+    task: Task
+    optimizer: Optimizer
+    goal: stop.Goal
+    sampler: Sampler | None
+    seed: Array
+    average_from: Array | None
+    probes: Probes
+
+
+class Verdict(NamedTuple):
+    """What the last stopping test found."""
+
+    code: Array
+    step: Array
+    evaluations: Array
+    point: stop.Point  # after a failed step, the last good one
+    probed: dict[str, Array]
+
+
+class State(NamedTuple):
+    """Where a run stands."""
+
+    step: Array
+    params: Array
+    opt_state: bridge.OptimizerState
+    mean: Array | None  # of the answers so far, if they are averaged
+    evaluations: Array  # of the gradient
+    verdict: Verdict
+
+    @property
+    def answer(self) -> Array:
+        return bridge.answer(self.params, self.opt_state) if self.mean is None else self.mean
+
+
+def init(plan: Plan) -> State:
+    """Stand at the start."""
+    u = plan.task.start
+    zero = jnp.zeros((), jnp.int32)
+    mean = None if plan.average_from is None else u
+    untested = Verdict(zero, zero, zero, stop.evaluate(plan.task, u), {})
+    state = State(zero, u, plan.optimizer.init(u), mean, zero, untested)
+    return state._replace(verdict=_verdict(plan, state))
+
+
+def step(plan: Plan, state: State, batch: Batch | None = None) -> State:
+    """One update, on a batch or on all the rows. It leaves the verdict as it was."""
+    task = plan.task
+    u = state.params
+    loss = task.loss if batch is None else functools.partial(task.batch_loss, batch=batch)
+    if batch is None and state.answer is u:  # the stopping test has just taken this gradient
+        u, losses, gradient = state.verdict.point
+        value = losses.sum()
+    else:
+        value, gradient = jax.value_and_grad(loss)(u)
+    rows = None if batch is None else batch.rows
+    slope = bridge.Slope(value, gradient, loss, task.loss, rows)
+    u, opt_state = bridge.update(plan.optimizer.at(state.step), u, state.opt_state, slope)
+    mean = state.mean
+    if mean is not None and plan.average_from is not None:
+        count = jnp.maximum(state.step + 2 - plan.average_from, 1).astype(u.dtype)
+        mean += (bridge.answer(u, opt_state) - mean) / count
+    evaluations = state.evaluations + bridge.evaluations(opt_state)
+    return State(state.step + 1, u, opt_state, mean, evaluations, state.verdict)
+
+
+def run(
+    plan: Plan,
+    state: State,
+    stops: Array,
+    until: Array | int,
+    *,
+    gap: int | None = None,
+    heeds_status: bool = True,
+) -> tuple[State, Record]:
+    """Step until the run ends or reaches step `until`, and take a record at each of the `stops`.
+
+    A full-batch run is tested at every step, since that needs only the step's own gradient.
+    Minibatches are tested at the stops alone, so that a step costs no more than its batch.
+    Given the longest `gap` between stops, the loops have a fixed length, which reverse mode needs.
+    """
+
+    def live(state: State) -> Array:
+        code = state.verdict.code
+        return code == int(Code.running) if heeds_status else code != int(Code.invalid_input)
+
+    def draw(t: Array) -> Array:
+        assert plan.sampler is not None
+        return plan.sampler.rows(plan.seed, t)
+
+    def to_stop(state: State, stop: Array) -> tuple[State, Record]:
+        end = jnp.minimum(stop, until)
+
+        def going(state: State) -> Array:
+            return (state.step < end) & ~all_members(~live(state))
+
+        def on_all_rows(state: State) -> State:
+            return tested(plan, step(plan, state), live(state))
+
+        # The rows are drawn a step ahead, or XLA would draw each again for each of its entries.
+        def on_one_batch(at: tuple[State, Array]) -> tuple[State, Array]:
+            state = step(plan, at[0], plan.task.batch(at[1]))
+            return state, draw(state.step)
+
+        def on_batches(state: State) -> State:
+            first = state, draw(state.step)
+            state, _ = _repeat(lambda at: at[0].step < end, on_one_batch, first, gap)
+            return tested(plan, state, live(state) & (stop <= until))
+
+        if plan.sampler is None:
+            state = _repeat(going, on_all_rows, state, gap)
+        else:
+            state = _repeat(going, on_batches, state, gap and 1)
+        return state, record(plan.task, state.verdict)
+
+    return jax.lax.scan(to_stop if gap is None else jax.checkpoint(to_stop), state, stops)
+
+
+def batch_at(plan: Plan, t: Array) -> Batch | None:
+    """The rows that step t reads, unless it reads them all."""
+    return plan.sampler and plan.task.batch(plan.sampler.rows(plan.seed, t))
+
+
+def tested(plan: Plan, state: State, wanted: Array) -> State:
+    """With a new verdict, where one is wanted."""
+    return state._replace(verdict=_choose(wanted, _verdict(plan, state), state.verdict))
+
+
+def record(task: Task, verdict: Verdict) -> Record:
+    """In the problem's own units."""
+    u, losses, gradient = verdict.point
+    slope = jnp.linalg.norm(constant(gradient.reshape(len(u), -1) * task.scale[None]))
+    loss = losses @ task.scale**2
+    return Record(verdict.step, loss, slope, task.theta(u), task.lam, verdict.probed)
+
+
+def _verdict(plan: Plan, state: State) -> Verdict:
+    """Look at the answer on all the rows."""
+    before = state.verdict.point
+    point = stop.evaluate(plan.task, state.answer)
+    line_search = bridge.searches_lines(state.opt_state)
+    code, failed = stop.stopping_test(
+        plan.task, plan.goal, state.step, before, point, line_search=line_search
+    )
+    probed = plan.probes.read(state.params, state.opt_state.inner)
+    return Verdict(code, state.step, state.evaluations, _choose(failed, before, point), probed)
+
+
+def _repeat(going: Callable[[T], Array], body: Callable[[T], T], carry: T, most: int | None) -> T:
+    """A while loop. Given the `most` turns that it takes, it can be differentiated in reverse."""
+    if most is None:
+        return jax.lax.while_loop(going, body, carry)
+
+    def turn(_: int, carry: T) -> T:
+        return jax.lax.cond(going(carry), body, lambda same: same, carry)
+
+    return jax.lax.fori_loop(0, most, turn, carry)
+
+
+def _choose(condition: Array, first: T, second: T) -> T:
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), first, second)

@@ -1,0 +1,251 @@
+"""The engine for NumPy callers: many runs side by side, in slices between which Ctrl-C is heard.
+
+Seeds are on the outer vmap and settings on the inner one. A batch is then gathered once for each
+seed, and a step is a matrix product.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxridge.descent import engine, history
+from jaxridge.descent.engine import Plan, State
+from jaxridge.descent.history import Record
+from jaxridge.numerics import parallel
+from jaxridge.numerics.arrays import Array, T, own_arithmetic
+from jaxridge.numerics.control import batched_leaves
+from jaxridge.numerics.stopwatch import Stopwatch
+from jaxridge.support import checks, progress
+from jaxridge.support.status import Code
+
+Axes: TypeAlias = tuple[int | None, ...]  # of a tree's leaves, for vmap
+Levels: TypeAlias = tuple[tuple[int, Axes], ...]  # each vmap's size and plan axes, the inner first
+
+SLICE = 0.2  # seconds that one call of the compiled loop should last
+FIRST_WORK = 2**27  # multiplications in the first call
+MAX_QUOTA = 2**24  # steps in any one call
+MAX_STOPS = 256  # records that one call takes
+SLICE_FLOATS = 2**17  # in those records
+BLOCK_FLOATS = 2**24  # held by the runs in progress
+PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
+SERIAL_ENTRIES = 2**15  # of a step's products, up to which waking a thread costs more than they do
+STEP_ENTRIES = 2**12  # what the loop itself costs a step, in the same units
+STATE_COPIES = 40  # of the unknowns, in the largest optimizers' states
+
+
+class Block(NamedTuple):
+    """Finished runs. The first two axes of the arrays are the seed and the setting."""
+
+    seeds: range  # their places among those given
+    settings: range
+    code: Array
+    evaluations: Array
+    records: Record  # a run that has ended repeats its last one
+
+
+def lockstep(
+    plans: Sequence[Plan],
+    seeds: Sequence[int] | None,
+    records: int,
+    report: Callable[[Block], T],
+    until: int | None = None,
+) -> list[T]:
+    """Run plans that differ only in their numbers, and return what `report` makes of each block.
+
+    Each plan runs with each of the seeds, or else with the first plan's, and keeps at most
+    `records` records after its first. Blocks bound the memory, and two run at a time, since XLA
+    spreads small operations poorly.
+    """
+    seeds = seeds or [int(plans[0].seed)]
+    until = max(int(plan.goal.steps) for plan in plans) if until is None else until
+    height, width = _block_shape(len(seeds), len(plans), _floats(plans[0], records, len(plans)))
+    device = jax.default_device.value
+    with _float64():
+        sample = jax.device_put(plans[0].task.sample)  # the rows are copied once
+
+    def run_block(places: tuple[range, range]) -> T:
+        # A short block is filled up, so that one compilation serves all.
+        own_seeds = [seeds[i] for i in _filled(places[0], height)]
+        own_plans = [plans[j] for j in _filled(places[1], width)]
+        with jax.default_device(device), _float64():  # each thread has its own
+            plan, levels = _stacked(own_plans, own_seeds, sample)
+            found = _in_slices(plan, levels, (height, width), until, records)
+        return report(
+            Block(*places, *history.take(found, np.s_[: len(places[0]), : len(places[1])]))
+        )
+
+    blocks = list(itertools.product(_ranges(len(seeds), height), _ranges(len(plans), width)))
+    return parallel.in_pairs(run_block, iter(blocks)) if blocks[1:] else [run_block(blocks[0])]
+
+
+def in_groups(plans: Iterable[Plan], records: int) -> Iterator[list[Plan]]:
+    """As many at a time as memory allows, where each lam has a task of its own."""
+    plans = iter(plans)
+    for first in plans:
+        yield [first, *itertools.islice(plans, BLOCK_FLOATS // _floats(first, records, 1))]
+
+
+def _floats(plan: Plan, records: int, settings: int) -> int:
+    """Roughly what one run holds."""
+    task = plan.task
+    batch_size = plan.sampler.size if plan.sampler else 0
+    copies = STATE_COPIES + 2 * records + math.ceil(2 * batch_size / settings)
+    # XLA holds a sparse product's terms before it sums them.
+    terms = 0 if isinstance(task.A, Array) else task.A.size * len(task.c)
+    whitener = 2 * task.T.size if task.T.ndim == 2 else 0
+    residuals = 4 * (task.z.size + batch_size * len(task.c))
+    floats = copies * task.start.size + terms + whitener + residuals
+    checks.fits_in_memory(floats, "One run", "Use smaller batches, or fewer features.")
+    return floats
+
+
+def _block_shape(seeds: int, settings: int, floats: int) -> tuple[int, int]:
+    """Seeds are parted before settings are, which keeps the products wide."""
+    total = seeds * settings * floats
+    blocks = math.ceil(total / BLOCK_FLOATS) * (2 if total > PAIRED_FLOATS else 1)
+    return math.ceil(seeds / blocks), math.ceil(settings / math.ceil(blocks / seeds))
+
+
+def _ranges(count: int, size: int) -> list[range]:
+    return [range(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def _filled(places: range, size: int) -> list[int]:
+    return [*places, *[places[-1]] * (size - len(places))]
+
+
+def _stacked(plans: list[Plan], seeds: list[int], sample: object) -> tuple[Plan, Levels]:
+    """One plan on the device. What all the runs share has no axis, and so is worked out once."""
+    plans = [plan._replace(task=plan.task.with_sample(sample), seed=0) for plan in plans]
+    structure = jax.tree.structure(plans[0])
+    columns = list(zip(*map(jax.tree.leaves, plans)))
+    by_setting = tuple(None if _shared(column) else 0 for column in columns)
+    leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, by_setting)]
+    seed = np.array(seeds, np.uint32).squeeze()
+    plan = structure.unflatten(leaves)._replace(seed=seed)
+    by_seed = tuple(0 if leaf is seed else None for leaf in jax.tree.leaves(plan))
+    levels = [(len(plans), by_setting), (len(seeds), by_seed)]
+    return jax.device_put(plan), tuple(level for level in levels if level[0] > 1)
+
+
+def _shared(column: tuple) -> bool:
+    first = column[0]
+    return all(each is first or (np.ndim(each) == 0 and each == first) for each in column)
+
+
+def _in_slices(
+    plan: Plan, levels: Levels, shape: tuple[int, int], until: int, count: int
+) -> tuple[Array, Array, Record]:
+    """The codes, the evaluations and `count` records."""
+
+    def fetch(tree: T) -> T:
+        return jax.tree.map(lambda a: np.asarray(a).reshape(shape + a.shape[len(levels) :]), tree)
+
+    label = f"Training {plan.optimizer.family}"
+    progress.report(label, 0, until)
+    state, axes = _init(plan, levels)
+    unknowns = state.verdict.point.u.size
+    entries = unknowns * (plan.sampler.size if plan.sampler else plan.task.z.shape[-2])
+    run = _run_serially if plan.sampler and entries <= SERIAL_ENTRIES else _run_in_parallel
+    quota = 1 + FIRST_WORK // (entries + STEP_ENTRIES)
+    per_call = np.arange(np.clip(SLICE_FLOATS // unknowns, 2, MAX_STOPS))
+    stops, wanted = _stops(plan, until, count)
+    pieces = []
+    reached = 0
+    while len(stops):
+        ahead = stops.take(per_call, mode="clip").astype(np.int32)
+        end = min(reached + quota, int(ahead[-1]))
+        with Stopwatch() as watch:
+            state, records = run(plan, state, ahead, np.int32(end), levels, axes.value)
+            records = fetch(records)
+        passed = np.searchsorted(stops, end, "right")
+        pieces.append(history.take(records, np.s_[:, :, np.flatnonzero(wanted[:passed])]))
+        if watch.running < SLICE / 4 and end == reached + quota:
+            quota = min(4 * quota, MAX_QUOTA)
+        reached = end
+        stops = stops[passed:]
+        wanted = wanted[passed:]
+        if (np.asarray(state.verdict.code) != Code.running).all():
+            break
+        progress.report(label, reached, until)
+    progress.report(label, until, until)
+    pieces.append(history.take(records, np.s_[:, :, -1:]))
+    recorded = jax.tree.map(lambda *parts: np.concatenate(parts, 2), *pieces)
+    return *fetch((state.verdict.code, state.verdict.evaluations)), recorded
+
+
+def _stops(plan: Plan, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where the loop pauses, and which of those steps are kept. Minibatches are tested at each."""
+    if plan.sampler is None:
+        stops = history.recorded_steps(steps, count)
+        return stops, np.ones(len(stops), bool)
+    ends = np.minimum(np.asarray(plan.goal.steps), steps)
+    stops = np.union1d(history.thinning(steps, history.PER_DOUBLING), ends)
+    return stops, np.isin(stops, history.recorded_steps(steps, count, history.PER_DOUBLING))
+
+
+@contextlib.contextmanager
+def _float64() -> Iterator[None]:
+    with jax.enable_x64(True), own_arithmetic():
+        yield
+
+
+@jax.tree_util.register_static
+class _Static(NamedTuple):
+    """Takes a value out of compiled code unchanged."""
+
+    value: Axes
+
+
+# It runs once, so LLVM's optimisations would take longer than they save.
+@functools.partial(
+    jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0}
+)
+def _init(plan: Plan, levels: Levels) -> tuple[State, _Static]:
+    """The first state, and its axes. A part that stays the same in all the runs has none."""
+    if not levels:
+        return engine.init(plan), _Static(())
+
+    def stepped(plan: Plan) -> State:
+        def step(state: State) -> State:
+            return engine.step(plan, state, engine.batch_at(plan, state.step))
+
+        return jax.lax.while_loop(lambda _: False, step, engine.init(plan))
+
+    # One vmap over the numbers of both levels shows which parts any of them reaches.
+    numbers, structure = jax.tree.flatten(plan)
+    depths = np.sum([[axis == 0 for axis in axes] for _, axes in levels], axis=0)
+    one = structure.unflatten([a[0] if depth else a for a, depth in zip(numbers, depths)])
+    varies = batched_leaves(stepped, one, structure.unflatten(depths > 0))
+    varies = varies._replace(verdict=jax.tree.map(lambda _: True, varies.verdict))
+    axes = jax.tree.map(lambda batched: 0 if batched else None, varies)
+    init = engine.init
+    for size, plan_axes in levels:
+        init = jax.vmap(init, (structure.unflatten(plan_axes),), axes, axis_size=size)
+    return init(plan), _Static(tuple(0 if each else None for each in jax.tree.leaves(varies)))
+
+
+def _run(
+    plan: Plan, state: State, stops: Array, until: Array, levels: Levels, axes: Axes
+) -> tuple[State, Record]:
+    run = engine.run
+    for size, plan_axes in levels:
+        own = jax.tree.structure(state).unflatten(axes)
+        given = jax.tree.structure(plan).unflatten(plan_axes), own, None, None
+        run = jax.vmap(run, given, (own, 0), axis_size=size)
+    return run(plan, state, stops, until)
+
+
+_run_in_parallel = jax.jit(_run, static_argnums=(4, 5))
+# XLA sizes a gather by all the rows, and would share even one small batch out among its threads.
+_run_serially = jax.jit(
+    _run,
+    static_argnums=(4, 5),
+    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+)
