@@ -56,14 +56,14 @@ class Sampler:
 def _shuffled(places: Array, n: np.uint32, key: Array) -> Array:
     """Each round pairs x with pivot − x modulo n, and a coin says whether the two change places."""
 
-    def round_(x: Array, key: Array) -> tuple[Array, None]:
-        pivot = key % n
+    def round_(x: Array, drawn: tuple[Array, Array]) -> tuple[Array, None]:
+        key, pivot = drawn
         partner = jnp.where(x > pivot, pivot + n, pivot) - x
         heads = _mix(key ^ jnp.maximum(x, partner)) >> 31 == 1
         return jnp.where(heads, partner, x), None
 
     keys = _hash(key, jnp.arange(ROUNDS, dtype=jnp.uint32))
-    return jax.lax.scan(round_, places, keys, unroll=True)[0]
+    return jax.lax.scan(round_, places, (keys, keys % n), unroll=4)[0]
 
 
 def _hash(key: Array, counter: Array) -> Array:

@@ -6,6 +6,7 @@ the `Verdict` of one that has ended is frozen. So the optimizer's counters stay 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from jaxridge.descent.precondition import Batch, Task
 from jaxridge.numerics.arrays import Array, T, constant
 from jaxridge.numerics.control import all_members
 from jaxridge.support.status import Code
+
+DRAWN = 512  # row numbers at once: enough to hide the cost of starting a kernel
 
 
 class Plan(NamedTuple):
@@ -110,10 +113,6 @@ def run(
         code = state.verdict.code
         return code == int(Code.running) if heeds_status else code != int(Code.invalid_input)
 
-    def draw(t: Array) -> Array:
-        assert plan.sampler is not None
-        return plan.sampler.rows(plan.seed, t)
-
     def to_stop(state: State, stop: Array) -> tuple[State, Record]:
         end = jnp.minimum(stop, until)
 
@@ -123,15 +122,8 @@ def run(
         def on_all_rows(state: State) -> State:
             return tested(plan, step(plan, state), live(state))
 
-        # The rows are drawn a step ahead, or XLA would draw each again for each of its entries.
-        def on_one_batch(at: tuple[State, Array]) -> tuple[State, Array]:
-            state = step(plan, at[0], plan.task.batch(at[1]))
-            return state, draw(state.step)
-
         def on_batches(state: State) -> State:
-            first = state, draw(state.step)
-            state, _ = _repeat(lambda at: at[0].step < end, on_one_batch, first, gap)
-            return tested(plan, state, live(state) & (stop <= until))
+            return tested(plan, _batches(plan, state, end, gap), live(state) & (stop <= until))
 
         if plan.sampler is None:
             state = _repeat(going, on_all_rows, state, gap)
@@ -142,9 +134,28 @@ def run(
     return jax.lax.scan(to_stop if gap is None else jax.checkpoint(to_stop), state, stops)
 
 
+def _batches(plan: Plan, state: State, end: Array, gap: int | None) -> State:
+    """The minibatch steps up to `end`. Their rows are drawn for several steps at once."""
+    assert plan.sampler is not None
+    ahead = min(math.ceil(DRAWN / plan.sampler.size), gap or DRAWN)
+    draw = jax.vmap(functools.partial(plan.sampler.rows, plan.seed))
+
+    def several(state: State) -> State:
+        first = state.step
+        rows = draw(first + jnp.arange(ahead, dtype=jnp.int32))
+        last = jnp.minimum(end, first + ahead)
+
+        def one(state: State) -> State:
+            return step(plan, state, plan.task.batch(rows[state.step - first]))
+
+        return _repeat(lambda state: state.step < last, one, state, gap and ahead)
+
+    return _repeat(lambda state: state.step < end, several, state, gap and math.ceil(gap / ahead))
+
+
 def batch_at(plan: Plan, t: Array) -> Batch | None:
     """The rows that step t reads, unless it reads them all."""
-    return plan.sampler and plan.task.batch(plan.sampler.rows(plan.seed, t))
+    return None if plan.sampler is None else plan.task.batch(plan.sampler.rows(plan.seed, t))
 
 
 def tested(plan: Plan, state: State, wanted: Array) -> State:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxridge.numerics.arrays import Array, Scalar
+from jaxridge.numerics.arrays import Array, Scalar, T
 from jaxridge.support import checks
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_RECORDS = 1000
 MIN_RECORDS = 8
+CURVE = 64  # records kept of each cell of a sweep
 MAX_VALUES = 2**23  # coefficients over all records: 64 MB
 PER_DOUBLING = 32  # stopping tests with minibatches, so a run ends at most 3% later than it could
 
@@ -138,7 +139,7 @@ def evenly(steps: int, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, steps, count + 1).round()).astype(np.int32)
 
 
-def take(records: Records, index: Array | tuple | int) -> Records:
+def take(records: T, index: Array | tuple | int) -> T:
     return jax.tree.map(lambda field: field[index], records)
 
 

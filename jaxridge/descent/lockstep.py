@@ -21,6 +21,7 @@ from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, T, own_arithmetic
 from jaxridge.numerics.control import batched_leaves
 from jaxridge.numerics.stopwatch import Stopwatch
+from jaxridge.problem.sample import AnySample
 from jaxridge.support import checks, progress
 from jaxridge.support.status import Code
 
@@ -120,18 +121,21 @@ def _filled(places: range, size: int) -> list[int]:
     return [*places, *[places[-1]] * (size - len(places))]
 
 
-def _stacked(plans: list[Plan], seeds: list[int], sample: object) -> tuple[Plan, Levels]:
+def _stacked(plans: list[Plan], seeds: list[int], sample: AnySample | None) -> tuple[Plan, Levels]:
     """One plan on the device. What all the runs share has no axis, and so is worked out once."""
-    plans = [plan._replace(task=plan.task.with_sample(sample), seed=0) for plan in plans]
-    structure = jax.tree.structure(plans[0])
+    seed = np.array(seeds, np.uint32).squeeze()
+    plans = [plan._replace(task=plan.task.with_sample(sample), seed=seed) for plan in plans]
     columns = list(zip(*map(jax.tree.leaves, plans)))
     by_setting = tuple(None if _shared(column) else 0 for column in columns)
     leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, by_setting)]
-    seed = np.array(seeds, np.uint32).squeeze()
-    plan = structure.unflatten(leaves)._replace(seed=seed)
+    plan = _like(plans[0], leaves)
     by_seed = tuple(0 if leaf is seed else None for leaf in jax.tree.leaves(plan))
     levels = [(len(plans), by_setting), (len(seeds), by_seed)]
     return jax.device_put(plan), tuple(level for level in levels if level[0] > 1)
+
+
+def _like(tree: T, leaves: Iterable) -> T:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def _shared(column: tuple) -> bool:
@@ -186,7 +190,9 @@ def _stops(plan: Plan, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         stops = history.recorded_steps(steps, count)
         return stops, np.ones(len(stops), bool)
     ends = np.minimum(np.asarray(plan.goal.steps), steps)
-    stops = np.union1d(history.thinning(steps, history.PER_DOUBLING), ends)
+    is_dear = plan.task.z.shape[-2] > plan.sampler.size  # a test then costs more than a step
+    most = max(count, history.CURVE) if is_dear else history.MAX_RECORDS
+    stops = np.union1d(history.recorded_steps(steps, most, history.PER_DOUBLING), ends)
     return stops, np.isin(stops, history.recorded_steps(steps, count, history.PER_DOUBLING))
 
 
@@ -219,15 +225,15 @@ def _init(plan: Plan, levels: Levels) -> tuple[State, _Static]:
         return jax.lax.while_loop(lambda _: False, step, engine.init(plan))
 
     # One vmap over the numbers of both levels shows which parts any of them reaches.
-    numbers, structure = jax.tree.flatten(plan)
+    numbers = jax.tree.leaves(plan)
     depths = np.sum([[axis == 0 for axis in axes] for _, axes in levels], axis=0)
-    one = structure.unflatten([a[0] if depth else a for a, depth in zip(numbers, depths)])
-    varies = batched_leaves(stepped, one, structure.unflatten(depths > 0))
+    one = _like(plan, [a[0] if depth else a for a, depth in zip(numbers, depths)])
+    varies = batched_leaves(stepped, one, _like(plan, depths > 0))
     varies = varies._replace(verdict=jax.tree.map(lambda _: True, varies.verdict))
     axes = jax.tree.map(lambda batched: 0 if batched else None, varies)
     init = engine.init
     for size, plan_axes in levels:
-        init = jax.vmap(init, (structure.unflatten(plan_axes),), axes, axis_size=size)
+        init = jax.vmap(init, (_like(plan, plan_axes),), axes, axis_size=size)
     return init(plan), _Static(tuple(0 if each else None for each in jax.tree.leaves(varies)))
 
 
@@ -236,8 +242,8 @@ def _run(
 ) -> tuple[State, Record]:
     run = engine.run
     for size, plan_axes in levels:
-        own = jax.tree.structure(state).unflatten(axes)
-        given = jax.tree.structure(plan).unflatten(plan_axes), own, None, None
+        own = _like(state, axes)
+        given = _like(plan, plan_axes), own, None, None
         run = jax.vmap(run, given, (own, 0), axis_size=size)
     return run(plan, state, stops, until)
 

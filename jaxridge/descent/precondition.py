@@ -101,11 +101,9 @@ class Task:
     def batch(self, rows: Array) -> Batch:
         """The sample's rows with these numbers. One past the last stands for no row."""
         assert self.sample is not None
-        count = len(self.sample)
-        X, Y, weight = self.sample.batch(rows if self.is_population else rows.clip(max=count - 1))
-        counted = jnp.ones(len(rows), Y.dtype)
-        if not self.is_population:
-            counted = (rows < count).astype(Y.dtype)
+        real = jnp.ones(len(rows), bool) if self.is_population else jnp.less(rows, len(self.sample))
+        X, Y, weight = self.sample.batch(jnp.where(real, rows, 0))
+        counted = real.astype(Y.dtype)
         share = (counted if weight is None else weight * counted) / len(rows)
         return Batch(X, Y, share, counted.mean(), rows)
 

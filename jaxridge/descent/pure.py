@@ -29,9 +29,9 @@ from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params, predictions
 from jaxridge.problem.population.gaussian import Population
-from jaxridge.problem.population.quadratic import pose_population
+from jaxridge.problem.population.quadratic import GaussianDesign, pose_population
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.sample import Sample
+from jaxridge.problem.sample import AnySample, Sample
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
 from jaxridge.support.status import Code, Status
@@ -165,8 +165,10 @@ def started(
     """`init`, on rows that have been checked or on a population."""
     if jnp.ndim(lam):
         raise ValueError("lam must be one number. For several, use jax.vmap.")
-    has_rows = isinstance(data, Rows)
-    inputs, targets = (data.X.shape[1], data.Y.shape[1]) if has_rows else (len(data.coef), 1)
+    if isinstance(data, Rows):
+        inputs, targets = data.X.shape[1], data.Y.shape[1]
+    else:
+        inputs, targets = len(data.coef), 1
     layout = array_layout(inputs, targets)
     model, options = split(keywords)
     model = resolve(model, layout)
@@ -208,10 +210,11 @@ def _init(
     if isinstance(data, Rows):
         centring = options.precondition != "none"
         problem, lost = traced.pose_for_training(data, model, roundoff, centring=centring)
-        sample = Sample.of(problem, data, model.features)
+        sample: AnySample = Sample.of(problem, data, model.features)
     else:
         dtype = jnp.result_type(data.eigenvalues, data.coef)
         problem = pose_population(jax.tree.map(lambda part: part.astype(dtype), data), model)
+        assert isinstance(problem.A, GaussianDesign)
         sample = problem.A
         lost = 0 * problem.lengths
     setup = Setup(problem, sample if options.batch_size else None, optimizer, options)
@@ -254,8 +257,8 @@ def _checked_batch(training: Training, batch: tuple[ArrayLike, ...]) -> Rows:
         raise ValueError("batch must be (X, y), with sample weights as a third if any.")
     if training._plan.optimizer.preset.full_batch:
         raise ValueError(f"{training._plan.optimizer.family} needs the full gradient, not a batch.")
-    X, y, weight = (*batch, None)[:3]
-    rows, _ = traceable(X, y, weight, dtype=problem.z.dtype)
+    weight = batch[2] if len(batch) == 3 else None
+    rows, _ = traceable(batch[0], batch[1], weight, dtype=problem.z.dtype)
     found = training._features.count(rows.X.shape[1]), rows.Y.shape[1]
     if found != (problem.n_features, len(problem.c)):
         raise ValueError(
@@ -295,7 +298,7 @@ def run(training: Training, steps: int | Array) -> Training:
 
 
 @compiled
-def _run(plan: Plan, state: State, steps: Array, *, gap: int | None) -> State:
+def _run(plan: Plan, state: State, steps: int | Array, *, gap: int | None) -> State:
     end = state.step + jnp.asarray(steps, jnp.int32)
     return engine.run(plan, state, end[None], end, gap=gap, heeds_status=False)[0]
 

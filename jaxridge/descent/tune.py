@@ -90,7 +90,7 @@ def _searched(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:
     # Whether a run bursts shows only in its records.
     records = history.capacity(search.WIDTH * tasks[0].start.size) if noisy else 1
     taken = np.zeros(len(tasks), int)
-    tried = []
+    tried = list[Array]()
 
     def by_runs(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
         def trials(block: Block) -> Trial:

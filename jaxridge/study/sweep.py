@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.descent import history
 from jaxridge.descent.engine import Plan
+from jaxridge.descent.history import CURVE
 from jaxridge.descent.lockstep import Block, in_groups, lockstep
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options, RunKeywords, checked_seeds, split
@@ -32,7 +33,6 @@ from jaxridge.study.sweep_result import Curves, Sweep
 from jaxridge.support import checks, progress
 from jaxridge.support.status import GridEdgeWarning, warn
 
-CURVE = 64  # records kept of each cell
 # Any other axis of a sweep belongs to the optimizer.
 SWEPT_OPTIONS = ("learning_rate", "batch_size", "average")
 
@@ -211,20 +211,18 @@ def _graded(
     def flat(part: Array) -> Array:
         return part[:, chosen].swapaxes(0, 1).reshape(-1, *part.shape[2:])
 
-    def along_curves(measure: Callable[[Array], Array | None]) -> Array | None:
-        values = measure(theta.reshape(-1, *theta.shape[2:]))
-        return None if values is None else values.reshape(theta.shape[:2])
-
     # The runs were recorded at the first marks, until all had ended.
     at = np.arange(len(marks)).clip(max=block.records.step.shape[2] - 1)
     theta = flat(block.records.theta)[:, at]
+    records = theta.reshape(-1, *theta.shape[2:])
+    test_error = grader.test_error(records)
     return Cells(
         theta=theta[:, -1].copy(),
-        status=grader.status(flat(block.code), theta[:, -1], tol),
+        status=np.asarray(grader.status(flat(block.code), theta[:, -1], tol)),
         steps=flat(block.records.step)[:, -1].astype(int),
         loss=flat(block.records.loss)[:, at],
-        coef_error=along_curves(grader.coef_error),
-        test_error=along_curves(grader.test_error),
+        coef_error=grader.coef_error(records).reshape(len(theta), -1),
+        test_error=None if test_error is None else test_error.reshape(len(theta), -1),
     )
 
 

@@ -83,5 +83,6 @@ def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
     stack = traceback.walk_stack(inspect.currentframe())
     packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in stack)
-    depth = next((i for i, name in enumerate(packages) if name not in ("jaxridge", "sklearn")), 0)
+    inside = ("jaxridge", "sklearn", "contextlib")
+    depth = next((i for i, name in enumerate(packages) if name not in inside), 0)
     warnings.warn(message, category, stacklevel=depth + 1)

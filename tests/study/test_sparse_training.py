@@ -10,10 +10,11 @@ from scipy import sparse
 from jaxridge import Ridge, compare, ridge_path, sweep
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
+from jaxridge.descent.training import train
 from jaxridge.exact.solvers import regression_for
 from jaxridge.inputs.data import as_data
 from jaxridge.problem.model.options import Model
-from jaxridge.study.runs import trainer_for
+from jaxridge.study.runs import setup_for
 
 slow = pytest.mark.slow
 
@@ -43,7 +44,7 @@ def test_the_steps_are_those_on_dense_rows(solver, options):
 def test_a_run_stops_on_its_own_bound():
     X, y = words(400, 150)
     regression, options = regression_for(as_data(X, y), Model.of(solver="krylov")), Options.of()
-    (run,) = trainer_for(regression, Optimizer.of("momentum", options), options).run(1e-3)
+    (run,) = train(setup_for(regression, Optimizer.of("momentum", options), options), 1e-3)
     assert run.code == 1 and run.records.step[-1] < run.plan.goal.steps
     assert relative(run.records.theta[-1], oracles.refit(X.toarray(), y, 1e-3)[0]) < 1e-6
 
