@@ -7,6 +7,7 @@ from typing import Unpack
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -14,11 +15,11 @@ from jaxridge.descent import engine, history, tune
 from jaxridge.descent.advice.causes import Advice, diagnose
 from jaxridge.descent.advice.evidence import Case
 from jaxridge.descent.engine import Plan, State
-from jaxridge.descent.history import History, Record
+from jaxridge.descent.history import History
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.planning import Setup
-from jaxridge.descent.precondition import Batch
+from jaxridge.descent.precondition import Batch, Task
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, nonzero
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.mesh import gathered
@@ -37,6 +38,7 @@ from jaxridge.support.display import Brief
 from jaxridge.support.status import Code, Status
 
 DEFAULT_STEPS = 10_000  # the loop's length must be known before the data are
+SMALL = 2**20  # entries of X, which NumPy summarises in some tens of milliseconds
 FLOAT32_TOL = 1e-3  # about what float32 can prove at a condition number of 1,000
 
 
@@ -55,15 +57,15 @@ class Training(Brief):
 
     @property
     def coef(self) -> Array:
-        return self._params(self._record.theta).coef
+        return _reading(self)[0].coef
 
     @property
     def intercept(self) -> Array:
-        return self._params(self._record.theta).intercept
+        return _reading(self)[0].intercept
 
     @property
     def loss(self) -> Array:
-        return self._record.loss
+        return _reading(self)[1]
 
     @property
     def steps(self) -> Array:
@@ -86,15 +88,16 @@ class Training(Brief):
         """
         return predictions(self, X, self._features, flat=self._flat)
 
-    @property
-    @full_precision
-    def _record(self) -> Record:
-        return engine.record(self._plan.task, self._state.verdict)
-
-    @full_precision
     def _params(self, theta: Array) -> Params:
         coef, intercept = self._problem.params(theta)
         return Params(coef[..., 0, :], intercept[..., 0]) if self._flat else Params(coef, intercept)
+
+
+@full_precision
+@compiled
+def _reading(training: Training) -> tuple[Params, Array]:
+    record = engine.record(training._plan.task, training._state.verdict)
+    return training._params(record.theta), record.loss
 
 
 @jax.tree_util.register_dataclass
@@ -182,14 +185,27 @@ def started(
         steps=DEFAULT_STEPS if options.steps is None else options.steps,
         random_state=jnp.asarray(options.random_state, jnp.uint32),
     )
-    lenient = "tol" not in keywords
-    return _init(
-        data, lam, model, optimizer, options, roundoff=roundoff, flat=flat, lenient=lenient
-    )
+    request = data, lam, model, optimizer, options
+    if _is_small_and_known(request):
+        with np.errstate(all="ignore"):
+            posed = _posed(*jax.device_get(request), roundoff=roundoff)
+    else:
+        posed = compiled(_posed)(*request, roundoff=roundoff)
+    return _init(*posed, features=model.features, flat=flat, lenient="tol" not in keywords)
 
 
-@compiled
-def _init(
+def _is_small_and_known(request: tuple) -> bool:
+    """Then NumPy poses the problem in far less time than XLA takes to compile the same code."""
+    data, lam, _, _, options = request
+    if options.precondition == "whiten":  # NumPy's whitener leaves out the null space's columns
+        return False
+    if not isinstance(data, Rows) or any(map(checks.traced, jax.tree.leaves(request))):
+        return False
+    is_placed = any(array.committed for array in jax.tree.leaves(data))
+    return data.X.size <= SMALL and not is_placed and bool(valid(*jax.device_get((data, lam))))
+
+
+def _posed(
     data: Rows | Population,
     lam: Scalar,
     model: Model,
@@ -197,16 +213,8 @@ def _init(
     options: Options,
     *,
     roundoff: float,
-    flat: bool,
-    lenient: bool,
-) -> Training:
-    """With `lenient`, a float32 run that can go no further has converged at `FLOAT32_TOL`."""
-
-    def adjust(plan: Plan) -> Plan:
-        if not lenient or plan.goal.tol.dtype != jnp.float32:
-            return plan
-        return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
-
+) -> tuple[Setup, Task, Array]:
+    """With whether the numbers are valid."""
     if isinstance(data, Rows):
         centring = options.precondition != "none"
         problem, lost = traced.pose_for_training(data, model, roundoff, centring=centring)
@@ -220,15 +228,30 @@ def _init(
     setup = Setup(problem, sample if options.batch_size else None, optimizer, options)
     task = setup.task(lam)
     task = replace(task, rounding=task.rounding + traced.missed(problem, task.lam, lost))
+    sound = valid(data, task.lam) if isinstance(data, Rows) else _is_valid(data, task.lam)
+    return setup, task, sound
+
+
+@compiled
+def _init(
+    setup: Setup, task: Task, sound: Array, *, features: Features, flat: bool, lenient: bool
+) -> Training:
+    """With `lenient`, a float32 run that can go no further has converged at `FLOAT32_TOL`."""
+
+    def adjust(plan: Plan) -> Plan:
+        if not lenient or plan.goal.tol.dtype != jnp.float32:
+            return plan
+        return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
+
     plan = tune.traced(setup, task, adjust)
     state = engine.init(plan)
-    sound = valid(data, task.lam) if isinstance(data, Rows) else _is_valid(data, task.lam)
     verdict = state.verdict
     verdict = verdict._replace(
         code=jnp.where(sound, verdict.code, jnp.int32(Code.invalid_input)),
         point=verdict.point._replace(u=jnp.where(sound, verdict.point.u, jnp.nan)),
     )
-    return Training(problem, plan, state._replace(verdict=verdict), options, model.features, flat)
+    state = state._replace(verdict=verdict)
+    return Training(setup.problem, plan, state, setup.options, features, flat)
 
 
 def _is_valid(population: Population, lam: Array) -> Array:

@@ -90,6 +90,20 @@ def test_the_slope_in_the_rate_beside_a_constant_column(name, x64):
     assert jax.grad(loss)(0.05) == pytest.approx(right, rel=1e-5)
 
 
+@slow
+@pytest.mark.parametrize("precondition", ["none", "diagonal"])
+def test_a_start_outside_jit_is_the_start_inside_it(precondition, x64):
+    copied = np.c_[X, 3.3 * X[:, 0]].astype("f4")
+    options = {"precondition": precondition, "standardize": True, "learning_rate": 1e-3}
+
+    def start(X):
+        return descent.init(X, np.float32(Y), LAM, "sgd", sample_weight=1 + Y**2, **options)
+
+    outside, inside = start(copied), jax.jit(start)(copied)
+    assert jax.tree.map(jax.typeof, outside._plan) == jax.tree.map(jax.typeof, inside._plan)
+    assert_allclose(descent.run(outside, 20).coef, descent.run(inside, 20).coef, rtol=1e-4)
+
+
 def test_a_recorded_function_becomes_a_column():
     record = {"size": lambda params, _: params @ params, "t": lambda _, state: state[0].count}
     options = {"learning_rate": 0.01, "steps": 20, **TEXTBOOK}

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
-from jaxridge.numerics.arrays import Array, Scalar, on_device, on_host, unshared
+from jaxridge.numerics.arrays import Array, Scalar, namespace, on_device, on_host, unshared
 from jaxridge.problem.model.encoding import Encoded, Encoding
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
@@ -235,7 +235,8 @@ def traceable(
 
 def valid(rows: Rows, lam: Scalar) -> Array:
     """What the NumPy-facing layer would raise an error for, as a value that can be traced."""
-    ok = jnp.isfinite(rows.X).all() & jnp.isfinite(rows.Y).all()
+    xp = namespace(rows.X, rows.Y, lam)
+    ok = xp.isfinite(rows.X).all() & xp.isfinite(rows.Y).all()
     if rows.weight is not None:
-        ok &= (rows.weight >= 0).all() & (rows.weight > 0).any() & jnp.isfinite(rows.weight).all()
-    return ok & jnp.all(lam >= 0) & jnp.isfinite(lam).all()
+        ok &= (rows.weight >= 0).all() & (rows.weight > 0).any() & xp.isfinite(rows.weight).all()
+    return ok & xp.all(lam >= 0) & xp.isfinite(lam).all()
