@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
@@ -49,7 +49,7 @@ class History(NamedTuple):
     coef_error: Array | None = None  # against the closed form, where a study has it
     loss_gap: Array | None = None  # likewise
     test_error: Array | None = None  # the MSE on a study's test rows
-    recorded: dict[str, Array] | None = None  # by `record=`. Each is an attribute too
+    recorded: dict[str, Array] | None = None  # by `record=`
 
     def __getattr__(self, name: str) -> Array:
         if name not in (self.recorded or {}):
@@ -94,7 +94,7 @@ class Probes:
                     f"record maps a name to a function of (params, opt_state), not {name!r} to "
                     f"{probe!r}."
                 )
-            if hasattr(History, name):
+            if name in History._fields:
                 raise ValueError(f"A history has {name!r} already. Record it under another name.")
         return Probes(tuple(given.items()))
 
@@ -139,8 +139,13 @@ def evenly(steps: int, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, steps, count + 1).round()).astype(np.int32)
 
 
-def take(records: T, index: Array | tuple | int) -> T:
+def take(records: T, index: Array | tuple | slice | int) -> T:
     return jax.tree.map(lambda field: field[index], records)
+
+
+def joined(parts: Iterable[T]) -> T:
+    """Trees of arrays, end to end along their first axis."""
+    return jax.tree.map(lambda *each: np.concatenate(each), *parts)
 
 
 def at(records: Records, steps: Array) -> Records:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from jaxridge.descent import history
@@ -65,7 +64,7 @@ def ascend(
 def _joined(first: Outcome, second: Outcome) -> Outcome:
     """The second round's first record is the first round's last, at the new lam."""
     later = second.records._replace(step=second.records.step + first.records.step[-1])
-    both = jax.tree.map(lambda a, b: np.concatenate([a[:-1], b]), first.records, later)
+    both = history.joined([history.take(first.records, np.s_[:-1]), later])
     steps = history.evenly(int(both.step[-1]), history.capacity(second.plan.task.start.size))
     records = history.without_repeats(history.at(both, steps))
     return second._replace(records=records, cost=first.cost.plus(second.cost))

@@ -71,7 +71,7 @@ def lockstep(
         sample = jax.device_put(plans[0].task.sample)  # the rows are copied once
 
     def run_block(places: tuple[range, range]) -> T:
-        # A short block is filled up, so that one compilation serves all.
+        # A short block is filled up, so that it has the shape of those already compiled.
         own_seeds = [seeds[i] for i in _filled(places[0], height)]
         own_plans = [plans[j] for j in _filled(places[1], width)]
         with jax.default_device(device), _float64():  # each thread has its own
@@ -190,8 +190,9 @@ def _stops(plan: Plan, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         stops = history.recorded_steps(steps, count)
         return stops, np.ones(len(stops), bool)
     ends = np.minimum(np.asarray(plan.goal.steps), steps)
-    is_dear = plan.task.z.shape[-2] > plan.sampler.size  # a test then costs more than a step
-    most = max(count, history.CURVE) if is_dear else history.MAX_RECORDS
+    # With tol = 0 a test can only find a divergence, which is not worth the cost of several steps.
+    is_wasted = plan.task.z.shape[-2] > plan.sampler.size and not np.any(plan.goal.tol)
+    most = max(count, history.CURVE) if is_wasted else history.MAX_RECORDS
     stops = np.union1d(history.recorded_steps(steps, most, history.PER_DOUBLING), ends)
     return stops, np.isin(stops, history.recorded_steps(steps, count, history.PER_DOUBLING))
 
@@ -218,18 +219,20 @@ def _init(plan: Plan, levels: Levels) -> tuple[State, _Static]:
     if not levels:
         return engine.init(plan), _Static(())
 
-    def stepped(plan: Plan) -> State:
+    def stepped(given: tuple[Plan, Array]) -> State:
+        plan, zero = given
+
         def step(state: State) -> State:
             return engine.step(plan, state, engine.batch_at(plan, state.step))
 
-        return jax.lax.while_loop(lambda _: False, step, engine.init(plan))
+        state = engine.init(plan)
+        verdict = jax.tree.map(lambda part: part + zero, state.verdict)  # each run has its own
+        return jax.lax.while_loop(lambda _: False, step, state._replace(verdict=verdict))
 
     # One vmap over the numbers of both levels shows which parts any of them reaches.
-    numbers = jax.tree.leaves(plan)
-    depths = np.sum([[axis == 0 for axis in axes] for _, axes in levels], axis=0)
-    one = _like(plan, [a[0] if depth else a for a, depth in zip(numbers, depths)])
-    varies = batched_leaves(stepped, one, _like(plan, depths > 0))
-    varies = varies._replace(verdict=jax.tree.map(lambda _: True, varies.verdict))
+    varying = np.any([[axis == 0 for axis in axes] for _, axes in levels], axis=0)
+    one = _like(plan, [a[0] if own else a for a, own in zip(jax.tree.leaves(plan), varying)])
+    varies = batched_leaves(stepped, (one, np.int32(0)), (_like(plan, varying), True))
     axes = jax.tree.map(lambda batched: 0 if batched else None, varies)
     init = engine.init
     for size, plan_axes in levels:

@@ -98,7 +98,7 @@ def _searched(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:
             return Trial.of(block.code[0], own, rates[block.settings], horizon)
 
         plans = [setup.plan(task, r, horizon) for task, r in zip(itertools.cycle(tasks), rates)]
-        found = jax.tree.map(_join, *lockstep(plans, [int(seed)], records, trials, int(limit)))
+        found = history.joined(lockstep(plans, [int(seed)], records, trials, int(limit)))
         lengths = abs(found.steps).astype(int)
         # Rates that step together each cost as much as the longest.
         taken[:] += len(rates) * lengths.max() if noisy else lengths
@@ -158,7 +158,3 @@ def _forecast(
 
 def _stack(*parts: Array) -> Array:
     return np.stack(parts)
-
-
-def _join(*parts: Array) -> Array:
-    return np.concatenate(parts)

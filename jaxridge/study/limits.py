@@ -18,7 +18,8 @@ def of_settings(setups: list[Setup], lams: Array, shape: tuple[int, ...]) -> Arr
     limits = np.full((len(lams), len(setups)), np.nan)
     problem, sample = setups[0][:2]
     n = len(sample or ())
-    affordable = len(setups) * len(lams) * stability.cost(n, problem.A.shape[1]) <= MAX_WORK
+    costly = sum(bool(s.options.batch_size or not theory.momentum(s.optimizer)) for s in setups)
+    affordable = costly * len(lams) * stability.cost(n, problem.A.shape[1]) <= MAX_WORK
     for i, lam in enumerate(lams):
         task = setups[0].task(lam)
         possible = n and affordable and (problem.dense or task.is_population)

@@ -188,7 +188,7 @@ def _cells(
             same = own // len(setups) == lam
             parts.append(_graded(block, same, graders[lam], marks, setups[0].options.tol))
         order = own[:, None] * count + np.array(block.seeds)
-        return order.ravel(), jax.tree.map(_joined, *parts)
+        return order.ravel(), history.joined(parts)
 
     count = len(seeds or [0])
     found = []
@@ -199,8 +199,8 @@ def _cells(
             places = places[len(group) :]
             done = sum(len(order) for order, _ in found)
             progress.report("Sweeping", done, len(graders) * len(setups) * count)
-    order, cells = jax.tree.map(_joined, *found)
-    return jax.tree.map(lambda part: part[np.argsort(order)], cells)
+    order, cells = history.joined(found)
+    return history.take(cells, np.argsort(order))
 
 
 def _graded(
@@ -224,7 +224,3 @@ def _graded(
         coef_error=grader.coef_error(records).reshape(len(theta), -1),
         test_error=None if test_error is None else test_error.reshape(len(theta), -1),
     )
-
-
-def _joined(*parts: Array) -> Array:
-    return np.concatenate(parts)

@@ -36,7 +36,7 @@ def shown(stage: str) -> Iterator[None]:
 
     A thread writes it, so it goes on while JAX compiles. It can decorate a function too.
     """
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    watched = "ipykernel" in sys.modules or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
     if listener.get() is not None or not watched:
         yield
         return

@@ -161,6 +161,22 @@ def test_a_rare_branch_stays_rare_in_a_sweep_in_which_some_runs_end(batch_size):
     assert len(calls) == 4 and (grid.status[0, -1] == "diverged").all()
 
 
+@pytest.mark.parametrize(
+    ("name", "rates", "more"),
+    [
+        ("adam", [0.01, 0.1], {}),
+        pytest.param("adam", [0.1, 0.1], {}, marks=slow),
+        pytest.param("sgd", [0.5], {"seeds": [0, 1]}, marks=slow),
+        pytest.param("lbfgs", [0.5, 1.0], {"seeds": [0, 1]}, marks=slow),
+    ],
+)
+def test_cells_that_share_a_lam_or_everything_are_their_lone_runs(name, rates, more):
+    grid = sweep(X, Y, name, lams=[LAM], learning_rates=rates, steps=30, **more)
+    alone = one(name, learning_rate=rates[-1], steps=30)
+    assert_allclose(grid.coefs.reshape(-1, 5)[-1], alone.coef, rtol=1e-9)
+    assert grid.steps.ravel()[-1] == alone.steps
+
+
 @slow
 @pytest.mark.parametrize("name", sorted(name for name in PRESETS if not PRESETS[name].matrix))
 def test_a_named_optimizer_gives_a_plain_optax_loops_iterates(name, x64):
