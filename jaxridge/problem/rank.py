@@ -203,7 +203,9 @@ def is_plainly_full(A: Array, noise: Array | None, evidence: Evidence) -> Array:
         xp.maximum(evidence.summed, tolerance(A)) * lengths, 0 if noise is None else noise
     )
     R = xp.linalg.qr(A, mode="r") if len(A) > len(unit) else A
-    inverse = solve_upper(R / nonzero(unit)[None], xp.eye(len(R), dtype=R.dtype))
+    R = R / nonzero(unit)[None]
+    large = abs(xp.diag(R)) > 1  # as in `reveal`
+    inverse = solve_upper(_leading(R, large), xp.eye(len(R), dtype=R.dtype))
     return (inverse**2).sum() < 1
 
 

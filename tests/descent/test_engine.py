@@ -60,7 +60,7 @@ def test_the_callers_batches_give_a_plain_loops_iterates_and_state(x64):
         params += updates
     assert_allclose(np.r_[training.coef, training.intercept], params, rtol=1e-10)
     assert_allclose(training.opt_state[0].nu, state[0].nu, rtol=1e-10)
-    assert training.loss == pytest.approx(objective(params))
+    assert float(training.loss) == pytest.approx(float(objective(params)))
     with pytest.raises(ValueError, match="The batch has 4 features"):
         descent.step(training, batch=(X[:, :4], Y))
     with pytest.raises(ValueError, match=r"batch must be \(X, y\)"):
@@ -74,8 +74,8 @@ def test_run_has_the_derivative_of_central_differences(batch_size, x64):
         start = descent.init(X, Y, LAM, "adam", learning_rate=rate, batch_size=batch_size)
         return descent.run(start, 12).loss
 
-    right = (loss(0.05 + 1e-6) - loss(0.05 - 1e-6)) / 2e-6
-    assert jax.grad(loss)(0.05) == pytest.approx(right, rel=1e-6)
+    right = float(loss(0.05 + 1e-6) - loss(0.05 - 1e-6)) / 2e-6
+    assert float(jax.grad(loss)(0.05)) == pytest.approx(right, rel=1e-6)
 
 
 @slow
@@ -86,8 +86,8 @@ def test_the_slope_in_the_rate_beside_a_constant_column(name, x64):
     def loss(rate):
         return descent.train(flat, Y, LAM, name, learning_rate=rate, steps=15, tol=0).loss
 
-    right = (loss(0.05 + 1e-6) - loss(0.05 - 1e-6)) / 2e-6
-    assert jax.grad(loss)(0.05) == pytest.approx(right, rel=1e-5)
+    right = float(loss(0.05 + 1e-6) - loss(0.05 - 1e-6)) / 2e-6
+    assert float(jax.grad(loss)(0.05)) == pytest.approx(right, rel=1e-5)
 
 
 @slow
@@ -178,6 +178,7 @@ def test_cells_that_share_a_lam_or_everything_are_their_lone_runs(name, rates, m
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::jaxridge.ConvergenceWarning")
 @pytest.mark.parametrize("name", sorted(name for name in PRESETS if not PRESETS[name].matrix))
 def test_a_named_optimizer_gives_a_plain_optax_loops_iterates(name, x64):
     preset = PRESETS[name]

@@ -180,7 +180,7 @@ def test_new_values_and_a_new_number_of_rows_compile_nothing(name, compilations)
     Ridge(0.7, optimizer=name).fit(*table(41, seed=1))
     Ridge(2.0, optimizer=name, learning_rate=0.3, steps=5000, tol=1e-4).fit(*table(900, seed=2))
     assert not compilations
-    compare(*table(40), 0.1, optimizers=[name], steps=1)
+    assert compare(*table(40), 0.1, optimizers=[name], steps=1).runs[name].advice
     compilations.clear()
     assert compare(*table(50), 0.2, optimizers=[name], steps=2).runs[name].advice
     assert not compilations, "nor does the diagnosis of a run that misses"
