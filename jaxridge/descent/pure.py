@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
@@ -186,11 +187,12 @@ def started(
         random_state=jnp.asarray(options.random_state, jnp.uint32),
     )
     request = data, lam, model, optimizer, options
+    posed = None
     if _is_small_and_known(request):
-        with np.errstate(all="ignore"):
+        # After an overflow NumPy raises, where XLA goes on to a status.
+        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
             posed = _posed(*jax.device_get(request), roundoff=roundoff)
-    else:
-        posed = compiled(_posed)(*request, roundoff=roundoff)
+    posed = posed or compiled(_posed)(*request, roundoff=roundoff)
     return _init(*posed, features=model.features, flat=flat, lenient="tol" not in keywords)
 
 
