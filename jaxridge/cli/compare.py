@@ -12,6 +12,7 @@ from jaxridge.cli.groups import given
 if TYPE_CHECKING:
     from jaxridge.inputs.frames import Frames
     from jaxridge.study.comparison import Comparison
+    from jaxridge.study.runs import Run
 
 UNSHOWN = ("history", "low", "predict")
 
@@ -92,9 +93,12 @@ def document(result: "Comparison", data: "Frames") -> dict[str, object]:
             shown["hessian"] = {key: getattr(hessian, key) for key in hessian._shown}
         return shown | named(data.layout, result.features, shown["coef"], shown["intercept"])
 
-    runs = {name: fields(run) for name, run in result.runs.items()}
+    def of_run(run: "Run") -> dict[str, object]:
+        return fields(run) | {"advice": run.advice}
+
+    runs = {name: of_run(run) for name, run in result.runs.items()}
     for name, run in result.runs.items():
         if len(run.replicas) > 1:
-            runs[name]["replicas"] = list(map(fields, run.replicas))
+            runs[name]["replicas"] = list(map(of_run, run.replicas))
     exact = fields(result.exact)
     return {"n_rows": data.n_rows, "lam": result.exact.lam, "exact": exact, "runs": runs}

@@ -71,14 +71,15 @@ def lockstep(
         sample = jax.device_put(plans[0].task.sample)  # the rows are copied once
 
     def run_block(places: tuple[range, range]) -> T:
+        rows, columns = places
         # A short block is filled up, so that it has the shape of those already compiled.
-        own_seeds = [seeds[i] for i in _filled(places[0], height)]
-        own_plans = [plans[j] for j in _filled(places[1], width)]
+        own_seeds = [seeds[i] for i in _filled(rows, height)]
+        own_plans = [plans[j] for j in _filled(columns, width)]
         with jax.default_device(device), _float64():  # each thread has its own
             plan, levels = _stacked(own_plans, own_seeds, sample)
             found = _in_slices(plan, levels, (height, width), until, records)
         return report(
-            Block(*places, *history.take(found, np.s_[: len(places[0]), : len(places[1])]))
+            Block(rows, columns, *history.take(found, np.s_[: len(rows), : len(columns)]))
         )
 
     blocks = list(itertools.product(_ranges(len(seeds), height), _ranges(len(plans), width)))
@@ -219,7 +220,7 @@ def _init(plan: Plan, levels: Levels) -> tuple[State, _Static]:
     if not levels:
         return engine.init(plan), _Static(())
 
-    def stepped(given: tuple[Plan, Array]) -> State:
+    def stepped(given: tuple) -> State:
         plan, zero = given
 
         def step(state: State) -> State:

@@ -36,6 +36,7 @@ from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample, Sample
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
+from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Code, Status
 
 DEFAULT_STEPS = 10_000  # the loop's length must be known before the data are
@@ -45,7 +46,7 @@ FLOAT32_TOL = 1e-3  # about what float32 can prove at a condition number of 1,00
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class Training(Brief):
+class Training(Brief, Portable):
     """A run in progress. `init` makes one, and `step` and `run` advance it."""
 
     _problem: Problem

@@ -99,7 +99,7 @@ def _searched(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:
 
         plans = [setup.plan(task, r, horizon) for task, r in zip(itertools.cycle(tasks), rates)]
         found = history.joined(lockstep(plans, [int(seed)], records, trials, int(limit)))
-        lengths = abs(found.steps).astype(int)
+        lengths = np.abs(found.steps).astype(int)
         # Rates that step together each cost as much as the longest.
         taken[:] += len(rates) * lengths.max() if noisy else lengths
         return found

@@ -85,10 +85,9 @@ class Run(Brief, Portable):
         with jax.enable_x64(True):
             return self._advise()
 
-    def __getstate__(self) -> bytes:
+    def _kept(self) -> dict[str, object]:
         """Without the problem as the optimizer saw it, which only the advice needs."""
-        advice = self.advice
-        return Portable.__getstate__(replace(self, _advise=lambda: advice))
+        return vars(self) | {"advice": self.advice, "_advise": None}
 
     @property
     def replicas(self) -> list[Run]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -72,10 +72,9 @@ class Sweep(Report, Portable):
         With minibatches it is the limit in the mean square, as in `forecast`."""
         return self._limits()
 
-    def __getstate__(self) -> bytes:
+    def _kept(self) -> dict[str, object]:
         """Without the rows and the optimizer, which only the limits need."""
-        limit = self.stability_limit
-        return Portable.__getstate__(replace(self, _limits=lambda: limit))
+        return vars(self) | {"stability_limit": self.stability_limit, "_limits": None}
 
     @property
     def best(self) -> dict[str, float]:
