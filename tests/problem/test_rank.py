@@ -58,6 +58,7 @@ def test_and_designs_with_uneven_weights_near_copies_penalty_matrices_and_narrow
         pytest.param(4004613, "folds", id="the rule for rank changed the held-out rows"),
         pytest.param(7001606, "fit", id="refinement runs away along the null space"),
         pytest.param(7004563, "fit", id="the second solve breaks a tie by another penalty"),
+        pytest.param(9201302, "folds", id="a dependency loses its constant term"),
         pytest.param(2001585, "loo", id="a row has a level to itself"),
     ],
 )

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from jaxridge.numerics.arrays import Array, namespace, on_host, rough_norms
+from jaxridge.numerics.arrays import Array, namespace, norms, on_host, rough_norms
 from jaxridge.numerics.control import unless
 from jaxridge.problem import rank
 from jaxridge.problem.factors.deflation import Deflation, deflate
@@ -128,7 +128,10 @@ def full_rank_form(problem: Problem, evidence: rank.Evidence = rank.NO_EVIDENCE)
 def _deflated(problem: Problem) -> tuple[Problem, Basis]:
     assert problem.null is not None
     small, deflation = deflate(problem)
-    return small, Basis((deflation,), problem.null.certain)
+    # Beside a column far from 0, a dependency's constant term can be lost to rounding.
+    N = problem.null.vectors
+    hold = (norms(problem.A @ N) <= rank.VISIBLE * (problem.lengths @ abs(N))).all()
+    return small, Basis((deflation,), problem.null.certain and bool(hold))
 
 
 def _by_the_rule(problem: Problem, evidence: rank.Evidence) -> Reduced:
