@@ -153,7 +153,7 @@ def _sizes(problem: Problem, lengths: Array, y_norm: Array, theta: Array) -> _Si
         fit=xp.maximum(fit, least),
         intercept=xp.maximum(intercept, y_norm),
         terms=terms,
-        underflows=(xp.minimum(coef, fit) < smallest) & (y_norm > 0) & (longest > 0),
+        underflows=(xp.minimum(coef, fit) < smallest) & (y_norm > 0) & (lengths > 0).any(),
     )
 
 

@@ -219,8 +219,9 @@ def test_the_estimator_keeps_and_doubts_such_a_direction_too(solver):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_coefficients_that_underflow_are_not_called_converged(way):
-    X, y = (np.float32(1e-20 * part) for part in table(300, 2))
+@pytest.mark.parametrize("unit", [1e-20, 1e-25])
+def test_coefficients_that_underflow_are_not_called_converged(way, unit):
+    X, y = (np.float32(unit * part) for part in table(300, 2))
     assert WAYS[way](X, y, 0.1).status != "converged"
 
 
