@@ -84,17 +84,25 @@ def _radam(
     return Transformation(rectified.init, update)  # type: ignore[arg-type]
 
 
-def _level_at_zero(build: Callable[..., Transformation]) -> Callable[..., Transformation]:
-    """For one that takes a root with no `eps_root`. A gradient of exactly 0 gets no derivative."""
+def _smoothed(build: Callable[..., Transformation], squares: str) -> Callable[..., Transformation]:
+    """For one that takes a root of its state's `squares`, and has no `eps_root`.
+
+    They start just above 0, and a gradient of exactly 0 passes no derivative into them.
+    """
 
     @functools.wraps(build)
     def wrapped(*args: object, **kwargs: object) -> Transformation:
         inner = optax.with_extra_args_support(build(*args, **kwargs))
 
+        def init(u: Array) -> optax.OptState:
+            return optax.tree.set(
+                inner.init(u), **{squares: optax.tree.full_like(u, SMOOTH["eps_root"])}
+            )
+
         def update(g: Array, state: optax.OptState, u: Array, **extra: object) -> tuple:
             return inner.update(jnp.where(g == 0, 0, g), state, u, **extra)
 
-        return optax.GradientTransformationExtraArgs(inner.init, update)  # type: ignore[arg-type]
+        return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
     return wrapped
 
@@ -139,20 +147,20 @@ PRESETS: dict[str, Preset] = {
     "yogi": Preset(optax.yogi),
     "acprop": Preset(contrib.acprop),
     "ademamix": Preset(contrib.ademamix, SMOOTH),
-    "adopt": Preset(_level_at_zero(contrib.adopt)),
+    "adopt": Preset(_smoothed(contrib.adopt, "nu")),
     "cocob": Preset(contrib.cocob, scale=10),
-    "dadapt_adamw": Preset(_level_at_zero(contrib.dadapt_adamw), scale=10),
+    "dadapt_adamw": Preset(_smoothed(contrib.dadapt_adamw, "exp_avg_sq"), scale=10),
     "dog": Preset(contrib.dog, scale=10),
     "dowg": Preset(contrib.dowg, scale=10),
     "lookahead": Preset(_lookahead),
-    "madgrad": Preset(_level_at_zero(contrib.madgrad)),
+    "madgrad": Preset(_smoothed(contrib.madgrad, "grad_sum_sq")),
     "mechanize": Preset(_mechanize),
     "momo": Preset(contrib.momo, scale=10),
-    "momo_adam": Preset(_level_at_zero(contrib.momo_adam)),
+    "momo_adam": Preset(_smoothed(contrib.momo_adam, "exp_avg_sq")),
     "muon": Preset(contrib.muon, {"adam_eps_root": SMOOTH["eps_root"]}, matrix=True),
-    "prodigy": Preset(_level_at_zero(contrib.prodigy), scale=10),
+    "prodigy": Preset(_smoothed(contrib.prodigy, "exp_avg_sq"), scale=10),
     "sam": Preset(_sam),
-    "schedule_free_adamw": Preset(_level_at_zero(contrib.schedule_free_adamw)),
+    "schedule_free_adamw": Preset(_smoothed(contrib.schedule_free_adamw, "nu")),
     "schedule_free_sgd": Preset(contrib.schedule_free_sgd),
     "simplified_ademamix": Preset(contrib.simplified_ademamix, SMOOTH, scale=0.01),
     "sophia": Preset(contrib.sophia, NO_DECAY),

@@ -79,7 +79,7 @@ def test_run_has_the_derivative_of_central_differences(batch_size, x64):
 
 
 @slow
-@pytest.mark.parametrize("name", ["radam", "schedule_free_adamw", "madgrad"])
+@pytest.mark.parametrize("name", ["radam", "schedule_free_adamw", "madgrad", "prodigy"])
 def test_the_slope_in_the_rate_beside_a_constant_column(name, x64):
     flat = np.where(np.arange(5) == 2, 1.0, X)
 

@@ -161,7 +161,7 @@ def test_on_all_the_rows_tune_takes_the_value_that_converges_first(rate, diabete
 
 
 @slow
-@pytest.mark.parametrize(("rate", "runs"), [("auto", 40), (0.3, 3)])
+@pytest.mark.parametrize(("rate", "runs"), [("auto", 40), (0.1, 3)])
 def test_with_minibatches_tune_searches_each_value_and_reports_an_edge(rate, runs):
     tune = {"adam": {"b1": [0.9999, 0.9, 0.99999]}}
     found = run("adam", tune=tune, seeds=[0, 1], learning_rate=rate, **NOISY)
