@@ -1,14 +1,12 @@
 """A closed-form solution, with an account of how far it can be trusted."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import jax
+import numpy as np
 
-from jaxridge.numerics.arrays import (
-    STATIC,
-    Array,
-    Scalar,
-)
+from jaxridge.numerics.arrays import STATIC, Array, PerTarget, Scalar
 from jaxridge.problem.objective import Params
 from jaxridge.support.status import Status
 
@@ -33,3 +31,26 @@ class Solution:
     digits: Scalar  # an estimate of the coefficients' correct digits
     method: str = field(metadata=STATIC)  # "gram", "qr" or "refined"
     low: Params | None = None  # further digits, kept where predictions would cancel the first 16
+
+
+def at_each_lam(
+    solve: Callable[[float, np.ndarray], Solution], lam: PerTarget, n_targets: int
+) -> Solution:
+    """One solution from those of each distinct lam, which `solve` finds for the targets given."""
+    lams = np.broadcast_to(lam, n_targets)
+    groups = [np.flatnonzero(lams == value) for value in np.unique(lams)]
+    fits = [solve(float(lams[group[0]]), group) for group in groups]
+    if len(fits) == 1:
+        return replace(fits[0], lam=lam)
+    back = np.argsort(np.concatenate(groups))
+
+    def gather(parts: list[Params]) -> Params:
+        return Params(*(np.concatenate(field)[back] for field in zip(*parts)))
+
+    lows = [fit.low or Params(0 * fit.coef, 0 * fit.intercept) for fit in fits]
+    return replace(
+        min(fits, key=lambda fit: fit.digits),
+        **gather([Params(fit.coef, fit.intercept) for fit in fits])._asdict(),
+        lam=lam,
+        low=gather(lows) if any(fit.low for fit in fits) else None,
+    )

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import jax
@@ -158,23 +159,25 @@ class Problem:
         p = self.n_features
         F = F - self.origin[None, :p]
         F -= self.shift[None, :p]
-        Y = self._less_prior(F, Y - self.origin[None, p:] - self.shift[None, p:])
+        Y = Y - self.origin[None, p:] - self.shift[None, p:]
+        if self.prior is not None:
+            Y -= F @ self.prior
         return xp.hstack([F, xp.ones_like(F[:, :1])]) if self.ones else F, Y
 
+    def on(self, A: Array, y: Array, c: Array) -> Self:
+        """The same unknowns and penalty, with the error ‖Aw − y‖² + c."""
+        z = y if self.prior is None else y - A @ self.unshifted(0.0)
+        return replace(self, A=A, z=z, c=c, null=None, noise=None)
+
     def with_rows(self, summary: Summary) -> Problem:
-        """The same unknowns and penalty, with the error taken on another summary's rows."""
+        """The same, with the error taken on another summary's rows."""
         xp = namespace(summary.R)
         p = summary.R.shape[1]
         mean = (summary.origin - self.origin) + (summary.shift - self.shift)
         A = xp.vstack([summary.R, mean[:p]])
-        z = self._less_prior(A, xp.vstack([summary.z, mean[p:]]))
         if self.ones:
             A = xp.hstack([A, (xp.arange(len(A)) == len(A) - 1).astype(A.dtype)[:, None]])
-        return replace(self, A=A, z=z, c=summary.c, null=None, noise=None)
-
-    def _less_prior(self, F: Array, Y: Array) -> Array:
-        """What the prior's own predictions leave of the targets."""
-        return Y if self.prior is None else Y - F @ self.prior
+        return self.on(A, xp.vstack([summary.z, mean[p:]]), summary.c)
 
 
 def cached_per_problem(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
@@ -192,29 +195,49 @@ def cached_per_problem(function: Callable[[Problem], T]) -> Callable[[Problem], 
     return remembered
 
 
+def without_rows(
+    model: Model, origin: Array, shift: Array, deviation: Array, *, centring: bool = True
+) -> Problem:
+    """The unknowns, the penalty and the prior, which every kind of design then gives its rows.
+
+    This alone decides how the intercept enters. A free one is eliminated by centring, unless
+    `centring` is False. Any other is θ's last row, with a column of ones.
+
+    Args:
+        origin: With `shift`, the mean of [features | targets].
+        deviation: Of each feature. It is read only if the model standardises.
+    """
+    xp = namespace(origin, deviation)
+    p = len(deviation)
+    centred = centring and model.free_intercept
+    ones = model.fit_intercept and not centred
+    penalty = penalty_of(model, deviation)
+    if ones:
+        penalty = penalty.with_intercept(model.penalize_intercept)
+    if not centred:
+        origin = shift = xp.zeros_like(origin)
+    c = xp.zeros_like(origin[p:])
+    A = xp.zeros((0, p + ones), c.dtype)
+    prior = prior_of(model, p, c)
+    return Problem(A, c[None][:0], c, penalty, origin, shift, centred, ones, False, prior)
+
+
 def pose(
     summary: Summary, model: Model, *, centring: bool = True, deviation: Array | None = None
 ) -> Problem:
-    """With `centring=False` a free intercept stays an unknown, as in the textbook problem.
-
-    A `deviation` takes the place of the summary's own, where the model standardises.
-    """
-    xp = namespace(summary.R)
-    p = summary.R.shape[1]
+    """A `deviation` takes the place of the summary's own, where the model standardises."""
+    xp = namespace(summary.origin)
+    if deviation is None and model.standardize:
+        deviation = summary.deviation
     if deviation is None:
-        deviation = summary.deviation if model.standardize else xp.ones(p, summary.R.dtype)
-    penalty = penalty_of(model, deviation)
-    centred = centring and model.free_intercept
-    ones = model.fit_intercept and not centred
-    if ones:
-        penalty = penalty.with_intercept(model.penalize_intercept)
-    origin, shift = (v if centred else xp.zeros_like(v) for v in (summary.origin, summary.shift))
-    null = summary.null if ones else summary.null and summary.null.without_constant(centred=centred)
-    prior = prior_of(model, p, summary.c)
-    z = summary.z if prior is None else summary.z - summary.R @ prior
-    problem = Problem(
-        summary.R, z, summary.c, penalty, origin, shift, centred, ones, summary.squared, prior
-    )
-    problem = problem if centred else problem.with_rows(summary)
-    noise = None if summary.noise is None else xp.pad(summary.noise, (0, int(ones)))
-    return replace(problem, null=null, noise=noise)
+        deviation = xp.ones(summary.R.shape[1], summary.R.dtype)
+    problem = without_rows(model, summary.origin, summary.shift, deviation, centring=centring)
+    if problem.centred:
+        problem = problem.on(summary.R, summary.z, summary.c)
+    else:
+        problem = problem.with_rows(summary)
+    null = summary.null
+    if null is not None and not problem.ones:
+        null = null.without_constant(centred=problem.centred)
+    noise = None if summary.noise is None else xp.pad(summary.noise, (0, int(problem.ones)))
+    return replace(problem, squared=summary.squared, null=null, noise=noise)

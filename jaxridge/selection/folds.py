@@ -1,8 +1,7 @@
 """k-fold and any other splits: each training set is a summary, and so is each held-out set."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -16,73 +15,44 @@ from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.data.summary import Summary, centre
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.quadratic import Problem, pose
-from jaxridge.selection.schemes import Fold, Indices
+from jaxridge.selection.schemes import Fold, Split
 from jaxridge.selection.scores import relative
-from jaxridge.support import progress
 
 TOLERANCE = 1e-10  # the relative error allowed to the shortcut over lams
 BATCH = 2**20  # residuals held at once
 MAX_MERGED = 5  # folds that are merged directly; more are halved, so that the time stays linear
 
 
-class Split(NamedTuple):
-    train: Summary
-    test: Summary
-    rows: Callable[[], tuple[Data, Data]]  # the same two, for when a summary is not enough
-    places: slice | np.ndarray  # of the held-out rows, among those that count
-
-
-def consecutive(data: Data, model: Model, k: int) -> list[Summary]:
-    """The summaries of k consecutive folds, as scikit-learn's KFold cuts them, in one pass."""
-    if k > data.n_rows:
-        raise ValueError(f"cv={k} needs at least {k} rows, but there are {data.n_rows} sample(s).")
-    index = np.arange(k + 1)
-    edges = index * (data.n_rows // k) + np.minimum(index, data.n_rows % k)
+def consecutive(data: Data, model: Model, edges: list[int]) -> list[Summary]:
+    """The summaries of the folds between these edges, in one pass."""
 
     def pieces(rows: Rows, start: int) -> list[Summary | None]:
-        cuts = np.maximum(edges - start, 0)
+        cuts = np.maximum(np.subtract(edges, start), 0)
         with jax.enable_x64(True):
             rows = rows.counted()
             return [_reduce(rows, slice(*cut), data, model) for cut in itertools.pairwise(cuts)]
 
-    folds: list[Summary | None] = [None] * k
+    folds: list[Summary | None] = [None] * (len(edges) - 1)
     for parts in shards.each(data, pieces):
         folds = [merge_all([fold, part]) if part else fold for fold, part in zip(folds, parts)]
     return list(filter(None, folds))
 
 
-def each_held_out(data: Data, folds: list[Summary]) -> Iterator[Split]:
-    edges = np.cumsum([0, *(int(fold.count) for fold in folds)]).tolist()
-
-    def split(i: int, train: Summary) -> Split:
-        progress.report("Cross-validating", i + 1, len(folds))
-        cut = edges[i : i + 2]
-        return Split(train, folds[i], lambda: (data.without(*cut), data.between(*cut)), slice(*cut))
-
-    def within(some: range, outside: list[Summary]) -> Iterator[Split]:
-        halves = [some[: len(some) // 2], some[len(some) // 2 :]]
-        for part in halves if len(some) > MAX_MERGED else [range(i, i + 1) for i in some]:
-            first, *rest = [*outside, *(folds[i] for i in some if i not in part)]
-            others = first.merge(*rest) if rest else first
-            yield from [split(part[0], others)] if len(part) == 1 else within(part, [others])
-
-    return within(range(len(folds)), [])
+def each_held_out(folds: list[Summary], *outside: Summary) -> Iterator[tuple[Summary, Summary]]:
+    """For each fold, the summary of all the others and of those `outside`, and then its own."""
+    size = len(folds) // 2 + len(folds) % 2 if len(folds) > MAX_MERGED else 1
+    for start in range(0, len(folds), size):
+        part = folds[start : start + size]
+        first, *rest = [*outside, *folds[:start], *folds[start + size :]]
+        others = first.merge(*rest) if rest else first
+        yield from [(others, part[0])] if len(part) == 1 else each_held_out(part, others)
 
 
-def by_index(data: Data, model: Model, rows: Rows, indices: Indices) -> Split:
-    def subsets() -> tuple[Data, Data]:
-        train, test = (Data(rows.take(index), len(index), data.layout) for index in indices[:2])
-        return train, test
-
-    train, test = (_reduce(rows, index, data, model) for index in indices[:2])
-    assert train is not None and test is not None
-    return Split(train, test, subsets, indices.places)
-
-
-def score(split: Split, model: Model, lams: np.ndarray, *, reread: bool) -> Fold:
+def score(
+    split: Split, train: Summary, test: Summary, model: Model, lams: np.ndarray, *, reread: bool
+) -> Fold:
     """With `reread`, the rows are read again if their summaries leave too few digits."""
-    test = split.test
-    path = SvdPath.of(split.train, model)
+    path = SvdPath.of(train, model)
     held_out = path.problem.with_rows(test)
     error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
     if test.noise is not None:
@@ -95,14 +65,6 @@ def score(split: Split, model: Model, lams: np.ndarray, *, reread: bool) -> Fold
     mean = test.mean.high[test.R.shape[1] :]
     deviation = test.target_deviation
     return Fold(int(test.count), test.weight, mean, deviation, error, rounding, floor, spread)
-
-
-def residuals(split: Split, model: Model, lams: np.ndarray) -> np.ndarray:
-    """(held-out rows, lams, targets)."""
-    train, test = split.rows()
-    path = SvdPath.of(summarize(train, model), model).accurate(train, lams)
-    blocks = test.blocks(block_rows(len(path.problem.d)))
-    return np.concatenate([path.residuals(block, lams) for block in blocks])
 
 
 def _from_rows(split: Split, model: Model) -> tuple[SvdPath, Problem]:
@@ -171,7 +133,7 @@ def _by_partial_fractions(
     return np.where(epsilon(D) * sizes < TOLERANCE * errors, errors, np.nan)
 
 
-def _reduce(whole: Rows, index: slice | np.ndarray, data: Data, model: Model) -> Summary | None:
+def _reduce(whole: Rows, index: slice, data: Data, model: Model) -> Summary | None:
     try:
         return reduce(whole.take(index), data.layout, model, scored=True)
     except ValueError:  # to name the row by its place in the data, not in the fold

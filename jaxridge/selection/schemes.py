@@ -1,7 +1,8 @@
 """Cross-validation by any scheme, and the choice of lam from its errors."""
 
 import functools
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -10,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.numerics.arrays import Array, Scalar, nonzero
 from jaxridge.numerics.double import power_of_two
-from jaxridge.problem.data.rows import Data, Rows
-from jaxridge.selection.held_out import is_counted
+from jaxridge.problem.data.rows import Data
 from jaxridge.selection.scores import EACH, Scores, pooled, relative, with_means
 from jaxridge.support import checks
 from jaxridge.support.status import DataWarning, GridEdgeWarning, warn
@@ -30,10 +30,9 @@ class Splitter(Protocol):
 CV: TypeAlias = str | int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | None
 
 
-class Indices(NamedTuple):
-    train: np.ndarray
-    test: np.ndarray
-    places: np.ndarray  # of the test rows, among those that count
+class Split(NamedTuple):
+    rows: Callable[[], tuple[Data, Data]]  # to train on, and to hold out. They are copies
+    places: slice | np.ndarray  # of the held-out rows, among those that count
 
 
 class Fold(NamedTuple):
@@ -91,11 +90,34 @@ class Scheme:
         if isinstance(self.cv, list) and any(np.isscalar(split) for split in self.cv):
             raise ValueError("cv must list (train, test) pairs. For labels, use PredefinedSplit.")
 
-    def indices(self, rows: Rows) -> Iterator[Indices]:
-        """The splits that hold some row out, without the rows of weight 0."""
-        counts = is_counted(rows)
-        places = np.cumsum(counts) - 1
+    @property
+    def edges(self) -> list[int] | None:
+        """Of consecutive folds, as scikit-learn's KFold cuts the rows that count."""
+        if not isinstance(k := self.cv, int):
+            return None
+        if k > (n := self.data.n_rows):
+            raise ValueError(f"cv={k} needs at least {k} rows, but there are {n} sample(s).")
+        return [i * (n // k) + min(i, n % k) for i in range(k + 1)]
+
+    def splits(self) -> Iterator[Split]:
+        """Those that hold some row out. Consecutive folds need not have the rows in memory."""
+        data = self.data
+
+        def cut(start: int, stop: int) -> tuple[Data, Data]:
+            return data.without(start, stop), data.between(start, stop)
+
+        if self.edges and not self._automatic:
+            for ends in itertools.pairwise(self.edges):
+                yield Split(functools.partial(cut, *ends), slice(*ends))
+            return
+        rows = data.collect("a splitter")
+        counts = rows.is_counted
         every = np.arange(rows.n_rows)
+
+        def take(train: np.ndarray, test: np.ndarray) -> tuple[Data, Data]:
+            first, second = (Data(rows.take(i), len(i), data.layout) for i in (train, test))
+            return first, second
+
         for split in self.cv if isinstance(self.cv, list) else self._dealt(every[counts]):
             train, test = (every[np.asarray(part) if len(part) else slice(0)] for part in split)
             train = train[counts[train]]
@@ -103,15 +125,12 @@ class Scheme:
             if len(test) and not len(train):
                 raise ValueError("A training split has no rows with a weight above zero.")
             if len(test):
-                yield Indices(train, test, places[test])
+                yield Split(functools.partial(take, train, test), np.cumsum(counts)[test] - 1)
 
     def _dealt(self, counted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        assert isinstance(self.cv, int)
-        if (k := self.cv) > len(counted):
-            raise ValueError(f"cv={k} needs at least {k} rows, but there are {len(counted)}.")
-        if self._automatic:  # the rows' order must not matter, as it would in a sorted table
-            counted = np.random.RandomState(0).permutation(counted)
-        parts = [np.sort(part) for part in np.array_split(counted, k)]
+        """The rows' order must not matter, as it would in a sorted table."""
+        shuffled = np.random.RandomState(0).permutation(counted)
+        parts = [np.sort(part) for part in np.array_split(shuffled, KRYLOV_FOLDS)]
         for i, part in enumerate(parts):
             yield np.concatenate(parts[:i] + parts[i + 1 :]), part
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxridge.exact import method
 from jaxridge.exact.direct.refine import refine, squared_error
 from jaxridge.exact.direct.spectrum import decompose
-from jaxridge.exact.solution import Solution
+from jaxridge.exact.solution import Solution, at_each_lam
 from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
@@ -46,20 +46,7 @@ class DirectSolver:
         """At one lam, or at one for each target."""
         if np.ndim(lam) == 0:
             return self._solve(float(lam))
-        groups = [np.flatnonzero(lam == value) for value in np.unique(lam)]
-        fits = [self._targets(group)._solve(np.asarray(lam)[group[0]]) for group in groups]
-        back = np.argsort(np.concatenate(groups))
-
-        def gather(parts: list[Params]) -> Params:
-            return Params(*(np.concatenate(field)[back] for field in zip(*parts)))
-
-        lows = [fit.low or Params(0 * fit.coef, 0 * fit.intercept) for fit in fits]
-        return replace(
-            min(fits, key=lambda fit: fit.digits),
-            **gather([Params(fit.coef, fit.intercept) for fit in fits])._asdict(),
-            lam=lam,
-            low=gather(lows) if any(fit.low for fit in fits) else None,
-        )
+        return at_each_lam(lambda lam, own: self._targets(own)._solve(lam), lam, np.size(lam))
 
     def fit_radius(self, radius: np.ndarray) -> Solution:
         """Minimise the MSE within the radius. Each target gets its own multiplier."""

@@ -16,7 +16,7 @@ from jaxridge.exact.direct.spectrum import Spectrum, decompose
 from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
-from jaxridge.problem.data.blocks import Block, SparseBlock
+from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.reduce import by_qr
 from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.data.summary import Summary, centre
@@ -140,37 +140,20 @@ class SvdPath:
         intercept += theta[p] if problem.ones else mean[p:] - (w * mean[:p, None]).sum()
         return Params(w.high.T, intercept.high), Params(w.low.T, intercept.low)
 
-    def predict(self, X: np.ndarray, lam: np.ndarray) -> np.ndarray:
-        """From encoded inputs, at one lam for each target."""
-        U, z = self.directions(Rows(X, np.zeros((len(X), len(lam))), None))
-        return U @ (self.spectrum.filter_factors(lam).T * self.spectrum.uz) - z
-
-    def residuals(self, block: Rows, lams: np.ndarray) -> np.ndarray:
-        """(rows, lams, targets)."""
-        U, z = self.directions(block)
-        return z[:, None] - np.einsum(
-            "ij,lj,jt->ilt", U, self.spectrum.filter_factors(lams), self.spectrum.uz, optimize=True
-        )
-
     def directions(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
         """These rows' values along the spectrum's directions, and their centred targets."""
         if self.inner is not None:
             G, z = self.inner.rows(*self._exactly(block, self._T))
             return hosted(G @ self.spectrum.M), hosted(z)
-        F, z = self.centred(block)
-        U = F.times(self.lifted[: self.problem.n_features])
-        U += self.constant
-        return hosted(U), z
-
-    def centred(self, block: Rows) -> tuple[Block | SparseBlock, np.ndarray]:
-        """The features F and the targets, such that the directions are F·`lifted` + `constant`."""
         problem = self.problem
         p = problem.n_features
         F = Block.of(block, self.features, self._origin)
+        U = F.times(self.lifted[:p])
+        U += self._constant
         z = block.Y - problem.origin[p:] - problem.shift[p:]
         if problem.prior is not None:
             z -= F.times(problem.prior) - self._rest @ problem.prior
-        return F, hosted(z)
+        return hosted(U), hosted(z)
 
     @cached_property
     def direction_error(self) -> float:
@@ -188,7 +171,8 @@ class SvdPath:
         return np.asarray(self.spectrum.basis.lift(self.spectrum.M))
 
     @cached_property
-    def constant(self) -> np.ndarray:
+    def _constant(self) -> np.ndarray:
+        """The directions' values at the `_origin`."""
         p = self.problem.n_features
         return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
 

@@ -14,12 +14,11 @@ from jaxridge.numerics.control import varying_alike
 from jaxridge.numerics.gram import LARGE, TINY, normal_products, weighted_product
 from jaxridge.problem import accuracy, rank, traced
 from jaxridge.problem.data.rows import Rows
-from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.factors.cholesky import has_dual_form
 from jaxridge.problem.factors.reduced import Reduced, full_rank_form
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Diagonal
-from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.quadratic import Problem, pose, without_rows
 
 FEW_ROWS = 64  # too few for the rounding errors of a sum over them to add up
 SINGLE = rank.roundoff(jnp.float32)
@@ -62,7 +61,7 @@ class Objective:
             y_shift = share @ (Y - Y[:1])
         origin = jnp.concatenate([x_origin, y_origin])
         shift = jnp.concatenate([x_shift, y_shift])
-        problem = without_rows(origin, shift, deviation, model)
+        problem = without_rows(model, origin, shift, deviation)
         A, z = problem.rows(F, Y)
         if len(A) > max(FEW_ROWS, A.shape[1]) and TINY < A.shape[1] < LARGE:
             A = jax.lax.optimization_barrier(A.T).T  # or XLA holds the rows in both layouts
@@ -214,10 +213,3 @@ def mean_in_two_parts(M: Array, share: Array, *, uniform: bool) -> tuple[Array, 
         return origin, (M - origin[None]).mean(axis=0)
     origin = constant((share[:, None] * M).sum(axis=0))
     return origin, share @ (M - origin[None])
-
-
-def without_rows(origin: Array, shift: Array, deviation: Array, model: Model) -> Problem:
-    """The problem's penalty, prior and centring, which need only the means and deviations."""
-    zeros = jnp.zeros(len(origin) - len(deviation), origin.dtype)
-    no_rows = Summary(1.0, 0, origin, shift, deviation[None][:0], zeros[None][:0], zeros)
-    return pose(no_rows, model, deviation=deviation)

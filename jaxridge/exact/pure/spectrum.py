@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxridge.exact.leave_one_out import Leverage, fraction
 from jaxridge.exact.method import Method, quickest
 from jaxridge.exact.pure import equations
 from jaxridge.exact.pure.implicit import Inverse, judged, null_root
@@ -181,39 +182,35 @@ class Smoother:
         rest = (lam * (1 - J.share)).T
         solved = self.spectrum.inverse(J, rest).solve(A.T).T
         leverage = J.share * ((A * solved).sum(axis=1, keepdims=True) + float(J.problem.centred))
-        residuals, slack, floor = self._residuals(constant(rest))
+        residuals, slack, floor = self._residuals(constant(lam))
         residuals = with_value(residuals, J.problem.z - solved @ J.cross())
         slack = with_value(slack, 1 - leverage)
         squares = (residuals**2).mean(axis=1, keepdims=True)
         return (J.share * _held_out(squares, slack, jnp.where(J.share > 0, floor, 0))).sum()
 
     def _residuals(self, lam: Array) -> tuple[Array, Array, Array]:
-        """Each row's residual, its 1 − leverage, and the least of that which rounding allows.
-
-        Each is what least squares leaves, plus what the penalty gives back. If the rows are
-        independent the first part is exactly 0, and the second has no cancellation.
-        """
+        """Each row's residual, its 1 − leverage, and the least of that which rounding allows."""
         J = self.objective.fixed()
-        W, data, penalty, projected, *_ = self.spectrum
-        U = J.problem.A @ W / jnp.sqrt(nonzero(data))[None] * (data > 0).astype(W.dtype)[None]
-        targets = projected / jnp.sqrt(nonzero(data))[:, None]
-        counted = jnp.broadcast_to(J.share > 0, U[:, :1].shape)
-        spanned = self.spectrum.resolved + int(J.problem.centred)
-        independent = counted & (spanned >= counted.sum(dtype=jnp.int32))
-        # With lam as a factor of both parts, the limit lam → 0 is there too.
-        unit = jnp.where(independent, 1, lam.T)
-        returned = penalty[:, None] * self.spectrum.gain(lam)
-        if J.share.ndim:
-            given = (U * returned.T) @ targets
-            spared = (U * U * returned.T).sum(axis=1, keepdims=True)
-        else:
-            given = U @ (returned * targets)
-            spared = (U * U) @ returned
-        left = 1 - J.share * ((U * U).sum(axis=1, keepdims=True) + float(J.problem.centred))
-        residuals = jnp.where(independent, 0, J.problem.z - U @ targets) + unit * given
-        slack = jnp.where(independent, 0, left) + unit * J.share * spared
-        scale = jnp.where(independent, jnp.maximum(lam.T, epsilon(W) ** 2 / spared.max()), 1)
-        return scale * residuals, scale * slack, jnp.where(independent, 0, self._floor(lam))
+        W, data, penalty, projected, _, resolved = self.spectrum
+        lengths = jnp.sqrt(nonzero(data))
+        U = jnp.where(data[None] > 0, J.problem.A @ W / lengths[None], 0)
+        uz = projected / lengths[:, None]
+        q = jnp.broadcast_to(J.share, U[:, :1].shape)
+        # If the rows are independent, least squares fits each one exactly.
+        fitted = (q > 0) & (resolved + int(J.problem.centred) >= (q > 0).sum(dtype=jnp.int32))
+        left = 1 - q * ((U * U).sum(axis=1, keepdims=True) + float(J.problem.centred))
+        left = jnp.where(fitted, 0, jnp.maximum(left, epsilon(W)))[:, 0]
+        residuals = jnp.where(fitted, 0, J.problem.z - U @ uz)
+        rows = Leverage(nonzero(data) / penalty, uz, q[:, 0], U, left, residuals)
+
+        def alone(index: Array) -> tuple[Array, ...]:
+            return tuple(part[0] for part in fraction(rows.take(index[None]), lam[None]))
+
+        # The series needs a number of terms, so rows of their own weights each take their own.
+        each = J.share.ndim > 0
+        top, bottom = jax.vmap(alone)(jnp.arange(len(U))) if each else fraction(rows, lam[None])
+        scale = (1 - q) * jnp.where(fitted, jnp.maximum(lam, epsilon(W) ** 2 / bottom.max()), 1)
+        return scale * top[:, 0], scale * bottom, jnp.where(fitted, 0, self._floor(lam))
 
     def _floor(self, lam: Array) -> Array:
         return jnp.asarray(epsilon(lam) * 10 ** (few_digits(lam) + 0.5), lam.dtype)

@@ -32,6 +32,11 @@ class Rows(NamedTuple):
     def n_counted(self) -> int:
         return self.n_rows if self.weight is None else int((self.weight > 0).sum())
 
+    @property
+    def is_counted(self) -> np.ndarray:
+        """For each row, whether its weight is above 0."""
+        return np.ones(self.n_rows, bool) if self.weight is None else np.asarray(self.weight) > 0
+
     def take(self, index: slice | Array) -> Rows:
         weight = None if self.weight is None else self.weight[index]
         return Rows(self.X[index], self.Y[index], weight)
@@ -177,7 +182,8 @@ class Data:
                 if len(index):
                     yield chunk.take(index)
 
-        return replace(self, source=source, n_rows=n_rows)
+        held = isinstance(self.source, Rows)
+        return replace(self, source=next(source()) if held else source, n_rows=n_rows)
 
     def blocks(self, size: int) -> Iterator[Rows]:
         """The rows that count, as dense NumPy blocks."""

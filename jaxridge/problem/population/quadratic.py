@@ -6,7 +6,7 @@ risk(θ) = Σ hᵢ·(θᵢ − truthᵢ)² + noise² = ‖Aθ − z‖² + c,  w
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,9 @@ from jaxridge.numerics.arrays import Array, namespace, nonzero
 from jaxridge.problem.data.rows import Data, Layout, Rows
 from jaxridge.problem.model.encoding import Encoding
 from jaxridge.problem.model.options import ALL_OPTIONS, Model
-from jaxridge.problem.model.penalty import Diagonal, Penalty, penalty_of, prior_of
+from jaxridge.problem.model.penalty import Diagonal, Penalty
 from jaxridge.problem.population.gaussian import Population
-from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.quadratic import Problem, without_rows
 
 ENDLESS = sys.maxsize  # a population's number of rows
 PENALTY_OPTIONS = ("standardize", "penalty_factor", "prior")  # the model options that it takes
@@ -106,18 +106,9 @@ def pose_population(population: Population, model: Model) -> Problem:
     h = population.eigenvalues
     xp = namespace(h)
     noise = xp.asarray(population.noise)
-    prior = prior_of(model, len(h), noise[None])
-    A = GaussianDesign(h, population.coef - (0 if prior is None else prior[:, 0]), noise)
     zero = xp.zeros(len(h) + 1, h.dtype)
-    return Problem(
-        A=A,  # type: ignore[arg-type]
-        z=A @ A.truth[:, None],
-        c=noise[None] ** 2,
-        penalty=penalty_of(model, A.lengths),
-        origin=zero,
-        shift=zero,
-        centred=False,
-        ones=False,
-        squared=False,
-        prior=prior,
-    )
+    A = GaussianDesign(h, population.coef, noise)
+    problem = without_rows(model, zero, zero, A.lengths)
+    if problem.prior is not None:
+        A = replace(A, truth=A.truth - problem.prior[:, 0])
+    return replace(problem, A=A, z=A @ A.truth[:, None], c=noise[None] ** 2)  # type: ignore[arg-type]

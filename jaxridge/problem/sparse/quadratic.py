@@ -17,8 +17,8 @@ from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Layout, Rows
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.model.penalty import Diagonal, penalty_of, prior_of
-from jaxridge.problem.quadratic import Problem, pose
+from jaxridge.problem.model.penalty import Diagonal
+from jaxridge.problem.quadratic import Problem, pose, without_rows
 from jaxridge.problem.sparse.design import SparseDesign, moments, with_columns
 from jaxridge.problem.sparse.features import expand
 from jaxridge.support import checks
@@ -56,18 +56,12 @@ class SparseProblem(Problem):
         layout = Layout(inputs, targets, named=False, flat=False, roundoff=roundoff)
         model = Model(fit_intercept=self.centred)
         null = pose(summarize(Data(rows, rows.n_counted, layout), model), model).null
-        penalty = Diagonal(d, tuple(np.flatnonzero(d == 0).tolist()))
-        origin = np.zeros(len(d) + len(self.c))
-        return Problem(
-            A.columns(index),
-            self.z,
-            self.c,
-            penalty,
-            origin,
-            origin,
-            centred=False,
-            ones=False,
-            squared=False,
+        zero = np.zeros(len(d) + len(self.c))
+        return replace(
+            without_rows(Model(fit_intercept=False), zero, zero, d),
+            A=A.columns(index),
+            z=self.z,
+            penalty=Diagonal.of(d),
             null=null,
         )
 
@@ -78,10 +72,8 @@ class SparseProblem(Problem):
         if self.ones:
             moved = sparse.hstack([moved, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
         A = replace(self.A, F=moved, root=root)
-        z = root[:, None] * (rows.Y - self.origin[p:] - self.shift[p:])
-        if self.prior is not None:
-            z -= A @ np.pad(self.prior, [(0, int(self.ones)), (0, 0)])
-        return replace(self, A=A, z=z)
+        y = root[:, None] * (rows.Y - self.origin[p:] - self.shift[p:])
+        return self.on(A, y, self.c)  # type: ignore[arg-type]
 
 
 @jax.tree_util.register_dataclass
@@ -108,41 +100,21 @@ def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True
     """`pose`, for rows that all have a weight above 0."""
     F = expand(rows.X, layout.features(model))
     share = _shares(rows)
-    p = F.shape[1]
     y_origin = rows.Y[share.argmax()].astype(float)
     x = moments(F, share, feature_uncertainty(layout.features(model), input_roundoff(layout)))
     origin = np.r_[x.origin, y_origin]
     shift = np.r_[x.shift, share @ (rows.Y - y_origin)]
-    deviation = x.deviation
-    penalty = penalty_of(model, deviation)
-    prior = prior_of(model, p, y_origin)
-    centred = centring and model.free_intercept
-    ones = model.fit_intercept and not centred
-    if centred:
-        A = SparseDesign(x.moved, np.sqrt(share), x.shift, deviation)
+    magnitude = np.hypot(x.deviation, x.origin + x.shift)
+    bare = without_rows(model, origin, shift, x.deviation, centring=centring)
+    if bare.centred:
+        A = SparseDesign(x.moved, np.sqrt(share), x.shift, x.deviation)
     else:
-        lengths = np.r_[np.hypot(deviation, x.origin + x.shift), np.ones(int(ones))]
+        lengths = np.r_[magnitude, np.ones(int(bare.ones))]
         A = SparseDesign(F, np.sqrt(share), 0 * lengths, lengths)
-        origin, shift = np.zeros((2, len(origin)))
-    if ones:
-        penalty = penalty.with_intercept(model.penalize_intercept)
-    c = np.zeros_like(y_origin)
     problem = SparseProblem(
-        A,
-        c[None],
-        c,
-        penalty,
-        origin,
-        shift,
-        centred,
-        ones,
-        False,
-        prior,
-        deviation=deviation,
-        uncertainty=x.uncertainty,
-        magnitude=np.hypot(deviation, x.origin + x.shift),
+        **vars(bare), deviation=x.deviation, uncertainty=x.uncertainty, magnitude=magnitude
     )
-    return problem._reading(A.F, rows)
+    return replace(problem, A=A)._reading(A.F, rows)
 
 
 def _shares(rows: Rows) -> np.ndarray:

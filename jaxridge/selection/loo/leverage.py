@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.exact.direct.svd_path import SvdPath
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms
+from jaxridge.exact.leave_one_out import Leverage, fraction
+from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.data.summary import unreflect
 
@@ -18,111 +16,39 @@ HEAVY = 0.05  # rows with more of the weight than this are too far apart to shar
 CLOSE = 1e-4  # below this, 1 − leverage is found as the length of a vector
 DOMINANT = 0.99  # a row with this share of a column's variance hides the other rows' digits
 UNSHRUNK = 1e-10  # a row with no more than this in the penalised directions has none
-NEAR = 1e-2  # a pass by blocks must keep its digits for leverages up to 1 − this
-SPANNED = 1e-12  # the error that a basis leaves in a weight, which lies between 0 and 1
+UNKNOWN = 1e9  # stands for an infinite error, and can be squared
 
 
-@dataclass(frozen=True)
-class Leverage:
-    spectrum: Spectrum
-    share: np.ndarray  # q: of the weight
-    U: np.ndarray  # each row's penalised directions, not scaled by its share
-    one_minus_h: np.ndarray  # o: 1 − the least-squares leverage
-    residual: np.ndarray  # r: of least squares
-    error: float = 0.0  # the error in √q·U and in √o
-    unsure: np.ndarray | None = None  # the rows for which an o of 0 may be only a tiny one
-    basis: np.ndarray | None = None  # from `weight_basis`
-
-    def take(self, index: np.ndarray | slice) -> Leverage:
-        parts = ("share", "U", "one_minus_h", "residual")
-        unsure = None if self.unsure is None else self.unsure[index]
-        return replace(self, unsure=unsure, **{name: getattr(self, name)[index] for name in parts})
-
-    def held_out(self, lams: np.ndarray) -> np.ndarray:
-        """(rows, lams, targets): the held-out residuals."""
-        heavy = self.share > HEAVY
-        if np.ptp(self.share) == 0 or not heavy.any():
-            return self._held_out(lams)
-        found = np.empty((len(heavy), len(lams), self.residual.shape[1]))
-        for rows in [self.share == q for q in np.unique(self.share[heavy])] + [~heavy]:
-            if rows.any():
-                found[rows] = self.take(rows)._held_out(lams)
+def held_out(rows: Leverage, lams: np.ndarray) -> np.ndarray:
+    """(rows, lams, targets): the held-out residuals."""
+    least = float(rows.share.min())
+    most = float(rows.share.max())
+    if least < most and most > HEAVY:
+        found = np.empty((len(rows.share), len(lams), rows.uz.shape[1]))
+        kinds = np.where(rows.share > HEAVY, rows.share, 0)
+        for kind in np.unique(kinds):
+            found[kinds == kind] = held_out(rows.take(kinds == kind), lams)
         return found
-
-    def _products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Σⱼ Uᵢⱼ(Uᵀz)ⱼ·wⱼ and Σⱼ Uᵢⱼ²·wⱼ, for each column w of the weights."""
-        basis = self.basis
-        clear = self.one_minus_h.min() > NEAR
-        if basis is not None and basis.shape[1] < weights.shape[1] and clear:
-            top, bottom = self._products(basis)
-            terms = basis.T @ weights
-            return np.tensordot(top, terms, (1, 0)).swapaxes(1, 2), bottom @ terms
-        uz = self.spectrum.uz[self.spectrum.n_free :]
-        shape = len(self.U), weights.shape[1], uz.shape[1]
-        spread = (weights[:, :, None] * uz[:, None]).reshape(len(uz), shape[1] * shape[2])
-        return (self.U @ spread).reshape(shape), self._squares @ weights
-
-    @cached_property
-    def _squares(self) -> np.ndarray:
-        return self.U * self.U
-
-    def _held_out(self, lams: np.ndarray) -> np.ndarray:
-        """Each row has its own λᵢ, so 1/(σ² + λᵢ) is expanded in a geometric series about the
-        middle one, which keeps the work in matrix products."""
-        q = self.share
-        middle = (q.min() + q.max()) / 2
-        inverse = 1 / (self.spectrum.sigma[:, None] ** 2 + lams * (1 - middle))
-        ratio = (q.max() - middle) / max(1 - middle, 1e-300)
-        # Where least squares fits the row exactly, λᵢ cancels, which also gives the limit at 0.
-        fitted = self.one_minus_h == 0
-        factor = 1.0 if fitted.any() else lams
-        top, bottom = self._products(inverse * factor)
-        for power in range(1, math.ceil(math.log(EPSILON, ratio)) if ratio > EPSILON else 0):
-            more_top, more_bottom = self._products(inverse * (lams * inverse) ** power * factor)
-            step = ((q - middle) ** power)[:, None]
-            top += step[:, :, None] * more_top
-            bottom += step * more_bottom
-        if fitted.any():
-            lam = np.where(fitted[:, None], 1, lams)
-            top *= lam[:, :, None]
-            bottom *= lam
-        others = nonzero(1 - q)[:, None]
-        top += (self.residual / others)[:, None]
-        bottom *= q[:, None]
-        bottom += self.one_minus_h[:, None] / others
-        top /= bottom[:, :, None]
-        return top
-
-    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-    def rounding(self, lams: np.ndarray) -> np.ndarray:
-        """(rows, lams): the error in the held-out residuals, relative to them or to y's spread."""
-        spectrum = self.spectrum
-        error = self.error
-        q = self.share[:, None]
-        inverse = 1 / (spectrum.sigma[:, None] ** 2 + lams)
-        o = self.one_minus_h[:, None]
-        lam = np.where(o == 0, 1, (1 - q) * lams)
-        below = o + lam * q * (self._squares @ inverse)
-        in_leverage = (
-            2 * error * (np.sqrt(o) + lam * np.sqrt(q * (self._squares @ inverse**2))) / below
-        )
-        uz = abs(spectrum.uz[spectrum.n_free :] / nonzero(spectrum.y_norm)).max(axis=1)
-        above = error * ((o > 0) + lam * norms(uz[:, None] * inverse)) / below / np.sqrt(q)
-        relative = np.where(o >= CLOSE, 0, in_leverage / np.sqrt(q) + above)
-        if self.unsure is not None:
-            relative[self.unsure] = np.inf
-        return np.nan_to_num(relative, nan=np.inf, posinf=1e9)
+    ratio = (most - least) / nonzero(2 - most - least)
+    top, bottom = fraction(rows, lams, math.ceil(math.log(EPSILON, max(ratio, EPSILON))))
+    top /= bottom[:, :, None]
+    return hosted(top)
 
 
-def weight_basis(squares: np.ndarray) -> np.ndarray:
-    """Orthonormal vectors that span the weights lam / (σ² + lam) of every lam.
-
-    Those are smooth in lam, so some 40 vectors do the work of a longer grid. They come from eight
-    lams to a decade, out to three decades on each side of the spectrum.
-    """
-    lams = 10 ** np.arange(np.log10(squares.min()) - 3, np.log10(squares.max()) + 3, 1 / 8)
-    vectors, sizes, _ = np.linalg.svd(lams / (squares[:, None] + lams), full_matrices=False)
-    return vectors[:, sizes > SPANNED]
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def rounding(rows: Leverage, lams: np.ndarray, error: float, y_norm: np.ndarray) -> np.ndarray:
+    """(rows, lams): the relative error in the held-out residuals, from this one in √q·U and √o."""
+    q = rows.share[:, None]
+    inverse = 1 / (rows.squares[:, None] + lams)
+    o = rows.one_minus_h[:, None]
+    lam = np.where(o == 0, 1, (1 - q) * lams)
+    squares = rows.U**2
+    below = o + lam * q * (squares @ inverse)
+    in_leverage = 2 * error * (np.sqrt(o) + lam * np.sqrt(q * (squares @ inverse**2)))
+    uz = abs(rows.uz / nonzero(y_norm)).max(axis=1)
+    above = error * ((o > 0) + lam * norms(uz[:, None] * inverse))
+    relative = np.where(o >= CLOSE, 0, (in_leverage + above) / below / np.sqrt(q))
+    return np.nan_to_num(relative, nan=np.inf, posinf=UNKNOWN)
 
 
 def shares(path: SvdPath, rows: Rows) -> np.ndarray:
@@ -148,11 +74,20 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
         one_minus_h[close] = np.where(lone, 0, least / 2)
         residual[close[lone]] = 0
-    return Leverage(spectrum, share, U, one_minus_h, residual, 4 * (EPSILON + path.direction_error))
+    return Leverage(
+        spectrum.sigma**2, spectrum.uz[spectrum.n_free :], share, U, one_minus_h, residual
+    )
 
 
-def at_once(path: SvdPath, rows: Rows) -> Leverage:
-    """From all the rows."""
+def error_of(path: SvdPath) -> float:
+    """In √q·U and in √o."""
+    spectrum = path.spectrum
+    own = path.direction_error if spectrum.basis.dual is None else spectrum.orthogonality
+    return 4 * float(EPSILON + own)
+
+
+def at_once(path: SvdPath, rows: Rows) -> tuple[Leverage, np.ndarray]:
+    """From all the rows, with those for which an o of 0 may be only a tiny one."""
     n = rows.n_rows
     spectrum = path.spectrum
     centred = path.problem.centred
@@ -167,10 +102,6 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
             else unreflect(M[:-1], M[-1], share)
             for M in (spectrum.U, path.problem.z)
         )
-    error = 4 * float(
-        EPSILON
-        + (spectrum.orthogonality if spectrum.basis.dual is not None else path.direction_error)
-    )
     one_minus_h = np.zeros(n)
     residual = np.zeros_like(z)
     unsure = np.zeros(n, bool)
@@ -185,7 +116,7 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
         for _ in range(2):
             apart -= span @ (span.T @ apart)
         noise = min(100 * EPSILON * spectrum.condition, 1e-10) if path.inner is None else 0
-        apart *= norms(apart) > max(noise, 16 * error)
+        apart *= norms(apart) > max(noise, 16 * error_of(path))
         one_minus_h[close] = norms(apart) ** 2
         residual[close] = apart.T @ residual
         fitted = np.flatnonzero(one_minus_h == 0)
@@ -193,7 +124,8 @@ def at_once(path: SvdPath, rows: Rows) -> Leverage:
     U = U[:, spectrum.n_free :]
     unsure |= (one_minus_h == 0) & (norms(U.T) < UNSHRUNK)
     U /= root
-    return Leverage(spectrum, share, U, one_minus_h, residual / root, error, unsure)
+    uz = spectrum.uz[spectrum.n_free :]
+    return Leverage(spectrum.sigma**2, uz, share, U, one_minus_h, residual / root), unsure
 
 
 def _dominant(path: SvdPath, rows: Rows, share: np.ndarray, index: np.ndarray) -> np.ndarray:

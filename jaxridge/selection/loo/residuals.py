@@ -1,13 +1,6 @@
-"""Exact leave-one-out errors at every lam, from one spectrum.
+"""Exact leave-one-out errors at every lam, from one spectrum and exact/leave_one_out.py.
 
-Without row i the loss is a mean over the other rows, so the same lam acts on the full sum as
-λᵢ = lam·(1 − qᵢ), where qᵢ is the row's share of the weight. Its held-out residual is then
-
-    (rᵢ + λᵢ·Σⱼ Uᵢⱼ (Uᵀz)ⱼ / (σⱼ² + λᵢ))  /  (oᵢ + λᵢ·Σⱼ Uᵢⱼ² / (σⱼ² + λᵢ)),
-
-with r the least-squares residual and o = 1 − the least-squares leverage, intercept included.
-The usual form, residual / (1 − leverage), subtracts nearly equal numbers when lam is tiny.
-A row for which even this form has few digits, such as a far outlier, is left out and refitted.
+A row for which even that formula has few digits, such as a far outlier, is left out and refitted.
 """
 
 from __future__ import annotations
@@ -20,19 +13,20 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
+from jaxridge.exact.leave_one_out import Leverage
 from jaxridge.numerics.arrays import EPSILON
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.quadratic import pose
-from jaxridge.selection.loo.leverage import NEAR, Leverage, at_once, in_block, shares, weight_basis
+from jaxridge.selection.loo import leverage
 from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
 from jaxridge.support import checks
 
 TOLERANCE = 1e-9  # the relative error allowed to one row's residual
 FEW_REFITS = 8  # rows that may be refitted whatever it costs
 CHEAP = 1e8  # refits × rows × features², up to which more rows may be
-MANY = 200  # directions, from which a basis for their weights saves time
+NEAR = 1e-2  # a pass by blocks must keep its digits for leverages up to 1 − this
 BLOCK = 2**17  # entries of U that are worked on together
 BATCH = 2**21  # residuals held at once
 
@@ -104,11 +98,11 @@ class LeaveOneOut:
             raise ValueError("Leave-one-out needs at least 2 rows, but there is 1 sample.")
 
         def add_up(rows: Leverage, index: np.ndarray) -> Total:
-            batch = max(
-                BATCH // max(len(index) * rows.residual.shape[1], rows.spectrum.uz.size, 1), 1
-            )
+            batch = max(BATCH // max(rows.residual.size, rows.uz.size, 1), 1)
             parts = (slice(i, i + batch) for i in range(0, len(lams) if len(index) else 0, batch))
-            return sum(use(index, rows.share, some, rows.held_out(lams[some])) for some in parts)
+            return sum(
+                use(index, rows.share, at, leverage.held_out(rows, lams[at])) for at in parts
+            )
 
         path, total, rounding, left = self._in_blocks(add_up, lams) or self._at_once(add_up, lams)
         rounding = rounding + path.errors.of_predictions(lams, np.ones(len(path.spectrum.uz)))
@@ -126,18 +120,18 @@ class LeaveOneOut:
         path = self.path if precise else self._reorthogonalised
         least = max(path.direction_error, EPSILON) * 2 / TOLERANCE
         size = max(BLOCK // (len(path.problem.d) + 100), 512)
-        sigma = path.spectrum.sigma
-        basis = weight_basis(sigma**2) if path.features.levels and len(sigma) > MANY else None
+        error = leverage.error_of(path)
 
         def terms(block: Rows, start: int) -> list:
             index = start + np.arange(block.n_rows)
-            rows = replace(in_block(path, block, least), basis=basis)
+            rows = leverage.in_block(path, block, least)
             close = (rows.one_minus_h < least) & (rows.one_minus_h != 0)
             clear = ~close if close.any() else slice(None)
             total = add_up(rows.take(clear), index[clear])
             squares = np.zeros(len(lams))
             if (fitted := rows.one_minus_h == 0).any():
-                squares = rows.share[fitted] @ rows.take(fitted).rounding(lams) ** 2
+                errors = leverage.rounding(rows.take(fitted), lams, error, path.spectrum.y_norm)
+                squares = rows.share[fitted] @ errors**2
             return [total, squares, index[close].tolist()]
 
         total, squares, close = shards.numbered_total(self.data, terms, size)
@@ -155,14 +149,14 @@ class LeaveOneOut:
         )
         everything = self.data.collect("leave-one-out").counted()
         path = self._reorthogonalised
-        if (
-            path.spectrum.basis.dual is not None and not path.summary.reflected
-        ):  # U's rows must be X's
+        if path.spectrum.basis.dual and not path.summary.reflected:  # U's rows must be X's
             summary = summarize(replace(self.data, source=everything), path.model)
             path = SvdPath.of(summary, path.model).accurate(self.data, lams)
-        rows = at_once(path, everything)
+        rows, unsure = leverage.at_once(path, everything)
         blocks = np.array_split(np.arange(n), n * rows.U.shape[1] // BLOCK + 1)
-        errors = np.concatenate([rows.take(block).rounding(lams) for block in blocks])
+        sizes = leverage.error_of(path), path.spectrum.y_norm
+        errors = np.concatenate([leverage.rounding(rows.take(i), lams, *sizes) for i in blocks])
+        errors[unsure] = leverage.UNKNOWN
         errors *= np.sqrt(rows.share)[:, None]
         worst = errors.max(axis=1)
         allowed = max(FEW_REFITS, int(CHEAP / (n * p * min(n, p))))
@@ -181,7 +175,7 @@ class LeaveOneOut:
         model = self.path.model
         others = self.data.without(i, i + 1)
         (row,) = self.data.between(i, i + 1).blocks(1)
-        share = float(shares(self.path, row)[0])
+        share = float(leverage.shares(self.path, row)[0])
         summary = summarize(others, model, scored=True)
         # The penalty is that of all the rows, as it is in the formula.
         problem = replace(pose(summary, model), penalty=self.path.problem.penalty)

@@ -147,13 +147,12 @@ class SchurFactor:
         theta[summary.absorbed] = absorbed_prior + left - self.filters[:, None] * (system.means @ a)
         return theta - system.null @ (system.constraints.T @ (theta - prior))
 
-    def solve(self, g: np.ndarray, prior: np.ndarray | None = None) -> np.ndarray:
-        """H⁻¹·(g + λ∘prior), for a g that is the columns' products with some residuals."""
+    def solve(self, g: np.ndarray) -> np.ndarray:
+        """H⁻¹g, for a g that has no part along the null vectors, as a gradient near the fit."""
         summary = self.system.summary
         sums = g[summary.absorbed]
         within = g[summary.others] - summary.means.T @ sums
-        prior = np.zeros(g.shape) if prior is None else prior
-        return self.minimiser(sums / summary.shares[:, None], within, prior)
+        return self.minimiser(sums / summary.shares[:, None], within, np.zeros(g.shape))
 
     def schur_root(self, G: AnyMatrix) -> np.ndarray:
         """Rows whose inner products are G·H⁻¹·Gᵀ, less the diagonal block's own part of it."""

@@ -1,18 +1,20 @@
-"""A summary by levels, posed as the `Problem` that problem/accuracy.py judges.
+"""A summary by levels, as a `Problem` and a `Factor` like any other.
 
 A has a row for each absorbed level, and then those of the root of `within`. It offers only
 products. A problem's θ has no intercept if it is centred, and otherwise has it last.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from jaxridge.exact.direct.absorbed.factor import SchurFactor
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
+from jaxridge.numerics.arrays import Array, hosted
+from jaxridge.problem import accuracy
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.model.penalty import penalty_of, prior_of
-from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.quadratic import Problem, without_rows
 
 
 class LevelDesign(LinearOperator):
@@ -54,17 +56,31 @@ class LevelDesign(LinearOperator):
 
 
 def pose_levels(summary: LevelSummary, model: Model) -> Problem:
-    centred = model.free_intercept
-    ones = model.fit_intercept and not centred
-    A = LevelDesign(summary, centred=centred, ones=ones)
-    within = summary.within_root[1]
-    z = np.vstack([A.weighted(summary.y_means), within])
-    c = np.maximum(summary.within_yy - (within**2).sum(axis=0), 0)
-    penalty = penalty_of(model, summary.deviation)
-    if ones:
-        penalty = penalty.with_intercept(penalised=True)
     origin = np.r_[summary.origin[1:], summary.y_origin]
-    prior = prior_of(model, len(summary.deviation), c)
-    shift = centred * np.r_[summary.shift[1:], summary.shares @ summary.y_means]
-    problem = Problem(A, z, c, penalty, origin, shift, centred, ones, True, prior)
-    return problem if prior is None else replace(problem, z=z - A @ problem.unshifted(0.0))
+    shift = np.r_[summary.shift[1:], summary.shares @ summary.y_means]
+    bare = without_rows(model, origin, shift, summary.deviation)
+    A = LevelDesign(summary, centred=bare.centred, ones=bare.ones)
+    within = summary.within_root[1]
+    c = np.maximum(summary.within_yy - (within**2).sum(axis=0), 0)
+    return replace(bare.on(A, np.vstack([A.weighted(summary.y_means), within]), c), squared=True)
+
+
+@dataclass(frozen=True)
+class LevelFactor:
+    """A `Factor`: the Schur complement's, in the problem's unknowns."""
+
+    problem: Problem
+    design: LevelDesign
+    schur: SchurFactor
+    lam: float
+    minimiser: np.ndarray
+
+    @property
+    def condition(self) -> float:
+        return self.schur.condition**0.5
+
+    def solve(self, g: Array) -> np.ndarray:
+        return self.schur.solve(self.design.as_terms(hosted(g)))[self.design.terms]
+
+    def digits(self) -> Array:
+        return accuracy.digits(self.problem, self.lam, self.minimiser, self.solve, squared=1.0)
