@@ -73,11 +73,11 @@ class Likelihood:
     @staticmethod
     def of(spectrum: Spectrum, n_rows: int, centred: bool) -> Likelihood:
         m = n_rows - centred - spectrum.n_free
-        squares = np.asarray(spectrum.sigma) ** 2
+        squares = spectrum.squares
         if m < 1:
             raise ValueError(f"REML needs more than {n_rows} sample(s) for this model.")
         rest = np.asarray(spectrum.rest) * (m > len(squares))
-        return Likelihood(squares, np.asarray(spectrum.uz[spectrum.n_free :]) ** 2, rest, m)
+        return Likelihood(squares, spectrum.shrunk**2, rest, m)
 
     @property
     def varying(self) -> np.ndarray:

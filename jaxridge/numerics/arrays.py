@@ -22,6 +22,7 @@ Scalar: TypeAlias = float | Array  # one number, which may be traced
 PerTarget: TypeAlias = float | np.ndarray  # one number for all the targets, or one for each
 EPSILON = 2.0**-52  # of float64
 FEW_ENTRIES = 512  # up to which one slow, safe call beats several quick ones
+QR_BLOCK = 256  # rows. In a longer sum, the rounding errors of repeated values add up
 STATIC = {"static": True}  # marks a dataclass field that jit treats as a constant
 
 P = ParamSpec("P")
@@ -175,7 +176,21 @@ def diagonal(M: Array) -> Array:
 
 
 def triangle(A: Array, z: Array) -> tuple[Array, Array, Array]:
-    """R, Qᵀz and c, with ‖Aw − z‖² = ‖Rw − Qᵀz‖² + c. A is not wide, and may be a stack."""
+    """R, Qᵀz and c, with ‖Aw − z‖² = ‖Rw − Qᵀz‖² + c. A is not wide.
+
+    Many rows go through a tree of blocks (Demmel, Grigori, Hoemmen and Langou, 2012).
+    """
+    size = max(QR_BLOCK, 8 * A.shape[1])
+    if len(A) <= 2 * size:
+        return _stacked_triangle(A, z)
+    padding = [(0, -len(A) % size), (0, 0)]
+    blocks = (namespace(A).pad(M, padding).reshape(-1, size, M.shape[1]) for M in (A, z))
+    R, z, c = _stacked_triangle(*blocks)
+    R, z, rest = triangle(R.reshape(-1, R.shape[2]), z.reshape(-1, z.shape[2]))
+    return R, z, rest + c.sum(axis=0)
+
+
+def _stacked_triangle(A: Array, z: Array) -> tuple[Array, Array, Array]:
     xp = namespace(A, z)
     p = A.shape[-1]
     if z.shape[-1] <= p:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxridge.numerics.arrays import Array, Scalar, constant, epsilon, namespace, nonzero, triangle
+from jaxridge.numerics.arrays import Array, Scalar, constant, epsilon, namespace, nonzero
 from jaxridge.numerics.control import unless
 from jaxridge.problem import rank
 from jaxridge.problem.data.rows import Rows
@@ -16,8 +16,6 @@ from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import deviations
 from jaxridge.problem.quadratic import Problem, pose
-
-BLOCK = 256  # rows to a QR. In a longer sum, the rounding errors of repeated values add up
 
 
 def input_roundoff(X: ArrayLike, rows: Rows) -> float:
@@ -94,32 +92,11 @@ def evidence(count: Scalar, roundoff: Scalar, model: Model, summed: Scalar = 0.0
     return rank.Evidence(xp.where(narrow, count, 0), summed, not model.features.linear)
 
 
-def summarize(F: Array, Y: Array, share: Array, mean: Array, relative: Array) -> Summary:
-    """Of constants, about their `mean`. `relative` is the uncertainty of each feature."""
-    n, p = F.shape
-    if n <= p + 1:
-        summary = centre(F, Y, share)
-        return replace(summary, noise=relative * jnp.hypot(summary.deviation, mean[:p]))
-    root = jnp.sqrt(share)[:, None]
-    # The mean is rounded too, so a column of ones goes first and takes what is left of it.
-    R, z, c = _by_blocks(
-        root * jnp.hstack([root**0, F - mean[None, :p]]), root * (Y - mean[None, p:])
-    )
-    shift = jnp.concatenate([R[0, 1:], z[0]]) / R[0, 0]
-    summary = Summary(1.0, n, mean, shift, R[1:, 1:], z[1:], c)
-    noise = relative * jnp.hypot(summary.deviation, mean[:p])
-    return replace(summary, noise=noise + rank.tolerance(R) * jnp.abs(shift[:p]))
-
-
-def _by_blocks(A: Array, z: Array) -> tuple[Array, Array, Array]:
-    """`triangle`, in a tree of blocks (Demmel, Grigori, Hoemmen and Langou, 2012)."""
-    size = max(BLOCK, 8 * A.shape[1])
-    if len(A) <= 2 * size:
-        return triangle(A, z)
-    padding = [(0, -len(A) % size), (0, 0)]
-    R, z, c = triangle(*(jnp.pad(M, padding).reshape(-1, size, M.shape[1]) for M in (A, z)))
-    R, z, rest = _by_blocks(R.reshape(-1, R.shape[2]), z.reshape(-1, z.shape[2]))
-    return R, z, rest + c.sum(axis=0)
+def summarize(F: Array, Y: Array, share: Array, relative: Array) -> Summary:
+    """`relative` is the uncertainty of each feature."""
+    summary = centre(F, Y, share).compress()
+    mean = (summary.origin + summary.shift)[: len(relative)]
+    return replace(summary, noise=relative * namespace(F).hypot(summary.deviation, mean))
 
 
 def pose_for_training(

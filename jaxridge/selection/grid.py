@@ -32,7 +32,7 @@ class Grid:
     def lams(self, svd: SvdPath) -> np.ndarray:
         spectrum = svd.spectrum
         problem = svd.problem
-        squares = spectrum.sigma**2 if len(spectrum.sigma) else np.ones(1)
+        squares = spectrum.squares if len(spectrum.sigma) else np.ones(1)
         if self.kind is None:
             # A prior that predicts badly must be let go of further.
             margin = MARGIN * max((problem.y_norm / nonzero(problem.spread)).max(), 1)

@@ -68,13 +68,13 @@ def gcv(path: SvdPath, n_rows: int, lams: np.ndarray) -> Scores:
     spectrum = path.spectrum
     centred = path.problem.centred
     spare = n_rows - spectrum.U.shape[1]
-    squares = spectrum.sigma**2
+    squares = spectrum.squares
     left = spare + (lams[:, None] / (squares + lams[:, None])).sum(axis=1)
     if spare > centred:
         error = spectrum.mse(lams) * (n_rows / left[:, None]) ** 2
     elif len(squares):  # lam cancels between the error and the freedom that is left
         inverse = (squares.min() + lams[:, None]) / (squares + lams[:, None])
-        error = inverse**2 @ spectrum.uz[spectrum.n_free :] ** 2
+        error = inverse**2 @ spectrum.shrunk**2
         error *= (n_rows / inverse.sum(axis=1, keepdims=True)) ** 2
     else:
         raise ValueError(f"GCV needs more than {n_rows} sample(s) for this model.")

@@ -11,11 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxridge.exact.direct.svd import svd
-from jaxridge.numerics.arrays import (
-    hosted,
-    nonzero,
-    norms,
-)
+from jaxridge.numerics.arrays import hosted, nonzero, norms
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.factors.reduced import Basis
 from jaxridge.problem.factors.standard_form import standard_form
@@ -44,21 +40,30 @@ class Spectrum:
     def y_norm(self) -> np.ndarray:
         return norms(np.vstack([self.uz, np.sqrt(self.rest)]))
 
+    @property
+    def squares(self) -> np.ndarray:
+        return self.sigma**2
+
+    @property
+    def shrunk(self) -> np.ndarray:
+        """Uᵀz in the penalised directions."""
+        return self.uz[self.n_free :]
+
     def filter_factors(self, lams: np.ndarray) -> np.ndarray:
         """(lams, directions): the share of each least-squares component that survives."""
-        shrunk = self.sigma**2 / (self.sigma**2 + lams[:, None])
-        return np.hstack([np.ones((len(lams), self.n_free)), shrunk])
+        kept = self.squares / (self.squares + lams[:, None])
+        return np.hstack([np.ones((len(lams), self.n_free)), kept])
 
     def df(self, lams: np.ndarray) -> np.ndarray:
         return self.filter_factors(lams).sum(axis=1)
 
     def mse(self, lams: np.ndarray) -> np.ndarray:
-        lost = lams[:, None] / (self.sigma**2 + lams[:, None])
-        return self.rest + lost**2 @ self.uz[self.n_free :] ** 2
+        lost = lams[:, None] / (self.squares + lams[:, None])
+        return self.rest + lost**2 @ self.shrunk**2
 
     def radius(self, lams: np.ndarray) -> np.ndarray:
         """(lams, targets): ‖d∘θ‖."""
-        return np.sqrt(self._gain(lams) ** 2 @ self.uz[self.n_free :] ** 2)
+        return np.sqrt(self._gain(lams) ** 2 @ self.shrunk**2)
 
     def theta(self, lams: np.ndarray) -> np.ndarray:
         """(lams, unknowns, targets)."""
@@ -69,22 +74,21 @@ class Spectrum:
 
     def lam_at_radius(self, radius: np.ndarray) -> np.ndarray:
         """One radius for each target, or any number of them for a single target."""
-        uz = self.uz[self.n_free :]
-        highest = multiplier_bound(norms(uz), radius)
-        return find_lam(lambda lam: norms(self._gain(lam).T * uz), radius, highest)
+        highest = multiplier_bound(norms(self.shrunk), radius)
+        return find_lam(lambda lam: norms(self._gain(lam).T * self.shrunk), radius, highest)
 
     def lam_at_df(self, df: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return find_lam(self.df, df, (self.sigma**2).sum() / (df - self.n_free))
+            return find_lam(self.df, df, self.squares.sum() / (df - self.n_free))
 
     def shrink_rate(self, lam: np.ndarray) -> np.ndarray:
         """−d log‖d∘θ‖ / d lam, at one lam for each target."""
-        squares = (self._gain(lam).T * self.uz[self.n_free :]) ** 2
+        squares = (self._gain(lam).T * self.shrunk) ** 2
         rates = squares / (self.sigma[:, None] ** 2 + lam)
         return rates.sum(axis=0) / nonzero(squares.sum(axis=0))
 
     def _gain(self, lams: np.ndarray) -> np.ndarray:
-        return self.sigma / (self.sigma**2 + lams[:, None])
+        return self.sigma / (self.squares + lams[:, None])
 
 
 def decompose(problem: Problem) -> Spectrum:

@@ -50,6 +50,11 @@ class SvdPath:
             spectrum = decompose(problem)
         return SvdPath(summary, model, problem, spectrum, spectrum)
 
+    def with_summary(self, summary: Summary) -> SvdPath:
+        """On other rows, but with the same penalty even if the model standardises."""
+        problem = replace(pose(summary, self.model), penalty=self.problem.penalty)
+        return SvdPath.of(summary, self.model, problem)
+
     @cached_property
     def features(self) -> Features:
         return self.summary.features

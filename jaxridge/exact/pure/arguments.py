@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.method import Method, Result, quickest
-from jaxridge.numerics.arrays import Array, T, unshared
-from jaxridge.numerics.control import varying_alike
+from jaxridge.numerics.arrays import Array, unshared
+from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -57,20 +56,3 @@ def by_method(
     if method != "auto" or checks.traced((rows, others)):
         return by(method)
     return quickest(method, lambda: by("gram"), lambda: by("qr"))
-
-
-def partitioned(function: Callable[..., T], *arguments: object) -> T:
-    """The call, with its result on every device, and all else sharded as the compiler sees fit.
-
-    On a mesh with explicit axes, a sum over sharded rows would have to be told where to go. The
-    compiler sums on each device and adds up, and gathers the rows only for a QR.
-    """
-    arrays = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
-    for array in arrays:
-        sharding = jax.typeof(array).sharding
-        if any(sharding.spec):
-            if not checks.traced(array):  # only the array itself knows its devices
-                sharding = cast(jax.NamedSharding, array.sharding)
-            whole = jax.NamedSharding(sharding.mesh, jax.P())
-            return jax.sharding.auto_axes(function, out_sharding=whole)(*arguments)
-    return function(*varying_alike(arguments))

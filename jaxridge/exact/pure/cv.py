@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxridge.exact.pure.arguments import Arguments, checked_numbers, partitioned
+from jaxridge.exact.pure.arguments import Arguments, checked_numbers
 from jaxridge.exact.pure.implicit import Inverse
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import saved, unless
+from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem.data.rows import Rows, valid
 from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.model.options import Model, ModelKeywords

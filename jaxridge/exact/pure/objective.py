@@ -73,7 +73,7 @@ class Objective:
 
         def compressed() -> Problem:
             relative = uncertainty()[: F.shape[1]]
-            summary = traced.summarize(*constant((F, Y, share, origin + shift)), relative)
+            summary = traced.summarize(*constant((F, Y, share)), relative)
             return constant(pose(summary, model, deviation=deviation))
 
         count = len(F) if rows.weight is None else (share > 0).sum()

@@ -18,13 +18,13 @@ from jaxridge.exact.pure.arguments import (
     by_method,
     checked_method,
     checked_numbers,
-    partitioned,
 )
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.result import Deferred, TracedMethod, method_name, on_demand, status_of
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother, decomposed
 from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
 from jaxridge.numerics.compiled import compiled
+from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model, ModelKeywords

@@ -17,7 +17,6 @@ from jaxridge.exact.pure.arguments import (
     by_method,
     checked_method,
     checked_numbers,
-    partitioned,
 )
 from jaxridge.exact.pure.equations import system_of
 from jaxridge.exact.pure.objective import Objective
@@ -26,6 +25,7 @@ from jaxridge.exact.pure.result import Deferred, PureSolution, status_of
 from jaxridge.numerics.arrays import Array, constant, full_precision, nonzero, norms
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import saved
+from jaxridge.numerics.mesh import partitioned
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.data.names import array_layout
 from jaxridge.problem.data.rows import Rows

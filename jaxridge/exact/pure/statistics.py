@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, NamedTuple, Unpack
+from typing import Literal, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxridge.exact.pure.arguments import partitioned
 from jaxridge.exact.pure.objective import Objective, mean_in_two_parts
 from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
 from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution
+from jaxridge.exact.pure.running import Compensated, Factors, ScatterFactor
 from jaxridge.exact.pure.solve import lam_or_radius, solution
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother
 from jaxridge.numerics.arrays import (
@@ -30,11 +30,11 @@ from jaxridge.numerics.arrays import (
     epsilon,
     full_precision,
     nonzero,
-    triangle,
 )
 from jaxridge.numerics.compiled import compiled
-from jaxridge.numerics.control import unless, varying_alike, with_value
+from jaxridge.numerics.control import varying_alike, with_value
 from jaxridge.numerics.gram import normal_products
+from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem import rank, traced
 from jaxridge.problem.data.names import resolve_for_array
 from jaxridge.problem.data.rows import Rows, traceable
@@ -42,58 +42,6 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.quadratic import pose
 from jaxridge.support import checks
-
-FEW_BATCHES = 32  # too few for the rounding errors of their QRs to add up
-
-
-class Compensated(NamedTuple):
-    """A running sum, and what rounding has so far added to it (Kahan, 1965)."""
-
-    total: Array
-    excess: Array
-
-    def plus(self, term: Array) -> Compensated:
-        term = term - self.excess
-        total = self.total + term
-        return Compensated(total, constant((total - self.total) - term))
-
-
-class ScatterFactor(NamedTuple):
-    """Σ sᵢ‖xᵢ·w − yᵢ‖² over centred rows, as ‖Rw − z‖² + c."""
-
-    R: Array
-    z: Array
-    c: Array
-
-    def joined(self, *others: ScatterFactor) -> ScatterFactor:
-        """Of all the rows, with a triangular R."""
-        R, z, c = zip(self, *others)
-        both = ScatterFactor(*triangle(jnp.vstack(R), jnp.vstack(z)))
-        return both._replace(c=sum(c, both.c))
-
-
-class Factors(NamedTuple):
-    """The scatter in two parts, since a QR cannot be compensated as a sum can.
-
-    A small batch loses its digits beside a large factor. So batches join the recent part, which
-    joins the old one every √n of them, and the error grows as √n and not as n.
-    """
-
-    old: ScatterFactor
-    recent: ScatterFactor
-    n: Array
-
-    def plus(self, *others: ScatterFactor) -> Factors:
-        held = Factors(self.old, self.recent.joined(*others), self.n + 1)
-        period = jnp.maximum(jnp.sqrt(held.n.astype(jnp.float32)).astype(jnp.int32), FEW_BATCHES)
-
-        def emptied() -> Factors:
-            return Factors(held.whole(), jax.tree.map(jnp.zeros_like, held.recent), held.n)
-
-        return unless(held.n % period != 0, held, emptied)
-
-    def whole(self) -> ScatterFactor:
-        return unless(self.n < FEW_BATCHES, self.recent, lambda: self.old.joined(self.recent))
 
 
 @jax.tree_util.register_dataclass

@@ -20,6 +20,7 @@ from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.sources import MARGIN, Source
 from jaxridge.problem.rank import tolerance
 
+LEVELS_FIRST = 4  # a number's handicap as a pivot, so that levels depend on levels alone
 ROUND_BITS = 16  # of a coefficient that people wrote; a Gram matrix gives it more than that
 SIGNIFICANT = 4  # times its error: a smaller entry of a null vector may well be 0
 SMALL_TERM = 1e-6  # of its dependency: a term that is known to be shorter is taken for none
@@ -47,6 +48,8 @@ def factor_with_null_space(source: Source) -> Factored | None:
     """None if the rank cannot be decided."""
     scale = source.scatter.scale
     least = np.maximum(gram.TRUSTED * source.scatter.sizes, MARGIN * source.noise.columns)
+    if n_levels := sum(source.features.levels):
+        least[:-n_levels] *= LEVELS_FIRST
     R, strong, weak = gram.pivoted_cholesky(source.scatter.gram, least)
     T = R[:, strong]
     z = solve_upper(T, source.scatter.cross[strong], transpose=True)

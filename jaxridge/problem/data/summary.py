@@ -273,8 +273,11 @@ def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -
         if low is not None:
             moved += low - low[heaviest]
         shift = share @ moved
+        moved -= shift[None]
+        rest = share @ moved  # the rounding of that long sum, which would hide a dependency
+        shift += rest
         rows = moved[1:]
-        rows -= ((shift + root[0] * moved[0]) / (1 + root[0]))[None]
+        rows -= ((rest + root[0] * moved[0]) / (1 + root[0]))[None]
         rows *= root[1:, None]
         return origin, shift if low is None else shift + low[heaviest], rows
 

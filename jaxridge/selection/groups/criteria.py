@@ -22,6 +22,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jaxridge.exact.direct.spectrum import Spectrum
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.reml import Likelihood
 from jaxridge.numerics.arrays import (
     EPSILON,
@@ -33,11 +34,8 @@ from jaxridge.numerics.arrays import (
     nonzero,
     solve_upper,
 )
-from jaxridge.problem.accuracy import amplification
-from jaxridge.problem.data.rows import Data, block_rows
-from jaxridge.problem.model.features import Features
-from jaxridge.problem.model.penalty import deviations
-from jaxridge.problem.quadratic import Problem
+from jaxridge.problem.data.rows import Data
+from jaxridge.selection.loo import leverage
 from jaxridge.selection.schemes import FLAT
 from jaxridge.selection.scores import SHARED, mean_weights
 from jaxridge.support import checks
@@ -47,7 +45,6 @@ MAX_TERMS = 8  # of that series; only a row with a tenth of all the weight would
 SQUARABLE = 1e-7  # down to this share of a group's variance, forming K leaves 9 digits
 MAX_SQUARES = 2**25  # values; many groups of few features would gain nothing from them
 PERFECT = 1e-20  # of y's variance: a smaller held-out error is mostly rounding
-ROUNDING = 100  # times eps·κ: a leverage this near 1 is 1
 
 
 class Kernel(NamedTuple):
@@ -108,7 +105,7 @@ class KernelFit:
     def of(kernel: Kernel, spectrum: Spectrum, likelihood: Likelihood, x: np.ndarray) -> KernelFit:
         varying = likelihood.varying
         size = nonzero(likelihood.rest + likelihood.signal.sum(axis=0))
-        uz = spectrum.uz[spectrum.n_free :] / np.sqrt(size)
+        uz = spectrum.shrunk / np.sqrt(size)
         rest = likelihood.rest / size + EPSILON**2
         return KernelFit(kernel.at(x), uz[:, varying], rest[varying], likelihood.m, x)
 
@@ -165,40 +162,22 @@ class LooCriterion:
     terms: int = field(metadata=STATIC)
 
     @staticmethod
-    def of(
-        kernel: Kernel, spectrum: Spectrum, problem: Problem, data: Data, features: Features
-    ) -> LooCriterion:
+    def of(kernel: Kernel, path: SvdPath, data: Data) -> LooCriterion:
         checks.fits_in_memory(
-            6 * data.n_rows * (spectrum.U.shape[1] + len(problem.c)),
+            6 * data.n_rows * sum(path.spectrum.uz.shape),
             "The gradient of the leave-one-out error",
             'Use cv="reml", which needs no rows.',
         )
-        M = spectrum.basis.lift(spectrum.M)
-        parts = []
-        for X, Y, weight in data.blocks(block_rows(len(M))):
-            A, z = problem.rows(features.expand(X), Y)
-            parts.append((A @ M, z, Y, np.ones(len(z)) if weight is None else weight))
-        U, z, Y, share = (np.concatenate(part) for part in zip(*parts))
-        share = share / share.sum()
-        say = np.sqrt(mean_weights(deviations(Y, share))[:, SHARED])
-        U = np.sqrt(share)[:, None] * U
-        z = np.sqrt(share)[:, None] * z
-        one_minus_h = 1 - (U**2).sum(axis=1) - share * problem.centred
-        noise = ROUNDING * EPSILON * amplification(np.asarray(spectrum.condition), problem.squared)
-        apart = one_minus_h > noise
-        scale = say / nonzero(np.linalg.norm(z * say))
-        middle = (share.min() + share.max()) / 2
+        _, uz, share, U, one_minus_h, residual = leverage.at_once(path, data)[0]
+        root = np.sqrt(share)[:, None]
+        say = np.sqrt(mean_weights(path.summary.target_deviation)[:, SHARED])
+        scale = say / nonzero(np.linalg.norm(path.spectrum.y_norm * say))
+        middle = float(share.min() + share.max()) / 2
         ratio = max((share.max() - middle) / max(1 - middle, EPSILON), SERIES)
-        return LooCriterion(
-            kernel,
-            U[:, spectrum.n_free :].T,
-            spectrum.uz[spectrum.n_free :] * scale,
-            apart[:, None] * (z - U @ spectrum.uz) * scale,
-            apart * one_minus_h,
-            share,
-            middle,
-            min(math.ceil(math.log(SERIES, min(ratio, 0.5))), MAX_TERMS),
-        )
+        terms = min(math.ceil(math.log(SERIES, min(ratio, 0.5))), MAX_TERMS)
+        residual = root * residual * scale
+        U = (root * U).T
+        return LooCriterion(kernel, U, uz * scale, residual, one_minus_h, share, middle, terms)
 
     def __call__(self, log_lams: Array) -> Array:
         # Kᵢ⁻¹ = (1 − qᵢ)·Σⱼ (qᵢ − middle)ʲ·(CCᵀ)⁻⁽ʲ⁺¹⁾, and each power is one more substitution.

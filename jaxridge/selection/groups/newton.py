@@ -10,8 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
-from jaxridge.exact.direct.absorbed.reml import SchurFit
+from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression, SchurFit
 from jaxridge.exact.direct.absorbed.summary import NotAbsorbableError
 from jaxridge.exact.reml import deviance, slope
 from jaxridge.numerics.arrays import nonzero

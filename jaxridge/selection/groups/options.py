@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jaxridge.exact.direct.absorbed.fit import AbsorbedRegression
+from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.regression import Regression
 from jaxridge.problem.data.names import assigned
 from jaxridge.problem.data.rows import Layout
@@ -86,8 +87,8 @@ def learn(regression: Regression, groups: Groups, cv: str) -> Search:
     if isinstance(regression, AbsorbedRegression):
         found = search_absorbed(regression, regression.design.as_terms(member.T).T > 0)
     else:
-        assert regression.data is not None
-        found = search(problem, member, regression.data, regression.features, cv)
+        assert isinstance(regression, DirectRegression)
+        found = search(regression, member, cv)
     return Search.of(found, named, model, problem.n_features)
 
 

@@ -9,16 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.exact.direct.spectrum import decompose
+from jaxridge.exact.direct.regression import DirectRegression
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.reml import Likelihood, deviance, slope
 from jaxridge.numerics import plateau
 from jaxridge.numerics.arrays import nonzero, norms
-from jaxridge.problem.data.rows import Data
-from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.penalty import Diagonal
-from jaxridge.problem.quadratic import Problem
 from jaxridge.selection.groups.criteria import Kernel, KernelFit, LooCriterion
 from jaxridge.selection.groups.found import FAR, Found
+from jaxridge.selection.loo import leverage
 from jaxridge.selection.reml import reml_scores
 from jaxridge.selection.scores import SHARED
 from jaxridge.support import checks
@@ -29,15 +28,21 @@ Value: TypeAlias = Callable[[np.ndarray], float]
 ValueAndSlope: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-def search(problem: Problem, member: np.ndarray, data: Data, features: Features, cv: str) -> Found:
+def search(regression: DirectRegression, member: np.ndarray, cv: str) -> Found:
     """`member` is (groups, unknowns), and True for the penalised unknowns of each group."""
+    problem = regression.problem
+    data = regression.data
+    assert data is not None
     d = np.asarray(problem.d)
     variances = member * (norms(problem.A) / nonzero(d)) ** 2
     # On one scale, the groups' lams are of one order, so they can all start from one.
     totals = np.asarray(nonzero(variances.sum(axis=1)))
     d = d * np.sqrt(totals @ member)
     problem = replace(problem, penalty=Diagonal(d, problem.free))
-    spectrum = decompose(problem)
+    path = SvdPath.of(regression.summary, regression.model, problem)
+    path = path if cv == "reml" else leverage.row_by_row(path, data)
+    problem = path.problem
+    spectrum = path.spectrum
     if len(spectrum.sigma) == 0:
         return Found(totals * FAR, np.full(len(member), np.inf), True, 0, [])
     kernel = Kernel.of(spectrum.U[:, spectrum.n_free :].T @ problem.A / nonzero(d), member)
@@ -59,7 +64,7 @@ def search(problem: Problem, member: np.ndarray, data: Data, features: Features,
     if cv == "reml":
         functions = _reml(partial(KernelFit.of, kernel, spectrum, likelihood))
     else:
-        functions = _loo(LooCriterion.of(kernel, spectrum, problem, data, features))
+        functions = _loo(LooCriterion.of(kernel, path, data))
     with jax.enable_x64(True):
         found = _minimise(*functions, start, low, high)
     lams = found.lams * totals

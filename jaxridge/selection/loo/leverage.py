@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.leave_one_out import Leverage, fraction
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
-from jaxridge.problem.data.rows import Rows
+from jaxridge.problem.data.reduce import summarize
+from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.data.summary import unreflect
 
 HEAVY = 0.05  # rows with more of the weight than this are too far apart to share a series
@@ -74,9 +76,7 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
         lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
         one_minus_h[close] = np.where(lone, 0, least / 2)
         residual[close[lone]] = 0
-    return Leverage(
-        spectrum.sigma**2, spectrum.uz[spectrum.n_free :], share, U, one_minus_h, residual
-    )
+    return Leverage(spectrum.squares, spectrum.shrunk, share, U, one_minus_h, residual)
 
 
 def error_of(path: SvdPath) -> float:
@@ -86,8 +86,17 @@ def error_of(path: SvdPath) -> float:
     return 4 * float(EPSILON + own)
 
 
-def at_once(path: SvdPath, rows: Rows) -> tuple[Leverage, np.ndarray]:
+def row_by_row(path: SvdPath, data: Data) -> SvdPath:
+    """The same path, as `at_once` needs it: in dual form, U's rows must be those of X."""
+    if not path.spectrum.basis.dual or path.summary.reflected:
+        return path
+    summary = summarize(replace(data, source=data.collect("leave-one-out").counted()), path.model)
+    return path.with_summary(summary)
+
+
+def at_once(path: SvdPath, data: Data) -> tuple[Leverage, np.ndarray]:
     """From all the rows, with those for which an o of 0 may be only a tiny one."""
+    rows = data.collect("leave-one-out").counted()
     n = rows.n_rows
     spectrum = path.spectrum
     centred = path.problem.centred
@@ -124,8 +133,8 @@ def at_once(path: SvdPath, rows: Rows) -> tuple[Leverage, np.ndarray]:
     U = U[:, spectrum.n_free :]
     unsure |= (one_minus_h == 0) & (norms(U.T) < UNSHRUNK)
     U /= root
-    uz = spectrum.uz[spectrum.n_free :]
-    return Leverage(spectrum.sigma**2, uz, share, U, one_minus_h, residual / root), unsure
+    residual /= root
+    return Leverage(spectrum.squares, spectrum.shrunk, share, U, one_minus_h, residual), unsure
 
 
 def _dominant(path: SvdPath, rows: Rows, share: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ A row for which even that formula has few digits, such as a far outlier, is left
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -14,11 +14,10 @@ import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.leave_one_out import Leverage
-from jaxridge.numerics.arrays import EPSILON
+from jaxridge.numerics.arrays import EPSILON, hosted
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
-from jaxridge.problem.quadratic import pose
 from jaxridge.selection.loo import leverage
 from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
 from jaxridge.support import checks
@@ -99,10 +98,11 @@ class LeaveOneOut:
 
         def add_up(rows: Leverage, index: np.ndarray) -> Total:
             batch = max(BATCH // max(rows.residual.size, rows.uz.size, 1), 1)
-            parts = (slice(i, i + batch) for i in range(0, len(lams) if len(index) else 0, batch))
-            return sum(
-                use(index, rows.share, at, leverage.held_out(rows, lams[at])) for at in parts
-            )
+            total: Total = 0.0
+            for start in range(0, len(lams) if len(index) else 0, batch):
+                some = slice(start, start + batch)
+                total += use(index, hosted(rows.share), some, leverage.held_out(rows, lams[some]))
+            return total
 
         path, total, rounding, left = self._in_blocks(add_up, lams) or self._at_once(add_up, lams)
         rounding = rounding + path.errors.of_predictions(lams, np.ones(len(path.spectrum.uz)))
@@ -147,12 +147,8 @@ class LeaveOneOut:
             "Leave-one-out on these data, which are wide or have many leverages near 1,",
             "Use k-fold cross-validation, such as cv=10.",
         )
-        everything = self.data.collect("leave-one-out").counted()
-        path = self._reorthogonalised
-        if path.spectrum.basis.dual and not path.summary.reflected:  # U's rows must be X's
-            summary = summarize(replace(self.data, source=everything), path.model)
-            path = SvdPath.of(summary, path.model).accurate(self.data, lams)
-        rows, unsure = leverage.at_once(path, everything)
+        path = leverage.row_by_row(self._reorthogonalised, self.data)
+        rows, unsure = leverage.at_once(path, self.data)
         blocks = np.array_split(np.arange(n), n * rows.U.shape[1] // BLOCK + 1)
         sizes = leverage.error_of(path), path.spectrum.y_norm
         errors = np.concatenate([leverage.rounding(rows.take(i), lams, *sizes) for i in blocks])
@@ -176,9 +172,7 @@ class LeaveOneOut:
         others = self.data.without(i, i + 1)
         (row,) = self.data.between(i, i + 1).blocks(1)
         share = float(leverage.shares(self.path, row)[0])
-        summary = summarize(others, model, scored=True)
-        # The penalty is that of all the rows, as it is in the formula.
-        problem = replace(pose(summary, model), penalty=self.path.problem.penalty)
+        path = self.path.with_summary(summarize(others, model, scored=True))
 
         def held_out(path: SvdPath) -> tuple[np.ndarray, np.ndarray]:
             U, z = path.directions(row)
@@ -187,7 +181,6 @@ class LeaveOneOut:
             error += path.errors.floor(lams)[:, None] * abs(residuals)
             return residuals, error
 
-        path = SvdPath.of(summary, model, problem)
         if path.spectrum.n_free < self.path.spectrum.n_free:
             raise ValueError(
                 f"Leave-one-out is undefined: row {i} alone determines an unpenalised coefficient. "

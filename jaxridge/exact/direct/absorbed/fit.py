@@ -12,7 +12,6 @@ from jaxridge.exact.direct.absorbed.counts import RESOLVED, WHOLE
 from jaxridge.exact.direct.absorbed.factor import SchurFactor, SchurSystem
 from jaxridge.exact.direct.absorbed.posterior import AbsorbedPosterior
 from jaxridge.exact.direct.absorbed.quadratic import LevelDesign, LevelFactor, pose_levels
-from jaxridge.exact.direct.absorbed.reml import SchurFit
 from jaxridge.exact.direct.absorbed.summary import (
     ROUNDED_PIVOT,
     LevelSummary,
@@ -24,7 +23,7 @@ from jaxridge.exact.direct.refine import refine
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution, at_each_lam
-from jaxridge.numerics.arrays import PerTarget
+from jaxridge.numerics.arrays import PerTarget, hosted
 from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.data.noise import feature_uncertainty
 from jaxridge.problem.data.rows import Data
@@ -35,6 +34,7 @@ from jaxridge.problem.quadratic import Problem
 
 MAX_CLAIMED = 13.0  # digits: a level's long sums round more than the estimate allows for
 MIN_DIGITS = 7  # below them, the dense solver's extra precision is worth its cost
+CANCELLED = 1e-9  # of y's variance: a smaller J has too few digits for its logarithm
 
 
 @dataclass(frozen=True)
@@ -156,3 +156,48 @@ class AbsorbedRegression(Regression):
             return None, float((least[weak] / sizes[weak]).max() ** -2)
         levels = len(summary.shares) + len(summary.null.independent)
         return levels + len(strong) - self.problem.centred, RESOLVED**-2
+
+
+@dataclass(frozen=True)
+class SchurFit:
+    """A `RemlFit`, with a lam for each group of terms."""
+
+    regression: AbsorbedRegression
+    member: np.ndarray  # (groups, terms), and True for the penalised terms of each group
+    log_lams: np.ndarray
+
+    @cached_property
+    def factor(self) -> SchurFactor:
+        system = self.regression.system
+        return SchurFactor.of(system, system.penalty * (np.exp(self.log_lams) @ self.member))
+
+    @property
+    def m(self) -> int:
+        return self.regression.summary.count - self.regression.system.size + int(self.member.sum())
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        """Less the prior."""
+        return self.regression.minimiser(self.factor) - self.regression.prior
+
+    @cached_property
+    def penalties(self) -> np.ndarray:
+        """(groups, targets)."""
+        return self.member @ (self.factor.lams[:, None] * self.theta**2)
+
+    @cached_property
+    def J(self) -> np.ndarray:
+        regression = self.regression
+        mse = regression.problem.loss(self.theta[regression.design.terms], 0.0)
+        J = hosted(mse) + self.penalties.sum(axis=0)
+        if self.m < 1 or not (CANCELLED * regression.summary.target_deviation**2 < J).all():
+            raise NotAbsorbableError
+        return J
+
+    @property
+    def log_volume(self) -> float:
+        return self.factor.log_determinant - np.log(self.factor.lams[self.member.any(axis=0)]).sum()
+
+    @property
+    def df(self) -> np.ndarray:
+        return self.member @ self.factor.degrees_of_freedom
