@@ -7,7 +7,6 @@ the `Verdict` of one that has ended is frozen. So the optimizer's counters stay 
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from jaxridge.descent.history import Probes, Record
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.precondition import Batch, Task
 from jaxridge.numerics.arrays import Array, T, constant
-from jaxridge.numerics.control import all_members
+from jaxridge.numerics.control import all_members, repeat_while
 from jaxridge.support.status import Code
 
 DRAWN = 512  # row numbers at once: enough to hide the cost of starting a kernel
@@ -126,9 +125,9 @@ def run(
             return tested(plan, _batches(plan, state, end, gap), live(state) & (stop <= until))
 
         if plan.sampler is None:
-            state = _repeat(going, on_all_rows, state, gap)
+            state = repeat_while(going, on_all_rows, state, gap)
         else:
-            state = _repeat(going, on_batches, state, gap and 1)
+            state = repeat_while(going, on_batches, state, gap and 1)
         return state, record(plan.task, state.verdict)
 
     return jax.lax.scan(to_stop if gap is None else jax.checkpoint(to_stop), state, stops)
@@ -148,9 +147,10 @@ def _batches(plan: Plan, state: State, end: Array, gap: int | None) -> State:
         def one(state: State) -> State:
             return step(plan, state, plan.task.batch(rows[state.step - first]))
 
-        return _repeat(lambda state: state.step < last, one, state, gap and ahead)
+        return repeat_while(lambda state: state.step < last, one, state, gap and ahead)
 
-    return _repeat(lambda state: state.step < end, several, state, gap and math.ceil(gap / ahead))
+    most = gap and math.ceil(gap / ahead)
+    return repeat_while(lambda state: state.step < end, several, state, most)
 
 
 def batch_at(plan: Plan, t: Array) -> Batch | None:
@@ -181,17 +181,6 @@ def _verdict(plan: Plan, state: State) -> Verdict:
     )
     probed = plan.probes.read(state.params, state.opt_state.inner)
     return Verdict(code, state.step, state.evaluations, _choose(failed, before, point), probed)
-
-
-def _repeat(going: Callable[[T], Array], body: Callable[[T], T], carry: T, most: int | None) -> T:
-    """A while loop. Given the `most` turns that it takes, it can be differentiated in reverse."""
-    if most is None:
-        return jax.lax.while_loop(going, body, carry)
-
-    def turn(_: int, carry: T) -> T:
-        return jax.lax.cond(going(carry), body, lambda same: same, carry)
-
-    return jax.lax.fori_loop(0, most, turn, carry)
 
 
 def _choose(condition: Array, first: T, second: T) -> T:

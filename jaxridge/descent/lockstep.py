@@ -1,32 +1,23 @@
-"""The engine for NumPy callers: many runs side by side, in slices between which Ctrl-C is heard.
-
-Seeds are on the outer vmap and settings on the inner one. A batch is then gathered once for each
-seed, and a step is a matrix product.
-"""
+"""The engine for NumPy callers: many runs at once, in slices between which Ctrl-C is heard."""
 
 import contextlib
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxridge.descent import engine, history
-from jaxridge.descent.engine import Plan, State
+from jaxridge.descent.engine import Plan
 from jaxridge.descent.history import Record
+from jaxridge.descent.stacking import Levels, first_state, side_by_side, stacked
 from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, T, own_arithmetic
-from jaxridge.numerics.control import batched_leaves
 from jaxridge.numerics.stopwatch import Stopwatch
-from jaxridge.problem.sample import AnySample
 from jaxridge.support import checks, progress
 from jaxridge.support.status import Code
-
-Axes: TypeAlias = tuple[int | None, ...]  # of a tree's leaves, for vmap
-Levels: TypeAlias = tuple[tuple[int, Axes], ...]  # each vmap's size and plan axes, the inner first
 
 SLICE = 0.2  # seconds that one call of the compiled loop should last
 FIRST_WORK = 2**27  # multiplications in the first call
@@ -76,7 +67,7 @@ def lockstep(
         own_seeds = [seeds[i] for i in _filled(rows, height)]
         own_plans = [plans[j] for j in _filled(columns, width)]
         with jax.default_device(device), _float64():  # each thread has its own
-            plan, levels = _stacked(own_plans, own_seeds, sample)
+            plan, levels = stacked(own_plans, own_seeds, sample)
             found = _in_slices(plan, levels, (height, width), until, records)
         return report(
             Block(rows, columns, *history.take(found, np.s_[: len(rows), : len(columns)]))
@@ -122,28 +113,6 @@ def _filled(places: range, size: int) -> list[int]:
     return [*places, *[places[-1]] * (size - len(places))]
 
 
-def _stacked(plans: list[Plan], seeds: list[int], sample: AnySample | None) -> tuple[Plan, Levels]:
-    """One plan on the device. What all the runs share has no axis, and so is worked out once."""
-    seed = np.array(seeds, np.uint32).squeeze()
-    plans = [plan._replace(task=plan.task.with_sample(sample), seed=seed) for plan in plans]
-    columns = list(zip(*map(jax.tree.leaves, plans)))
-    by_setting = tuple(None if _shared(column) else 0 for column in columns)
-    leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, by_setting)]
-    plan = _like(plans[0], leaves)
-    by_seed = tuple(0 if leaf is seed else None for leaf in jax.tree.leaves(plan))
-    levels = [(len(plans), by_setting), (len(seeds), by_seed)]
-    return jax.device_put(plan), tuple(level for level in levels if level[0] > 1)
-
-
-def _like(tree: T, leaves: Iterable) -> T:
-    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
-
-
-def _shared(column: tuple) -> bool:
-    first = column[0]
-    return all(each is first or (np.ndim(each) == 0 and each == first) for each in column)
-
-
 def _in_slices(
     plan: Plan, levels: Levels, shape: tuple[int, int], until: int, count: int
 ) -> tuple[Array, Array, Record]:
@@ -154,10 +123,11 @@ def _in_slices(
 
     label = f"Training {plan.optimizer.family}"
     progress.report(label, 0, until)
-    state, axes = _init(plan, levels)
+    state, axes = first_state(plan, levels)
     unknowns = state.verdict.point.u.size
     entries = unknowns * (plan.sampler.size if plan.sampler else plan.task.z.shape[-2])
-    run = _run_serially if plan.sampler and entries <= SERIAL_ENTRIES else _run_in_parallel
+    serial = plan.sampler is not None and entries <= SERIAL_ENTRIES
+    run = side_by_side(engine.run, jax.tree.structure((plan, state)), levels, axes.value, serial)
     quota = 1 + FIRST_WORK // (entries + STEP_ENTRIES)
     per_call = np.arange(np.clip(SLICE_FLOATS // unknowns, 2, MAX_STOPS))
     stops, wanted = _stops(plan, until, count)
@@ -167,7 +137,7 @@ def _in_slices(
         ahead = stops.take(per_call, mode="clip").astype(np.int32)
         end = min(reached + quota, int(ahead[-1]))
         with Stopwatch() as watch:
-            state, records = run(plan, state, ahead, np.int32(end), levels, axes.value)
+            state, records = run(plan, state, ahead, np.int32(end))
             records = fetch(records)
         passed = np.searchsorted(stops, end, "right")
         pieces.append(history.take(records, np.s_[:, :, np.flatnonzero(wanted[:passed])]))
@@ -202,60 +172,3 @@ def _stops(plan: Plan, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
 def _float64() -> Iterator[None]:
     with jax.enable_x64(True), own_arithmetic():
         yield
-
-
-@jax.tree_util.register_static
-class _Static(NamedTuple):
-    """Takes a value out of compiled code unchanged."""
-
-    value: Axes
-
-
-# It runs once, so LLVM's optimisations would take longer than they save.
-@functools.partial(
-    jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0}
-)
-def _init(plan: Plan, levels: Levels) -> tuple[State, _Static]:
-    """The first state, and its axes. A part that stays the same in all the runs has none."""
-    if not levels:
-        return engine.init(plan), _Static(())
-
-    def stepped(given: tuple) -> State:
-        plan, zero = given
-
-        def step(state: State) -> State:
-            return engine.step(plan, state, engine.batch_at(plan, state.step))
-
-        state = engine.init(plan)
-        verdict = jax.tree.map(lambda part: part + zero, state.verdict)  # each run has its own
-        return jax.lax.while_loop(lambda _: False, step, state._replace(verdict=verdict))
-
-    # One vmap over the numbers of both levels shows which parts any of them reaches.
-    varying = np.any([[axis == 0 for axis in axes] for _, axes in levels], axis=0)
-    one = _like(plan, [a[0] if own else a for a, own in zip(jax.tree.leaves(plan), varying)])
-    varies = batched_leaves(stepped, (one, np.int32(0)), (_like(plan, varying), True))
-    axes = jax.tree.map(lambda batched: 0 if batched else None, varies)
-    init = engine.init
-    for size, plan_axes in levels:
-        init = jax.vmap(init, (_like(plan, plan_axes),), axes, axis_size=size)
-    return init(plan), _Static(tuple(0 if each else None for each in jax.tree.leaves(varies)))
-
-
-def _run(
-    plan: Plan, state: State, stops: Array, until: Array, levels: Levels, axes: Axes
-) -> tuple[State, Record]:
-    run = engine.run
-    for size, plan_axes in levels:
-        own = _like(state, axes)
-        given = _like(plan, plan_axes), own, None, None
-        run = jax.vmap(run, given, (own, 0), axis_size=size)
-    return run(plan, state, stops, until)
-
-
-_run_in_parallel = jax.jit(_run, static_argnums=(4, 5))
-# XLA sizes a gather by all the rows, and would share even one small batch out among its threads.
-_run_serially = jax.jit(
-    _run,
-    static_argnums=(4, 5),
-    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
-)

@@ -14,11 +14,10 @@ from jaxridge.descent.engine import Plan
 from jaxridge.descent.history import Probes
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.options import Options
-from jaxridge.descent.precondition import Task, first_theta, precondition
+from jaxridge.descent.precondition import Task, task_for
 from jaxridge.descent.schedule import Schedule
 from jaxridge.descent.stop import Goal
 from jaxridge.numerics.arrays import Array, Scalar, namespace
-from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 
@@ -60,9 +59,7 @@ class Setup(NamedTuple):
 
     def task(self, lam: Scalar, start: Array | None = None) -> Task:
         """The problem at one lam, from θ = `start`, or else from `coef_init`."""
-        start = first_theta(self.problem, self.options.coef_init) if start is None else start
-        with np.errstate(over="ignore"), blas_threads(self.problem.A):
-            return precondition(self.problem, lam, self.options.precondition, self.sample, start)
+        return task_for(self.problem, self.sample, self.options, lam, start)
 
     def steps(self, task: Task) -> int:
         """As given, or enough for gradient descent at this conditioning, within a few seconds."""

@@ -14,9 +14,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxridge.descent import curvature
 from jaxridge.descent.curvature import Hessian
+from jaxridge.descent.options import Options
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
@@ -28,6 +30,7 @@ from jaxridge.numerics.arrays import (
     norms,
     on_host,
 )
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.factors.reduced import full_rank_form
 from jaxridge.problem.model.penalty import Penalty
@@ -114,6 +117,19 @@ class Task:
         return objective(residuals, self.penalty, theta, self.lam * batch.filled).sum()
 
 
+def task_for(
+    problem: Problem,
+    sample: AnySample | None,
+    options: Options,
+    lam: Scalar,
+    start: Array | None = None,
+) -> Task:
+    """The problem at one lam, from θ = `start`, or else from `coef_init` or 0."""
+    start = first_theta(problem, options.coef_init) if start is None else start
+    with np.errstate(over="ignore"), blas_threads(problem.A):
+        return precondition(problem, lam, options.precondition, sample, start)
+
+
 def precondition(
     problem: Problem,
     lam: Scalar,
@@ -121,7 +137,6 @@ def precondition(
     sample: AnySample | None = None,
     start: Array | None = None,
 ) -> Task:
-    """Change variables. The run will begin at θ = `start`, or at 0."""
     xp = namespace(problem.z)
     fixed = constant(problem)
     L = problem.penalty

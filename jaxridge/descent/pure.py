@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -20,27 +18,24 @@ from jaxridge.descent.history import History
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.planning import Setup
+from jaxridge.descent.posing import posed
 from jaxridge.descent.precondition import Batch, Task
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, nonzero
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import array_layout, resolve
-from jaxridge.problem.data.rows import Rows, traceable, valid
+from jaxridge.problem.data.rows import Rows, traceable
 from jaxridge.problem.model.features import Features
-from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params, predictions
 from jaxridge.problem.population.gaussian import Population
-from jaxridge.problem.population.quadratic import GaussianDesign, pose_population
 from jaxridge.problem.quadratic import Problem
-from jaxridge.problem.sample import AnySample, Sample
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
 from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Code, Status
 
 DEFAULT_STEPS = 10_000  # the loop's length must be known before the data are
-SMALL = 2**20  # entries of X, which NumPy summarises in some tens of milliseconds
 FLOAT32_TOL = 1e-3  # about what float32 can prove at a condition number of 1,000
 
 
@@ -178,61 +173,17 @@ def started(
     model, options = split(keywords)
     model = resolve(model, layout)
     options = options.resolved(layout, model)
-    intercept = model.fit_intercept and (model.penalize_intercept or options.precondition == "none")
     optimizer = Optimizer.of(given, options)
-    optimizer = optimizer.for_unknowns(model.features.count(inputs), targets, intercept)
     options = replace(
         options,
         learning_rate="auto" if options.automatic else "traced",  # the optimizer holds it now
         steps=DEFAULT_STEPS if options.steps is None else options.steps,
         random_state=jnp.asarray(options.random_state, jnp.uint32),
     )
-    request = data, lam, model, optimizer, options
-    posed = None
-    if _is_small_and_known(request):
-        # After an overflow NumPy raises, where XLA goes on to a status.
-        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-            posed = _posed(*jax.device_get(request), roundoff=roundoff)
-    posed = posed or compiled(_posed)(*request, roundoff=roundoff)
-    return _init(*posed, features=model.features, flat=flat, lenient="tol" not in keywords)
-
-
-def _is_small_and_known(request: tuple) -> bool:
-    """Then NumPy poses the problem in far less time than XLA takes to compile the same code."""
-    data, lam, _, _, options = request
-    if options.precondition == "whiten":  # NumPy's whitener leaves out the null space's columns
-        return False
-    if not isinstance(data, Rows) or any(map(checks.traced, jax.tree.leaves(request))):
-        return False
-    is_placed = any(array.committed for array in jax.tree.leaves(data))
-    return data.X.size <= SMALL and not is_placed and bool(valid(*jax.device_get((data, lam))))
-
-
-def _posed(
-    data: Rows | Population,
-    lam: Scalar,
-    model: Model,
-    optimizer: Optimizer,
-    options: Options,
-    *,
-    roundoff: float,
-) -> tuple[Setup, Task, Array]:
-    """With whether the numbers are valid."""
-    if isinstance(data, Rows):
-        centring = options.precondition != "none"
-        problem, lost = traced.pose_for_training(data, model, roundoff, centring=centring)
-        sample: AnySample = Sample.of(problem, data, model.features)
-    else:
-        dtype = jnp.result_type(data.eigenvalues, data.coef)
-        problem = pose_population(jax.tree.map(lambda part: part.astype(dtype), data), model)
-        assert isinstance(problem.A, GaussianDesign)
-        sample = problem.A
-        lost = 0 * problem.lengths
-    setup = Setup(problem, sample if options.batch_size else None, optimizer, options)
-    task = setup.task(lam)
-    task = replace(task, rounding=task.rounding + traced.missed(problem, task.lam, lost))
-    sound = valid(data, task.lam) if isinstance(data, Rows) else _is_valid(data, task.lam)
-    return setup, task, sound
+    problem, sample, task, sound = posed(data, lam, model, options, roundoff)
+    setup = Setup(problem, sample, optimizer, options).using(optimizer)
+    lenient = "tol" not in keywords
+    return _init(setup, task, sound, features=model.features, flat=flat, lenient=lenient)
 
 
 @compiled
@@ -255,11 +206,6 @@ def _init(
     )
     state = state._replace(verdict=verdict)
     return Training(setup.problem, plan, state, setup.options, features, flat)
-
-
-def _is_valid(population: Population, lam: Array) -> Array:
-    sizes = jnp.hstack([population.eigenvalues, population.noise, lam])
-    return ((sizes >= 0) & (sizes < jnp.inf)).all() & jnp.isfinite(population.coef).all()
 
 
 @full_precision
@@ -362,4 +308,5 @@ def _finish(training: Training) -> Trained:
     done = replace(training, _state=state)
     past = History(*records[:3], *done._params(records.theta), records.lam)
     rate = jnp.asarray(plan.optimizer.rate)
-    return Trained(done.coef, done.intercept, done.loss, done.status, done.steps, rate, past, done)
+    params, loss = _reading(done)
+    return Trained(*params, loss, done.status, done.steps, rate, past, done)

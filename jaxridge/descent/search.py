@@ -7,7 +7,6 @@ rows. The caller says how a trial is run, in an `Attempt`.
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
 
 from jaxridge.descent.history import Record
@@ -16,6 +15,7 @@ from jaxridge.descent.options import Options
 from jaxridge.descent.planning import Setup
 from jaxridge.descent.precondition import Task
 from jaxridge.numerics.arrays import Array, epsilon, namespace, nonzero
+from jaxridge.numerics.control import repeat_while
 from jaxridge.support.status import Code
 
 LOWEST = 3e-3  # of the rates searched, on a problem of unit scale
@@ -118,27 +118,32 @@ def _on_all_the_rows(
     xp = namespace(low)
     notch = (low / high) ** (1 / (len(OFFSETS) - 1))
 
-    def round_(horizon: Array, count: Array, best: Trial) -> tuple[Array, Array, Trial]:
+    def round_(state: tuple[Array, Array, Trial]) -> tuple[Array, Array, Trial]:
+        horizon, count, best = state
         centre = best.rate
         settled = best.rank <= FINISHED
 
-        def trial(k: Array, best: Trial) -> tuple[Array, Trial]:
+        def trial(k: Array, best: Trial) -> Trial:
             limit = xp.where(best.rank <= FINISHED, best.steps.astype(np.int32), horizon)
             rate = centre * notch ** xp.asarray(OFFSETS, low.dtype)[k]
             new = attempt(rate, horizon, limit.max(), xp.uint32(0))
             wins = (best_of(Trial(*map(xp.stack, zip(best, new)))) == 1) & ~settled
-            return k + 1, Trial(*(xp.where(wins, *pair) for pair in zip(new, best)))
+            return Trial(*(xp.where(wins, *pair) for pair in zip(new, best)))
 
         best = best._replace(rank=xp.where(settled, best.rank, np.int32(UNTRIED)))
-        _, best = _while(low, lambda k, _: k < count, trial, (np.int32(0), best))
+        best = _fold(trial, 0, count, best)
         count = xp.where((horizon < steps) & (best.rank > FINISHED).any(), np.int32(NEIGHBOURS), 0)
         return xp.minimum(GROWTH * xp.minimum(horizon, (2**31 - 1) // GROWTH), steps), count, best
 
     # A short run can win only by reaching tol, and a named schedule spans the steps given.
     short = (options.tol > 0) & (options.schedule is None or options.steps is None)
     horizon = xp.where(short, np.int32(min(FIRST_HORIZON, steps)), np.int32(steps))
-    first = horizon, np.int32(len(OFFSETS)), _untried(high * notch ** -int(OFFSETS.min()))
-    return _while(low, lambda _, count, __: count > 0, round_, first)[2]
+    first = (
+        horizon,
+        np.asarray(len(OFFSETS), np.int32),
+        _untried(high * notch ** -int(OFFSETS.min())),
+    )
+    return repeat_while(lambda state: state[1] > 0, round_, first)[2]
 
 
 def _with_minibatches(attempt: Attempt, low: Array, high: Array, steps: int) -> Trial:
@@ -156,12 +161,12 @@ def _with_minibatches(attempt: Attempt, low: Array, high: Array, steps: int) -> 
     short = max(steps // SHORTER, min(steps, MIN_HORIZON))
     horizons = xp.asarray([short, short, steps, steps], np.int32)
 
-    def round_(k: Array, trials: Trial) -> tuple[Array, Trial]:
+    def round_(k: Array, trials: Trial) -> Trial:
         centre = trials.rate[best_of(trials)]
-        return k + 1, _over_seeds(attempt, centre * 2 ** octaves[k], horizons[k], k)
+        return _over_seeds(attempt, centre * 2 ** octaves[k], horizons[k], k)
 
-    first = np.int32(0), _untried(xp.full(WIDTH, xp.sqrt(low * high)))
-    last = _marked_risky(_while(low, lambda k, _: k < len(SEEDS), round_, first)[1])
+    first = _untried(xp.full(WIDTH, xp.sqrt(low * high)))
+    last = _marked_risky(_fold(round_, 0, len(SEEDS), first))
     return Trial(*(field[best_of(last)] for field in last))
 
 
@@ -169,9 +174,9 @@ def _over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | 
     """For each rate, the worst rank and rise and the totals of the rest, on this round's seeds."""
     xp = namespace(rates)
 
-    def add(k: Array, total: Trial) -> tuple[Array, Trial]:
+    def add(k: Array, total: Trial) -> Trial:
         new = attempt(rates, horizon, horizon, (FIRST_SEED + k).astype(np.uint32))
-        return k + 1, new._replace(
+        return new._replace(
             rank=xp.maximum(total.rank, new.rank),
             steps=total.steps + new.steps,
             loss=total.loss + new.loss,
@@ -181,7 +186,7 @@ def _over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | 
 
     last = xp.asarray(SEEDS.cumsum(), np.int32)[round_]
     zero = _untried(rates)._replace(rank=xp.zeros_like(rates, np.int32))
-    return _while(rates, lambda k, _: k < last, add, (last - xp.asarray(SEEDS)[round_], zero))[1]
+    return _fold(add, last - xp.asarray(SEEDS)[round_], last, zero)
 
 
 def _marked_risky(trials: Trial) -> Trial:
@@ -203,12 +208,9 @@ def _untried(rate: Array) -> Trial:
     return Trial(count + UNTRIED, zero, zero, zero, rate, count, zero)
 
 
-def _while(
-    like: Array, going: Callable[..., Array], body: Callable[..., tuple], carry: tuple
-) -> tuple:
-    """A loop over a tuple, which is traced if `like` is a JAX array."""
-    if namespace(like) is not np:
-        return jax.lax.while_loop(lambda at: going(*at), lambda at: body(*at), carry)
-    while going(*carry):
-        carry = body(*carry)
-    return carry
+def _fold(
+    body: Callable[[Array, Trial], Trial], start: Array | int, stop: Array | int, trial: Trial
+) -> Trial:
+    """`lax.fori_loop`, or on NumPy a plain loop."""
+    first = namespace(start).asarray(start, np.int32), trial
+    return repeat_while(lambda at: at[0] < stop, lambda at: (at[0] + 1, body(*at)), first)[1]

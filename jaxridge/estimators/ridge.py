@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import pickle
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Self
 
+import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
@@ -44,6 +47,8 @@ if TYPE_CHECKING:
 
     from jaxridge.descent.schedule import Shape
     from jaxridge.study.runs import Run
+
+CODE = ("optimizer", "learning_rate", "schedule")  # the options that may be functions
 
 
 def _can_add_rows(model: Ridge) -> bool:
@@ -187,6 +192,17 @@ class Ridge(Regressor):
         layout = _with_means(summary.layout, summary.mean.high, model)
         regression = regression_from(replace(summary, layout=layout), model, layout)
         return self._solve(regression, model, *self._lam_or_radius(summary))
+
+    def __getstate__(self) -> dict[str, object]:
+        """An optimizer or a schedule may be a closure, which only cloudpickle can save."""
+        state = dict(super().__getstate__())
+        own = [name for name in CODE if not isinstance(state[name], str | Real | None)]
+        code = {name: state.pop(name) for name in own}
+        return state | {"_code": cloudpickle.dumps(code)} if code else state
+
+    def __setstate__(self, state: dict) -> None:
+        code = pickle.loads(state.pop("_code")) if "_code" in state else {}
+        super().__setstate__(state | code)
 
     def _lam_or_radius(self, rows: Data | Summary) -> tuple[PerTarget | None, PerTarget | None]:
         if self.lam is not None or self.radius is not None:

@@ -32,13 +32,24 @@ def unless(good: Array, first: T, second: Callable[[], T]) -> T:
     return jax.lax.cond(all_members(good), lambda: first, mend)
 
 
-def repeat_while(condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
-    """`lax.while_loop`, or on NumPy a plain loop."""
-    if not all(map(on_host, jax.tree.leaves(state))):
-        return jax.lax.while_loop(condition, body, varying_alike(state))
-    while condition(state):
-        state = body(state)
-    return state
+def repeat_while(
+    going: Callable[[T], Array], body: Callable[[T], T], state: T, most: int | None = None
+) -> T:
+    """`lax.while_loop`, or on NumPy a plain loop.
+
+    Given the `most` turns that it takes, it can be differentiated in reverse.
+    """
+    if all(map(on_host, jax.tree.leaves(state))):
+        while going(state):
+            state = body(state)
+        return state
+    if most is None:
+        return jax.lax.while_loop(going, body, varying_alike(state))
+
+    def turn(_: int, state: T) -> T:
+        return jax.lax.cond(going(state), body, lambda same: same, state)
+
+    return jax.lax.fori_loop(0, most, turn, varying_alike(state))
 
 
 def varying_alike(tree: T) -> T:

@@ -219,6 +219,12 @@ def test_rprop_in_a_chain_has_its_rate_applied_once():
     assert_allclose(found.coef, one(rprop(rate), steps=8, **TEXTBOOK).coef, rtol=1e-6)
 
 
+def test_a_model_pickles_with_an_optimizer_that_has_no_name():
+    model = Ridge(0.1, optimizer=lambda rate: optax.sgd(rate), learning_rate=0.5).fit(X, Y)
+    again = pickle.loads(pickle.dumps(model))
+    assert_array_equal(again.fit(X, Y).coef_, model.coef_)
+
+
 def test_every_result_pickles_whatever_its_optimizer():
     result = compare(X, Y, LAM, optimizers=optax.adam(0.01), steps=10)
     (run,) = pickle.loads(pickle.dumps(result)).runs.values()
