@@ -29,6 +29,12 @@ _training = _panel("Training")
 _choice = _panel("Choosing lam")
 _output = _panel("Output")
 
+
+def _by_label(parse: Callable[[str], object], metavar: str, text: str) -> object:
+    text += f" compare also takes LABEL={metavar},..."
+    return _training(parser=values.by_label(parse), metavar=metavar, help=text)
+
+
 Lam = Annotated[float | None, _model(help="The penalty, in MSE + lam·‖w‖².")]
 Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with ‖w‖ ≤ radius.")]
 Lams = Annotated[Parsed, _choice(help="Such as 0.1,1,10, or 1e-3:10:9 on a log scale.", **NUMBERS)]
@@ -38,7 +44,7 @@ Kind = Annotated[str | None, Option(help="Of the intervals: bias-aware (default)
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")]
 Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")]
 Seeds = Annotated[
-    Parsed, _training(parser=values.integers, metavar="LIST", help="For minibatches: 0,1 or 0-4.")
+    Parsed, _training(parser=values.integers, metavar="LIST", help="A run for each: 0,1 or 0-4.")
 ]
 Test = Annotated[
     str | None, _training(metavar="FILE", help="Rows on which to record the test error.")
@@ -138,23 +144,23 @@ class ModelFlags:
 
 @dataclass(frozen=True)
 class TrainingFlags:
-    precondition: Annotated[str | None, _training(help="none, diagonal (default) or whiten.")] = (
-        None
-    )
+    precondition: Annotated[
+        str | None, _training(help="auto (default), none, diagonal, orthogonal or whiten.")
+    ] = None
     steps: Annotated[int | None, _training(help="The most steps to take.")] = None
     tol: Annotated[float | None, _training(help="The relative error to prove. Default: 1e-6.")] = (
         None
     )
     batch_size: Annotated[int | None, _training(help="Rows to a minibatch. Default: all.")] = None
-    random_state: Annotated[int | None, _training(help="The seed of the shuffling.")] = None
+    random_state: Annotated[int | None, _training(help="The seed of the run.")] = None
     sampling: Annotated[
         str | None, _training(help="Batches: shuffle (default), or iid, with replacement.")
     ] = None
     schedule: Annotated[
-        str | None, _training(help="The rate's shape: constant, linear, cosine or wsd.")
+        Parsed, _by_label(str, "SHAPE", "The rate's shape: constant, linear, cosine or wsd.")
     ] = None
     average: Annotated[
-        int | None, _training(metavar="STEP", help="Report the iterates' mean from this step on.")
+        Parsed, _by_label(int, "STEP", "Report the iterates' mean from this step on.")
     ] = None
     coef_init: Annotated[
         Parsed, _training(help="The first coefficients, such as 0.5,-1. Default: 0.", **NUMBERS)
@@ -164,7 +170,7 @@ class TrainingFlags:
 @dataclass(frozen=True)
 class OneRateFlags(TrainingFlags):
     learning_rate: Annotated[
-        Parsed, _training(parser=values.rate, metavar="RATE", help="A number, or auto (default).")
+        Parsed, _by_label(values.rate, "RATE", "A number, or auto (default).")
     ] = None
 
 

@@ -1,6 +1,7 @@
 """Lists of numbers, as they are typed on a command line."""
 
 import re
+from collections.abc import Callable
 
 import typer
 
@@ -103,6 +104,18 @@ def rate(text: str) -> str | float:
         raise typer.BadParameter(
             f"{text!r} is neither a number, auto nor decay:RATE:STEPS."
         ) from None
+
+
+def by_label(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """One value for all the runs, or LABEL=VALUE,… A label may itself hold =."""
+
+    def parsed(text: str) -> object:
+        if "=" not in text:
+            return parse(text)
+        pairs = (part.rpartition("=") for part in text.split(","))
+        return {label.strip(): parse(value) for label, _, value in pairs}
+
+    return parsed
 
 
 def scheme(text: str) -> str | int:

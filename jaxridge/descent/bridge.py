@@ -10,7 +10,7 @@ import optax
 from optax import contrib
 
 from jaxridge.descent.baselines import ConjugateState
-from jaxridge.descent.catalogue import refusal
+from jaxridge.descent.catalogue import PRESETS, refusal
 from jaxridge.numerics.arrays import Array
 
 Kind = TypeVar("Kind")
@@ -27,6 +27,7 @@ class OptimizerState(NamedTuple):
 
     inner: optax.OptState
     slow: Array | None  # lookahead's slow weights, which optax keeps among the parameters
+    evaluations: Array  # of the gradient, so far
 
 
 class Built(NamedTuple):
@@ -67,14 +68,20 @@ def init(transformation: optax.GradientTransformation, u: Array) -> OptimizerSta
     if _find(state, contrib.DifferentiallyPrivateAggregateState) is not None:
         raise refusal("dpsgd")
     state = jax.tree.map_with_path(functools.partial(_widen, u), state)
-    return OptimizerState(state, None if paired is None else u)
+    return OptimizerState(state, None if paired is None else u, jnp.zeros((), jnp.int32))
 
 
 def update(
     built: Built, u: Array, opt_state: OptimizerState, slope: Slope
 ) -> tuple[Array, OptimizerState]:
     """One call of optax's `update`, with every extra argument that an optimizer may want."""
-    state, slow = opt_state
+    state, slow, _ = opt_state
+    asked = []
+
+    def grad_fn(u: Array, _: int) -> Array:
+        asked.append(u)
+        return jax.grad(slope.loss)(u)
+
     params = u if slow is None else optax.LookaheadParams(u, slow)
     extra: dict[str, object] = {
         "value": slope.value,
@@ -86,7 +93,7 @@ def update(
         "value_fn": lambda u, obj_fn=None, rows=None, full_value_fn=None: slope.loss(u),
     }
     if _find(state, contrib.SAMState) is not None:  # sam takes nothing else
-        extra = {"grad_fn": lambda u, _: jax.grad(slope.loss)(u)}
+        extra = {"grad_fn": grad_fn}
     if built.now is not built.first and optax.tree.get_all_with_path(state, "hyperparams"):
         state = jax.tree.map_with_path(_reinject, state, init(built.now, u).inner)
     transformation = optax.with_extra_args_support(built.now)
@@ -99,7 +106,8 @@ def update(
         assert now is not None and first is not None
         updates = updates * now.step_sizes / first.step_sizes
     state = jax.tree.map(_cast_like, state, opt_state.inner)
-    return optax.apply_updates(u, updates), OptimizerState(state, slow)
+    evaluations = opt_state.evaluations + len(asked) + _evaluations(opt_state.inner, state)
+    return optax.apply_updates(u, updates), OptimizerState(state, slow, evaluations)
 
 
 def with_intercept_apart(inner: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -127,11 +135,20 @@ def searches_lines(opt_state: OptimizerState) -> bool:
     return _find(opt_state, LINE_SEARCHES) is not None
 
 
-def evaluations(opt_state: OptimizerState) -> Array | int:
-    """The gradients that the step which led to this state needed."""
-    if (search := _find(opt_state, optax.ScaleByZoomLinesearchState)) is not None:
+def kin(opt_state: OptimizerState) -> str | None:
+    """The name whose protocol suits an optimizer with this state."""
+    known = ((name, preset.state) for name, preset in PRESETS.items() if preset.state)
+    return next((name for name, kind in known if _find(opt_state, kind) is not None), None)
+
+
+def _evaluations(before: optax.OptState, after: optax.OptState) -> Array | int:
+    """The gradients in one step, besides sam's. A product with the Hessian counts as one."""
+    if (search := _find(after, optax.ScaleByZoomLinesearchState)) is not None:
         return jnp.int32(search.info.num_linesearch_steps)
-    return 1 if _find(opt_state, contrib.SAMState) is None else 2
+    old, new = (_find(state, contrib.HutchinsonState) for state in (before, after))
+    if old is not None and new is not None:  # it draws a key for each product
+        return 1 + jnp.any(old.key != new.key).astype(jnp.int32)
+    return 1 if _find(after, ConjugateState) is None else 2
 
 
 def _reinject(path: jax.tree_util.KeyPath, old: Array, new: Array) -> Array:

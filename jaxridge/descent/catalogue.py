@@ -5,7 +5,7 @@ To add a name, add a line to `PRESETS`. The tests run every name in that table.
 
 import ast
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -19,20 +19,31 @@ from jaxridge.descent import baselines
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.support import checks
 
-# How "auto" finds the rate: from the Hessian (the first three), by a search, or not at all,
-# because a line search sets each step or the transformation is finished.
+# How "auto" finds the rate: from the Hessian (the first three), by a search, or not at all. The
+# last three need none: they adapt their own from 1, search along a line, or were given one.
 Tuning: TypeAlias = Literal[
-    "gradient", "momentum", "chebyshev", "search", "line_search", "finished"
+    "gradient", "momentum", "chebyshev", "search", "parameter_free", "line_search", "finished"
 ]
 
 
 @dataclass(frozen=True)
 class Preset:
+    """An optimizer, and the protocol under which it was published."""
+
     build: Callable[..., Transformation]  # (learning rate, **hyperparameters) → transformation
     defaults: Mapping[str, object] = field(default_factory=dict)
     tuning: Tuning = "search"
     scale: float = 1.0  # of the rates worth searching, next to Adam's
+    scheduled: bool = True  # its rate falls along the run, unless the user says otherwise
     matrix: bool = False  # it needs several targets, and sees the intercept apart from their matrix
+    state: type | None = None  # a user's function whose state holds this gets the same protocol
+    note: str = ""  # how `build` differs from optax's function of this name
+
+    def departures(self, given: Iterable[str]) -> list[str]:
+        """From optax's defaults, where they change the steps and the user has not chosen."""
+        unseen = (*given, *SMOOTH, "adam_eps_root", "momentum", "nesterov")
+        changed = [f"{key}={value!r}" for key, value in self.defaults.items() if key not in unseen]
+        return changed + [self.note] * bool(self.note)
 
     @property
     def full_batch(self) -> bool:
@@ -43,20 +54,14 @@ def _lookahead(rate: Scalar, sync_period: int = 5, slow_step_size: float = 0.5) 
     return optax.lookahead(optax.adam(rate, **SMOOTH), sync_period, slow_step_size)
 
 
-def _sam(rate: Scalar, rho: float = 0.01) -> Transformation:
+def _sam(rate: Scalar, rho: float) -> Transformation:
     # A fixed perturbation would circle the minimum for ever, so it shrinks with the rate.
     ascent = optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(rho * rate))
     return contrib.sam(optax.sgd(rate, momentum=0.9), ascent, opaque_mode=True)
 
 
-def _mechanize(rate: Scalar, weight_decay: float = 0.0, s_init: float = 1e-6) -> Transformation:
+def _mechanize(rate: Scalar, weight_decay: float, s_init: float = 1e-6) -> Transformation:
     return contrib.mechanize(optax.adam(rate, **SMOOTH), weight_decay=weight_decay, s_init=s_init)
-
-
-def _noisy_sgd(
-    rate: Scalar, eta: float = 0.01, gamma: float = 0.55, key: int = 0
-) -> Transformation:
-    return optax.noisy_sgd(rate, eta, gamma, key=key)
 
 
 def _radam(
@@ -107,6 +112,8 @@ def _smoothed(build: Callable[..., Transformation], squares: str) -> Callable[..
     return wrapped
 
 
+_parameter_free = functools.partial(Preset, tuning="parameter_free")
+
 NO_DECAY = {"weight_decay": 0.0}  # decoupled decay has another fixed point
 SMOOTH = {"eps_root": 1e-30}  # √v has no derivative at 0
 
@@ -133,7 +140,7 @@ PRESETS: dict[str, Preset] = {
     "lion": Preset(optax.lion, NO_DECAY, scale=0.1),
     "nadam": Preset(optax.nadam, SMOOTH),
     "nadamw": Preset(optax.nadamw, NO_DECAY | SMOOTH),
-    "noisy_sgd": Preset(_noisy_sgd, {"gamma": 6.0}),  # noise that fades fast enough to converge
+    "noisy_sgd": Preset(optax.noisy_sgd, {"gamma": 6.0}),  # so that the noise fades in time
     "novograd": Preset(optax.novograd, SMOOTH),
     "optimistic_adam_v2": Preset(optax.optimistic_adam_v2, SMOOTH),
     "optimistic_gradient_descent": Preset(optax.optimistic_gradient_descent),
@@ -148,20 +155,35 @@ PRESETS: dict[str, Preset] = {
     "acprop": Preset(contrib.acprop),
     "ademamix": Preset(contrib.ademamix, SMOOTH),
     "adopt": Preset(_smoothed(contrib.adopt, "nu")),
-    "cocob": Preset(contrib.cocob, scale=10),
-    "dadapt_adamw": Preset(_smoothed(contrib.dadapt_adamw, "exp_avg_sq"), scale=10),
-    "dog": Preset(contrib.dog, scale=10),
-    "dowg": Preset(contrib.dowg, scale=10),
-    "lookahead": Preset(_lookahead),
+    "cocob": _parameter_free(contrib.cocob, state=contrib.COCOBState, scheduled=False),
+    "dadapt_adamw": _parameter_free(
+        _smoothed(contrib.dadapt_adamw, "exp_avg_sq"), state=contrib.DAdaptAdamWState
+    ),
+    "dog": _parameter_free(contrib.dog, state=contrib.DoGState, scheduled=False),
+    "dowg": _parameter_free(contrib.dowg, state=contrib.DoWGState, scheduled=False),
+    "galore": Preset(contrib.galore, matrix=True, state=contrib.GaLoreState),
+    "lookahead": Preset(_lookahead, note="around adam"),
     "madgrad": Preset(_smoothed(contrib.madgrad, "grad_sum_sq")),
-    "mechanize": Preset(_mechanize),
+    "mechanize": _parameter_free(
+        _mechanize, NO_DECAY, state=contrib.MechanicState, note="around adam"
+    ),
     "momo": Preset(contrib.momo, scale=10),
     "momo_adam": Preset(_smoothed(contrib.momo_adam, "exp_avg_sq")),
-    "muon": Preset(contrib.muon, {"adam_eps_root": SMOOTH["eps_root"]}, matrix=True),
-    "prodigy": Preset(_smoothed(contrib.prodigy, "exp_avg_sq"), scale=10),
-    "sam": Preset(_sam),
-    "schedule_free_adamw": Preset(_smoothed(contrib.schedule_free_adamw, "nu")),
-    "schedule_free_sgd": Preset(contrib.schedule_free_sgd),
+    "muon": Preset(
+        contrib.muon, {"adam_eps_root": SMOOTH["eps_root"]}, matrix=True, state=contrib.MuonState
+    ),
+    "prodigy": _parameter_free(
+        _smoothed(contrib.prodigy, "exp_avg_sq"), state=contrib.ProdigyState
+    ),
+    "sam": Preset(
+        _sam, {"rho": 0.01}, note="momentum 0.9 after a clipped ascent of rho times the rate"
+    ),
+    "schedule_free_adamw": Preset(
+        _smoothed(contrib.schedule_free_adamw, "nu"),
+        scheduled=False,
+        state=contrib.ScheduleFreeState,
+    ),
+    "schedule_free_sgd": Preset(contrib.schedule_free_sgd, scheduled=False),
     "simplified_ademamix": Preset(contrib.simplified_ademamix, SMOOTH, scale=0.01),
     "sophia": Preset(contrib.sophia, NO_DECAY),
 }
@@ -169,7 +191,6 @@ PRESETS: dict[str, Preset] = {
 OPTIMIZERS = tuple(sorted(name for name, preset in PRESETS.items() if not preset.matrix))
 REFUSED = {
     "dpsgd": "it needs a gradient for each example, and would silently clip the wrong thing",
-    "galore": "it projects large matrices to low rank, and for one target it is just adam",
 }
 
 

@@ -7,6 +7,7 @@ the `Verdict` of one that has ended is frozen. So the optimizer's counters stay 
 
 import functools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxridge.descent.batches import Sampler
 from jaxridge.descent.history import Probes, Record
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.precondition import Batch, Task
+from jaxridge.descent.seeds import Seed
 from jaxridge.numerics.arrays import Array, T, constant
 from jaxridge.numerics.control import all_members, repeat_while
 from jaxridge.support.status import Code
@@ -34,6 +36,11 @@ class Plan(NamedTuple):
     seed: Array
     average_from: Array | None
     probes: Probes
+    replica: Array  # the seed is one of a study's `seeds`
+
+    @property
+    def seeded(self) -> Optimizer:
+        return replace(self.optimizer, seed=Seed(self.seed, self.replica))
 
 
 class Verdict(NamedTuple):
@@ -53,7 +60,6 @@ class State(NamedTuple):
     params: Array
     opt_state: bridge.OptimizerState
     mean: Array | None  # of the answers so far, if they are averaged
-    evaluations: Array  # of the gradient
     verdict: Verdict
 
     @property
@@ -67,7 +73,7 @@ def init(plan: Plan) -> State:
     zero = jnp.zeros((), jnp.int32)
     mean = None if plan.average_from is None else u
     untested = Verdict(zero, zero, zero, stop.evaluate(plan.task, u), {})
-    state = State(zero, u, plan.optimizer.init(u), mean, zero, untested)
+    state = State(zero, u, plan.seeded.init(u), mean, untested)
     return state._replace(verdict=_verdict(plan, state))
 
 
@@ -83,13 +89,12 @@ def step(plan: Plan, state: State, batch: Batch | None = None) -> State:
         value, gradient = jax.value_and_grad(loss)(u)
     rows = None if batch is None else batch.rows
     slope = bridge.Slope(value, gradient, loss, task.loss, rows)
-    u, opt_state = bridge.update(plan.optimizer.at(state.step), u, state.opt_state, slope)
+    u, opt_state = bridge.update(plan.seeded.at(state.step), u, state.opt_state, slope)
     mean = state.mean
     if mean is not None and plan.average_from is not None:
         count = jnp.maximum(state.step + 2 - plan.average_from, 1).astype(u.dtype)
         mean += (bridge.answer(u, opt_state) - mean) / count
-    evaluations = state.evaluations + bridge.evaluations(opt_state)
-    return State(state.step + 1, u, opt_state, mean, evaluations, state.verdict)
+    return State(state.step + 1, u, opt_state, mean, state.verdict)
 
 
 def run(
@@ -180,7 +185,8 @@ def _verdict(plan: Plan, state: State) -> Verdict:
         plan.task, plan.goal, state.step, before, point, line_search=line_search
     )
     probed = plan.probes.read(state.params, state.opt_state.inner)
-    return Verdict(code, state.step, state.evaluations, _choose(failed, before, point), probed)
+    evaluations = state.opt_state.evaluations
+    return Verdict(code, state.step, evaluations, _choose(failed, before, point), probed)
 
 
 def _choose(condition: Array, first: T, second: T) -> T:

@@ -54,6 +54,7 @@ def lockstep(
     `records` records after its first. Blocks bound the memory, and two run at a time, since XLA
     spreads small operations poorly.
     """
+    plans = [plan._replace(replica=np.asarray(bool(seeds))) for plan in plans]
     seeds = seeds or [int(plans[0].seed)]
     until = max(int(plan.goal.steps) for plan in plans) if until is None else until
     height, width = _block_shape(len(seeds), len(plans), _floats(plans[0], records, len(plans)))

@@ -16,6 +16,7 @@ import optax
 from jaxridge.descent import bridge, catalogue
 from jaxridge.descent.options import Options
 from jaxridge.descent.schedule import Schedule, read_decay
+from jaxridge.descent.seeds import Seed, has_keys
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, namespace
 from jaxridge.support import checks
 
@@ -23,6 +24,12 @@ Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 # A name, a function of the learning rate, or a transformation that has its rate already.
 OptimizerLike: TypeAlias = str | Callable[..., Finished] | Finished
 Pairs: TypeAlias = tuple[tuple[str, object], ...]
+
+BRANCHES = (
+    "It branches on its learning rate, which must then be a number with no schedule. "
+    "optax.warmup_cosine_decay_schedule branches on its peak: give it a peak of 1, and multiply "
+    "it by the rate, as in lambda t: rate * schedule(t)."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -34,9 +41,13 @@ class Optimizer:
     fixed: Pairs = field(default=(), metadata=STATIC)  # hyperparameters that set a shape or branch
     fixed_rate: float | None = field(default=None, metadata=STATIC)  # if it sets a branch too
     apart: bool = field(default=False, metadata=STATIC)  # the intercept is kept out of the matrix
+    kin: str | None = field(
+        default=None, metadata=STATIC
+    )  # the name whose protocol a function gets
     traced: dict[str, Scalar] = field(default_factory=dict)  # the other hyperparameters
     rate: Scalar | None = None  # the peak; None until it is tuned
     schedule: Schedule = field(default_factory=Schedule)
+    seed: Seed | None = None  # which the engine gives it
 
     @staticmethod
     def of(given: OptimizerLike, options: Options, more: Mapping[str, object] = {}) -> Optimizer:
@@ -76,14 +87,17 @@ class Optimizer:
 
         With `intercept`, the unknowns have a last row for it.
         """
-        if self.preset.matrix and targets == 1:
+        values = self.hyperparameters
+        shape = (features + intercept, targets)[: 1 if targets == 1 else 2]
+        plain = self
+        if callable(self.source):
+            plain = replace(self, kin=_kin(self.source, tuple(values.items()), shape))
+        if plain.preset.matrix and targets == 1:
             raise ValueError(
                 f"{self.family} works on a matrix of coefficients, so it needs several targets at "
                 "one lam."
             )
-        values = self.hyperparameters
-        shape = (features + intercept, targets)[: 1 if targets == 1 else 2]
-        plain = replace(self, apart=self.preset.matrix and intercept)
+        plain = replace(plain, apart=plain.preset.matrix and intercept)
         if isinstance(self.source, str) and not values:
             return plain
 
@@ -94,20 +108,16 @@ class Optimizer:
 
         def failure(optimizer: Optimizer) -> str | None:
             unscheduled = replace(optimizer, rate=1.0, schedule=Schedule())
-            return _failure(jax.tree.structure(unscheduled), shape)
+            return _failure(jax.tree.structure(unscheduled), shape, intercept)
 
-        keys = [key for key, value in values.items() if _numeric(value)]
+        keys = [key for key, value in values.items() if _numeric(value) and key != "key"]
         if not failure(tracing(keys)):
             return tracing(keys)
         constant = isinstance(self.rate, float) and not self.schedule.varies
         fixed_rate = float(np.asarray(self.rate)) if constant and failure(tracing([])) else None
         optimizer = tracing([k for k in keys if not failure(tracing([k], fixed_rate))], fixed_rate)
-        if reason := failure(optimizer):
-            raise ValueError(
-                f"The optimizer {self.name} does not work. Its parameters are one array of shape "
-                f"{shape}{', with the intercept last' * intercept}, and not Params or another "
-                f"pytree. The error was: {reason}"
-            )
+        if why := failure(optimizer):
+            raise ValueError(f"The optimizer {self.name} does not work. {why}")
         return optimizer
 
     @property
@@ -115,7 +125,8 @@ class Optimizer:
         if isinstance(self.source, str):
             return catalogue.PRESETS[self.source]
         if callable(self.source):
-            return catalogue.Preset(self.source)
+            like = catalogue.PRESETS[self.kin or "adam"]
+            return replace(like, build=self.source, defaults={}, note="")
         return catalogue.Preset(lambda _: self.source, tuning="finished")
 
     @property
@@ -154,17 +165,28 @@ class Optimizer:
         peak = namespace(self.rate, t).asarray(self.rate)
         return peak * self.schedule.at(t).astype(peak.dtype)
 
+    def is_random(self, u: Array) -> bool:
+        return _takes_key(self.preset.build) or has_keys(jax.eval_shape(self.init, u))
+
     def init(self, u: Array) -> bridge.OptimizerState:
-        return bridge.init(self._build(self.rate), u)
+        state = bridge.init(self._build(self.rate), u)
+        if self.seed is None or _takes_key(self.preset.build):
+            return state
+        # No user gave a key to a name that takes none.
+        seed = self.seed._replace(replica=True) if isinstance(self.source, str) else self.seed
+        return seed.folded_into(state)
 
     def at(self, t: Array | int) -> bridge.Built:
         """Transformations are stateless closures, so traced numbers can build one at each step."""
         return bridge.Built(self._build(self.rate_at(t)), self._build(self.rate))
 
     def _build(self, rate: Scalar | None) -> optax.GradientTransformation:
-        built = self.preset.build(
-            self.fixed_rate or rate, **{**self.preset.defaults, **self.hyperparameters}
-        )
+        build = self.preset.build
+        values = {**self.preset.defaults, **self.hyperparameters}
+        if _takes_key(build):
+            given = values.get("key", getattr(build, "keywords", {}).get("key"))
+            values["key"] = (self.seed or Seed()).key(given)
+        built = build(self.fixed_rate or rate, **values)
         if not bridge.is_transformation(built):
             raise ValueError(f"The optimizer returned {built!r}, not a transformation.")
         return bridge.with_intercept_apart(built) if self.apart else built
@@ -183,13 +205,27 @@ def _peak_and_schedule(options: Options) -> tuple[Scalar | None, Schedule]:
     return None if isinstance(rate, str) else rate, schedule
 
 
+def _takes_key(build: Callable) -> bool:
+    return "key" in inspect.signature(build).parameters
+
+
+@functools.lru_cache(maxsize=256)
+def _kin(source: Callable, fixed: Pairs, shape: tuple[int, ...]) -> str | None:
+    try:
+        return bridge.kin(jax.eval_shape(Optimizer(source, fixed, rate=1.0).init, np.ones(shape)))
+    except Exception:  # `_failure` says why
+        return None
+
+
 def _numeric(value: object) -> bool:
     return np.asarray(jax.tree.leaves(value) or None).dtype.kind in "if"
 
 
 @functools.lru_cache(maxsize=256)
 @full_precision
-def _failure(structure: jax.tree_util.PyTreeDef, shape: tuple[int, ...]) -> str | None:
+def _failure(
+    structure: jax.tree_util.PyTreeDef, shape: tuple[int, ...], intercept: bool
+) -> str | None:
     """optax checks few of its arguments, so a bad one would fail deep inside the loop."""
 
     def one_step(u: Array) -> object:
@@ -200,7 +236,11 @@ def _failure(structure: jax.tree_util.PyTreeDef, shape: tuple[int, ...]) -> str 
     try:  # some types, such as a seed's, are checked only when the code is lowered
         jax.jit(one_step).lower(np.ones(shape))
     except jax.errors.ConcretizationTypeError:
-        return "it branches on its learning rate, which must then be a number with no schedule."
+        return BRANCHES
     except Exception as error:
-        return str(error) or repr(error)
+        last = ", with the intercept last" * intercept
+        return (
+            f"Its parameters are one array of shape {shape}{last}, and not Params or another "
+            f"pytree. The error was: {str(error) or repr(error)}"
+        )
     return None

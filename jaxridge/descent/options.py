@@ -21,19 +21,25 @@ from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords, fi
 from jaxridge.problem.objective import Params
 from jaxridge.support import checks, labels
 
+MAX_BASIS = 2000  # features, beyond which a change of basis takes longer than a run
 MAX_SEEDS = 100_000  # each is a run, with a history of its own
 
 
-class RunKeywords(TypedDict, total=False):
-    """The training options but for the rate and the steps, which a sweep names itself."""
+class SharedKeywords(TypedDict, total=False):
+    """The training options that all the runs of a study share."""
 
-    schedule: Literal["constant", "linear", "cosine", "wsd"] | Shape | None
-    precondition: Literal["none", "diagonal", "whiten"]
+    precondition: Literal["auto", "none", "diagonal", "orthogonal", "whiten"]
     tol: Scalar
     batch_size: int | None
     random_state: int | Array | np.random.RandomState | None
     coef_init: ArrayLike | JaxLike | Params | None
     sampling: Literal["shuffle", "iid"]
+
+
+class RunKeywords(SharedKeywords, total=False):
+    """The training options but for the rate and the steps, which a sweep names itself."""
+
+    schedule: Literal["constant", "linear", "cosine", "wsd"] | Shape | None
     average: bool | int
 
 
@@ -54,7 +60,7 @@ class Options:
     """The training options, checked, with their defaults."""
 
     learning_rate: Scalar | str | optax.Schedule = field(default="auto", metadata=STATIC)
-    precondition: str = field(default="diagonal", metadata=STATIC)
+    precondition: str = field(default="auto", metadata=STATIC)
     steps: int | None = field(default=None, metadata=STATIC)
     tol: Scalar = 1e-6
     batch_size: int | None = field(default=None, metadata=STATIC)
@@ -89,16 +95,20 @@ class Options:
         """Then they cannot be saved."""
         return callable(self.learning_rate) or callable(self.schedule)
 
-    def resolved(self, layout: Layout, model: Model) -> Options:
-        """With a `coef_init` that has labels put in the order of these features and targets."""
+    def resolved(self, layout: Layout, model: Model, *, dense: bool = True) -> Options:
+        """For these columns: with a preconditioner, and any labels of `coef_init` put in order."""
+        kind = self.precondition
+        if kind == "auto":
+            p = layout.features(model).count(len(layout.inputs))
+            kind = "orthogonal" if dense and model.degree > 1 and p <= MAX_BASIS else "diagonal"
         if self.coef_init is None:
-            return self
+            return replace(self, precondition=kind)
         coef, intercept = self.coef_init
         if isinstance(coef, dict):
             coef = coefficients("coef_init", coef, layout, model)
         if isinstance(intercept, dict):
             intercept = np.array(labels.by_target("coef_init", intercept, layout.targets))
-        return replace(self, coef_init=Params(coef, intercept))
+        return replace(self, precondition=kind, coef_init=Params(coef, intercept))
 
     def keywords(self) -> dict[str, object]:
         """As a user would pass them. Those that format 1 of a saved model lacks, only if set."""
@@ -133,7 +143,7 @@ def _rate(name: str, value: object) -> object:
 
 
 def _preconditioner(_: str, value: object) -> object:
-    checks.known("preconditioner", [value], ["none", "diagonal", "whiten"])
+    checks.known("preconditioner", [value], ["auto", "none", "diagonal", "orthogonal", "whiten"])
     return value
 
 

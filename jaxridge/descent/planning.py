@@ -48,6 +48,13 @@ class Setup(NamedTuple):
         prepared = optimizer.for_unknowns(problem.n_features, len(problem.c), problem.ones)
         return self._replace(optimizer=prepared)
 
+    def variant(self, optimizer: Optimizer, options: Options) -> Setup:
+        """Another run of one study, whose options are resolved as these are."""
+        own = self.options
+        options = replace(options, precondition=own.precondition, coef_init=own.coef_init)
+        options = replace(options, random_state=own.random_state)  # a generator is drawn once
+        return self._replace(options=options).using(optimizer)
+
     @property
     def tuning(self) -> str:
         """How the rate is found. Theory holds only for the plain method, on all the rows."""
@@ -56,6 +63,13 @@ class Setup(NamedTuple):
         tuning = self.optimizer.preset.tuning
         changed = self.optimizer.hyperparameters or self.options.batch_size
         return "search" if changed and tuning in ("gradient", "momentum") else tuning
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a seed changes anything."""
+        unknowns = np.zeros((self.problem.A.shape[1], len(self.problem.c)))
+        u = unknowns[:, 0] if unknowns.shape[1] == 1 else unknowns
+        return self.sample is not None or replace(self.optimizer, rate=1.0).is_random(u)
 
     def task(self, lam: Scalar, start: Array | None = None) -> Task:
         """The problem at one lam, from θ = `start`, or else from `coef_init`."""
@@ -73,7 +87,7 @@ class Setup(NamedTuple):
         most = max(int(WORK / work), MIN_STEPS)
         if self.tuning == "search":
             return min(most, SEARCHED_BATCHES if batch_size else SEARCHED_STEPS)
-        return int(np.clip(STEPS_PER_KAPPA * task.hessian.condition, MIN_STEPS, most))
+        return int(np.clip(STEPS_PER_KAPPA * task.hessian.working_condition, MIN_STEPS, most))
 
     def plan(self, task: Task, rate: Scalar = 1.0, steps: Array | int | None = None) -> Plan:
         """The run in numbers. A search proposes the peak `rate`, and may shorten the `steps`."""
@@ -84,16 +98,16 @@ class Setup(NamedTuple):
         length = xp.maximum(xp.asarray(steps, dtype), 1)
         optimizer = self._by_theory(task, length)
         if self.tuning == "search":
+            optimizer = replace(optimizer, rate=rate)
+        if self.tuning in ("search", "parameter_free") and optimizer.preset.scheduled:
             # Under noise a linear fall ends lowest. Without, an exponential one reaches tol.
             shape = options.schedule or ("linear" if options.batch_size else None)
-            optimizer = replace(optimizer, rate=rate, schedule=Schedule(shape, steps=None))
+            optimizer = replace(optimizer, schedule=Schedule(shape, steps=None))
         optimizer = replace(optimizer, schedule=optimizer.schedule.over(length))
         sampler = None
         if options.batch_size and task.sample is not None:
             sampler = Sampler.of(len(task.sample), options.batch_size, options.sampling)
         max_growth = MAX_NOISY_GROWTH if sampler else MAX_GROWTH
-        if self.tuning == "momentum":  # Polyak's values are stable, but their first steps climb
-            max_growth = np.inf
         tol = xp.asarray(options.tol, dtype)
         return Plan(
             task=task,
@@ -103,20 +117,27 @@ class Setup(NamedTuple):
             seed=xp.asarray(options.random_state, np.uint32),
             average_from=np.asarray(options.average, np.int32) if options.average else None,
             probes=self.probes,
+            replica=np.asarray(False),
         )
 
     def _by_theory(self, task: Task, steps: Array) -> Optimizer:
-        """The optimizer, with whatever the Hessian's extreme eigenvalues m and M decide."""
+        """The optimizer, with whatever the Hessian's extreme eigenvalues m and M decide.
+
+        Where m is unknown or too small, it takes the most that the steps can resolve.
+        """
         optimizer = self.optimizer
         xp = namespace(task.lam)
-        m = task.hessian.smallest
+        m = task.hessian.least
         M = task.hessian.largest
         rate = 1.0 if optimizer.rate is None else optimizer.rate
         values = {}
         if optimizer.preset.tuning not in ("gradient", "momentum", "chebyshev"):
             return replace(optimizer, rate=rate)
-        # A singular Hessian has no best momentum, so it gets the most that the steps can resolve.
-        kappa = xp.where(m > 0, task.hessian.condition, xp.maximum(steps / 10, 1) ** 2)
+        kappa = task.hessian.working_condition
+        is_usable = m > 0
+        if self.tuning == "momentum" and self.options.steps is None:  # its first steps climb
+            is_usable &= theory.polyak_growth(kappa, steps) <= 1
+        kappa = xp.where(is_usable, kappa, xp.maximum(steps / 10, 1) ** 2)
         if optimizer.preset.tuning == "chebyshev":
             values = {"condition": kappa}
         elif optimizer.preset.tuning == "momentum" and not optimizer.hyperparameters:

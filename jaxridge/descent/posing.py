@@ -52,6 +52,9 @@ def _pose(
     if isinstance(data, Rows):
         centring = options.precondition != "none"
         problem, lost = traced.pose_for_training(data, model, roundoff, centring=centring)
+        if options.precondition == "orthogonal" and not model.features.linear:
+            ends = traced.extremes(data.X, traced.shares(data))
+            problem = replace(problem, polynomials=model.features.chebyshev(ends, ends.shape[1]))
         rows: AnySample = Sample.of(problem, data, model.features)
         sound = valid(data, lam)
     else:

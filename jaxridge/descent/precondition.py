@@ -2,9 +2,10 @@
 
 The penalty is carried along, so the minimiser stays the same.
 
-    none      T = I: the textbook problem, with the intercept among the unknowns
-    diagonal  the data are centred, and T scales the Hessian's diagonal to 1
-    whiten    T inverts the penalised problem's triangular factor, so the Hessian is I
+    none        T = I: the textbook problem, with the intercept among the unknowns
+    diagonal    the data are centred, and T scales the Hessian's diagonal to 1
+    orthogonal  the same, for the coefficients of Chebyshev polynomials on each input's range
+    whiten      T inverts the penalised problem's triangular factor, so the Hessian is I
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from jaxridge.numerics.arrays import (
     on_host,
 )
 from jaxridge.numerics.parallel import blas_threads
+from jaxridge.problem import rank
 from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.factors.reduced import full_rank_form
 from jaxridge.problem.model.penalty import Penalty
@@ -148,6 +150,8 @@ def precondition(
     rounding = xp.zeros_like(lam)
     if kind == "whiten" and isinstance(A, GaussianDesign):
         kind = "diagonal"  # as its Hessian is
+    if kind == "orthogonal" and problem.polynomials is None:
+        kind = "diagonal"  # as the polynomials of degree 1 are
     if kind == "diagonal":
         T = xp.where(columns > 0, UNIT_LENGTH / nonzero(columns), 0)
         lengths = columns * T
@@ -157,6 +161,9 @@ def precondition(
             raise ValueError('precondition="whiten" needs a dense factor. Use "diagonal".')
         T, rounding = _whitener(fixed, constant(lam))
         T = _with_derivative(T, problem, lam)
+    elif kind == "orthogonal":
+        T, rounding = _orthogonal(problem, lam, columns)
+    if T.ndim == 2:
         A = A @ T
         lengths = xp.where(norms(T) > 0, UNIT_LENGTH, 0).astype(lam.dtype)
 
@@ -221,7 +228,7 @@ def first_theta(problem: Problem, coef_init: Params | None) -> Array | None:
 
 
 def whitened(problem: Problem, lam: Scalar, T: Array, theta: Array) -> Array:
-    """T⁻¹θ for a whitening T. Since TᵀHT = I, that is TᵀHθ."""
+    """TᵀHθ, which for a whitening T is T⁻¹θ."""
     A = problem.A
     L = problem.penalty
     return 2 * ((A @ T).T @ (A @ theta) + lam * (L @ T).T @ (L @ theta))
@@ -251,3 +258,28 @@ def _whitener(problem: Problem, lam: Array) -> tuple[Array, Array]:
     """Training in these variables has the rounding errors of a solve by the same factor."""
     factor = QR.of(full_rank_form(problem), lam)
     return factor.root * UNIT_LENGTH, 10 ** -factor.digits()
+
+
+def _orthogonal(problem: Problem, lam: Array, columns: Array) -> tuple[Array, Array]:
+    """T, and the relative error that the cancellation in its columns may cause.
+
+    The penalty is on the monomials. Where it outweighs the rows, they are the better basis.
+    """
+    assert problem.polynomials is not None
+    xp = namespace(columns)
+    p = len(columns)
+
+    def scaled(basis: Array) -> tuple[Array, Array, Array]:
+        terms = columns @ abs(constant(basis))
+        B: Array = basis / nonzero(terms)[None]
+        squares = ((problem.A @ B) ** 2).sum(axis=0) + lam * problem.penalty.squared(B)
+        is_real = squares > rank.tolerance(B) ** 2
+        T = B * xp.where(is_real, UNIT_LENGTH / xp.sqrt(nonzero(squares)), 0)[None]
+        kappa = curvature.measure(*constant((problem, lam, T, 1 * (terms > 0)))).condition
+        cancelled = xp.where(terms > 0, constant(squares), 1).min()
+        return T, kappa, epsilon(B) * xp.sqrt(kappa / nonzero(cancelled))
+
+    T, kappa, rounding = scaled(problem.polynomials[:p, :p])
+    plain, plain_kappa, _ = scaled(xp.eye(p, dtype=lam.dtype))
+    is_better = kappa <= plain_kappa
+    return xp.where(is_better, T, plain), xp.where(is_better, rounding, 0)

@@ -77,6 +77,12 @@ def checked_shape(name: str, value: object) -> object:
         ) from None
     if factor.shape:
         raise ValueError(f"{name} must return one number, not an array of shape {factor.shape}.")
+    is_of_optax = getattr(value, "__module__", "").startswith("optax.")
+    if is_of_optax and any(value(step) != value(1) for step in (2, 2**30)):
+        raise ValueError(
+            f"{name} is a function of t / steps, from 0 to 1, but this schedule of optax counts "
+            "steps. Pass it as learning_rate, with its own peak."
+        )
     return value
 
 

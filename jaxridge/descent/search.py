@@ -138,11 +138,8 @@ def _on_all_the_rows(
     # A short run can win only by reaching tol, and a named schedule spans the steps given.
     short = (options.tol > 0) & (options.schedule is None or options.steps is None)
     horizon = xp.where(short, np.int32(min(FIRST_HORIZON, steps)), np.int32(steps))
-    first = (
-        horizon,
-        np.asarray(len(OFFSETS), np.int32),
-        _untried(high * notch ** -int(OFFSETS.min())),
-    )
+    count: Array = np.asarray(len(OFFSETS), np.int32)
+    first = horizon, count, _untried(high * notch ** -int(OFFSETS.min()))
     return repeat_while(lambda state: state[1] > 0, round_, first)[2]
 
 

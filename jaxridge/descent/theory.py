@@ -7,7 +7,7 @@ from jaxridge.descent.curvature import Hessian
 from jaxridge.descent.engine import Plan
 from jaxridge.descent.optimizer import Optimizer
 from jaxridge.descent.precondition import precondition, whitened
-from jaxridge.numerics.arrays import Array, Scalar, nonzero
+from jaxridge.numerics.arrays import EPSILON, Array, Scalar, nonzero
 from jaxridge.problem.quadratic import Problem
 
 MAX_DIRECTIONS = 2000  # beyond it, the eigenvectors cost more than the picture is worth
@@ -24,6 +24,11 @@ def momentum(optimizer: Optimizer) -> tuple[float, bool] | None:
 def polyak_momentum(condition: Scalar) -> Scalar:
     """The best momentum at this κ, ((√κ − 1)/(√κ + 1))², in a form that is 1 at κ = ∞."""
     return (1 - 2 / (condition**0.5 + 1)) ** 2
+
+
+def polyak_growth(condition: Scalar, steps: Scalar) -> Scalar:
+    """A bound on the factor by which these steps multiply any error, with Polyak's values."""
+    return (1 + 2 * steps) * (1 - 2 / (condition**0.5 + 1)) ** steps
 
 
 def stability_limit(optimizer: Optimizer, M: Scalar) -> Scalar | None:
@@ -52,7 +57,7 @@ def predicted_rate(plan: Plan, hessian: Hessian) -> float | None:
         rate = rate * (1 + beta)
     if linear is None or optimizer.schedule.varies or plan.sampler or plan.average_from:
         return None
-    extremes = np.array([hessian.smallest, hessian.largest])
+    extremes = np.array([hessian.least, hessian.largest])
     trace, determinant = _characteristic(rate * extremes, *linear)
     return float(abs(np.abs(trace) / 2 + np.emath.sqrt(trace**2 / 4 - determinant)).max())
 
@@ -75,6 +80,10 @@ def along_directions(
     T = precondition(problem, lam, kind).T
     values, vectors = np.linalg.eigh(curvature.matrix(problem, lam, T))
     flat = np.hstack(list(errors))
-    in_u = flat / nonzero(T)[:, None] if T.ndim == 1 else whitened(problem, lam, T, flat)
-    sizes = np.linalg.norm((vectors.T @ in_u).reshape(len(values), len(errors), -1), axis=-1).T
+    if T.ndim == 1:
+        along = vectors.T @ (flat / nonzero(T)[:, None])
+    else:
+        resolved = np.maximum(values, EPSILON * nonzero(values[-1]))
+        along = vectors.T @ whitened(problem, lam, T, flat) / resolved[:, None]
+    sizes = np.linalg.norm(along.reshape(len(values), len(errors), -1), axis=-1).T
     return values, sizes / nonzero(np.linalg.norm(sizes[0]))

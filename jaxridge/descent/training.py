@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -32,7 +31,7 @@ def train(
 
     `grid` has hyperparameters to search along with the rate.
     """
-    if seeds and setup.sample is None:  # a seed changes nothing
+    if seeds and not setup.is_random:
         return train(setup, lam, radius, None, start, grid) * len(seeds)
     if radius is not None or np.ndim(lam):
         if grid:
@@ -71,7 +70,7 @@ def _by_target(
     """With a lam for each target, or a radius, each target has runs of its own."""
     start = first_theta(setup.problem, setup.options.coef_init)
     values = np.broadcast_to(lam if radius is None else radius, len(setup.problem.c))
-    each = seeds or [int(setup.options.random_state or 0)]
+    each = [[seed] for seed in seeds] if seeds else [None]
     found = []
     for one, value in zip(np.arange(len(values))[:, None], values):
         sample = setup.sample and setup.sample.targets(one)
@@ -85,10 +84,9 @@ def _by_target(
     return [_side_by_side(runs) for runs in zip(*found)]
 
 
-def _within(setup: Setup, radius: float, seed: int, start: Array | None) -> Outcome:
+def _within(setup: Setup, radius: float, seed: list[int] | None, start: Array | None) -> Outcome:
     def descend(lam: float, start: Array | None, options: Options) -> Outcome:
-        seeded = replace(options, random_state=seed)
-        return train(setup._replace(options=seeded), lam, start=start)[0]
+        return train(setup._replace(options=options), lam, None, seed, start)[0]
 
     return lagrangian.ascend(setup.problem, radius, setup.options, descend, start)
 

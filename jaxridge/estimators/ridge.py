@@ -81,11 +81,12 @@ class Ridge(Regressor):
         unseen: "error", or "ignore" to give no effect to a level that the fit did not meet.
         solver: "auto", "direct" to factorise, or "krylov" to solve by products alone.
         learning_rate: "auto", a number or an optax schedule.
-        precondition: "none", "diagonal" or "whiten".
+        precondition: "none", "diagonal", "orthogonal" or "whiten". "auto" is "orthogonal" for
+            dense polynomials, and otherwise "diagonal".
         steps: The most steps to take. None sets a budget from the conditioning.
         tol: Training stops once this relative error is proven.
         batch_size: Rows to a minibatch. None uses all.
-        random_state: The seed of the minibatches.
+        random_state: The seed of the minibatches, and of the optimizer's own noise.
         coef_init: The coefficients to start from, in the data's units.
         sampling: "shuffle" for epochs, or "iid" to draw each batch with replacement.
         average: Report the mean of the iterates from this step on. True is 1.

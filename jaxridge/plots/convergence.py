@@ -1,6 +1,6 @@
 """The error of training runs against their steps, with theory beside it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import matplotlib as mpl
@@ -15,6 +15,8 @@ from jaxridge.plots.forecast import thinned
 FLOOR = 1e-34  # stands in for 0 on a log axis: below the square of float64's precision
 CEILING = 1e4  # times the first value: a diverging run leaves the picture there
 DIRECTIONS = 12
+COLOURED = 4  # runs among many
+FAILED: dict = {"ha": "right", "va": "center", "color": "0.4", "fontsize": "small"}
 BAND = (10, 90)  # percentiles over the seeds
 LABELS = {"coef_error": "‖w − w*‖ / ‖w*‖", "loss_gap": "J(w) − J(w*)", "test_error": "test MSE"}
 TITLES = {
@@ -29,6 +31,41 @@ class ErrorCurve(NamedTuple):
     values: Array  # (seeds, steps)
     predicted_rate: float | None
     forecast: Array | None = None  # at every step
+
+
+class Standings(NamedTuple):
+    names: list[str]  # the best first
+    mean: Array
+    se: Array  # NaN with one seed
+    measure: str
+    failures: dict[str, str]  # what to write in place of a run's point
+
+
+@styled
+def with_ranking(
+    curves: dict[str, ErrorCurve], note: str, measure: str, table: Standings, *, ax: Where = None
+) -> Figure:
+    """The best few in colour over the rest in grey, and beside them all the runs in order."""
+    height = max(4.6, 1.2 + 0.2 * len(curves))
+    figure, (left, *others) = panels(2, height=height, ax=ax)
+    best = table.names[:COLOURED]
+    rest = table.names[COLOURED:]
+    _curves(left, {name: curves[name] for name in best}, note, measure, [curves[n] for n in rest])
+    for right in others:
+        shades = [*colours(len(best)), *["0.5"] * len(rest)]
+        for place, (name, colour) in enumerate(zip(table.names, shades)):
+            if name in table.failures:
+                edge = right.get_yaxis_transform()
+                right.text(0.98, place, table.failures[name], transform=edge, **FAILED)
+            else:
+                se = np.nan_to_num(table.se[place])
+                right.errorbar(table.mean[place], place, xerr=se, fmt="o", color=colour, ms=4)
+        right.set_yticks(range(len(curves)), [literal(name, 30) for name in table.names])
+        bars = ": mean ± standard error" * bool(np.nan_to_num(table.se).any())
+        right.set(ylim=(len(curves) - 0.5, -0.5), title=f"Ranking{bars}")
+        right.set(xscale="log" if (table.mean > 0).all() else "linear")
+        right.set_xlabel(LABELS.get(table.measure, "gradients to reach tol"))
+    return figure
 
 
 @styled
@@ -54,7 +91,7 @@ def with_directions(
 ) -> Figure:
     """`directions` holds steps, the Hessian's eigenvalues, and run `name`'s error along each."""
     figure, (left, *others) = panels(2 if directions or ax is not None else 1, ax=ax)
-    _curves(left, curves, note, "coef_error", tol)
+    _curves(left, curves, note, "coef_error", tol=tol)
     if directions is not None and others:
         step, values, sizes = directions
         right = others[0]
@@ -84,7 +121,7 @@ def with_multiplier(
 ) -> Figure:
     """`lams` has each run's steps, and its multiplier at each."""
     figure, (left, *others) = panels(2, ax=ax)
-    _curves(left, curves, note, "coef_error", tol)
+    _curves(left, curves, note, "coef_error", tol=tol)
     for right in others:
         for (step, lam), colour in zip(lams.values(), colours(len(lams))):
             right.plot(step, lam, color=colour, drawstyle="steps-post")
@@ -99,9 +136,18 @@ def with_multiplier(
 
 
 def _curves(
-    axis: Axes, curves: dict[str, ErrorCurve], note: str, measure: str, tol: float = 0
+    axis: Axes,
+    curves: dict[str, ErrorCurve],
+    note: str,
+    measure: str,
+    grey: Sequence[ErrorCurve] = (),
+    tol: float = 0,
 ) -> None:
     """`note` says under the title what was run."""
+    for i, (step, values, *_) in enumerate(grey):
+        label = None if i else f"{len(grey)} others"
+        median = np.median(np.maximum(values, FLOOR), axis=0)
+        axis.plot(step, median, color="0.75", linewidth=0.6, zorder=1, label=label)
     for (name, (step, values, rate, forecast)), colour in zip(curves.items(), colours(len(curves))):
         values = np.maximum(values, FLOOR)
         axis.plot(step, np.median(values, axis=0), color=colour, label=literal(name))
@@ -121,7 +167,8 @@ def _curves(
                 label=f"{literal(name)}: forecast mean",
             )
         if rate and rate < 1:
-            label = f"theory: ×{rate:.4g} a step"
+            slow = f"÷10 in {-1 / np.log10(rate):,.0f} steps"
+            label = f"theory: {slow if rate > 0.999 else f'×{rate:.4g} a step'}"
             axis.plot(step, values[0, 0] * rate**step, "--", color=colour, linewidth=1, label=label)
     if tol:
         axis.axhline(tol, color="grey", linestyle=":", label="tol")
@@ -132,7 +179,7 @@ def _curves(
     margin = max(high / low, 2) ** 0.05
     axis.set(yscale="log", ylim=(low / margin, high * margin))
     axis.set(ylabel=LABELS[measure], title=f"{TITLES[measure]}\n{note}")
-    step_axis(axis, [curve.step for curve in curves.values()])
+    step_axis(axis, [curve.step for curve in (*curves.values(), *grey)])
     legend_below(axis)
 
 

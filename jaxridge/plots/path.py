@@ -1,5 +1,7 @@
 """The coefficient trace and the cross-validation error along a path."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
 
 LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey
+DOTS = 25  # lams at which trained coefficients are marked
 NEAR = 3  # the vertical axis fits the coefficients at all lams above the chosen one over this
 
 
@@ -34,9 +37,20 @@ class ValidationCurve(NamedTuple):
     chosen_by: str = ""  # the error that chose the two lams, if it is not the one drawn
 
 
+class TestCurve(NamedTuple):
+    label: str
+    error: Array
+
+
 @styled
-def draw(trace: CoefficientPaths, errors: ValidationCurve | None, *, ax: Where = None) -> Figure:
-    figure, axes = panels(1 if errors is None else 2, width=6.4, height=4.8, ax=ax)
+def draw(
+    trace: CoefficientPaths,
+    errors: ValidationCurve | None,
+    test: TestCurve | None,
+    *,
+    ax: Where = None,
+) -> Figure:
+    figure, axes = panels(2 if errors or test else 1, width=6.4, height=4.8, ax=ax)
     order = np.argsort(trace.lams)
     for axis in axes:
         _lam_axis(axis, trace.lams[order], trace.df[order])
@@ -46,17 +60,16 @@ def draw(trace: CoefficientPaths, errors: ValidationCurve | None, *, ax: Where =
         axes[0].legend(handlelength=1.2, loc="center left", bbox_to_anchor=(1, 0.5))
     else:
         axes[0].legend(handlelength=1.2, ncols=2)
-    if errors is None:
-        return figure
-    for axis in axes:
-        for name, lam, dashes in [
-            ("least error", errors.lam_min, "--"),
-            ("1-SE rule", errors.lam_1se, ":"),
-        ]:
+    if errors is not None:
+        chosen = [("least error", errors.lam_min, "--"), ("1-SE rule", errors.lam_1se, ":")]
+        for axis, (name, lam, dashes) in itertools.product(axes, chosen):
             label = f"{name}{errors.chosen_by}: lam = {lam:.3g}"
             axis.axvline(lam, color="black", linestyle=dashes, linewidth=1, label=label)
     for axis in axes[1:]:
-        _errors(axis, trace.lams[order], errors, order)
+        if errors is not None:
+            _errors(axis, trace.lams[order], errors, order, alone=test is None)
+        if test is not None:
+            _test_error(axis, trace.lams[order], test.error[order], test.label)
         if ax is None:
             axis.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
         else:
@@ -80,21 +93,28 @@ def _coefficients(axis: Axes, trace: CoefficientPaths, order: Array, chosen: flo
         if marker:  # a line through one point does not show
             axis.plot(np.repeat(lams, len(rest)), coefs[0, rest], ".", color="0.75", zorder=1)
     if trace.trained is not None:
-        some = order[:: -(-len(order) // 25)]
-        x = np.repeat(trace.lams[some], len(named))
-        y = trace.trained[some][:, named].ravel()
-        axis.plot(x, y, "o", color="black", fillstyle="none", markersize=4, label="trained")
+        some = order[:: math.ceil(len(order) / DOTS)]
+        dots: dict = {"marker": "o", "linestyle": "", "fillstyle": "none", "markersize": 4}
+        for j, colour in zip(named, colours(len(named))):
+            axis.plot(trace.lams[some], trace.trained[some, j], color=colour, **dots)
+        axis.plot([], [], color="0.3", label="trained", **dots)
     # Towards lam = 0, correlated features can take coefficients that dwarf those of interest.
     if np.ptp(coefs) > 2 * np.ptp(near) > 0:
         margin = 0.05 * np.ptp(near)
         axis.set_ylim(near.min() - margin, near.max() + margin)
+        beyond = (coefs < near.min() - margin) | (coefs > near.max() + margin)
+        count = beyond.any(axis=0).sum()
+        furthest = coefs[beyond][abs(coefs[beyond]).argmax()]
+        text = f"{count} coefficient{'s' * int(count > 1)} cropped, reaching {furthest:.3g}"
+        axis.text(0.99, 0.01, text, transform=axis.transAxes, ha="right", fontsize="small")
     axis.set_ylabel(literal(trace.label))
 
 
-def _errors(axis: Axes, lams: Array, errors: ValidationCurve, order: Array) -> None:
+def _errors(axis: Axes, lams: Array, errors: ValidationCurve, order: Array, *, alone: bool) -> None:
     error = errors.error[order]
     se = errors.se[order]
-    axis.plot(lams, error, marker="o" if len(lams) == 1 else None)
+    label = literal(errors.label)
+    axis.plot(lams, error, marker="o" if len(lams) == 1 else None, label=None if alone else label)
     axis.fill_between(lams, error - se, error + se, alpha=0.2, label="± one standard error")
     # At tiny lams the error can be orders of magnitude above any that is of interest.
     top = min(np.nanmax(error + np.nan_to_num(se)), 2 * max(error[-1], np.nanmin(error)))
@@ -106,7 +126,17 @@ def _errors(axis: Axes, lams: Array, errors: ValidationCurve, order: Array) -> N
     for degree, (others, values) in errors.others.items():
         by_lam = np.argsort(others)
         axis.plot(others[by_lam], values[by_lam], linewidth=0.8, label=f"degree {degree}")
-    axis.set_ylabel(literal(errors.label))
+    axis.set_ylabel(label)
+
+
+def _test_error(axis: Axes, lams: Array, error: Array, label: str) -> None:
+    """Any limits that were set widen to show its least value, and that at the largest lam."""
+    axis.plot(lams, error, color="tab:red", marker="o" if len(lams) == 1 else None, label=label)
+    if not axis.get_autoscaley_on():
+        low, high = axis.get_ylim()
+        least = float(error.min())
+        axis.set_ylim(min(low, 0.97 * least), max(high, 1.03 * float(error[-1]), 1.1 * least))
+    axis.set_ylabel("mean squared error")
 
 
 def _lam_axis(axis: Axes, lams: Array, df: Array) -> None:

@@ -54,6 +54,7 @@ class Problem:
     prior: Array | None = None  # w₀, (features, targets); None stands for 0
     null: Null | None = None  # A·null.vectors = 0. None if none were looked for
     noise: Array | None = None  # the length of any error in each of A's columns, besides rounding
+    polynomials: Array | None = None  # `Features.chebyshev`, for training
 
     @property
     def d(self) -> Array:

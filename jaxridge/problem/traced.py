@@ -46,8 +46,8 @@ def extremes(F: Array, share: Array) -> Array:
     """Each column's least and greatest value, in the rows that count."""
     xp = namespace(F)
     counted = share[:, None] > 0
-    least = xp.where(counted, constant(F), xp.inf).min(axis=0)
-    return xp.stack([least, xp.where(counted, constant(F), -xp.inf).max(axis=0)])
+    least = xp.where(counted, F, xp.inf).min(axis=0)
+    return xp.stack([least, xp.where(counted, F, -xp.inf).max(axis=0)])
 
 
 def scales(F: Array, share: Array, roundoff: float, model: Model) -> Array:
@@ -56,7 +56,9 @@ def scales(F: Array, share: Array, roundoff: float, model: Model) -> Array:
     if not model.standardize:
         return xp.ones(F.shape[1], F.dtype)
     relative = uncertainty(F, share, roundoff, model.degree)
-    return xp.where(rank.is_constant(extremes(F, share), relative), 0, deviations(F, share))
+    return xp.where(
+        rank.is_constant(extremes(constant(F), share), relative), 0, deviations(F, share)
+    )
 
 
 def cancellation(X: Array, share: Array, features: Features) -> Scalar:
@@ -67,7 +69,7 @@ def cancellation(X: Array, share: Array, features: Features) -> Scalar:
     xp = namespace(X)
     if features.linear:
         return 0.0
-    ends = extremes(X[:, : X.shape[1] - features.passthrough], share)
+    ends = extremes(constant(X)[:, : X.shape[1] - features.passthrough], share)
     ratio = xp.ptp(ends, axis=0) / nonzero(xp.abs(ends).max(axis=0)) / MARGIN
     varies = ~rank.is_constant(ends, rank.uncertainty(ends, rank.roundoff(X.dtype)))
     cancels = ratio ** (features.degree - 1) < rank.tolerance(X) * features.degree

@@ -23,6 +23,7 @@ from jaxridge.problem.sparse.quadratic import pose_rows
 from jaxridge.selection.candidate import Candidate
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.held_out import HeldOut
+from jaxridge.selection.path import on_grid
 from jaxridge.selection.schemes import Fold, Scheme, Split
 from jaxridge.support import checks, progress
 
@@ -79,8 +80,7 @@ class Solved:
 
     def at(self, lam: np.ndarray) -> tuple[Params, None]:
         if np.isin(lam, self.lams).all():
-            places = (lam[:, None] == self.lams).argmax(axis=1), np.arange(len(lam))
-            return Params(*(part[places] for part in self.params)), None
+            return on_grid(self.params, self.lams, lam), None
         solution = self.rows.unchanged("A lam off the grid").solve(lam)
         return Params(solution.coef, solution.intercept), None
 

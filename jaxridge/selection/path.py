@@ -36,6 +36,12 @@ class Solutions(Protocol):
     def at(self, lam: np.ndarray) -> tuple[Params, Params | None]: ...
 
 
+def on_grid(params: Params, lams: np.ndarray, each: np.ndarray) -> Params:
+    """From the fits at all the `lams`, those at one for `each` target."""
+    places = (each[:, None] == lams).argmax(axis=1), np.arange(len(each))
+    return Params(*(part[places] for part in params))
+
+
 @dataclass(frozen=True, repr=False)
 class Path(Report):
     """The first axis of each array is lam. Errors are means over the targets."""
@@ -53,7 +59,7 @@ class Path(Report):
     _deviation: Array  # of each feature
     _target_deviation: Array
     df_se: np.ndarray | None = None  # the Krylov solver estimates df, with this standard error
-    test_error: np.ndarray | None = None  # the closed form's MSE on rows given as `test`
+    test_error: np.ndarray | None = None  # the MSE on rows given as `test`
     # From cross-validation:
     cv: str | None = None
     cv_error: np.ndarray | None = None
@@ -97,22 +103,31 @@ class Path(Report):
         return self._predictor.layout
 
     def predict(self, X: Table, lam: ArrayLike | None = None) -> np.ndarray:
-        """The closed form's predictions.
+        """The predictions at one lam. Those of a trained path come from its own `coefs`.
 
         Args:
             X: Rows like the fitted ones.
-            lam: Any lam, on the grid or off it, or one for each target. None is `best_lam`.
+            lam: One, or one for each target. None is `best_lam`. Unless the path was trained, it
+                need not be on the grid.
 
         >>> import jaxridge
         >>> path = jaxridge.ridge_path([[-1.0], [1.0]], [0.0, 4.0], cv=None)
         >>> path.predict([[1.0]], 1.0).round(9).tolist()
         [3.0]
         """
-        params, low = self._solutions.at(self._each_target(lam))
-        return self._predictor(X, *params, low)
+        each = self._each_target(lam)
+        if self._trained is None:
+            params, low = self._solutions.at(each)
+            return self._predictor(X, *params, low)
+        if not np.isin(each, self.lams).all():
+            raise ValueError(
+                "A trained path predicts only at its own lams. For any other, make the path "
+                "without an optimizer."
+            )
+        return self._predictor(X, *on_grid(self._trained, self.lams, each))
 
     def held_out(self, lam: ArrayLike | None = None) -> np.ndarray:
-        """Each row's prediction by the fit without it, or without its fold.
+        """Each row's prediction by the closed form without it, or without its fold.
 
         A row that several splits hold out gets their mean, and one that none does gets NaN. It
         reads the rows again, so they must not have changed.
@@ -159,7 +174,7 @@ class Path(Report):
         return frame(columns)
 
     def plot(self, target: int | str = 0, *, ax: Where = None) -> Figure:
-        """One target's coefficients against lam, and beside them its cross-validation error.
+        """One target's coefficients against lam, and beside them its held-out and test errors.
 
         Args:
             target: Its index or its name.
@@ -182,8 +197,12 @@ class Path(Report):
         trace = path.CoefficientPaths(
             self.lams, self.df, coefs, trained, self.features, f"{kind}coefficient{of}"
         )
+        test = None
+        if self.test_error is not None:
+            label = "test error" + ", all targets" * bool(of) + ", trained" * (trained is not None)
+            test = path.TestCurve(label, self.test_error)
         if self.cv is None:
-            return path.draw(trace, None, ax=ax)
+            return path.draw(trace, None, test, ax=ax)
         assert self.cv_error_per_target is not None and self._cv_se_per_target is not None
         assert self.lam_min is not None and self.lam_1se is not None
         others = {
@@ -192,7 +211,9 @@ class Path(Report):
             if degree != self.degree and other.cv_error_per_target is not None
         }
         errors = path.ValidationCurve(
-            label=f"{self.cv} error{of}" + f", degree {self.degree}" * bool(others),
+            label=f"{self.cv} error{of}"
+            + f", degree {self.degree}" * bool(others)
+            + ", closed form" * (trained is not None),
             error=self.cv_error_per_target[:, i],
             se=self._cv_se_per_target[:, i],
             lam_min=np.broadcast_to(self.lam_min, len(names))[i],
@@ -200,7 +221,7 @@ class Path(Report):
             others=others,
             chosen_by=", all targets" if of and not np.ndim(self.lam_min) else "",
         )
-        return path.draw(trace, errors, ax=ax)
+        return path.draw(trace, errors, test, ax=ax)
 
     def _statistics(self) -> dict[str, np.ndarray]:
         radius = self.radius if self.radius.ndim == 1 else np.linalg.norm(self.radius, axis=1)
@@ -218,7 +239,9 @@ class Path(Report):
                 marks[self.lams == lam] += f" {name}"
         spread = np.linspace(0, len(marks) - 1, len(marks) if len(marks) <= 2 * SHOWN else SHOWN)
         shown = np.union1d(spread.round().astype(int), np.flatnonzero(marks != ""))
-        return frame({**self._statistics(), "": marks}).iloc[shown]
+        exact = ("df", "df_se", "cv_error", "cv_se") if self._trained else ()
+        table = frame({**self._statistics(), "": marks}).iloc[shown]
+        return table.rename(columns={name: f"{name} (exact)" for name in exact})
 
     def _notes(self) -> list[str]:
         notes = [f"{len(self.lams)} lams, {len(self.features)} features, degree {self.degree}."]
@@ -242,6 +265,7 @@ class Path(Report):
             notes.append(f"Least error by degree: {', '.join(least)}.")
         if self.coef_error is not None:
             notes.append(
-                f"The trained path is within {self.coef_error.max():.1e} of the exact one."
+                f"The trained path is within {self.coef_error.max():.1e} of the exact one. "
+                "Its df and any held-out errors are those of the closed form."
             )
         return notes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias, Unpack
 
 import numpy as np
@@ -13,7 +13,7 @@ from jaxridge.descent import bridge, history
 from jaxridge.descent.catalogue import OPTIMIZERS, PRESETS
 from jaxridge.descent.history import Probe, Probes
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
-from jaxridge.descent.options import FitKeywords, Options, checked_seeds, split
+from jaxridge.descent.options import Options, SharedKeywords, checked_seeds, split
 from jaxridge.descent.population import takes_population
 from jaxridge.descent.training import train
 from jaxridge.descent.tune import Grid
@@ -21,6 +21,8 @@ from jaxridge.exact.regression import shaped
 from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table, lam_or_radius
 from jaxridge.inputs.predictor import Predictor
+from jaxridge.numerics.arrays import Scalar
+from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.population.gaussian import Population
 from jaxridge.problem.quadratic import Problem
 from jaxridge.study import grading
@@ -29,6 +31,16 @@ from jaxridge.study.runs import data_for, graded_run, setup_for
 from jaxridge.support import checks, progress, status
 
 Optimizers: TypeAlias = OptimizerLike | Iterable[OptimizerLike] | Mapping[str, OptimizerLike]
+BY_LABEL = ("learning_rate", "schedule", "average")
+
+
+class CompareKeywords(ModelKeywords, SharedKeywords, total=False):
+    """The model and training options, of which three may be dicts by label."""
+
+    steps: int | None
+    learning_rate: Scalar | str | Callable | Mapping[str, Scalar | str | Callable]
+    schedule: str | Callable | Mapping[str, str | Callable | None] | None
+    average: bool | int | Mapping[str, bool | int]
 
 
 @takes_population
@@ -45,7 +57,7 @@ def compare(
     seeds: Iterable[int] | None = None,
     tune: Mapping[str, Mapping[str, Iterable[object]]] | None = None,
     record: Mapping[str, Probe] | Mapping[str, Mapping[str, Probe]] | None = None,
-    **options: Unpack[FitKeywords],
+    **options: Unpack[CompareKeywords],
 ) -> Comparison:
     """Train with each optimizer, and measure how far it ends from the closed form.
 
@@ -56,15 +68,19 @@ def compare(
     a replica, with that `random_state`, and all run the same settings. `tune` maps a run's label to
     values of its hyperparameters, which are searched along with the rate. `record` maps a name to
     a function of the optimizer's parameters and state, whose value becomes a column of each
-    history, or a run's label to such a dict. `options` are the model and the training options. A
-    `Population` stands for X and y: every batch is then new, and `test_error` is the exact risk.
+    history, or a run's label to such a dict. `options` are the model and the training options, and
+    `learning_rate`, `schedule` and `average` may be dicts by label. A `Population` stands for X and
+    y: every batch is then new, and `test_error` is the exact risk.
 
     >>> result = compare([[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0], 0.1, optimizers=["sgd"])
     >>> result.runs["sgd"].status
     'converged'
     """
-    model, training = split(options)
-    labelled = _labelled(optimizers, training)
+    own = {k: v for k, v in options.items() if k in BY_LABEL and isinstance(v, Mapping)}
+    shared = {k: v for k, v in options.items() if k not in own}
+    model, training = split(shared)
+    variants = _variants(_labelled(optimizers, training), shared, own)
+    labelled = {label: optimizer for label, (optimizer, _) in variants.items()}
     grids = _grids({} if tune is None else tune, labelled)
     probes = _probes({} if record is None else record, labelled)
     chosen = checked_seeds(seeds)
@@ -77,15 +93,15 @@ def compare(
     held_out = grading.test_problem(regression, setup.problem, test)
     # Any that cannot run is refused before the first has run.
     setups = {
-        name: setup.using(each)._replace(probes=probes[name]) for name, each in labelled.items()
+        name: setup.variant(*each)._replace(probes=probes[name]) for name, each in variants.items()
     }
     exact = regression.solve(lam, radius)
     runs = {}
-    for name, own in setups.items():
+    for name, each in setups.items():
         grid = grids.get(name, {})
-        outcomes = train(own, exact.lam, radius, chosen, grid=grid)
+        outcomes = train(each, exact.lam, radius, chosen, grid=grid)
         runs[name] = graded_run(
-            regression, own, outcomes, exact, radius, test=held_out, seeds=chosen, tuned=grid
+            regression, each, outcomes, exact, radius, test=held_out, seeds=chosen, tuned=grid
         )
         if lost := next((r for r in runs[name].replicas if r.status == "diverged"), None):
             status.warn(f"{name} diverged. {lost.advice}", status.ConvergenceWarning)
@@ -103,6 +119,7 @@ def compare(
         _sample=setup.sample,
         _test=held_out,
         _constrained=radius is not None,
+        _random=bool(chosen) and any(each.is_random for each in setups.values()),
     )
 
 
@@ -114,7 +131,7 @@ def _check_histories(runs: int, problem: Problem, steps: int | None) -> None:
     checks.fits_in_memory(floats, f"The histories of {runs:,} runs", "Use fewer seeds.")
 
 
-def _labelled(given: Optimizers, options: Options) -> dict[str, Optimizer]:
+def _labelled(given: Optimizers, options: Options) -> dict[str, OptimizerLike]:
     """A name is its own label, a function has its name, and a label that repeats gets a number."""
     listed: Iterable = given if isinstance(given, Iterable) else [given] * (given is not None)
     if isinstance(given, str) and given == "all":
@@ -126,12 +143,24 @@ def _labelled(given: Optimizers, options: Options) -> dict[str, Optimizer]:
         pairs = [(str(label), each) for label, each in given.items()]
     if not pairs:
         raise ValueError("optimizers is empty: name at least one.")
-    labelled: dict[str, Optimizer] = {}
+    labelled: dict[str, OptimizerLike] = {}
     for label, each in pairs:
-        optimizer = Optimizer.of(each, options)
-        name = label or optimizer.name
-        labelled[f"{name} {len(labelled) + 1}" if name in labelled else name] = optimizer
+        name = label or Optimizer.of(each, Options()).name
+        labelled[f"{name} {len(labelled) + 1}" if name in labelled else name] = each
     return labelled
+
+
+def _variants(
+    labelled: Mapping[str, OptimizerLike], shared: Mapping, by_label: Mapping[str, Mapping]
+) -> dict[str, tuple[Optimizer, Options]]:
+    """Each run's optimizer and options. A label that a dict does not name keeps the default."""
+    own: dict[str, dict] = {label: {} for label in labelled}
+    for option, values in by_label.items():
+        checks.known(f"run in {option}", map(str, values), labelled)
+        for label, value in values.items():
+            own[str(label)][option] = value
+    options = {label: split({**shared, **each})[1] for label, each in own.items()}
+    return {label: (Optimizer.of(labelled[label], each), each) for label, each in options.items()}
 
 
 def _probes(record: Mapping, labelled: Mapping[str, Optimizer]) -> dict[str, Probes]:

@@ -27,7 +27,7 @@ from jaxridge.problem.quadratic import Problem
 from jaxridge.problem.sample import AnySample
 from jaxridge.study.contours import plot_contours
 from jaxridge.study.forecast import Forecast, forecast_of
-from jaxridge.study.ranking import ranking, verdict
+from jaxridge.study.ranking import cheapest, ranking, verdict
 from jaxridge.study.runs import Run
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
@@ -36,13 +36,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from jaxridge.plots.canvas import Figure, Where
-    from jaxridge.plots.convergence import ErrorCurve
+    from jaxridge.plots.convergence import ErrorCurve, Standings
 
 Measure: TypeAlias = Literal["coef_error", "loss_gap", "test_error"]
 Metric: TypeAlias = Literal[Measure, "steps", "evaluations"]
 
-COLUMNS = ["status", "steps", "coef_error", "loss_gap", "precondition", "time", "compile_time"]
+COLUMNS = ["status", "steps", "evaluations", "coef_error", "loss_gap", "precondition"]
+TIMES = ["time", "compile_time"]
 SETTINGS = ["learning_rate", "momentum", "schedule", "tuning_steps"]
+MANY = 6  # runs, beyond which a plot ranks them, and colours only the best
 # A ranking gives every run the same steps and batches, so it does not advise changing them.
 BUDGET_CAUSES = ("minibatch noise floor", "too few steps")
 
@@ -66,6 +68,7 @@ class Comparison(Report):
     _sample: AnySample | None
     _test: Problem | None
     _constrained: bool
+    _random: bool  # there are seeds, and they change some run
 
     @property
     def hessian(self) -> Hessian:
@@ -81,10 +84,11 @@ class Comparison(Report):
         1
         """
         rows = [(name, each) for name, run in self.runs.items() for each in run.replicas]
-        keys = COLUMNS + ["lam"] * self._constrained + SETTINGS
+        keys = COLUMNS + TIMES + ["lam"] * self._constrained + SETTINGS
         keys += ["test_error"] * (self._first.test_error is not None)
         columns = {key: [getattr(run, key) for _, run in rows] for key in keys}
         columns["schedule"] = ["own" if callable(each) else each for each in columns["schedule"]]
+        columns["average"] = [int(run.options.get("average", 0)) or None for _, run in rows]
         if len(rows) > len(self.runs):
             columns["seed"] = [run.options["random_state"] for _, run in rows]
         return frame({"optimizer": [name for name, _ in rows], **columns})
@@ -92,8 +96,8 @@ class Comparison(Report):
     def ranking(self, metric: Metric = "loss_gap") -> pd.DataFrame:
         """The runs by label, best first: the `mean` of `metric` over the seeds and its standard
         error `se`, and the mean paired difference from the best, `behind`, with `behind_se`.
-        By "steps" or "evaluations", runs that missed tol come after those that reached it, and
-        runs that diverged come last.
+        Runs that reached tol come in the order of their gradients. By "steps" or "evaluations",
+        runs that missed tol come after those, and runs that diverged come last.
 
         >>> import jaxridge
         >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
@@ -130,9 +134,9 @@ class Comparison(Report):
     ) -> Figure:
         """`show` against steps: the median over any seeds, in a band from the 10th to the 90th
         percentile. Beside "coef_error", the default, stands the error of the run named in
-        `directions` (by default the first) along each eigenvector of the Hessian. `forecast` lays
-        the expected "loss_gap" or "test_error" over all the runs that have one, or over those it
-        names. `ax` is where to draw.
+        `directions` (by default the first) along each eigenvector of the Hessian. Beside more
+        than six runs stands their ranking instead. `forecast` lays the expected "loss_gap" or
+        "test_error" over all the runs that have one, or over those it names. `ax` is where to draw.
 
         >>> import jaxridge
         >>> result = jaxridge.compare([[-1.0], [1.0]], [0.0, 4.0], 1.0, optimizers="sgd")
@@ -147,6 +151,8 @@ class Comparison(Report):
         for each, expected in self._forecasts(forecast).items():
             values = getattr(expected, show)
             curves[each] = curves[each]._replace(predicted_rate=None, forecast=values)
+        if len(curves) > MANY and directions is None:
+            return convergence.with_ranking(curves, note, show, self._standings(show), ax=ax)
         if show != "coef_error":
             return convergence.alone(curves, note, show, logarithmic=self._on_population, ax=ax)
         if self._constrained:
@@ -202,6 +208,18 @@ class Comparison(Report):
         rate = None if self._constrained or show == "test_error" else run.predicted_rate
         return ErrorCurve(step, values, rate and rate ** (2 if show == "loss_gap" else 1))
 
+    def _standings(self, show: Measure) -> Standings:
+        """By the error, or if most runs reached tol, by their gradients."""
+        from jaxridge.plots.convergence import Standings
+
+        ends = {name: {each.status for each in run.replicas} for name, run in self.runs.items()}
+        by_cost = 2 * sum(each == {"converged"} for each in ends.values()) > len(ends)
+        table = self.ranking("evaluations" if by_cost else show)
+        failures = {name: "missed tol" for name in ends if by_cost and ends[name] != {"converged"}}
+        failures |= {name: "diverged" for name in ends if "diverged" in ends[name]}
+        mean, se = table[["mean", "se"]].to_numpy().T
+        return Standings(list(table.index), mean, se, "evaluations" if by_cost else show, failures)
+
     def _directions(self, name: str) -> tuple[Array, Array, Array] | None:
         run = self.runs[name]
         t = len(self._problem.c)
@@ -228,26 +246,29 @@ class Comparison(Report):
         return ", ".join(parts + [f"with {seeds} seeds"] * (seeds > 1)) + "."
 
     def _brief(self) -> pd.DataFrame:
-        table = self.to_frame().drop(columns=["precondition", *SETTINGS])
+        table = self.to_frame().drop(columns=["precondition", *SETTINGS, "average"])
+        if table["evaluations"].nunique() == 1 and table["evaluations"].equals(table["steps"]):
+            table = table.drop(columns="evaluations")
         if "seed" not in table:
             return table
         groups = table.groupby("optimizer")
         ranked = self.ranking().rename(columns={"mean": "loss_gap"})
         ranked.insert(0, "status", groups["status"].agg(lambda each: "/".join(sorted(set(each)))))
-        rest = [key for key in ("steps", "coef_error", "test_error", "time") if key in table]
-        return ranked.join(
-            groups[rest].mean().round({"steps": 0}).astype({"steps": int})
-        ).reset_index()
+        counts = {key: int for key in ("steps", "evaluations") if key in table}
+        rest = [*counts, *(key for key in ("coef_error", "test_error", "time") if key in table)]
+        means = groups[rest].mean().round(dict.fromkeys(counts, 0)).astype(counts)
+        return ranked.join(means).reset_index()
 
     def _on_seeds(self) -> list[str]:
+        several = len(self.runs) > 1
         if len(self._first.replicas) == 1:
-            return []
-        if self._sample is None:
-            return ["Without a batch size, every seed gives the same run."]
+            return cheapest(self.runs) if several else []
+        if not self._random:
+            return ["Without a batch size, every seed gives the same run.", *cheapest(self.runs)]
         return [
             "The table has means over the seeds. se is the standard error of loss_gap, and behind "
             "is its paired difference from the best.",
-            *([verdict(self.runs)] if len(self.runs) > 1 else []),
+            *([verdict(self.runs)] if several else []),
         ]
 
     def _notes(self) -> list[str]:
@@ -271,7 +292,7 @@ class Comparison(Report):
         if first.precondition == "whiten":
             notes.append("Whitening does the closed form's factorisation before the first step.")
         notes += [f"{name}: {text}." for name, run in self.runs.items() if (text := _settings(run))]
-        ranked = self._sample is not None and len(first.replicas) > 1 and len(self.runs) > 1
+        ranked = self._random and len(first.replicas) > 1 and len(self.runs) > 1
         return notes + [
             f"{name}: {run.advice}"
             for name, run in self.runs.items()
@@ -284,13 +305,16 @@ def _settings(run: Run) -> str:
     parts = [] if run.learning_rate is None else [f"rate {run.learning_rate:.4g}"]
     if isinstance(run.schedule, str) and run.schedule not in SHAPES:
         parts.append(f"decaying over {read_decay(run.schedule)[1]:,} steps")
-    elif run.schedule and parts:
-        parts.append(f"{run.schedule if isinstance(run.schedule, str) else 'own'} schedule")
+    elif parts:
+        shape = "own" if callable(run.schedule) else run.schedule or "no"
+        parts.append(f"{shape} schedule")
+    if first := run.options.get("average"):
+        parts.append(f"averaged from step {first:,}")
     if run.momentum and "momentum" not in run._tuned:
         parts.append(f"momentum {run.momentum:.4g}")
     parts += [f"{name}={value!r}" for name, value in run._tuned.items()]
-    if run.momentum and run.hessian.smallest == 0:
-        parts.append("not Polyak's values, which need m > 0")
+    if run._departures:
+        parts.append(f"unlike optax's defaults: {' and '.join(run._departures)}")
     if run.tuning_steps:
         runs = (
             f"{run.tuning_steps / max(run.steps, 1):,.0f} times this run, {run.tuning_time:.2g} s"

@@ -70,7 +70,7 @@ class Grader:
         )
 
     def test_error(self, theta: Array) -> Array | None:
-        return None if self.test is None else _mse(self.test, theta)
+        return None if self.test is None else mse(self.test, theta)
 
     def coef_error(self, theta: Array) -> Array:
         return np.linalg.norm(self._apart(theta), axis=-1) / np.linalg.norm(self.size)
@@ -127,10 +127,10 @@ def errors_along(path: Path, regression: Regression, test: TestSet) -> Array:
     """The closed form's MSE on the test rows, at each lam."""
     problem = regression.problem
     theta = np.array([problem.theta(Params(*each)) for each in zip(*path._closed_form)])
-    return _mse(held_out(regression, problem, test), theta)
+    return mse(held_out(regression, problem, test), theta)
 
 
-def _mse(test: Problem, theta: Array) -> Array:
+def mse(test: Problem, theta: Array) -> Array:
     """As a mean over the targets."""
     return (_misfit(test.A, theta, test.z) + test.c).mean(axis=1)
 

@@ -78,12 +78,12 @@ def ridge_path(
     path = chosen.path
     chosen.regression.warn_of_far_prior()
     chosen.warn_if_inaccurate()
+    if optimizer is not None:
+        from jaxridge.study.trained_path import trained_path
+
+        return trained_path(path, chosen.regression, optimizer, options, test)
     if test is not None:
         from jaxridge.study.grading import errors_along
 
-        path = replace(path, test_error=np.asarray(errors_along(path, chosen.regression, test)))
-    if optimizer is None:
-        return path
-    from jaxridge.study.trained_path import trained_path
-
-    return trained_path(path, chosen.regression, optimizer, options)
+        return replace(path, test_error=np.asarray(errors_along(path, chosen.regression, test)))
+    return path

@@ -25,10 +25,15 @@ def ranking(runs: Mapping[str, Run], metric: str) -> pd.DataFrame:
         [[getattr(each, metric) for each in run.replicas] for run in runs.values()], float
     )
     # A run that fails ends early, which must not count as speed.
-    failure = [_failure(run) if metric in ("steps", "evaluations") else 0 for run in runs.values()]
+    is_error = metric not in ("steps", "evaluations")
+    failure = [0 if is_error else _failure(run) for run in runs.values()]
     with np.errstate(over="ignore", invalid="ignore"):  # a run that diverged may be infinite
         mean = values.mean(axis=1)
-        order = np.lexsort((mean, failure))
+        # What is left of an error within tol is rounding, so there the cost decides.
+        reached = np.array([is_error and _failure(run) == 0 for run in runs.values()])
+        level = mean[reached].min(initial=np.inf) if metric == "test_error" else 0
+        cost = list(map(_gradients, runs.values()))
+        order = np.lexsort(np.array([cost, np.where(reached, level, mean), failure]))
         behind = values - values[order[0]]
         columns = {
             "optimizer": list(runs),
@@ -41,8 +46,25 @@ def ranking(runs: Mapping[str, Run], metric: str) -> pd.DataFrame:
 
 
 def verdict(runs: Mapping[str, Run]) -> str:
-    """On the best of two or more runs and the next, by their loss gaps over two or more seeds."""
+    """On the best of two or more runs and the next, over two or more seeds."""
     table = ranking(runs, "loss_gap")
+    best, second = table.index[:2]
+    text = _lead(runs, table)
+    ours, theirs = _gradients(runs[best]), _gradients(runs[second])
+    if ours > theirs:
+        text += f" It used more gradients: {ours:,.0f} against {theirs:,.0f}."
+    return f"{text} That is with precondition={runs[best].precondition}."
+
+
+def cheapest(runs: Mapping[str, Run]) -> list[str]:
+    """The verdict where no seed matters, if any run reached tol."""
+    best = ranking(runs, "evaluations").index[0]
+    run = runs[best]
+    text = f"{best} reached tol in the fewest gradients, {run.evaluations:,}"
+    return [f"{text}, with precondition={run.precondition}."] * (_failure(run) == 0)
+
+
+def _lead(runs: Mapping[str, Run], table: pd.DataFrame) -> str:
     best, second = table.index[:2]
     seeds = len(runs[best].replicas)
     # The loss at which a run is given up is arbitrary, so a t-test on it would mean nothing.
@@ -52,7 +74,8 @@ def verdict(runs: Mapping[str, Run]) -> str:
         return f"{best} is clearly ahead of {second}, which diverged with {lost} of {seeds} seeds."
     if all(_count(runs[name], "converged") == seeds for name in (best, second)):
         return (
-            f"{best} and {second} both reach tol, so neither is clearly ahead: compare their steps."
+            f"{best} and {second} both reach tol, so neither is clearly ahead in loss. They take "
+            f"{_gradients(runs[best]):,.0f} and {_gradients(runs[second]):,.0f} gradients."
         )
     lead, error = table[["behind", "behind_se"]].iloc[1]
     clear = lead > error * stdtrit(seeds - 1, (1 + CONFIDENCE) / 2)
@@ -60,6 +83,10 @@ def verdict(runs: Mapping[str, Run]) -> str:
         f"{best} is {'' if clear else 'not '}clearly ahead of {second}: its lead is {lead:.2g}, "
         f"with a standard error of {error:.2g}."
     )
+
+
+def _gradients(run: Run) -> float:
+    return float(np.mean([each.evaluations for each in run.replicas]))
 
 
 def _count(run: Run, status: str) -> int:

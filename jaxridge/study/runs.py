@@ -71,6 +71,7 @@ class Run(Brief, Portable):
     history: History
     _advise: Callable[[], Advice | None]
     _tuned: dict  # the hyperparameters that `tune=` chose
+    _departures: list[str]  # of the name's defaults from optax's
     _problem: Problem
     _predictor: Predictor
     _others: tuple[Run, ...] = ()
@@ -136,11 +137,27 @@ def data_for(
 
 
 def setup_for(regression: Regression, optimizer: Optimizer, options: Options) -> Setup:
-    options = options.resolved(regression.layout, regression.model)
+    dense = regression.problem.dense and not (regression.data and regression.data.sparse)
+    options = options.resolved(regression.layout, regression.model, dense=dense)
     centring = options.precondition != "none"
     problem = regression.problem if centring else regression.pose(centring=False)
+    if options.precondition == "orthogonal" and not regression.features.linear:
+        problem = replace(problem, polynomials=_polynomials(regression))
     sample = regression.sample(problem) if options.batch_size else None
     return Setup(problem, sample, optimizer, options).using(optimizer)
+
+
+def _polynomials(regression: Regression) -> Array:
+    """On each input's range, or if none was kept, on that of even values with the same moments."""
+    if regression.summary is None:
+        raise ValueError('precondition="orthogonal" needs dense features. Use "diagonal".')
+    layout = regression.layout
+    count = len(layout.encoding.numbers) - regression.model.passthrough
+    reach = 3**0.5 * regression.summary.deviation[:count]
+    ends = regression.summary.mean.high[:count] + np.outer([-1, 1], reach)
+    if layout.encoding.span:
+        ends = np.nan_to_num(np.transpose(layout.encoding.span))
+    return regression.features.chebyshev(ends, len(layout.inputs))
 
 
 def graded_run(
@@ -197,6 +214,7 @@ def graded_run(
             tuning_edges=run.edges,
             history=past,
             _tuned={name: used.hyperparameters[name] for name in tuned},
+            _departures=used.preset.departures(used.hyperparameters),
             _problem=regression.problem,
             _predictor=Predictor(regression.model, regression.layout),
         )

@@ -49,6 +49,7 @@ class Cells(NamedTuple):
     steps: Array
     loss: Array
     coef_error: Array
+    loss_gap: Array
     test_error: Array | None
 
 
@@ -104,10 +105,7 @@ def sweep(
     regression = regression_for(data, model, lams, training_needs(training.precondition))
     batched = max((each for _, each in variants), key=lambda each: each.batch_size or 0)
     setup = setup_for(regression, variants[0][0], batched)
-    setups = [
-        setup.using(each)._replace(options=replace(own, coef_init=setup.options.coef_init))
-        for each, own in variants
-    ]
+    setups = [setup.variant(*each) for each in variants]
     held_out = grading.test_problem(regression, setup.problem, test)
     graders = [
         grading.Grader.of(regression, setup.problem, regression.solve(lam), lam, held_out)
@@ -130,10 +128,11 @@ def sweep(
         coefs=layout.shape(coefs, -2),
         intercepts=layout.shape(intercepts),
         coef_error=all_.coef_error[..., -1],
+        loss_gap=all_.loss_gap,
         test_error=None if held_out is None else all_.test_error[..., -1],
         status=all_.status,
         steps=all_.steps,
-        precondition=training.precondition,
+        precondition=setup.options.precondition,
         schedule=training.schedule,
         history=Curves(marks, all_.loss, all_.coef_error, all_.test_error, labels),
         _tol=float(training.tol),
@@ -222,5 +221,6 @@ def _graded(
         steps=flat(block.records.step)[:, -1].astype(int),
         loss=flat(block.records.loss)[:, at],
         coef_error=grader.coef_error(records).reshape(len(theta), -1),
+        loss_gap=grader.loss_gap(theta[:, -1]),
         test_error=None if test_error is None else test_error.reshape(len(theta), -1),
     )

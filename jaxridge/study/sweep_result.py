@@ -57,6 +57,7 @@ class Sweep(Report, Portable):
     coefs: Array
     intercepts: Array
     coef_error: Array
+    loss_gap: Array
     test_error: Array | None
     status: Array
     steps: Array
@@ -93,7 +94,7 @@ class Sweep(Report, Portable):
         >>> len(grid.to_frame())
         4
         """
-        names = ["status", "steps", "coef_error", "test_error"]
+        names = ["status", "steps", "coef_error", "loss_gap", "test_error"]
         return _long(self.history._axes, {name: getattr(self, name) for name in names})
 
     def plot(self, x: str | None = None, y: str | None = None, *, ax: Where = None) -> Figure:

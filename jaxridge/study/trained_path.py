@@ -15,7 +15,7 @@ from jaxridge.exact.regression import Regression
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.selection.path import Path
-from jaxridge.study.grading import Grader
+from jaxridge.study.grading import Grader, TestSet, mse, test_problem
 from jaxridge.study.runs import setup_for
 from jaxridge.support import progress
 from jaxridge.support.status import Code, ConvergenceWarning, warn
@@ -23,18 +23,24 @@ from jaxridge.support.status import Code, ConvergenceWarning, warn
 
 @progress.shown("Training")
 def trained_path(
-    path: Path, regression: Regression, optimizer: OptimizerLike, options: Mapping[str, object]
+    path: Path,
+    regression: Regression,
+    optimizer: OptimizerLike,
+    options: Mapping[str, object],
+    test: TestSet | None,
 ) -> Path:
     training = split(options)[1]
     setup = setup_for(regression, Optimizer.of(optimizer, training), training)
-    if setup.problem.dense:
+    problem = setup.problem
+    held_out = test_problem(regression, problem, test)
+    if problem.dense:
         groups = in_groups((setup.plan(setup.task(lam)) for lam in path.lams), 1)
         ends = [end for plans in groups for end in _ends(setup, [plan.task for plan in plans])]
     else:
         ends = _one_after_another(setup, path.lams)
     graded = []
     for (code, theta), exact, lam in zip(ends, map(Params, *path._closed_form), path.lams):
-        grader = Grader.of(regression, setup.problem, exact, lam)
+        grader = Grader.of(regression, problem, exact, lam)
         graded.append(
             (grader.status(code, theta[0], setup.options.tol), grader.coef_error(theta)[0])
         )
@@ -46,8 +52,16 @@ def trained_path(
             f"compare at lam {path.lams[error.argmax()]:g}.",
             ConvergenceWarning,
         )
-    trained = setup.problem.params(np.concatenate([theta for _, theta in ends]))
-    return replace(path, status=status, coef_error=error, _trained=trained)
+    thetas = np.concatenate([theta for _, theta in ends])
+    return replace(
+        path,
+        radius=regression.layout.shape(np.array(list(map(problem.radius, thetas)))),
+        train_error=np.asarray(mse(problem, thetas)),
+        test_error=None if held_out is None else np.asarray(mse(held_out, thetas)),
+        status=status,
+        coef_error=error,
+        _trained=problem.params(thetas),
+    )
 
 
 def _one_after_another(setup: Setup, lams: Array) -> list[tuple[int, Array]]:

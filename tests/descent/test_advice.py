@@ -12,7 +12,7 @@ from jaxridge import compare, descent
 pytestmark = pytest.mark.filterwarnings("ignore::jaxridge.ConvergenceWarning")
 
 SHORT = optax.linear_schedule(0.1, 0, 50)
-POLYNOMIAL = {"data": quintic(), "degree": 6}
+POLYNOMIAL = {"data": quintic(), "degree": 6, "precondition": "diagonal"}
 CASES = {
     "learning rate too high": [
         ({"optimizers": "sgd", "learning_rate": 5.0}, {"learning_rate": "auto"}),

@@ -4,7 +4,9 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from oracles import table
 
+import jaxridge
 from jaxridge import Ridge, compare, ridge_path
 
 
@@ -135,3 +137,37 @@ def test_a_notebook_shows_each_figure_once(monkeypatch):
 def test_a_path_of_one_lam_has_a_decade_on_each_side(diabetes):
     figure = ridge_path(*diabetes, [0.03]).plot()
     assert [axis.get_xlim() for axis in figure.axes] == [pytest.approx((0.003, 0.3))] * 2
+
+
+def test_many_runs_get_a_ranking_with_error_bars_and_few_colours():
+    rates = {f"rate {rate:g}": rate for rate in [0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 50]}
+    options = {"learning_rate": rates, "steps": 50, "batch_size": 8, "seeds": range(3)}
+    with pytest.warns(jaxridge.ConvergenceWarning):
+        result = jaxridge.compare(*table(), 0.1, optimizers=dict.fromkeys(rates, "sgd"), **options)
+    curves, ranking = result.plot(show="loss_gap").axes
+    order = list(result.ranking().index)
+    assert [label.get_text() for label in ranking.get_yticklabels()] == order
+    assert [text.get_text() for text in ranking.texts] == ["diverged"]
+    points = [bar.lines[0].get_xdata()[0] for bar in ranking.containers]
+    assert points == result.ranking()["mean"].tolist()[:-1]
+    assert set(curves.get_legend_handles_labels()[1]) == {*order[:4], "3 others"}
+
+
+def test_a_slow_theory_is_given_in_steps():
+    X, y = table()
+    result = jaxridge.compare(X, y, 0.1, optimizers="sgd", learning_rate=1e-7, steps=20)
+    labels = result.plot().axes[0].get_legend_handles_labels()[1]
+    assert any("÷10 in" in label for label in labels) and not any("×1" in each for each in labels)
+
+
+def test_a_trained_path_shows_its_test_error_its_points_and_what_is_cropped():
+    X, y = table()
+    X = np.c_[X, X[:, 0] + 1e-3 * np.sin(np.arange(len(X)))]
+    lams = np.geomspace(1e-9, 10, 11)
+    path = jaxridge.ridge_path(X[:30], y[:30], lams, test=(X[30:], y[30:]), optimizer="momentum")
+    trace, errors = path.plot().axes[:2]
+    lines = {line.get_label(): line for line in errors.lines}
+    assert lines["test error, trained"].get_ydata().tolist() == path.test_error.tolist()
+    named = {line.get_color() for line in trace.lines if line.get_label().startswith("x")}
+    assert named < {line.get_color() for line in trace.lines if line.get_marker() == "o"}
+    assert "2 coefficients cropped" in trace.texts[0].get_text()

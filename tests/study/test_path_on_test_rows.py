@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracles import table
 from samples import houses, words
 
 from jaxridge import ridge_path
@@ -40,3 +41,21 @@ def test_in_the_shell(cli):
     found = cli("path", "train.csv", "--target", "price", "--test", "test.csv", "--json").json
     right = ridge_path(X[:60], y[:60], found["lams"], cv=None, test=(X[60:], y[60:]))
     assert_allclose(found["test_error"], right.test_error, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings(
+    "ignore::jaxridge.ConvergenceWarning", "ignore::jaxridge.GridEdgeWarning"
+)
+@pytest.mark.parametrize("precondition", ["auto", "none"])
+def test_a_trained_path_predicts_and_is_scored_from_its_own_coefficients(precondition):
+    (X, y), (X_test, y_test) = table(), table(seed=1)
+    options = {"optimizer": "sgd", "learning_rate": 0.01, "steps": 5, "precondition": precondition}
+    path = ridge_path(X, y, [0.01, 0.1], test=(X_test, y_test), **options)
+    for rows, targets, error in [(X, y, path.train_error), (X_test, y_test, path.test_error)]:
+        own = path.coefs @ rows.T + path.intercepts[:, None]
+        assert_allclose(path.predict(rows, 0.1), own[1])
+        assert_allclose(error, ((own - targets) ** 2).mean(axis=1))
+    assert_allclose(path.radius, np.linalg.norm(path.coefs, axis=1))
+    assert "cv_error (exact)" in repr(path)
+    with pytest.raises(ValueError, match="only at its own lams"):
+        path.predict(X, 0.05)

@@ -162,7 +162,8 @@ def test_the_hessian_and_polyaks_values_are_reported_however_few_the_steps():
     hessian, found = result.hessian, result.runs["momentum"]
     assert_allclose([hessian.smallest, hessian.largest, hessian.condition], [1, 400, 400])
     assert_allclose([found.learning_rate, found.momentum], [4 / 21**2, (19 / 21) ** 2])
-    assert "κ = 400" in repr(result) and found.status == "max_steps"
+    assert "κ = 400" in repr(result) and found.history.loss[-1] > found.history.loss[0]
+    assert (found.status, found.advice.cause) == ("diverged", "too few steps")
 
 
 @pytest.mark.parametrize(

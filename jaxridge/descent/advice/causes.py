@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ NO_PROGRESS = 1.5  # a fall over a quarter of the run that is no progress
 RELAPSE = 100  # a rise of the error that no overshoot of a momentum explains
 SPENT = 1e-3  # of a schedule's peak, or of the way still to go: as good as nothing
 FAR_BELOW = 10  # a rate this many times below the stability limit wastes most of its steps
+MAX_ADVISED = 10**7  # steps, which take minutes
 ENOUGH_STEPS = 100  # steps, in which any sound rate gets half of the way
 
 
@@ -47,7 +49,11 @@ def diagnose(case: Case) -> Advice | None:
     if case.status == "invalid_input":
         found = "There is a NaN, an infinity, or a negative lam or weight."
         return Advice("invalid input", found, "Fix it.")
-    rules = [_momentum, _too_high] if case.status == "diverged" else _SHORT_OF_THE_ANSWER
+    rules = (
+        [_not_finite, _momentum, _too_high, _climbing]
+        if case.status == "diverged"
+        else _SHORT_OF_THE_ANSWER
+    )
     return next(filter(None, (rule(case) for rule in rules)), None) or Advice(
         "unknown",
         f"The run ended as {case.status!r} after {case.steps:,} steps, with a gradient of "
@@ -71,6 +77,34 @@ def _with_defaults(case: Case, cause: str, found: str, remedy: str, **options: o
         options.setdefault("steps", None)
     settings = ", ".join(f"{k}={v and json.dumps(v)}" for k, v in options.items())
     return Advice(cause, found, remedy + f" Try {settings}." * bool(options), **options)
+
+
+def _not_finite(case: Case) -> Advice | None:
+    """A run that is thrown out by its rate climbs first."""
+    if case.history.loss.max() > case.history.loss[0]:
+        return None
+    u, steps = evidence.replay(case.plan, case.task.start, case.steps)
+    if steps == case.steps or not case.task.loss(np.asarray(u)) <= case.task.first_loss:
+        return None
+    found = f"Step {steps + 1:,} gave NaN or infinity, from a finite gradient and a loss no higher "
+    found += "than the first."
+    remedy = "Look for a root, a power or a division that the optimizer's settings make invalid."
+    return Advice("an update that is not finite", found, remedy)
+
+
+def _other_fixed_point(case: Case) -> Advice | None:
+    """Unlike a spent schedule, it holds the run even if the optimizer starts afresh."""
+    if case.plan.sampler or not (case.level and case.stride < SPENT and case.moved(0)):
+        return None
+    u = np.asarray(evidence.replay(case.plan, case.task.start, case.steps)[0])
+    again = np.asarray(evidence.replay(case.plan, u, case.steps)[0])
+    one_step = np.linalg.norm(stop.evaluate(case.task, u).gradient) / case.task.hessian.largest
+    if not np.linalg.norm(again - u) < SPENT * min(one_step, np.linalg.norm(u - case.task.start)):
+        return None
+    found = f"The run stands still at a gradient of {case.history.grad_norm[-1]:.2g}, even if the "
+    found += "optimizer is started again there."
+    remedy = "Remove what projects, masks or freezes the parameters."
+    return Advice("another fixed point", found, remedy)
 
 
 def _too_high(case: Case) -> Advice | None:
@@ -110,14 +144,14 @@ def _momentum(case: Case) -> Advice | None:
     optimizer = case.plan.optimizer
     hessian = case.task.hessian
     beta = (theory.momentum(optimizer) or [0])[0]
-    best = theory.polyak_momentum(float(hessian.condition))
+    best = theory.polyak_momentum(float(hessian.working_condition))
     if beta >= 1:
         found = f"A momentum of {beta:.4g} forgets no past gradient, so no rate can settle it."
         return Advice("momentum too high", found, "Use a momentum below 1.")
     if (
         case.status == "diverged"
         or case.plan.sampler
-        or not theory.underdamped(optimizer, hessian.smallest)
+        or not theory.underdamped(optimizer, hessian.least)
     ):
         return None
     if not best ** (case.steps / 4) < _tol(case) < beta ** (case.steps / 2):
@@ -128,7 +162,17 @@ def _momentum(case: Case) -> Advice | None:
     )
     steps = _steps_for(case, theory.predicted_rate(case.plan, hessian))
     remedy = f'Lower it: "momentum" with learning_rate="auto" takes {best:.3g}.'
+    if steps > MAX_ADVISED:
+        return Advice("momentum too high", found, remedy)
     return Advice("momentum too high", found, f"{remedy} Or take {steps:,} steps.", steps=steps)
+
+
+def _climbing(case: Case) -> Advice | None:
+    """A stable momentum climbs at first, and may be stopped before it has come down."""
+    rate = theory.predicted_rate(case.plan, case.task.hessian)
+    if rate is None or rate > 1 + SPENT:
+        return None
+    return _conditioning(case) or _too_few_steps(replace(case, status="max_steps"))
 
 
 def _not_unique(case: Case) -> Advice | None:
@@ -266,7 +310,7 @@ def _too_low(case: Case) -> Advice | None:
     if limit := theory.stability_limit(optimizer, case.task.hessian.largest):
         # Batches have good reason to keep well below the limit, so long as they get somewhere.
         low = rate < limit / FAR_BELOW ** (2 if case.plan.sampler and left < 0.5 else 1)
-        low = low and not theory.underdamped(optimizer, case.task.hessian.smallest)
+        low = low and not theory.underdamped(optimizer, case.task.hessian.least)
     elif optimizer.preset.tuning == "finished":
         low = left > 0.5 and case.steps >= ENOUGH_STEPS and _steady(case)
     else:
@@ -306,7 +350,9 @@ def _too_few_steps(case: Case) -> Advice | None:
     if case.status != "max_steps" or not (case.steps == 0 or loss.min() < loss[0] or rate):
         return None
     found = f"In {case.steps:,} steps the gradient went from {slope[0]:.2g} to {slope[-1]:.2g}."
-    steps = _steps_for(case, rate)
+    if (steps := _steps_for(case, rate)) > MAX_ADVISED:
+        found += " At this pace, no practical number would reach tol."
+        return _with_defaults(case, "too few steps", found, "Precondition, or raise the rate.")
     if (optimizer.schedule.varies or case.plan.sampler) and not case.options.automatic:
         remedy = "Raise steps, with a rate that decays over all of them."
         return _with_defaults(case, "too few steps", found, remedy, steps=steps)
@@ -317,8 +363,8 @@ def _too_few_steps(case: Case) -> Advice | None:
 
 
 _SHORT_OF_THE_ANSWER = [
-    *(_too_high, _not_unique, _precision, _momentum, _weight_decay, _ran_out, _batch_noise),
-    *(_constant_rate, _too_low, _conditioning, _too_few_steps),
+    *(_too_high, _not_unique, _precision, _momentum, _weight_decay, _other_fixed_point),
+    *(_ran_out, _batch_noise, _constant_rate, _too_low, _conditioning, _too_few_steps),
 ]
 
 
@@ -332,7 +378,7 @@ def _steps_for(case: Case, rate: float | None) -> int:
         steps = 2 * math.log(_tol(case)) / math.log(rate)
     else:
         steps = max(10 * case.steps, MIN_STEPS)
-    return min(int(float(f"{max(steps, 2 * case.steps):.1e}")), 2**31 - 1)
+    return int(float(f"{max(steps, 2 * case.steps):.1e}"))
 
 
 def _steady(case: Case) -> bool:

@@ -126,7 +126,7 @@ def first_rates(optimizer: Optimizer, like: Array) -> tuple[float, float]:
 @jax.jit
 def weight_decay(optimizer: Optimizer, u: Array) -> Array:
     """By what share a step pulls the parameters towards 0 when the gradient is 0."""
-    if bridge.searches_lines(opt_state := optimizer.init(u)):
+    if bridge.searches_lines(optimizer.init(u)):
         return jnp.zeros(())
 
     def rest(
@@ -134,13 +134,34 @@ def weight_decay(optimizer: Optimizer, u: Array) -> Array:
     ) -> tuple[Array, bridge.OptimizerState]:
         return _step(optimizer, lambda v: 0 * v.sum() + 1, *carry)
 
-    moved = (jax.lax.fori_loop(0, PROBE_STEPS, rest, (u, opt_state))[0] - u) / PROBE_STEPS
+    def after(u: Array) -> Array:
+        return jax.lax.fori_loop(0, PROBE_STEPS, rest, (u, optimizer.init(u)))[0]
+
+    # The optimizer's own noise is the same from both starts, so it cancels.
+    near, far = jax.lax.map(after, jnp.stack([u, 2 * u]))
+    moved = (far - near - u) / PROBE_STEPS
     inwards = -jnp.vdot(moved, u) / jnp.vdot(u, u)
     return jnp.where(inwards > 0.5 * jnp.linalg.norm(moved) / jnp.linalg.norm(u), inwards, 0)
 
 
+@jax.jit
+def replay(plan: Plan, u: Array, steps: Array | int) -> tuple[Array, Array]:
+    """From u and a fresh state, on all the rows: the last finite point, and the steps to it."""
+
+    def going(at: tuple) -> Array:
+        return (at[0] < steps) & jnp.isfinite(at[2]).all()
+
+    def step(at: tuple) -> tuple:
+        t, _, u, opt_state = at
+        return t + 1, u, *_step(plan.seeded, plan.task.loss, u, opt_state, t)
+
+    t, before, u, _ = jax.lax.while_loop(going, step, (0, u, u, plan.seeded.init(u)))
+    is_finite = jnp.isfinite(u).all()
+    return jnp.where(is_finite, u, before), jnp.where(is_finite, t, t - 1)
+
+
 def _step(
-    optimizer: Optimizer, loss: bridge.Loss, u: Array, opt_state: bridge.OptimizerState
+    optimizer: Optimizer, loss: bridge.Loss, u: Array, opt_state: bridge.OptimizerState, t: int = 0
 ) -> tuple[Array, bridge.OptimizerState]:
     slope = bridge.Slope.made_up(loss, *jax.value_and_grad(loss)(u))
-    return bridge.update(optimizer.at(0), u, opt_state, slope)
+    return bridge.update(optimizer.at(t), u, opt_state, slope)

@@ -240,7 +240,7 @@ def _update(statistics: Statistics, rows: Rows, *, roundoff: float) -> Statistic
         _products=exactly(products),
         _factor=factor,
         _squares=exactly(jnp.concatenate([(weights * M * M).sum(axis=0) for M in (A, z)])),
-        _range=jnp.hstack([traced.extremes(M, share) for M in (X, Y)]),
+        _range=jnp.hstack([traced.extremes(constant(M), share) for M in (X, Y)]),
         _uncertainty=traced.uncertainty(X, share, roundoff),
         _roundoff=jnp.asarray(roundoff, X.dtype),
         _flat=statistics._flat,

@@ -18,7 +18,7 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
-from jaxridge.numerics.arrays import Array, namespace
+from jaxridge.numerics.arrays import Array, namespace, nonzero
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.support import checks
 
@@ -103,6 +103,23 @@ class Features:
             start += count
         return total.high
 
+    def chebyshev(self, ends: Array, n_inputs: int) -> Array:
+        """Each column is a product of Chebyshev polynomials, as a combination of the features.
+
+        `ends` has the least and the greatest value of each input. The constant comes last, and a
+        feature that is no monomial stands for itself.
+        """
+        xp = namespace(ends)
+        count = self._n_raised(n_inputs)
+        made_of = [*self.made_of(n_inputs), ()]
+        basis = xp.ones((), ends.dtype)
+        for i in range(count):
+            powers = np.array([inputs.count(i) for inputs in made_of], np.int32)
+            basis = basis * _chebyshev(ends[:, i], self.degree)[powers][:, powers]
+        is_monomial = np.array([all(i < count for i in inputs) for inputs in made_of])
+        identity = xp.eye(len(made_of), dtype=ends.dtype)
+        return xp.where(is_monomial[:, None] & is_monomial[None], basis, identity)
+
     def _n_raised(self, n_inputs: int) -> int:
         numbers = n_inputs - len(self.levels)
         if self.passthrough > numbers:
@@ -120,6 +137,19 @@ class Features:
     def _one_hot(self, X: Array) -> list[Array]:
         codes = X[:, X.shape[1] - len(self.levels) :].T
         return [(c[:, None] == np.arange(k)).astype(X.dtype) for c, k in zip(codes, self.levels)]
+
+
+def _chebyshev(ends: Array, degree: int) -> Array:
+    """(powers, degrees): the coefficients of Tₖ₊₁ = 2t·Tₖ − Tₖ₋₁, where t is ±1 at the ends."""
+    xp = namespace(ends)
+    middle = (ends[0] + ends[1]) / 2
+    identity = xp.eye(degree + 1, dtype=ends.dtype)
+    times_x = xp.eye(degree + 1, k=-1, dtype=ends.dtype)
+    times_t = (times_x - middle * identity) / nonzero(ends[1] - middle)
+    found = [identity[0], times_t[:, 0]]
+    for _ in range(degree - 1):
+        found.append(2 * times_t @ found[-1] - found[-2])
+    return xp.stack(found, axis=1)
 
 
 def _dense(X: Array | sparse.csr_array) -> Array:
