@@ -162,10 +162,10 @@ PRESETS: dict[str, Preset] = {
     "dog": _parameter_free(contrib.dog, state=contrib.DoGState, scheduled=False),
     "dowg": _parameter_free(contrib.dowg, state=contrib.DoWGState, scheduled=False),
     "galore": Preset(contrib.galore, matrix=True, state=contrib.GaLoreState),
-    "lookahead": Preset(_lookahead, note="around adam"),
+    "lookahead": Preset(_lookahead, note="adam inside"),
     "madgrad": Preset(_smoothed(contrib.madgrad, "grad_sum_sq")),
     "mechanize": _parameter_free(
-        _mechanize, NO_DECAY, state=contrib.MechanicState, note="around adam"
+        _mechanize, NO_DECAY, state=contrib.MechanicState, note="adam inside"
     ),
     "momo": Preset(contrib.momo, scale=10),
     "momo_adam": Preset(_smoothed(contrib.momo_adam, "exp_avg_sq")),

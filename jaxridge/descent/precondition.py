@@ -270,8 +270,8 @@ def _orthogonal(problem: Problem, lam: Array, columns: Array) -> tuple[Array, Ar
     p = len(columns)
 
     def scaled(basis: Array) -> tuple[Array, Array, Array]:
-        terms = columns @ abs(constant(basis))
-        B: Array = basis / nonzero(terms)[None]
+        terms = columns @ xp.abs(constant(basis))
+        B = basis / nonzero(terms)[None]
         squares = ((problem.A @ B) ** 2).sum(axis=0) + lam * problem.penalty.squared(B)
         is_real = squares > rank.tolerance(B) ** 2
         T = B * xp.where(is_real, UNIT_LENGTH / xp.sqrt(nonzero(squares)), 0)[None]

@@ -151,7 +151,7 @@ def _curves(
     for (name, (step, values, rate, forecast)), colour in zip(curves.items(), colours(len(curves))):
         values = np.maximum(values, FLOOR)
         axis.plot(step, np.median(values, axis=0), color=colour, label=literal(name))
-        if len(values) > 1:
+        if len(values) > 1 and not (grey and axis.collections):  # among many, the best has one
             axis.fill_between(
                 step, *np.percentile(values, BAND, axis=0), color=colour, alpha=0.2, lw=0
             )

@@ -313,8 +313,6 @@ def _settings(run: Run) -> str:
     if run.momentum and "momentum" not in run._tuned:
         parts.append(f"momentum {run.momentum:.4g}")
     parts += [f"{name}={value!r}" for name, value in run._tuned.items()]
-    if run._departures:
-        parts.append(f"unlike optax's defaults: {' and '.join(run._departures)}")
     if run.tuning_steps:
         runs = (
             f"{run.tuning_steps / max(run.steps, 1):,.0f} times this run, {run.tuning_time:.2g} s"
@@ -323,4 +321,6 @@ def _settings(run: Run) -> str:
     text = ", ".join(parts)
     if edges := " and ".join(run.tuning_edges):
         text += f". The choice of {edges} lies at the edge of the values tried"
+    if run._departures:
+        text += f". Unlike optax's defaults, it runs with {' and '.join(run._departures)}"
     return text

@@ -191,7 +191,7 @@ def test_each_flag_has_the_name_of_its_option():
 def test_compare_takes_settings_by_label(cli):
     flags = ["--optimizers", "sgd,sgd:momentum=0.5", "--steps", "5", "--schedule", "sgd=cosine"]
     rates = ["--learning-rate", "sgd=0.1,sgd:momentum=0.5=0.2"]
-    runs = cli.json("compare", *TABLE, *flags, *rates)["runs"].values()
+    runs = cli("compare", *FILE, *flags, *rates, "--json").json["runs"].values()
     assert [(run["learning_rate"], run["schedule"]) for run in runs] == [
         (0.1, "cosine"),
         (0.2, None),

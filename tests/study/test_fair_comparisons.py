@@ -76,7 +76,7 @@ def test_the_settings_say_where_a_name_departs_from_optax():
     text = repr(compare(X, Y, 0.05, optimizers=names, learning_rate=0.01, steps=2))
     for shown in ["rho=0.01", "multiply_by_parameter_scale=False", "=0.1", "gamma=6.0"]:
         assert shown in text
-    assert text.count("unlike optax's defaults") == 4
+    assert text.count("Unlike optax's defaults") == 4
 
 
 def jittering(rate, key):
