@@ -19,6 +19,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # Workers inherit this. Without it, one worker's idle BLAS threads spin on the other's core.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+jax.config.update("jax_num_cpu_devices", 2)  # the second stands in for an accelerator
 plt.switch_backend("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -13,7 +13,7 @@ from jaxridge.descent import engine, history
 from jaxridge.descent.engine import Plan
 from jaxridge.descent.history import Record
 from jaxridge.descent.stacking import Levels, first_state, side_by_side, stacked
-from jaxridge.numerics import parallel
+from jaxridge.numerics import parallel, placement
 from jaxridge.numerics.arrays import Array, T, own_arithmetic
 from jaxridge.numerics.stopwatch import Stopwatch
 from jaxridge.support import checks, progress
@@ -25,6 +25,8 @@ MAX_QUOTA = 2**24  # steps in any one call
 MAX_STOPS = 256  # records that one call takes
 SLICE_FLOATS = 2**17  # in those records
 BLOCK_FLOATS = 2**24  # held by the runs in progress
+DEVICE_FLOATS = 2**28  # likewise
+FLOPS_PER_ENTRY = 20  # of a step's products, as a multiple of BLAS's time for one operation
 PAIRED_FLOATS = 2**19  # below it, a second thread gains nothing
 SERIAL_ENTRIES = 2**15  # of a step's products, up to which waking a thread costs more than they do
 STEP_ENTRIES = 2**12  # what the loop itself costs a step, in the same units
@@ -57,10 +59,11 @@ def lockstep(
     plans = [plan._replace(replica=np.asarray(bool(seeds))) for plan in plans]
     seeds = seeds or [int(plans[0].seed)]
     until = max(int(plan.goal.steps) for plan in plans) if until is None else until
-    height, width = _block_shape(len(seeds), len(plans), _floats(plans[0], records, len(plans)))
-    device = jax.default_device.value
+    floats = _floats(plans[0], records, len(plans))
+    device = _device(plans[0], len(seeds) * len(plans), until, floats)
+    height, width = _block_shape(len(seeds), len(plans), floats, device)
     with _float64():
-        sample = jax.device_put(plans[0].task.sample)  # the rows are copied once
+        sample = jax.device_put(plans[0].task.sample, device)  # the rows are copied once
 
     def run_block(places: tuple[range, range]) -> T:
         rows, columns = places
@@ -99,10 +102,25 @@ def _floats(plan: Plan, records: int, settings: int) -> int:
     return floats
 
 
-def _block_shape(seeds: int, settings: int, floats: int) -> tuple[int, int]:
+def _device(plan: Plan, runs: int, steps: int, floats: int) -> jax.Device:
+    arrays = [leaf for leaf in jax.tree.leaves(plan.task.sample) if isinstance(leaf, Array)]
+    largest = max(arrays, key=np.size, default=None)
+    copied = sum(array.nbytes for array in arrays)
+    flops = FLOPS_PER_ENTRY * runs * _entries(plan) * steps
+    return placement.device_for(largest, placement.Work(flops, copied, copied + 8 * floats, steps))
+
+
+def _entries(plan: Plan) -> int:
+    """Of one run's products in a step."""
+    return plan.task.start.size * (plan.sampler.size if plan.sampler else plan.task.z.shape[-2])
+
+
+def _block_shape(seeds: int, settings: int, floats: int, device: jax.Device) -> tuple[int, int]:
     """Seeds are parted before settings are, which keeps the products wide."""
     total = seeds * settings * floats
     blocks = math.ceil(total / BLOCK_FLOATS) * (2 if total > PAIRED_FLOATS else 1)
+    if device.platform != "cpu":
+        blocks = math.ceil(total / DEVICE_FLOATS)
     return math.ceil(seeds / blocks), math.ceil(settings / math.ceil(blocks / seeds))
 
 

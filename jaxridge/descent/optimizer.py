@@ -172,9 +172,7 @@ class Optimizer:
         state = bridge.init(self._build(self.rate), u)
         if self.seed is None or _takes_key(self.preset.build):
             return state
-        # No user gave a key to a name that takes none.
-        seed = self.seed._replace(replica=True) if isinstance(self.source, str) else self.seed
-        return seed.folded_into(state)
+        return self.seed.folded_into(state)
 
     def at(self, t: Array | int) -> bridge.Built:
         """Transformations are stateless closures, so traced numbers can build one at each step."""

@@ -234,6 +234,7 @@ class Ridge(Regressor):
             from jaxridge.descent.training import train
             from jaxridge.study import runs
 
+            regression = regression.hosted()
             options = Options.of(**self._changed(TRAINING_OPTIONS))
             setup = runs.setup_for(regression, Optimizer.of(self.optimizer, options), options)
             exact = regression.solve(lam, radius)
@@ -246,7 +247,7 @@ class Ridge(Regressor):
             if isinstance(self.optimizer, str) and not options.has_functions:
                 settings = {"optimizer": self.optimizer, **options.keywords()}
         settings = {"lam": solution.lam if lam is None else lam, "radius": radius, **settings}
-        fitted = Fitted(model, regression.layout, solution, settings, regression.summary)
+        fitted = Fitted(model, regression.layout, solution, settings, regression.hosted().summary)
         return self._keep_run(fitted, run)
 
 

@@ -101,7 +101,7 @@ class RidgeCV(Regressor):
         self.group_lams_ = search.lams if search else None
         settings = {"lam": path.best_lam}
         held_out = HeldOutError.along(path, np.asarray(path.best_lam))
-        summary = chosen.regression.summary
+        summary = chosen.regression.hosted().summary
         fitted = Fitted(model, data.layout, solution, settings, summary, held_out, self.group_lams_)
         return self._keep(fitted)
 

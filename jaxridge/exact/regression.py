@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
+import jax
 import numpy as np
 
 from jaxridge.exact.direct.absorbed.summary import LevelSummary
@@ -65,6 +66,10 @@ class Regression(ABC):
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """The closed form, with an axis for the targets."""
 
+    def hosted(self) -> Self:
+        """With its summary on the host. Only `solve` and a path work on one that is not."""
+        return self
+
     def with_rows(self, problem: Problem, data: Data) -> Problem:
         """For training: a problem from `pose`, with its error taken on other rows."""
         raise NotImplementedError
@@ -73,6 +78,7 @@ class Regression(ABC):
         """For training: the rows behind a problem from `pose`, to draw minibatches from."""
         raise NotImplementedError
 
+    @jax.enable_x64(True)
     def solve(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         """`fit`, with a warning if few digits are left."""
         solution = self.fit(lam, radius)

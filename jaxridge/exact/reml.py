@@ -77,7 +77,7 @@ class Likelihood:
         if m < 1:
             raise ValueError(f"REML needs more than {n_rows} sample(s) for this model.")
         rest = np.asarray(spectrum.rest) * (m > len(squares))
-        return Likelihood(squares, spectrum.shrunk**2, rest, m)
+        return Likelihood(squares, np.asarray(spectrum.shrunk) ** 2, rest, m)
 
     @property
     def varying(self) -> np.ndarray:

@@ -70,7 +70,7 @@ def regression_for(
 ) -> Regression:
     """The data and the model, with a solver that serves any lam, and training too."""
     model = resolve(model, data.layout)
-    return choose_solver(data, model, lam, needs).of(data, model)
+    return choose_solver(data, model, lam, needs).of(data, model).hosted()
 
 
 def regression_from(summary: Summary | LevelSummary, model: Model, layout: Layout) -> Summarised:

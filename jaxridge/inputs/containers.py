@@ -12,6 +12,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
+from jaxridge.numerics import placement
 from jaxridge.numerics.arrays import Array
 
 
@@ -153,8 +154,7 @@ def is_missing(value: object) -> bool:
 
 
 def _placed(array: jax.Array) -> bool:
-    devices: set = array.sharding.device_set
-    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
+    return array.sharding.device_set != {placement.host()}
 
 
 def real_numbers(name: str, array: Array, columns: Sequence[str] | None = None) -> Array:

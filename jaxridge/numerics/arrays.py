@@ -41,11 +41,20 @@ def on_host(array: object) -> bool:
 
 
 def hosted(array: Array | None) -> np.ndarray:
-    """Marks where code for NumPy alone takes an array from code for both. Nothing is converted.
+    """Where code for NumPy alone takes an array from code for both. One on a device is fetched.
 
-    Some fields are None under JAX, and always hold an array on the host.
+    Some fields are None under a trace, and always hold an array otherwise.
     """
-    return cast(np.ndarray, array)
+    return cast(np.ndarray, array if on_host(array) else np.asarray(array))
+
+
+def is_traced(array: object) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
+def fetched(array: Array) -> Array:
+    """A small result: on the host, where the next steps compile nothing, unless it is traced."""
+    return array if is_traced(array) else hosted(array)
 
 
 def numpy_like(value: object) -> bool:
@@ -121,7 +130,7 @@ def norms(matrix: Array) -> Array: ...
 def norms(matrix: Array) -> Array:
     """The length of each column, safe from overflow and differentiable at 0."""
     if not on_host(matrix):
-        return _traced_norms(matrix)
+        return fetched(_traced_norms(matrix))
     if matrix.dtype == np.float64:
         if matrix.size <= FEW_ENTRIES:
             return np.hypot.reduce(matrix, axis=0, initial=0.0)
@@ -180,12 +189,13 @@ def triangle(A: Array, z: Array) -> tuple[Array, Array, Array]:
 
     Many rows go through a tree of blocks (Demmel, Grigori, Hoemmen and Langou, 2012).
     """
+    stacked = _stacked_triangle if namespace(A, z) is np else _traced_triangle
     size = max(QR_BLOCK, 8 * A.shape[1])
     if len(A) <= 2 * size:
-        return _stacked_triangle(A, z)
+        return stacked(A, z)
     padding = [(0, -len(A) % size), (0, 0)]
     blocks = (namespace(A).pad(M, padding).reshape(-1, size, M.shape[1]) for M in (A, z))
-    R, z, c = _stacked_triangle(*blocks)
+    R, z, c = stacked(*blocks)
     R, z, rest = triangle(R.reshape(-1, R.shape[2]), z.reshape(-1, z.shape[2]))
     return R, z, rest + c.sum(axis=0)
 
@@ -199,6 +209,11 @@ def _stacked_triangle(A: Array, z: Array) -> tuple[Array, Array, Array]:
     Q, R = xp.linalg.qr(A)  # which avoids a targets × targets matrix
     rotated = Q.swapaxes(-1, -2) @ z
     return R, rotated, ((z - Q @ rotated) ** 2).sum(axis=-2)
+
+
+# The derivative of `qr` has products of its own, which grad(jit(f)) traces after f has returned.
+_traced_triangle = jax.custom_jvp(_stacked_triangle)
+_traced_triangle.defjvp(full_precision(lambda *both: jax.jvp(_stacked_triangle, *both)))
 
 
 @overload
@@ -264,7 +279,7 @@ def smallest_singular_value(R: Array) -> float:
     """Of an invertible triangular matrix. Large ones get an estimate by inverse iteration."""
     if len(R) <= 64:
         return np.linalg.svd(R, compute_uv=False)[-1]
-    R = np.asfortranarray(R)
+    R = np.asfortranarray(R) if on_host(R) else R
     v: Array = np.random.default_rng(0).standard_normal(len(R))
     for _ in range(8):
         v = solve_upper(R, solve_upper(R, v / np.linalg.norm(v), transpose=True))

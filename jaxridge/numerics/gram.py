@@ -9,14 +9,18 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf
 
-from jaxridge.numerics.arrays import Array, nonzero, on_host, smallest_singular_value
+from jaxridge.numerics.arrays import Array, hosted, nonzero, on_host, smallest_singular_value
+from jaxridge.numerics.control import unless
 from jaxridge.numerics.parallel import blas_threads
+from jaxridge.numerics.placement import kernel
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 digits
 FEW_COLUMNS = 64  # up to which a factorisation takes less time than the calls around it
 SMALLEST = 1e-140  # below it, a square underflows
 TINY = 16  # the order up to which XLA inverts a batch of matrices faster than LAPACK factors it
+BLOCK = 8192  # rows to a float32 sum
+STABLE = 0.01  # the least eigenvalue, at a unit diagonal, for one step of refinement to do
 LARGE = 512  # the order from which a Gram matrix's symmetry is worth using
 MIN_WORK = 2e6  # rows × columns², below which QR costs nothing worth saving
 
@@ -27,23 +31,68 @@ def worthwhile(rows: int, columns: int) -> bool:
 
 def weighted_product(A: Array, share: Array, B: Array) -> Array:
     """Σ shareᵢ·aᵢbᵢᵀ. One share for all the rows is applied last, which saves a pass over them."""
-    return A.T @ (share * B) if share.ndim else share * (A.T @ B)
+    return _by_blocks(A, share * B) if share.ndim else share * _by_blocks(A, B)
+
+
+def _by_blocks(A: Array, B: Array) -> Array:
+    """AᵀB. In float32 its error comes from the long sums, so those are cut short."""
+    count = len(A) // BLOCK
+    if count < 2 or A.dtype != np.float32 or not jax.typeof(A).sharding.mesh.empty:
+        return A.T @ B
+    end = count * BLOCK
+    left, right = (M[:end].reshape(count, BLOCK, -1) for M in (A, B))
+    # Without the barrier, XLA would make one long sum of it again.
+    blocks = jax.lax.optimization_barrier(jnp.einsum("kip,kiq->kpq", left, right))
+    return blocks.sum(axis=0) + A[end:].T @ B[end:]
+
+
+def symmetric_product(A: Array, share: Array) -> Array:
+    """Σ shareᵢ·aᵢaᵢᵀ under JAX, which unlike BLAS does not use the symmetry by itself."""
+    if A.shape[1] < LARGE:
+        return weighted_product(A, share, A)
+    left, right = jnp.split(A, [A.shape[1] // 2], axis=1)
+    corner = weighted_product(left, share, right)
+    upper = jnp.hstack([weighted_product(left, share, left), corner])
+    lower = jnp.hstack([corner.T, weighted_product(right, share, right)])
+    return jnp.vstack([upper, lower])
+
+
+def rough_product(A: Array, share: Array, penalty: Array) -> Array:
+    """`symmetric_product` at the device's default precision, for a solve that is then refined.
+
+    A GPU's tensor cores round each input to 10 bits. Where the matrix plus this `penalty` could
+    magnify that too far, the product is taken again in full.
+    """
+
+    def on_tensor_cores() -> Array:
+        with jax.default_matmul_precision("default"):
+            G = symmetric_product(A, share)
+        H = G + penalty
+        is_stable = exceeds(H, jnp.sqrt(STABLE * jnp.diag(H)))
+        return unless(is_stable, G, lambda: symmetric_product(A, share))
+
+    return jax.lax.platform_dependent(
+        cpu=lambda: symmetric_product(A, share), default=on_tensor_cores
+    )
 
 
 def normal_products(A: Array, share: Array, z: Array) -> tuple[Array, Array]:
     """AᵀA and Aᵀz, with each row's share."""
     p = A.shape[1]
-    if p <= TINY and not share.ndim:  # XLA is slow to transpose inside a batch of small products
+    if p <= TINY and len(A) < BLOCK and not share.ndim:
+        # XLA is slow to transpose inside a batch of small products.
         columns = jax.lax.optimization_barrier(A.T)
         return share * (columns @ columns.T), share * (columns @ z)
-    if p < LARGE:
-        return weighted_product(A, share, A), weighted_product(A, share, z)
-    left, right = jnp.split(A, [p // 2], axis=1)
-    corner = weighted_product(left, share, right)
-    upper = jnp.hstack([weighted_product(left, share, left), corner])
-    lower = jnp.hstack([corner.T, weighted_product(right, share, right)])
-    cross = jnp.vstack([weighted_product(half, share, z) for half in (left, right)])
-    return jnp.vstack([upper, lower]), cross
+    parts = [A] if p < LARGE else jnp.split(A, [p // 2], axis=1)
+    cross = jnp.vstack([weighted_product(part, share, z) for part in parts])
+    return symmetric_product(A, share), cross
+
+
+@kernel
+def exceeds(gram: Array, least: Array) -> Array:
+    """Whether every combination of the columns is longer than the same one of their `least`."""
+    shifted = jnp.asarray(gram) - jnp.diag(least**2)
+    return jnp.isfinite(jax.lax.linalg.cholesky(shifted, symmetrize_input=False)[-1, -1])
 
 
 def inverse(H: Array) -> Callable[[Array], Array]:
@@ -57,20 +106,22 @@ def inverse(H: Array) -> Callable[[Array], Array]:
     return lambda g: np.full(g.shape, np.nan) if failed else dpotrs(R, g)[0]
 
 
-def cholesky(gram: np.ndarray) -> np.ndarray | None:
-    """Upper triangular R with RᵀR = gram, or None if it is ill-conditioned. It takes its place."""
-    diagonal = np.diag(gram)
-    if not np.isfinite(gram).all() or (diagonal < 0).any():
+def cholesky(gram: Array) -> Array | None:
+    """Upper triangular R with RᵀR = gram, or None if it is ill-conditioned or has a zero column."""
+    scale = np.sqrt(abs(hosted(gram.diagonal())))
+    if not (np.isfinite(scale).all() and scale.all()):
         return None
-    scale = np.sqrt(diagonal)
-    gram /= nonzero(scale)
-    gram /= nonzero(scale)[:, None]
-    np.fill_diagonal(gram, 1)  # a zero column stands apart from the rest
-    with blas_threads(gram):
-        R, failed = dpotrf(gram.T, overwrite_a=True)
+    scaled = gram / scale[None]
+    scaled /= scale[:, None]
+    if on_host(scaled):
+        with blas_threads(scaled):
+            R, failed = dpotrf(scaled.T, overwrite_a=True)
+    else:
+        R = jnp.linalg.cholesky(scaled, upper=True)
+        failed = np.isnan(R[-1, -1])
     if failed or smallest_singular_value(R) ** 2 * MAX_CONDITION < 1:
         return None
-    R *= scale
+    R *= scale[None]
     return R
 
 

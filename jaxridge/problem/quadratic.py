@@ -24,10 +24,10 @@ from jaxridge.numerics.arrays import (
     T,
     cached_on_host,
     epsilon,
+    is_traced,
     namespace,
     nonzero,
     norms,
-    on_host,
 )
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.summary import Summary
@@ -85,8 +85,9 @@ class Problem:
     @cached_on_host
     def y_norm(self) -> Array:
         """For each target, the root of J at θ = 0."""
-        xp = namespace(self.z)
-        return norms(xp.concatenate([self.z, xp.sqrt(self.c)[None]]))
+        lengths = norms(self.z)
+        xp = namespace(lengths, self.c)
+        return norms(xp.stack([lengths, xp.sqrt(self.c)]))
 
     @property
     def spread(self) -> Array:
@@ -187,7 +188,7 @@ def cached_per_problem(function: Callable[[Problem], T]) -> Callable[[Problem], 
 
     @functools.wraps(function)
     def remembered(problem: Problem) -> T:
-        if not on_host(problem.A):
+        if is_traced(problem.A):
             return function(problem)
         if problem not in known:
             known[problem] = function(problem)

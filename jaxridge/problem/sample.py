@@ -33,7 +33,9 @@ class Sample:
     def batch(self, index: Array) -> Rows:
         """These rows alone are expanded and centred. Their residuals are X·θ − Y."""
         X, Y, weight = self.rows.take(index)
-        return Rows(*self.problem.rows(self.features.expand(X), Y), weight)
+        dtype = self.problem.z.dtype
+        F = self.features.expand(X.astype(dtype))
+        return Rows(*self.problem.rows(F, Y.astype(dtype)), weight)
 
     def targets(self, index: Array) -> Sample:
         rows = self.rows._replace(Y=self.rows.Y[:, index])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -42,6 +43,7 @@ CANDIDATES: dict[Solver, Callable[[schemes.Scheme, Model, Grid], Candidate]] = {
 }
 
 
+@jax.enable_x64(True)
 def select(
     data: Data,
     grid: Grid,
@@ -83,7 +85,8 @@ def select(
         if penalty_groups is None:
             candidates = [candidate(scheme, model, grid) for model in models]
         else:
-            search = learn(solver.of(data, models[0], scored=True), penalty_groups, str(scheme.cv))
+            regression = solver.of(data, models[0], scored=True).hosted()
+            search = learn(regression, penalty_groups, str(scheme.cv))
             model = models[0].with_factor(search.penalty_factor)
             candidates = [candidate(scheme, model, Grid.of(lams=search.lam))]
         if cv is None:

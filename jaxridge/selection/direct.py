@@ -6,7 +6,7 @@ from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.reml import Likelihood
 from jaxridge.problem.accuracy import as_digits
-from jaxridge.problem.data.reduce import check_size, summarize
+from jaxridge.problem.data.reduce import check_size, summarize_in_place
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Matrix
@@ -25,7 +25,7 @@ from jaxridge.support.status import AccuracyWarning, warn
 def direct_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
     data = scheme.data
     regression, summaries = _read(scheme, model)
-    svd = SvdPath.of(regression.summary, model, regression.problem)
+    svd = regression.path
     lams = grid.lams(svd)
     size = 6 * len(lams) * (len(svd.spectrum.uz) + len(data.layout.targets))
     checks.fits_in_memory(size, f"A path of {len(lams):,} lams", "Use fewer.")
@@ -44,9 +44,9 @@ def direct_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
     elif scheme.cv == "loo":
         scores = LeaveOneOut(data, svd).scores(lams)
     elif scheme.cv == "gcv":
-        scores = gcv(svd, data.n_rows, lams)
+        scores = gcv(svd.hosted(), data.n_rows, lams)
     elif scheme.cv == "reml":  # it costs so little at any lam that the grid can gain its very best
-        likelihood = _likelihood(svd, data.n_rows)
+        likelihood = _likelihood(svd.hosted(), data.n_rows)
         open_ended = grid.kind is None
         lams = with_optima(likelihood, lams, per_target=scheme.per_target, open_ended=open_ended)
         scores = reml_scores(likelihood.at(lams), likelihood.varying)
@@ -54,7 +54,7 @@ def direct_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
     return Candidate.of(
         regression,
         lams,
-        svd,
+        svd.hosted(),
         scores,
         HeldOut.of(scheme, regression),
         df=svd.spectrum.df(lams),
@@ -69,13 +69,15 @@ def _read(scheme: Scheme, model: Model) -> tuple[DirectRegression, Iterator[Sequ
     data = scheme.data
     if scheme.edges is None:
         pairs = (split.rows() for split in scheme.splits())
-        summaries = ([summarize(part, model, scored=True) for part in pair] for pair in pairs)
+        summaries = (
+            [summarize_in_place(part, model, scored=True) for part in pair] for pair in pairs
+        )
         return DirectRegression.of(data, model, scored=True), summaries
     check_size(data, model)
     parts = folds.consecutive(data, model, scheme.edges)
     whole = parts[0].merge(*parts[1:])
     if whole.null is not None and (whole.null.error[:-1].any() or not whole.squared):
-        whole = summarize(data, model, scored=True)  # only the rows can settle the rank
+        whole = summarize_in_place(data, model, scored=True)  # only the rows can settle the rank
     return DirectRegression(model, data.layout, data, whole), folds.each_held_out(parts)
 
 

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.exact.direct.svd_path import ACCEPTABLE, SvdPath
-from jaxridge.numerics.arrays import epsilon, hosted, norms
+from jaxridge.numerics.arrays import Array, epsilon, hosted, namespace, norms
+from jaxridge.numerics.placement import kernel
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import by_qr, check_values, merge_all, reduce, summarize
 from jaxridge.problem.data.rows import Data, Rows, block_rows
@@ -28,9 +28,8 @@ def consecutive(data: Data, model: Model, edges: list[int]) -> list[Summary]:
 
     def pieces(rows: Rows, start: int) -> list[Summary | None]:
         cuts = np.maximum(np.subtract(edges, start), 0)
-        with jax.enable_x64(True):
-            rows = rows.counted()
-            return [_reduce(rows, slice(*cut), data, model) for cut in itertools.pairwise(cuts)]
+        rows = rows.counted()
+        return [_reduce(rows, slice(*cut), data, model) for cut in itertools.pairwise(cuts)]
 
     folds: list[Summary | None] = [None] * (len(edges) - 1)
     for parts in shards.each(data, pieces):
@@ -54,13 +53,13 @@ def score(
     """With `reread`, the rows are read again if their summaries leave too few digits."""
     path = SvdPath.of(train, model)
     held_out = path.problem.with_rows(test)
-    error, rounding = _scored(path, hosted(held_out.A @ path.lifted), held_out, lams)
+    error, rounding = _scored(path, held_out.A @ path.lifted, held_out, lams)
     if test.noise is not None:
         rounding = rounding + _moved(path, hosted(test.noise), lams)
     spread = hosted(path.problem.spread)
     if reread and relative(rounding, error, spread, path.errors.floor(lams)).max() > ACCEPTABLE:
         path, held_out = _from_rows(split, model)
-        error, rounding = _scored(path, hosted(held_out.A), held_out, lams)
+        error, rounding = _scored(path, held_out.A, held_out, lams)
     floor = path.errors.floor(lams)
     mean = test.mean.high[test.R.shape[1] :]
     deviation = test.target_deviation
@@ -72,12 +71,12 @@ def _from_rows(split: Split, model: Model) -> tuple[SvdPath, Problem]:
     train, test = split.rows()
     path = SvdPath.of(summarize(train, model, scored=True), model).reorthogonalised(train)
     blocks = test.blocks(block_rows(len(path.problem.d), 2**15))
-    summary = by_qr(centre(*path.directions(block), block.weight) for block in blocks)
+    summary = by_qr(centre(*path.directions(block), block.weight).settled() for block in blocks)
     return path, pose(summary, Model(fit_intercept=False))
 
 
 def _scored(
-    path: SvdPath, directions: np.ndarray, held_out: Problem, lams: np.ndarray
+    path: SvdPath, directions: Array, held_out: Problem, lams: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(lams, targets): the held-out MSE, and the rounding error in its residuals."""
     rounding = path.errors.of_predictions(lams, np.maximum(norms(directions), 1))
@@ -87,50 +86,58 @@ def _scored(
 def _moved(path: SvdPath, noise: np.ndarray, lams: np.ndarray) -> np.ndarray:
     """(lams, targets): how far predictions move if the rule for rank changed the held-out rows."""
     lengths = norms(noise[:, None] * path.lifted[: len(noise)])
-    return path.spectrum.filter_factors(lams) * lengths @ abs(path.spectrum.uz)
+    return hosted(path.spectrum.filter_factors(lams) * lengths @ abs(path.spectrum.uz))
 
 
 def _errors(
-    spectrum: Spectrum, directions: np.ndarray, held_out: Problem, lams: np.ndarray
+    spectrum: Spectrum, directions: Array, held_out: Problem, lams: np.ndarray
 ) -> np.ndarray:
     """(lams, targets): the MSE on the held-out rows."""
     errors: np.ndarray = np.full((len(lams), len(held_out.c)), np.nan)
     if errors.size > 2 * len(spectrum.uz):
-        errors = _by_partial_fractions(spectrum, directions, held_out, lams)
+        rows = directions, held_out.z, held_out.c
+        errors = np.array(_by_partial_fractions(spectrum.squares, spectrum.uz, *rows, lams))
     left = np.flatnonzero(np.isnan(errors).any(axis=1))
-    for some in np.array_split(left, len(left) * held_out.z.size // BATCH + 1):
-        residuals = np.tensordot(
-            directions, spectrum.filter_factors(lams[some]).T[:, :, None] * spectrum.uz[:, None], 1
-        )
-        residuals -= hosted(held_out.z)[:, None]
-        errors[some] = held_out.c + np.einsum("ilt,ilt->lt", residuals, residuals)
+    count = min(len(left) * held_out.z.size // BATCH + 1, len(left))
+    for some in np.array_split(left, count) if count else []:
+        filters = spectrum.filter_factors(lams[some])
+        errors[some] = held_out.c + hosted(_squares(directions, filters, spectrum.uz, held_out.z))
     return errors
 
 
+@kernel
+def _squares(D: Array, filters: Array, uz: Array, z: Array) -> Array:
+    xp = namespace(D, uz, z)
+    residuals = xp.tensordot(D, filters.T[:, :, None] * uz[:, None], 1)
+    residuals -= z[:, None]
+    return xp.einsum("ilt,ilt->lt", residuals, residuals)
+
+
+@kernel
 @np.errstate(all="ignore")
 def _by_partial_fractions(
-    spectrum: Spectrum, D: np.ndarray, held_out: Problem, lams: np.ndarray
-) -> np.ndarray:
+    squares: Array, uz: Array, D: Array, z: Array, c: Array, lams: Array
+) -> Array:
     """Every lam for the price of one product, and NaN wherever rounding would show.
 
     With s = σ², a = s∘Uᵀz and G = DᵀD, the error's quadratic term splits into simple poles:
 
         Σᵢⱼ Gᵢⱼaᵢaⱼ / (sᵢ+λ)(sⱼ+λ)  =  Σᵢ Gᵢᵢaᵢ² / (sᵢ+λ)²  +  2·Σᵢ aᵢ/(sᵢ+λ) · Σⱼ≠ᵢ Gᵢⱼaⱼ/(sⱼ−sᵢ)
     """
-    k = spectrum.n_free
-    s = spectrum.sigma[:, None] ** 2
-    z = held_out.z - D[:, :k] @ spectrum.uz[:k] if k else held_out.z
+    xp = namespace(D, uz, z)
+    k = len(uz) - len(squares)  # the free directions
+    s = squares[:, None]
+    z = z - D[:, :k] @ uz[:k] if k else z
     D = D[:, k:]
-    a = s * spectrum.uz[k:]
+    a = s * uz[k:]
     poles = 1 / (s.T + lams[:, None])
     G = D.T @ D
-    C = G / (s.T - s)
-    lengths = np.sqrt(np.diag(G))
-    np.fill_diagonal(C, 0)
-    positive = held_out.c + np.einsum("ij,ij->j", z, z) + (poles * lengths) ** 2 @ a**2
+    C = xp.where(xp.eye(len(G), dtype=bool), 0, G / (s.T - s))
+    lengths = xp.sqrt(G.diagonal())
+    positive = c + xp.einsum("ij,ij->j", z, z) + (poles * lengths) ** 2 @ a**2
     errors = positive + 2 * poles @ (a * (C @ a - D.T @ z))
     sizes = positive + (poles * lengths @ abs(a)) ** 2 + 2 * poles * norms(C.T) @ abs(a) * norms(a)
-    return np.where(epsilon(D) * sizes < TOLERANCE * errors, errors, np.nan)
+    return xp.where(epsilon(D) * sizes < TOLERANCE * errors, errors, np.nan)
 
 
 def _reduce(whole: Rows, index: slice, data: Data, model: Model) -> Summary | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import jax
 import numpy as np
 
 from jaxridge.exact.direct.regression import DirectRegression
@@ -45,11 +46,12 @@ class HeldOut:
                 "on a large category: use ridge_path with folds, such as cv=5. Only scikit-learn's "
                 "cross_val_predict holds rows out of the search for penalty_groups too."
             )
-        regression = self.solver.of(self.scheme.data, self.model, scored=True)
+        regression = self.solver.of(self.scheme.data, self.model, scored=True).hosted()
         if not np.allclose(_fingerprint(regression.problem), self.fingerprint, 0, UNCHANGED):
             raise ValueError("The rows have changed since this path was made. Make it again.")
         return regression
 
+    @jax.enable_x64(True)
     def __call__(self, lam: np.ndarray) -> np.ndarray:
         """(rows, targets), at one lam for each target."""
         regression = self.unchanged("held_out")
@@ -86,7 +88,7 @@ class HeldOut:
 def _predictions(regression: Regression, lam: np.ndarray, chunks: Iterable[Rows]) -> np.ndarray:
     fit = regression.fit(lam)
     predictor = Predictor(regression.model, regression.layout)
-    inputs = (hosted(rows.floats(dense=False).X) for rows in chunks if rows.n_rows)
+    inputs = (hosted(rows.fetch().floats(dense=False).X) for rows in chunks if rows.n_rows)
     parts = [predictor.of_inputs(X, fit.coef, fit.intercept, fit.low) for X in inputs]
     return np.concatenate(parts).reshape(-1, len(lam))
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -81,7 +82,7 @@ class Scheme:
         else:
             raise ValueError(f'cv must be "loo", "gcv", "reml", a number or a splitter: {cv!r}.')
         if cv is not None and hasattr(cv, "split") and not isinstance(cv, str):
-            rows = data.collect("a splitter")
+            rows = data.where_they_lie("a splitter")
             cv = cv.split(rows.X, data.layout.shape(rows.Y), groups)
         elif groups is not None:
             raise ValueError("groups need a splitter that reads them, such as cv=GroupKFold(5).")
@@ -110,12 +111,14 @@ class Scheme:
             for ends in itertools.pairwise(self.edges):
                 yield Split(functools.partial(cut, *ends), slice(*ends))
             return
-        rows = data.collect("a splitter")
+        rows = data.where_they_lie("a splitter")
         counts = rows.is_counted
         every = np.arange(rows.n_rows)
 
         def take(train: np.ndarray, test: np.ndarray) -> tuple[Data, Data]:
-            first, second = (Data(rows.take(i), len(i), data.layout) for i in (train, test))
+            first, second = (
+                replace(data, source=rows.take(i), n_rows=len(i)) for i in (train, test)
+            )
             return first, second
 
         for split in self.cv if isinstance(self.cv, list) else self._dealt(every[counts]):

@@ -76,14 +76,15 @@ def ridge_path(
     needs = training_needs(options.get("precondition"))
     chosen, _ = select(data, grid, cv, rule, groups, per_target, model, needs)
     path = chosen.path
-    chosen.regression.warn_of_far_prior()
+    regression = chosen.regression.hosted()
+    regression.warn_of_far_prior()
     chosen.warn_if_inaccurate()
     if optimizer is not None:
         from jaxridge.study.trained_path import trained_path
 
-        return trained_path(path, chosen.regression, optimizer, options, test)
+        return trained_path(path, regression, optimizer, options, test)
     if test is not None:
         from jaxridge.study.grading import errors_along
 
-        return replace(path, test_error=np.asarray(errors_along(path, chosen.regression, test)))
+        return replace(path, test_error=np.asarray(errors_along(path, regression, test)))
     return path

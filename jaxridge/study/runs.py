@@ -23,6 +23,7 @@ from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table, as_data
 from jaxridge.inputs.predictor import Predictor
+from jaxridge.numerics import placement
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.model.options import Model
@@ -83,7 +84,7 @@ class Run(Brief, Portable):
     @functools.cached_property
     def advice(self) -> Advice | None:
         """Why the run missed, or None. Finding out runs the optimizer, so only a reader pays."""
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(placement.host()):
             return self._advise()
 
     def _kept(self) -> dict[str, object]:

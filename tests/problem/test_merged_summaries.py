@@ -22,7 +22,6 @@ from oracles import exact, relative, table
 
 from jaxridge import AccuracyWarning, Ridge, RidgeCV, summarize
 from jaxridge.files import source
-from jaxridge.inputs import containers
 from jaxridge.inputs import data as inputs
 
 # A background job inherits an ignored SIGINT.
@@ -110,13 +109,12 @@ def test_ctrl_c_stops_cleanly(parts, tmp_path):
 
 @pytest.mark.parametrize("n", [50, 30_000])
 @pytest.mark.slow
-def test_arrays_on_an_accelerator_are_reduced_there(n, monkeypatch):
-    """Where there is none, the CPU device stands in."""
+def test_arrays_on_an_accelerator_are_reduced_there(n):
+    """Where there is none, a second CPU device stands in."""
     (X, y), weight, model = table(n, 4), np.arange(n) % 3 * 1.0, RidgeCV(degree=2, cv=3)
     right = model.fit(X, y, weight).coef_
-    monkeypatch.setattr(containers, "_placed", lambda value: isinstance(value, jax.Array))
     with jax.enable_x64(True):
-        placed = jax.device_put((X, y, weight))
+        placed = jax.device_put((X, y, weight), jax.devices()[-1])
     assert relative(model.fit(*placed).coef_, right) < 1e-10
 
 

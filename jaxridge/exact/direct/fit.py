@@ -71,14 +71,14 @@ class DirectSolver:
         problem = self.problem
         with blas_threads(problem.A):
             factor, digits = method.solve(
-                "auto" if _is_exact(problem) else "qr",
-                lambda: _equations(problem),
+                "auto" if is_exact(problem) else "qr",
+                lambda: equations_of(problem),
                 lambda: full_rank_form(problem),
-                lambda factor_at: _attempt(factor_at(lam)),
+                lambda factor_at: judged(factor_at(lam)),
             )
         name = "qr" if isinstance(factor, QR) and not factor.reduced.small.squared else "gram"
         params = problem.params(factor.minimiser)
-        solution = Solution(*params, lam, "", _rank(problem), float(factor.condition), 0.0, name)
+        solution = Solution(*params, lam, "", rank_of(problem), float(factor.condition), 0.0, name)
         solution = _with_digits(solution, digits)
         if self.data is not None and digits < (wanted := self._digits_wanted(factor.minimiser)):
             solution = self._refined(factor, solution, wanted)
@@ -92,7 +92,7 @@ class DirectSolver:
             return 0.0
         if problem.cancels(theta):
             return np.inf
-        if self.data.n_rows * theta.size > CHEAP:
+        if self.data.n_rows * theta.size > CHEAP or self.data.device:
             return accuracy.spare_digits(theta)
         if not (self.model.degree == 1 and problem.squared and not problem.ones):
             return np.inf  # unknowns of unlike sizes, or collinear columns
@@ -125,7 +125,7 @@ class DirectSolver:
         return _with_digits(refined, digits)
 
 
-def _is_exact(problem: Problem) -> bool:
+def is_exact(problem: Problem) -> bool:
     """Whether the null space has no error, which only the estimate of a QR allows for."""
     null = problem.null
     if null is None:
@@ -134,7 +134,7 @@ def _is_exact(problem: Problem) -> bool:
     return null.certain and problem.noise is None and not null.error.any() and not tied
 
 
-def _equations(problem: Problem) -> NormalEquations:
+def equations_of(problem: Problem) -> NormalEquations:
     if problem.null is not None:
         return NormalEquations.of(full_rank_form(problem))
     B, inverse = scaled_rows(problem)
@@ -142,15 +142,15 @@ def _equations(problem: Problem) -> NormalEquations:
     return NormalEquations.of_dual(problem, row_products(problem), problem.z, problem.y_norm, basis)
 
 
-def _attempt(factor: Cholesky | QR) -> Attempt:
+def judged(factor: Cholesky | QR) -> Attempt:
     if isinstance(factor, QR) or (problem := factor.equations.problem).noise is None:
         return Attempt(factor, factor.digits())
     # Very wide rows were not tested for dependencies, so each has its part of the inputs' rounding.
     each = norms((problem.noise / problem.d)[:, None]) / len(problem.A) ** 0.5
-    return Attempt(factor, factor.digits(noise=factor.noise(np.repeat(each, len(problem.A)))))
+    return Attempt(factor, factor.digits(noise=factor.noise(each.repeat(len(problem.A)))))
 
 
-def _rank(problem: Problem) -> int:
+def rank_of(problem: Problem) -> int:
     """Of the data alone."""
     if problem.null is not None:
         return len(problem.d) - len(problem.null.dependent)

@@ -20,7 +20,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxridge.exact.direct.spectrum import Spectrum
-from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, nonzero, norms
 from jaxridge.problem.accuracy import SAFETY, amplification
 
 NO_SIGNAL = 1e-6  # of y's spread: a component below this is judged as if it were this large
@@ -53,7 +53,7 @@ class PathError:
     def of_coefficients(self, lams: np.ndarray) -> np.ndarray:
         """For each lam, the relative error in the worst target."""
         spectrum = self.spectrum
-        signal = np.hypot(spectrum.uz / nonzero(spectrum.y_norm), NO_SIGNAL)
+        signal = namespace(spectrum.uz).hypot(spectrum.uz / nonzero(spectrum.y_norm), NO_SIGNAL)
 
         def relative(weights: np.ndarray) -> np.ndarray:
             size = _lengths(spectrum.filter_factors(lams) * weights, signal) * spectrum.y_norm
@@ -90,7 +90,7 @@ class PathError:
         return hosted(amplification(np.maximum(self.spectrum.kappa, 1), self.spectrum.squared))
 
 
-def _lengths(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _lengths(rows: np.ndarray, columns: Array) -> np.ndarray:
     """‖row∘column‖ for every pair, safe from overflow."""
     down = nonzero(abs(rows).max(axis=1, initial=0))[:, None]
     across = nonzero(norms(columns))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import jax
 import numpy as np
 
 from jaxridge.exact.direct.fit import DirectSolver
+from jaxridge.exact.direct.on_device import by_cholesky, by_spectrum
 from jaxridge.exact.direct.posterior import DensePosterior, Posterior
 from jaxridge.exact.direct.spectrum import decompose
+from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.regression import Regression
 from jaxridge.exact.reml import Likelihood, RemlFit
 from jaxridge.exact.solution import Solution
-from jaxridge.numerics.arrays import PerTarget
-from jaxridge.problem.data.reduce import summarize
+from jaxridge.numerics.arrays import PerTarget, on_host
+from jaxridge.problem.data.reduce import summarize, summarize_in_place
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
@@ -39,7 +42,14 @@ class DirectRegression(Regression):
 
     @classmethod
     def of(cls, data: Data, model: Model, *, scored: bool = False) -> Self:
-        return cls(model, data.layout, data, summarize(data, model, scored=scored))
+        return cls(model, data.layout, data, summarize_in_place(data, model, scored=scored))
+
+    def hosted(self) -> Self:
+        return self if on_host(self.summary.z) else replace(self, summary=self.summary.hosted())
+
+    @cached_property
+    def path(self) -> SvdPath:
+        return SvdPath.of(self.summary, self.model, self.problem)
 
     @property
     def rows(self) -> Data | None:
@@ -52,17 +62,24 @@ class DirectRegression(Regression):
     def with_rows(self, problem: Problem, data: Data) -> Problem:
         return problem.with_rows(summarize(data, self.model, scored=True))
 
+    @jax.enable_x64(True)
     def sample(self, problem: Problem) -> AnySample:
         if self.data is None:
             raise ValueError("Minibatches need the rows, and a summary has none: use fit.")
-        rows = self.data.collect("minibatches").counted()
+        rows = self.data.where_they_lie("minibatches").counted()
         if self.data.sparse:
             posed = pose_rows(rows, self.layout, self.model, centring=problem.centred)
             return SparseSample(posed.A, posed.z)
-        return Sample.of(problem, rows.floats(), self.features)
+        return Sample.of(problem, rows, self.features)
 
+    @jax.enable_x64(True)
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
-        solver = DirectSolver(self.problem, self.model, self.rows)
+        if radius is None and not on_host(self.summary.z):
+            assert lam is not None
+            found = by_spectrum(self.path, lam) if np.ndim(lam) else by_cholesky(self.problem, lam)
+            if found is not None:
+                return found
+        solver = DirectSolver(self.hosted().problem, self.model, self.rows)
         if radius is not None:
             return solver.fit_radius(np.broadcast_to(radius, self.problem.c.shape))
         assert lam is not None

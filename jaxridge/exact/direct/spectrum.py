@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxridge.exact.direct.svd import svd
-from jaxridge.numerics.arrays import hosted, nonzero, norms
+from jaxridge.numerics.arrays import Array, hosted, namespace, nonzero, norms
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.factors.reduced import Basis
 from jaxridge.problem.factors.standard_form import standard_form
@@ -23,12 +23,12 @@ from jaxridge.problem.quadratic import Problem
 class Spectrum:
     """Orthonormal directions among A's rows. The first `n_free` are never shrunk."""
 
-    U: np.ndarray
-    M: np.ndarray  # the unknowns that produce each direction: A·lift(M) = U
+    U: Array
+    M: Array  # the unknowns that produce each direction: A·lift(M) = U
     basis: Basis
     sigma: np.ndarray  # of the penalised directions, all above 0
     n_free: int
-    uz: np.ndarray  # Uᵀz
+    uz: Array  # Uᵀz
     rest: np.ndarray  # the MSE of least squares
     condition: float  # of the columns scaled to unit length
     # What `PathError` needs:
@@ -38,16 +38,16 @@ class Spectrum:
 
     @cached_property
     def y_norm(self) -> np.ndarray:
-        return norms(np.vstack([self.uz, np.sqrt(self.rest)]))
+        return np.hypot(norms(self.uz), np.sqrt(self.rest))
 
     @property
     def squares(self) -> np.ndarray:
         return self.sigma**2
 
     @property
-    def shrunk(self) -> np.ndarray:
+    def shrunk(self) -> Array:
         """Uᵀz in the penalised directions."""
-        return self.uz[self.n_free :]
+        return self.uz[self.n_free :] if self.n_free else self.uz
 
     def filter_factors(self, lams: np.ndarray) -> np.ndarray:
         """(lams, directions): the share of each least-squares component that survives."""
@@ -59,7 +59,7 @@ class Spectrum:
 
     def mse(self, lams: np.ndarray) -> np.ndarray:
         lost = lams[:, None] / (self.squares + lams[:, None])
-        return self.rest + lost**2 @ self.shrunk**2
+        return self.rest + hosted(lost**2 @ self.shrunk**2)
 
     def radius(self, lams: np.ndarray) -> np.ndarray:
         """(lams, targets): ‖d∘θ‖."""
@@ -71,6 +71,12 @@ class Spectrum:
         columns = len(lams) * self.uz.shape[1]
         theta = hosted(self.basis.lift(self.M @ parts.reshape(len(parts), columns)))
         return theta.reshape(len(theta), len(lams), -1).swapaxes(0, 1)
+
+    def at(self, lam: np.ndarray) -> Array:
+        """The basis's unknowns, at one lam for each target."""
+        xp = namespace(self.uz)
+        lams, which = np.unique(lam, return_inverse=True)
+        return self.M @ (xp.asarray(self.filter_factors(lams).T)[:, which] * self.uz)
 
     def lam_at_radius(self, radius: np.ndarray) -> np.ndarray:
         """One radius for each target, or any number of them for a single target."""
@@ -93,11 +99,11 @@ class Spectrum:
 
 def decompose(problem: Problem) -> Spectrum:
     _, small, basis = standard_form(problem)
-    A = hosted(small.A)
     free = hosted(small.d) == 0
+    A = hosted(small.A) if free.any() else small.A
     d = hosted(small.d)[~free]
     lengths = hosted(small.lengths)
-    first = svd(A[:, free], lengths[free])
+    first = svd(A[:, free] if free.any() else np.zeros((len(A), 0)), lengths[free])
     n_free = len(first.sigma)
     B = A if not free.any() and (d == 1).all() else A[:, ~free] / d
     overlap = np.zeros((n_free, len(d)))
@@ -107,7 +113,8 @@ def decompose(problem: Problem) -> Spectrum:
         overlap += part
     second = svd(B, lengths[~free] / d)
     U = second.U
-    M = np.divide(second.V, second.sigma, out=second.V)
+    M = second.V
+    M /= second.sigma
     if free.any():
         U = np.hstack([first.U, U])
         M_free = first.V / first.sigma
@@ -115,8 +122,10 @@ def decompose(problem: Problem) -> Spectrum:
         M[free] = np.hstack([M_free, -M_free @ (overlap @ second.V)])
         M[~free, n_free:] = second.V
     M *= ((lengths > 0) / nonzero(small.d))[:, None]
-    uz = hosted(U.T @ small.z)
-    rest = small.c + (((small.z - U @ uz) ** 2).sum(axis=0) if U.shape[1] < len(U) else 0)
+    uz = U.T @ small.z
+    rest = hosted(small.c)
+    if U.shape[1] < len(U):
+        rest = rest + hosted(((small.z - U @ uz) ** 2).sum(axis=0))
 
     if isinstance(problem.penalty, Matrix):  # its columns are sums, whose terms are rounded
         kappa = norms(problem.lengths[:, None] * basis.lift(M))
@@ -131,7 +140,7 @@ def decompose(problem: Problem) -> Spectrum:
         sigma=second.sigma,
         n_free=n_free,
         uz=uz,
-        rest=hosted(rest),
+        rest=rest,
         condition=max(first.condition, second.condition),
         kappa=hosted(kappa),
         squared=small.squared,

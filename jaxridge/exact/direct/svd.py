@@ -8,8 +8,12 @@ from scipy.linalg.lapack import dgejsv
 
 from jaxridge.numerics.arrays import (
     EPSILON,
+    Array,
+    hosted,
+    namespace,
     nonzero,
     norms,
+    on_host,
     pivoted_qr,
     smallest_singular_value,
 )
@@ -23,14 +27,14 @@ MAX_SPREAD = 1e3  # of the columns' lengths, up to which the usual method loses 
 
 
 class Svd(NamedTuple):
-    U: np.ndarray
+    U: Array
     sigma: np.ndarray
-    V: np.ndarray
+    V: Array
     condition: float  # of the columns scaled by the lengths that were given
     orthogonality: float  # how far U is from orthonormal
 
 
-def svd(B: np.ndarray, lengths: np.ndarray) -> Svd:
+def svd(B: Array, lengths: np.ndarray) -> Svd:
     """Of independent columns, or zeros, by the quickest method that keeps the small σ.
 
     The columns' rounding errors go with their `lengths`, which may be more than they have left.
@@ -40,6 +44,7 @@ def svd(B: np.ndarray, lengths: np.ndarray) -> Svd:
         for method in [_by_eigh] * (p >= FEW_COLUMNS) + [_by_bidiagonal]:
             if found := _checked(B, lengths, method(B, np.argsort(-lengths))):
                 return found
+    B = hosted(B)
     if not (B.any() and lengths.any()):
         return Svd(np.zeros((k, 0)), np.zeros(0), np.zeros((p, 0)), 1.0, 0.0)
     Q, R, order = pivoted_qr(B / nonzero(lengths))
@@ -67,34 +72,35 @@ def _by_jacobi(B: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return U, sigma, V
 
 
-def _checked(B: np.ndarray, lengths: np.ndarray, V: np.ndarray) -> Svd | None:
+def _checked(B: Array, lengths: np.ndarray, V: Array) -> Svd | None:
     """For an orthogonal V, B·V has orthogonal columns only if they are the singular vectors."""
     U = B @ V
-    if not (sigma := norms(U)).all():
+    if not (sigma := hosted(norms(U))).all():
         return None
     U /= sigma
+    xp = namespace(V)
     top = lengths.max()
     p = len(V)
-    condition = (np.sqrt(np.einsum("i,ij,ij->j", (lengths / top) ** 2, V, V)) * top / sigma).max()
+    condition = (np.sqrt(xp.einsum("i,ij,ij->j", (lengths / top) ** 2, V, V)) * top / sigma).max()
     # The loss of orthogonality at worst, even by way of BᵀB.
     loss = EPSILON * min(float(sigma.max()) / float(sigma.min()), 1 / EPSILON) ** 2
     if p < FEW_COLUMNS or loss > MAX_OVERLAP / 100:
         overlap = U.T @ U
-        overlap.flat[:: p + 1] -= 1
-        loss = max(overlap.max(), -overlap.min())
+        overlap -= xp.eye(p)
+        loss = float(max(overlap.max(), -overlap.min()))
     good = loss < (MAX_OVERLAP if p >= FEW_COLUMNS else rank.tolerance(B))
     return Svd(U, sigma, V, condition, loss) if good and condition < MAX_CONDITION else None
 
 
-def _by_eigh(B: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _by_eigh(B: Array, order: np.ndarray) -> Array:
     """V, with the longest columns eliminated first, which suits the short ones."""
     gram = (B.T @ B)[np.ix_(order, order)]
-    if len(gram) <= IN_PLACE:
-        V = np.linalg.eigh(gram)[1]
+    if len(gram) <= IN_PLACE or not on_host(gram):
+        V = namespace(gram).linalg.eigh(gram)[1]
     else:  # SciPy's threads compete with NumPy's for a moment, but it works in place
         V = scipy.linalg.eigh(gram.T, overwrite_a=True, check_finite=False, driver="evd")[1]
     return V[np.argsort(order), ::-1]
 
 
-def _by_bidiagonal(B: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return np.linalg.svd(B[:, order], full_matrices=False)[2].T[np.argsort(order)]
+def _by_bidiagonal(B: Array, order: np.ndarray) -> Array:
+    return namespace(B).linalg.svd(B[:, order], full_matrices=False)[2].T[np.argsort(order)]

@@ -6,14 +6,16 @@ Computed from the rows in double-double, they pose the same problem with a condi
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
+import jax
 import numpy as np
 
 from jaxridge.exact.direct.path_error import PathError
 from jaxridge.exact.direct.spectrum import Spectrum, decompose
-from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms, on_host
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem.data.blocks import Block
@@ -27,6 +29,7 @@ from jaxridge.problem.objective import Params
 from jaxridge.problem.quadratic import Problem, pose
 from jaxridge.support import checks
 
+Record = TypeVar("Record")
 FINE = 1e-11  # a relative error that is not worth a pass over even a few rows
 ACCEPTABLE = 1e-8  # and one that is not worth a pass over many
 POOR = 1e-6  # and one beyond which a path would warn, and so is worth any pass
@@ -49,6 +52,17 @@ class SvdPath:
         with blas_threads(problem.A):
             spectrum = decompose(problem)
         return SvdPath(summary, model, problem, spectrum, spectrum)
+
+    def hosted(self) -> SvdPath:
+        """A path that is kept, or read in extended precision, cannot stay on a device."""
+        if on_host(self.summary.z):
+            return self
+        summary = self.summary.hosted()
+        problem = replace(pose(summary, self.model), penalty=self.problem.penalty)
+        old = self.spectrum
+        steps = tuple(_hosted(step) for step in old.basis.steps)
+        spectrum = replace(_hosted(old), basis=replace(old.basis, steps=steps))
+        return SvdPath(summary, self.model, problem, spectrum, spectrum)
 
     def with_summary(self, summary: Summary) -> SvdPath:
         """On other rows, but with the same penalty even if the model standardises."""
@@ -86,7 +100,7 @@ class SvdPath:
         """Re-orthogonalised, if these lams need it and there are rows to read again."""
         if data is None:
             return self
-        cheap = data.n_rows * len(self.problem.d) <= CHEAP
+        cheap = data.n_rows * len(self.problem.d) <= CHEAP and not data.device
         dear = data.n_rows * len(self.problem.d) ** 2 > DEAR
         poor = self.error(lams).max() > (FINE if cheap else POOR if dear else ACCEPTABLE)
         return self.reorthogonalised(data) if poor else self
@@ -96,6 +110,8 @@ class SvdPath:
         # The error of a wide problem lies in the span of its rows, which this would keep.
         if self.inner is not None or old.basis.dual or not len(old.uz):
             return self
+        if not on_host(self.summary.z):
+            return self.hosted().reorthogonalised(data)
         T = old.basis.lift(old.M * np.r_[np.ones(old.n_free), old.sigma])
         blocks = data.blocks(block_rows(len(T), 2**15))
         summary = by_qr(centre(*self._exactly(block, T), block.weight) for block in blocks)
@@ -131,7 +147,7 @@ class SvdPath:
         """At one lam for each target, with further digits if predictions would cancel the first."""
         problem = self.problem
         p = problem.n_features
-        v = self.spectrum.M @ (self.spectrum.filter_factors(lam).T * self.spectrum.uz)
+        v = self.spectrum.at(lam)
         theta = Double.of(self.spectrum.basis.lift(v))
         params = problem.params(theta.high)
         if not problem.cancels(theta.high):
@@ -145,11 +161,11 @@ class SvdPath:
         intercept += theta[p] if problem.ones else mean[p:] - (w * mean[:p, None]).sum()
         return Params(w.high.T, intercept.high), Params(w.low.T, intercept.low)
 
-    def directions(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def directions(self, block: Rows) -> tuple[Array, Array]:
         """These rows' values along the spectrum's directions, and their centred targets."""
         if self.inner is not None:
-            G, z = self.inner.rows(*self._exactly(block, self._T))
-            return hosted(G @ self.spectrum.M), hosted(z)
+            G, z = self.inner.rows(*self._exactly(block.fetch(), self._T))
+            return G @ self.spectrum.M, z
         problem = self.problem
         p = problem.n_features
         F = Block.of(block, self.features, self._origin)
@@ -158,7 +174,7 @@ class SvdPath:
         z = block.Y - problem.origin[p:] - problem.shift[p:]
         if problem.prior is not None:
             z -= F.times(problem.prior) - self._rest @ problem.prior
-        return hosted(U), hosted(z)
+        return U, z
 
     @cached_property
     def direction_error(self) -> float:
@@ -172,11 +188,11 @@ class SvdPath:
         return float(error.max(initial=0))
 
     @cached_property
-    def lifted(self) -> np.ndarray:
-        return np.asarray(self.spectrum.basis.lift(self.spectrum.M))
+    def lifted(self) -> Array:
+        return self.spectrum.basis.lift(self.spectrum.M)
 
     @cached_property
-    def _constant(self) -> np.ndarray:
+    def _constant(self) -> Array:
         """The directions' values at the `_origin`."""
         p = self.problem.n_features
         return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
@@ -209,3 +225,12 @@ class SvdPath:
         if problem.prior is not None:
             z -= F.times(problem.prior)
         return Double.join([F, np.ones((block.n_rows, len(T) - p))], 1).times(T).high, z.high
+
+
+def _hosted(record: Record) -> Record:
+    """A dataclass or a named tuple, with each of its arrays fetched."""
+    if not is_dataclass(record) or isinstance(record, type):
+        return jax.device_get(record)
+    return replace(
+        record, **jax.device_get({f.name: getattr(record, f.name) for f in fields(record)})
+    )

@@ -258,7 +258,7 @@ class Krylov:
     def _overlap(self) -> np.ndarray:
         """Of the other columns with the block's directions."""
         assert self.block is not None
-        return self._adjoint(self.block.U)
+        return self._adjoint(hosted(self.block.U))
 
     def _left(self, rows: np.ndarray, lams: np.ndarray | None) -> np.ndarray:
         """What the block's own fit leaves of these targets."""

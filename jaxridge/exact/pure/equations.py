@@ -12,12 +12,13 @@ import numpy as np
 
 from jaxridge.exact.pure.objective import FEW_ROWS, Objective
 from jaxridge.numerics.arrays import Array, Scalar, constant, diagonal, nonzero, rough_norms, sums
-from jaxridge.numerics.gram import weighted_product
+from jaxridge.numerics.gram import LARGE, rough_product, weighted_product
 from jaxridge.problem import accuracy
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations
 from jaxridge.problem.factors.dual import RowSpace
 from jaxridge.problem.factors.reduced import Basis
 
+MANY_ROWS = 2**16
 MIXTURES = 4  # of the targets, in which the rounding of long sums is measured
 
 Inverse: TypeAlias = Callable[[Array], Array]
@@ -27,11 +28,21 @@ Inverse: TypeAlias = Callable[[Array], Array]
 class Primal:
     objective: Objective
 
-    def equations(self) -> NormalEquations:
+    def equations(self, lam: Array | None = None) -> NormalEquations:
+        """Given the one `lam` that they are solved at, many rows may take a rough product."""
         J = self.objective.fixed()
-        G, b = J.normal_equations()
+        A = J.problem.A
         P = J.problem.penalty.gram()
-        return NormalEquations(J.problem, G, P, b, jnp.sqrt(diagonal(G)), J.y_norm())
+        residual = None
+        if lam is None or not _is_worth_refining(J):
+            G, b = J.normal_equations()
+        else:
+            fixed = constant(lam)
+            G = rough_product(A, J.share, fixed * P)
+            b = J.cross()
+            residual = lambda g, x: g - J.times(x, fixed)  # noqa: E731
+        lengths = jnp.sqrt(diagonal(G))
+        return NormalEquations(J.problem, G, P, b, lengths, J.y_norm(), residual=residual)
 
     def differentiable(self, equations: NormalEquations, lam: Array, inverse: Inverse) -> Array:
         J = self.objective
@@ -69,7 +80,7 @@ class Dual:
         J = self.objective
         return jnp.broadcast_to(jnp.sqrt(constant(J.share)), (len(J.problem.A), 1))
 
-    def equations(self) -> NormalEquations:
+    def equations(self, lam: Array | None = None) -> NormalEquations:
         J = self.objective.fixed()
         problem = J.problem
         root = self.root
@@ -116,6 +127,13 @@ class Dual:
     def _level(self, equations: NormalEquations) -> Array:
         """The multiple of root·rootᵀ that was added."""
         return jnp.trace(equations.G) / (len(equations.G) + 1) * float(equations.problem.centred)
+
+
+def _is_worth_refining(J: Objective) -> bool:
+    """A step of refinement takes three products of the rows with the targets."""
+    n, p = J.problem.A.shape
+    is_large = n >= MANY_ROWS and p >= max(LARGE, 8 * len(J.problem.c))
+    return is_large and J.problem.A.dtype == np.float32 and J.products is None
 
 
 def _combination(J: Objective, root: Array) -> Basis:

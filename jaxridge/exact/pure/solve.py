@@ -116,7 +116,8 @@ def solution(
 ) -> PureSolution:
     """At the lam or the radius that is given. The caller supplies the rank."""
     k = J.problem.z.shape[1]
-    minimise = partial(_minimise, method=method, constrained=constrained)
+    shared = not (given.ndim or constrained)
+    minimise = partial(_minimise, method=method, constrained=constrained, shared=shared)
     if given.ndim or (constrained and not flat):  # each target has its own lam
         each = jax.vmap(lambda index, given: minimise(J.target(index), given))
         fits, lam = each(jnp.arange(k), jnp.broadcast_to(given, (k,)))
@@ -150,7 +151,9 @@ class _Found(NamedTuple):
         return self.fit.digits
 
 
-def _minimise(J: Objective, given: Array, *, method: Method, constrained: bool) -> _Found:
+def _minimise(
+    J: Objective, given: Array, *, method: Method, constrained: bool, shared: bool
+) -> _Found:
     def use(factor_at: Factoriser) -> _Found:
         def fit_at(lam: Array) -> implicit.Fit:
             return implicit.fit(J, factor_at(constant(lam)), lam)
@@ -159,9 +162,8 @@ def _minimise(J: Objective, given: Array, *, method: Method, constrained: bool) 
         return _Found(fit_at(lam), lam)
 
     least = 0 * given if constrained else given
-    return closed_form.solve(
-        J.method(method), system_of(J).equations, lambda: J.reduced(least), use
-    )
+    equations = partial(system_of(J).equations, given if shared else None)
+    return closed_form.solve(J.method(method), equations, lambda: J.reduced(least), use)
 
 
 def _multiplier(J: Objective, fit_at: Callable[[Array], implicit.Fit], radius: Array) -> Array:

@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from jaxridge.numerics.arrays import Array, namespace, on_host
+from jaxridge.numerics.arrays import Array, is_traced, namespace, on_host
+from jaxridge.numerics.gram import symmetric_product
 from jaxridge.problem.data.rows import Rows, block_rows
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.sparse.design import with_columns
 
 THIN = 0.05  # the share of stored entries below which a sparse product beats BLAS
 THIN_ENTRIES = 2**17  # to a block
-DEVICE_CELLS = 2**26  # a device wants few, large blocks
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Block:
         first = rows.X.shape[1] - len(levels)
         X = replace(features, levels=()).expand(rows.X[:, :first]) if levels else None
         X = features.expand(rows.X) if X is None else X
-        if origin is not None and origin.any():
+        if origin is not None and (is_traced(origin) or origin.any()):
             X = X - origin[None, : X.shape[1]]
         codes = np.asarray(rows.X[:, first:].T, np.intp, order="C") + 1 if levels else np.zeros(0)
         return Block(X, codes, levels, rows.weight)
@@ -62,7 +62,7 @@ class Block:
         if self.weight is not None:
             X = X * namespace(X).sqrt(self.weight)[:, None]
         if not self.levels:
-            return X.T @ X
+            return X.T @ X if on_host(X) else symmetric_product(X, np.ones(()))
         parts = [X.T @ X, self.one_hot.T @ self.weighted(self.numbers)]
         for i, (codes, k) in enumerate(zip(self.codes, self.levels)):
             parts.append(np.bincount(codes, self.weight, k + 1)[1:])
@@ -139,10 +139,10 @@ def _thin(rows: Rows, features: Features) -> bool:
     return sparse.issparse(X) and features.linear and X.size < THIN * X.shape[0] * X.shape[1]
 
 
-def unpack(packed: Array, p: int, levels: tuple[int, ...]) -> np.ndarray:
+def unpack(packed: Array, p: int, levels: tuple[int, ...]) -> Array:
     """The p×p matrix, from `Block.gram` or a sum of those."""
     if packed.ndim == 2:
-        return np.asarray(packed)
+        return packed
     gram = np.zeros((p, p))
     start = 0
     edges = np.cumsum([0, p - sum(levels), *levels])
@@ -162,7 +162,7 @@ def block_size(rows: Rows, features: Features) -> int:
     """With categories, enough rows to outweigh the table of counts that each block makes."""
     p = features.count(rows.X.shape[1])
     if not on_host(rows.X):
-        return block_rows(p, DEVICE_CELLS)
+        return rows.block_size(p)
     if _thin(rows, features):
         return max(THIN_ENTRIES, p * p) // (rows.X.size // rows.n_rows + 2)
     stored = p - sum(features.levels) + 3 * len(features.levels)

@@ -43,9 +43,8 @@ def reorthogonalise(
     W = Double.of((np.arange(len(scatter.scale))[:, None] == weak).astype(float))
     C = np.zeros((len(strong), len(weak)))
     U = np.eye(len(weak))
-    products = Products(
-        scatter.gram[:, weak], scatter.gram[np.ix_(weak, weak)], scatter.cross[weak]
-    )
+    FG = hosted(scatter.gram)[:, weak]
+    products = Products(FG, FG[weak], hosted(scatter.cross)[weak])
     lengths = scatter.sizes[weak]
     precisely = source.is_small
     for passes in range(MAX_PASSES):

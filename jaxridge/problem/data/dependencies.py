@@ -9,12 +9,24 @@ Within this file the features are in the units of their `Scatter`, and a null ve
 entry for the constant, so that [features | 1]·v = 0.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import EPSILON, nonzero, norms, pivoted_qr, solve_upper
+from jaxridge.numerics.arrays import (
+    EPSILON,
+    Array,
+    hosted,
+    nonzero,
+    norms,
+    on_host,
+    pivoted_qr,
+    solve_upper,
+)
 from jaxridge.problem.data.cholesky_qr import Residuals, reorthogonalise
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.sources import MARGIN, Source
@@ -29,8 +41,8 @@ SMALL_TERM = 1e-6  # of its dependency: a term that is known to be shorter is ta
 class Factored(NamedTuple):
     """In the features' own units."""
 
-    R: np.ndarray  # (rank, features), with RᵀR = FᵀF
-    z: np.ndarray  # Rᵀz = FᵀY
+    R: Array  # (rank, features), with RᵀR = FᵀF
+    z: Array  # Rᵀz = FᵀY
     null: Null
     noise: np.ndarray | None = None  # how far each column is from one that obeys `null` exactly
     # Of each inexact dependency: what it explains of the targets, and its length over its noise.
@@ -50,9 +62,15 @@ def factor_with_null_space(source: Source) -> Factored | None:
     least = np.maximum(gram.TRUSTED * source.scatter.sizes, MARGIN * source.noise.columns)
     if n_levels := sum(source.features.levels):
         least[:-n_levels] *= LEVELS_FIRST
-    R, strong, weak = gram.pivoted_cholesky(source.scatter.gram, least)
+    if not on_host(G := source.scatter.gram):
+        if gram.exceeds(G, least):  # then no column is weak, in any order
+            upper = jnp.linalg.cholesky(G, upper=True)
+            targets = solve_upper(upper, source.scatter.cross, transpose=True)
+            return Factored(upper * scale, targets, Null.empty(len(scale) + 1))
+        source = replace(source, scatter=jax.device_get(source.scatter))
+    R, strong, weak = gram.pivoted_cholesky(hosted(source.scatter.gram), least)
     T = R[:, strong]
-    z = solve_upper(T, source.scatter.cross[strong], transpose=True)
+    z = solve_upper(T, hosted(source.scatter.cross)[strong], transpose=True)
     if len(weak) == 0:
         return Factored(np.multiply(R, scale, out=R), z, Null.empty(len(scale) + 1))
 

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxridge.numerics.arrays import EPSILON, Array
+from jaxridge.numerics.arrays import EPSILON, Array, hosted
 from jaxridge.problem import rank
-from jaxridge.problem.data.rows import Layout, Rows, block_rows
+from jaxridge.problem.data.rows import Layout, Rows
 from jaxridge.problem.model.features import Features
 
 FAR = 16  # deviations from 0. Nearer, an input's rounding is too small to be worth a pass
@@ -29,10 +29,8 @@ def input_uncertainty(rows: Rows, layout: Layout, examined: np.ndarray) -> np.nd
     roundoff = input_roundoff(layout)
     found = rank.ROUNDINGS * roundoff
     whole = np.flatnonzero(examined)
-    for block in rows.fetch().blocks(block_rows(len(found))) if len(whole) else ():
-        whole = whole[
-            rank.uncertainty(np.asarray(block.counted().X)[:, whole], roundoff[whole]) == 0
-        ]
+    for block in rows.blocks(rows.block_size(len(found))) if len(whole) else ():
+        whole = whole[hosted(rank.uncertainty(block.counted().X[:, whole], roundoff[whole])) == 0]
         if len(whole) == 0:
             break
     found[whole] = 0
@@ -65,13 +63,13 @@ class Noise:
 
     features: Features
     uncertainty: np.ndarray  # of each input
-    gram: np.ndarray  # of the centred features
+    gram: Array  # of the centred features
     mean: np.ndarray
 
     @cached_property
     def magnitudes(self) -> np.ndarray:
         """The root mean square of each feature."""
-        return np.hypot(np.sqrt(abs(np.diag(self.gram))), self.mean)
+        return np.hypot(np.sqrt(abs(hosted(self.gram.diagonal()))), self.mean)
 
     @cached_property
     def columns(self) -> np.ndarray:

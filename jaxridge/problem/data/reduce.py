@@ -8,15 +8,16 @@ import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrf
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import EPSILON, Array, namespace, on_host, solve_upper
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, on_host, solve_upper
 from jaxridge.numerics.double import Double
+from jaxridge.numerics.placement import kernel
 from jaxridge.problem.data import dependencies, shards
 from jaxridge.problem.data.blocks import Block, block_size, unpack
 from jaxridge.problem.data.noise import FAR, far_inputs, input_uncertainty
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.rows import Data, Layout, Rows, block_rows
 from jaxridge.problem.data.sources import RowSource, Scatter, sample
-from jaxridge.problem.data.summary import CANCELLED, Summary, centre, stack
+from jaxridge.problem.data.summary import CANCELLED, HOST_CELLS, Summary, centre, stack
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
@@ -31,6 +32,12 @@ MAX_OFFSET = 100  # deviations from 0, up to which monomials may be rounded befo
 
 def summarize(data: Data, model: Model, *, scored: bool = False) -> Summary:
     """If it is to be `scored`, the summary's error must be accurate as well as its minimiser."""
+    return summarize_in_place(data, model, scored=scored).hosted()
+
+
+@jax.enable_x64(True)
+def summarize_in_place(data: Data, model: Model, *, scored: bool = False) -> Summary:
+    """`summarize`, but a large factor stays on its device, where it needs float64 enabled."""
     check_size(data, model)
     parts = shards.each(data, lambda rows, _: reduce(rows, data.layout, model, scored=scored))
     return merge_all(parts)
@@ -74,7 +81,7 @@ def reduce(rows: Rows, layout: Layout, model: Model, *, scored: bool = False) ->
     """The summary of one chunk, computed where the chunk lies. None if no row of it counts."""
     features = layout.features(model)
     p = features.count(len(layout.inputs))
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         if (count := rows.n_counted) == 0:
             return None
         summary = _by_small_gram(rows, layout, features, scored)
@@ -95,7 +102,7 @@ def _confirmed(summary: Summary, rows: Rows, layout: Layout, model: Model) -> Su
     null = summary.null
     if null is None or summary.noise is None:  # any dependency is exact
         return summary
-    even = _by_householder(sample(rows)._replace(weight=None), layout, model).null
+    even = _by_householder(sample(rows).fetch()._replace(weight=None), layout, model).null
     if even is not None and even.certain and len(even.dependent) < len(null.dependent):
         return replace(summary, null=null._replace(certain=False))
     return summary
@@ -149,7 +156,7 @@ def _by_small_gram(rows: Rows, layout: Layout, features: Features, scored: bool)
 def _by_householder(rows: Rows, layout: Layout, model: Model) -> Summary:
     features = layout.features(model)
     p = features.count(len(layout.inputs))
-    size = 2 * (block_rows(p) if on_host(rows.X) else block_size(rows, features))
+    size = 2 * rows.block_size(p)
     blocks = (block.counted() for block in rows.blocks(size if rows.n_counted > p else rows.n_rows))
     summary = by_qr(uncompressed(block, features) for block in blocks if len(block.X))
     parts = (summary.origin, summary.shift, summary.R, summary.z, np.sqrt(summary.c))
@@ -179,39 +186,37 @@ def _uncertainty(
 def uncompressed(rows: Rows, features: Features) -> Summary:
     if features.linear or not on_host(rows.X):
         summary = centre(features.expand(rows.X), rows.Y, rows.weight)
-        return summary if on_host(rows.X) else jax.device_get(summary.compress())
+        return summary if on_host(rows.X) else summary.compress().settled()
     F = features.expand_exactly(rows.X)
     return centre(F.high, rows.Y, rows.weight, F.low)
 
 
 def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
-    xp = namespace(rows.X)
     p = features.count(rows.X.shape[1])
     # Products are taken about a guess at the mean, or an offset would cancel their digits.
     some = sample(rows)
     guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
     a = guess.R.shape[1]
-    guessed = guess.origin + guess.shift
+    guessed = hosted(guess.origin) + hosted(guess.shift)
     origin = np.zeros(p)
     y_origin = guessed[a:]
-    if (xp.abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
+    if (abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
         origin[:a] = guessed[:a]
-
-    def moments(part: Rows) -> list[Array]:
-        block = Block.of(part, features, origin)
-        Y = xp.hstack([part.Y - y_origin[None], xp.ones((part.n_rows, 1))])
-        SY = block.weighted(Y)
-        return [block.gram(), block.cross(Y), SY[:, -1] @ Y, xp.einsum("ij,ij->j", SY, Y)]
-
-    sums = shards.total(moments, rows, block_size(rows, features))
-    weight = float(sums[2][-1])
-    xx, xy, y_mean, yy = (np.asarray(total) / weight for total in sums)
-    xx = unpack(xx, p, features.levels)
-    x_mean = xy[:, -1]
-    xy = xy[:, :-1]
-    y_mean = y_mean[:-1]
-    yy = yy[:-1]
-    sizes = np.sqrt(np.diag(xx))
+    size = block_size(rows, features)
+    sums = shards.total(
+        lambda part: _moments(part, origin, y_origin, features=features), rows, size
+    )
+    if sums[0].size + sums[1].size <= HOST_CELLS:
+        sums = list(map(hosted, sums))
+    xp = namespace(sums[0])
+    y_sums = hosted(sums[2])
+    weight = float(y_sums[-1])
+    xx = unpack(sums[0] / weight, p, features.levels)
+    xy = sums[1][:, :-1] / weight
+    yy = hosted(sums[3])[:-1] / weight
+    x_mean = hosted(sums[1][:, -1]) / weight
+    y_mean = y_sums[:-1] / weight
+    sizes = np.sqrt(hosted(xx.diagonal()))
     spread = yy - y_mean**2
     mean = Double.of(origin) + x_mean
     deviation = np.sqrt(abs(sizes**2 - x_mean**2))
@@ -224,10 +229,10 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     ):
         return None
     scale = Scatter.units(sizes, mean.high)
-    xx -= np.outer(x_mean, x_mean)
+    xx -= xp.outer(x_mean, x_mean)
     xx /= scale
     xx /= scale[:, None]
-    scatter = Scatter(scale, xx, (xy - np.outer(x_mean, y_mean)) / scale[:, None], sizes / scale)
+    scatter = Scatter(scale, xx, (xy - xp.outer(x_mean, y_mean)) / scale[:, None], sizes / scale)
     uncertainty = _uncertainty(rows, layout, features, deviation, mean.high)
     source = RowSource(scatter, features, mean, uncertainty, rows, layout, y_origin + y_mean)
     if (found := dependencies.factor_with_null_space(source)) is None:
@@ -238,6 +243,16 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
         weight, rows.n_counted, *means, xx[:0], xy[:0], spread, True, uncertainty=uncertainty
     )
     return summary.with_rank(found, source)
+
+
+@kernel
+def _moments(rows: Rows, origin: np.ndarray, y_origin: Array, *, features: Features) -> list[Array]:
+    """With Y = [targets | 1]: FᵀSF, FᵀSY, and the weighted sums of Y and of its squares."""
+    xp = namespace(rows.X)
+    block = Block.of(rows, features, origin)
+    Y = xp.hstack([rows.Y - y_origin[None], xp.ones((rows.n_rows, 1))])
+    SY = block.weighted(Y)
+    return [block.gram(), block.cross(Y), SY[:, -1] @ Y, xp.einsum("ij,ij->j", SY, Y)]
 
 
 def check_entries(rows: Rows, layout: Layout, model: Model) -> None:

@@ -12,11 +12,15 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
+from jaxridge.numerics import placement
 from jaxridge.numerics.arrays import Array, Scalar, namespace, on_device, on_host, unshared
 from jaxridge.problem.model.encoding import Encoded, Encoding
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks, labels
+
+DEVICE_CELLS = 2**26
+TRAVELLING = 1 / 8  # of a device's free memory, for rows that are copied to it
 
 
 class Rows(NamedTuple):
@@ -62,6 +66,12 @@ class Rows(NamedTuple):
             )
         weight = None if self.weight is None else np.asarray(self.weight)
         return Rows(X if on_host(X) else np.asarray(X), np.asarray(self.Y), weight)
+
+    def block_size(self, columns: int) -> int:
+        """The host wants blocks that stay in cache, and a device few, large ones."""
+        if on_host(self.X):
+            return block_rows(columns)
+        return block_rows(columns + self.Y.shape[1], DEVICE_CELLS)
 
     def blocks(self, size: int, *, dense: bool = True) -> Iterator[Rows]:
         """In float64, a block at a time, so that X is never copied whole."""
@@ -138,6 +148,7 @@ class Data:
     source: Rows | Callable[[], Iterator[Rows]]
     n_rows: int  # those with a weight above 0
     layout: Layout
+    device: jax.Device | None = field(default=None, kw_only=True)  # None is NumPy, on the host
 
     @property
     def sharded(self) -> bool:
@@ -158,6 +169,26 @@ class Data:
 
     def chunks(self) -> Iterator[Rows]:
         return iter([self.source]) if isinstance(self.source, Rows) else self.source()
+
+    def placed(self) -> Iterator[Rows]:
+        """The chunks, where they are worked on. Rows that travel take a part of its memory."""
+        if self.device is None:
+            yield from self.chunks()
+            return
+        for rows in self.chunks():
+            size = rows.n_rows
+            if on_host(rows.X):
+                width = rows.X.shape[1] + rows.Y.shape[1]
+                size = int(min(size, TRAVELLING * placement.memory(self.device) / (8 * width)))
+            for start in range(0, rows.n_rows, size):
+                part = rows if size == rows.n_rows else rows.take(slice(start, start + size))
+                yield jax.device_put(part, self.device)
+
+    def where_they_lie(self, purpose: str) -> Rows:
+        """`collect`, but rows on a device stay there."""
+        return (
+            self.source if self.device and isinstance(self.source, Rows) else self.collect(purpose)
+        )
 
     def targets(self, index: Array) -> Data:
         """The same rows with some of the targets."""

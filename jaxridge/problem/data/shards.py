@@ -8,6 +8,7 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
 import jax
@@ -23,17 +24,20 @@ Sum = TypeVar("Sum", np.ndarray, Array, Double)
 
 
 def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
-    """`work(rows, start)` for each part in order, where `start` counts the rows before it."""
+    """`work(rows, start)` for each part in order, where `start` counts the rows before it.
+
+    Rows on a device need float64 to be enabled for as long as this runs.
+    """
     if data.sharded:
-        with jax.enable_x64(True):
-            whole = next(data.chunks())
-            local = _local(whole)
-            counts = _everywhere(whole, {at: rows.n_counted for at, rows in local.items()})
+        whole = next(data.chunks())
+        local = _local(whole)
+        counts = _everywhere(whole, {at: rows.n_counted for at, rows in local.items()})
         starts = dict(zip(counts, np.cumsum([0, *counts.values()]).tolist()))
         with ThreadPoolExecutor() as pool:
+            work = jax.enable_x64(True)(work)  # each thread has its own
             jobs = {at: pool.submit(work, rows, starts[at]) for at, rows in local.items()}
         # An error travels as a result does, or the other processes would wait for this one.
-        results = {at: job.exception() or job.result() for at, job in jobs.items()}
+        results = {at: job.exception() or jax.device_get(job.result()) for at, job in jobs.items()}
         for at, result in _everywhere(whole, results).items():
             if isinstance(result, ValueError):
                 raise ValueError(f"In the shard that starts at row {at}: {result}")
@@ -42,22 +46,24 @@ def each(data: Data, work: Callable[[Rows, int], T]) -> Iterator[T]:
             yield result
     else:
         start = 0
-        for rows in data.chunks():
+        for rows in data.placed():
             yield work(rows, start)
-            with jax.enable_x64(True):
-                start += rows.n_counted
+            start += rows.n_counted
 
 
+@jax.enable_x64(True)
 def total_of(data: Data, terms: Callable[[Rows], list[Sum]], size: int) -> list[Sum]:
     """`total` over all the parts of the data, on the host."""
+    data = replace(data, device=None)
     return functools.reduce(_add, each(data, lambda rows, _: total(terms, rows.fetch(), size)))
 
 
+@jax.enable_x64(True)
 def numbered_total(data: Data, terms: Callable[[Rows, int], list[Sum]], size: int) -> list[Sum]:
     """`total_of` the rows that count, where `terms` is also told how many come before a block."""
 
     def chunk(rows: Rows, start: int) -> list[Sum] | None:
-        rows = rows.fetch().counted()
+        rows = rows.counted()
         return (
             _total(lambda block, at: terms(block, start + at), rows, size) if rows.n_rows else None
         )

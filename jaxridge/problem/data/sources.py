@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.numerics import double
-from jaxridge.numerics.arrays import EPSILON, hosted, norms
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import rank
 from jaxridge.problem.data import shards
@@ -34,13 +34,13 @@ class Scatter(NamedTuple):
     """The products of the centred rows, as they were first computed."""
 
     scale: np.ndarray  # the features' units: powers of two, so that no square underflows
-    gram: np.ndarray  # FᵀF
-    cross: np.ndarray  # FᵀY
+    gram: Array  # FᵀF
+    cross: Array  # FᵀY
     sizes: np.ndarray  # the lengths of the columns that were multiplied, which set the rounding
 
     @property
     def deviation(self) -> np.ndarray:
-        return np.sqrt(abs(np.diag(self.gram)))
+        return np.sqrt(abs(hosted(self.gram.diagonal())))
 
     @staticmethod
     def units(sizes: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -114,8 +114,8 @@ class Source(ABC):
 class FactorSource(Source):
     """Merged summaries have no rows to read again. Their factors are rows of the same scatter."""
 
-    R: np.ndarray
-    z: np.ndarray
+    R: Array
+    z: Array
     earlier: np.ndarray | None  # the summaries' perturbation, in the features' own units
 
     @property
@@ -127,7 +127,8 @@ class FactorSource(Source):
 
     def products(self, W: Double, precisely: bool) -> Products:
         G = self._times(W.high)
-        return Products(self.R.T @ G / self.scatter.scale[:, None], G.T @ G, G.T @ self.z)
+        FG = hosted(self.R).T @ G / self.scatter.scale[:, None]
+        return Products(FG, G.T @ G, G.T @ hosted(self.z))
 
     def rounding(self, W: np.ndarray, precisely: bool) -> np.ndarray:
         # Each merge makes the dependencies exact again, so only the last QR's rounding counts.
@@ -143,7 +144,7 @@ class FactorSource(Source):
         return True
 
     def _times(self, W: np.ndarray) -> np.ndarray:
-        return self.R @ (W / self.scatter.scale[:, None])
+        return hosted(self.R) @ (W / self.scatter.scale[:, None])
 
 
 @dataclass(frozen=True)
@@ -163,11 +164,12 @@ class RowSource(Source):
         first = Block.of(self._sample.take(slice(1)), self.features, origin).times(V)
 
         def misses(block: Rows) -> list[np.ndarray]:
-            G = Block.of(block.counted(), self.features, origin).times(V)
-            return [np.ones(len(G)) @ np.abs(G - first)]
+            G = Block.of(block, self.features, origin).times(V)
+            counts = np.ones(len(G)) if block.weight is None else 1.0 * (block.weight > 0)
+            return [hosted(counts @ namespace(G).abs(G - first))]
 
-        size = min(LONGER * block_size(self._host, self.features), block_rows(W.shape[1]))
-        return shards.total(misses, self._host, size)[0] == 0
+        size = min(LONGER * block_size(self.rows, self.features), block_rows(W.shape[1]))
+        return shards.total(misses, self.rows, size)[0] == 0
 
     def products(self, W: Double, precisely: bool) -> Products:
         scale = self.scatter.scale
@@ -247,14 +249,14 @@ class RowSource(Source):
 
     @cached_property
     def _sample(self) -> Rows:
-        return sample(self.rows)
+        return sample(self.rows).fetch()
 
 
 def sample(rows: Rows) -> Rows:
     """Some rows that count, with the heaviest among them. A stride could match a period in them."""
-    counted = rows.n_rows if rows.weight is None else np.flatnonzero(rows.weight)
-    size = min(SAMPLE, rows.n_counted)
-    index = np.sort(np.random.default_rng(0).choice(counted, size, replace=False))
+    count = rows.n_counted
+    index = np.sort(np.random.default_rng(0).choice(count, min(SAMPLE, count), replace=False))
     if rows.weight is not None:
+        index = hosted(namespace(rows.weight).flatnonzero(rows.weight)[index])
         index = np.union1d(index, int(rows.weight.argmax()))
-    return rows.take(index).floats().fetch()
+    return rows.take(index).floats()

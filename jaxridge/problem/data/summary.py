@@ -17,13 +17,16 @@ from jaxridge.numerics.arrays import (
     Array,
     Scalar,
     cached_on_host,
+    fetched,
     hosted,
     namespace,
     nonzero,
     norms,
+    on_host,
     triangle,
 )
 from jaxridge.numerics.double import Double
+from jaxridge.numerics.placement import kernel
 from jaxridge.problem import rank
 from jaxridge.problem.data import dependencies
 from jaxridge.problem.data.dependencies import Factored
@@ -35,6 +38,7 @@ from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 
 CANCELLED = 1e-7  # a Gram product finds the residual by subtraction: less than this share is lost
+HOST_CELLS = 2**18  # up to which NumPy is done with a summary before a device has compiled
 FEW_FEATURES = 32  # up to which listing the null vectors of wide rows costs nothing worth saving
 MAX_WIDE = 512  # features, up to which wide rows are worth a features × features matrix
 
@@ -80,6 +84,17 @@ class Summary:
         degree, passthrough = self.expansion
         return self.layout.features(Model(degree=degree, passthrough=passthrough))
 
+    def settled(self) -> Summary:
+        """On the host, but for a factor and targets that are large enough to repay a device."""
+        if on_host(self.z):
+            return self
+        if self.R.size + self.z.size <= HOST_CELLS:
+            return jax.device_get(self)
+        return replace(jax.device_get(replace(self, R=None, z=None)), R=self.R, z=self.z)  # type: ignore[arg-type]
+
+    def hosted(self) -> Summary:
+        return self if on_host(self.z) else jax.device_get(self)
+
     def merge(self, *others: Summary) -> Summary:
         """The summary of all these summaries' rows together.
 
@@ -105,8 +120,8 @@ class Summary:
             merged.features,
             mean,
             uncertainty,
-            hosted(merged.R),
-            hosted(merged.z),
+            merged.R,
+            merged.z,
             hosted(merged.noise),
         )
         found = dependencies.factor_with_null_space(source)
@@ -138,7 +153,7 @@ class Summary:
         return (
             k > 0
             and p <= MAX_WIDE
-            and not rank.reveal(self.R, self._column_noise()).independent.all()
+            and not rank.reveal(hosted(self.R), self._column_noise()).independent.all()
         )
 
     def as_wide(self) -> Summary:
@@ -152,7 +167,7 @@ class Summary:
         noise = self._column_noise(FLOAT64) if untested else None
         return replace(
             self,
-            R=np.where(constant, 0, self.R) if constant.any() else self.R,
+            R=namespace(self.R).where(constant, 0, self.R) if constant.any() else self.R,
             noise=_larger(self.noise, noise),
         )
 
@@ -164,7 +179,7 @@ class Summary:
         """From the factor."""
         sizes = hosted(self.deviation)
         scale = Scatter.units(sizes, self.mean.high[: len(sizes)])
-        R = np.asarray(self.R) / scale
+        R = self.R / scale
         return Scatter(scale, R.T @ R, R.T @ self.z, sizes / scale)
 
     def with_rank(self, found: Factored | None, source: Source) -> Summary:
@@ -179,29 +194,25 @@ class Summary:
             found = dependencies.factor_with_null_space(given)
             found = found and found._replace(null=found.null._replace(certain=False))
         if found is None or len(found.R) >= self.count:  # more than centred rows can have
-            return replace(self.compress(), null=Null.empty(p + 1, certain=False))
-        explained = (found.z**2).sum(axis=0)
-        c = self.c + (self.z**2).sum(axis=0) - explained
+            return replace(self.compress().hosted(), null=Null.empty(p + 1, certain=False))
+        explained = hosted((found.z**2).sum(axis=0))
+        c = self.c + hosted((self.z**2).sum(axis=0)) - explained
         # After a Gram product, QR would keep no more digits than the Cholesky factor has.
         if self.squared and (len(self.R) == 0 or (c > CANCELLED * explained).all()):
             R, z = (_with_rows(part, p) for part in (found.R, found.z))
             factor = replace(self, R=R, z=z, c=np.maximum(c, 0), reflected=False)
         else:
             factor = self.compress()
-        R = np.require(factor.R, requirements="W")
-        shift = np.array(self.shift)
+        factor = replace(factor, null=found.null, noise=_larger(self.noise, found.noise))
         V = found.null.vectors[:-1]
-        if V.size:
-            R[:, found.null.dependent] = 0
-            R[:, found.null.dependent] = R @ -V
-            shift[found.null.dependent] -= ((self.mean[:p] - source.point)[:, None] * V).sum().high
-        return replace(
-            factor,
-            R=R,
-            shift=shift,
-            null=found.null,
-            noise=_larger(self.noise, found.noise),
-        )
+        if V.size == 0:
+            return factor
+        R = np.require(factor.R, requirements="W")
+        R[:, found.null.dependent] = 0
+        R[:, found.null.dependent] = R @ -V
+        shift = np.array(self.shift)
+        shift[found.null.dependent] -= ((self.mean[:p] - source.point)[:, None] * V).sum().high
+        return replace(factor, R=R, z=hosted(factor.z), shift=shift)
 
     def _drops_a_measurement(self, found: Factored, source: Source) -> bool:
         """What float64 rounds away is none, but timestamps in float32 may be."""
@@ -217,7 +228,7 @@ class Summary:
         if len(self.R) <= self.R.shape[1]:
             return self
         R, z, c = triangle(self.R, self.z)
-        return replace(self, R=R, z=z, c=self.c + c, reflected=False)
+        return replace(self, R=R, z=z, c=self.c + fetched(c), reflected=False)
 
 
 def _larger(*noises: Array | None) -> np.ndarray | None:
@@ -225,7 +236,7 @@ def _larger(*noises: Array | None) -> np.ndarray | None:
     return np.max(given, axis=0) if given else None
 
 
-def _with_rows(matrix: np.ndarray, count: int) -> np.ndarray:
+def _with_rows(matrix: Array, count: int) -> Array:
     """Rows of zeros keep R square, as it is for any tall data."""
     return np.pad(matrix, [(0, count - len(matrix)), (0, 0)]) if len(matrix) < count else matrix
 
@@ -233,7 +244,8 @@ def _with_rows(matrix: np.ndarray, count: int) -> np.ndarray:
 def stack(parts: list[Summary]) -> Summary:
     """Total scatter is the scatter within the parts plus the scatter of their means."""
     first = parts[0]
-    p = parts[0].R.shape[1]
+    p = first.R.shape[1]
+    xp = namespace(*(part.z for part in parts))
     weights = np.array([part.weight for part in parts])
     means = np.array([part.origin - first.origin + part.shift for part in parts])
     between = centre(means[:, :p], means[:, p:], weights)
@@ -243,8 +255,8 @@ def stack(parts: list[Summary]) -> Summary:
         weight=weights.sum(),
         count=sum(part.count for part in parts),
         shift=between.origin + between.shift,
-        R=np.vstack([*(q**0.5 * part.R for q, part in zip(shares, parts)), between.R]),
-        z=np.vstack([*(q**0.5 * part.z for q, part in zip(shares, parts)), between.z]),
+        R=xp.vstack([*(q**0.5 * part.R for q, part in zip(shares, parts)), between.R]),
+        z=xp.vstack([*(q**0.5 * part.z for q, part in zip(shares, parts)), between.z]),
         c=sum((q * part.c for q, part in zip(shares, parts)), np.zeros_like(first.c)),
         squared=any(part.squared for part in parts),
         reflected=False,
@@ -255,6 +267,7 @@ def stack(parts: list[Summary]) -> Summary:
     )
 
 
+@kernel
 def centre(F: Array, Y: Array, weight: Array | None, low: Array | None = None) -> Summary:
     """The summary of features F, uncompressed. `low` holds any digits of F beyond float64.
 

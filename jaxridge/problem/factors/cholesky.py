@@ -15,7 +15,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+
+import jax
 
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
@@ -47,6 +49,8 @@ class NormalEquations:
     y_norm: Array
     basis: Basis = field(default_factory=Basis)
     dual: bool = False
+    # If G is rough: from g and x, what the rows leave of the equations with that right-hand side.
+    residual: Callable[[Array, Array], Array] | None = None
 
     @staticmethod
     def of(reduced: Reduced) -> NormalEquations:
@@ -102,6 +106,8 @@ class Cholesky:
             inverse = whole.__matmul__
         else:
             inverse = inverse or gram.inverse(H)
+            if equations.residual is not None:
+                inverse = partial(_refined, inverse, equations.residual)
             probes = sizes[:, None] * accuracy.probes(len(b), b.dtype, seed=0)
             x, responses = xp.split(inverse(xp.hstack([b, probes])), [b.shape[1]], axis=1)
         theta, errors = x, responses
@@ -170,3 +176,9 @@ class Cholesky:
         """The `noise` of `digits`, from the length of the inputs' errors in each equation."""
         relative = errors / namespace(errors).sqrt(nonzero(self.equations.diagonal(self.lam)))
         return rough_norms(relative[:, None])[0] / len(errors) ** 0.5
+
+
+def _refined(inverse: Callable[[Array], Array], residual: Callable, g: Array) -> Array:
+    """With one step of iterative refinement, which a CPU's exact products do not need."""
+    x = inverse(g)
+    return jax.lax.platform_dependent(cpu=lambda: x, default=lambda: x + inverse(residual(g, x)))

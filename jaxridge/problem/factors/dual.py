@@ -14,7 +14,7 @@ from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
     Array,
     epsilon,
-    hosted,
+    is_traced,
     namespace,
     nonzero,
     norms,
@@ -63,9 +63,9 @@ class RowSpace:
 
 def scaled_rows(problem: Problem) -> tuple[Array, Array]:
     """B, and 1/d. Both are 0 for a free column."""
-    xp = namespace(problem.A)
+    xp = namespace(problem.d)
     inverse = xp.where(problem.d > 0, 1 / nonzero(problem.d), 0)
-    plain = on_host(problem.A) and (problem.d == 1).all()
+    plain = on_host(problem.d) and (problem.d == 1).all()
     return problem.A if plain else problem.A * inverse[None], inverse
 
 
@@ -84,23 +84,22 @@ def dual_form(problem: Problem) -> tuple[Problem, RowSpace]:
     free = np.array(problem.free, int)
     B, inverse = scaled_rows(problem)
     errors = epsilon(A) * problem.lengths + (0 if problem.noise is None else problem.noise)
-    many = on_host(A) and gram.worthwhile(len(inverse), len(A))
-    R = gram.cholesky(hosted(row_products(problem)).copy()) if many else None
-    squared = R is not None and bool(np.diag(R).all())
+    many = not is_traced(A) and gram.worthwhile(len(inverse), len(A))
+    R = gram.cholesky(row_products(problem)) if many else None
     square: Array
-    if R is not None and squared:
+    if R is not None:
         row_space = RowSpace(B.T, inverse, problem.free, R, errors)
         square = R.T
     else:
         Q, square, sizes = _by_qr(B)
         sizes = xp.concatenate([problem.lengths[free], sizes])
         row_space = RowSpace(Q, inverse, problem.free, None, errors, sizes)
-    penalised = xp.arange(len(free) + square.shape[1]) >= len(free)
+    penalised = namespace(problem.d).arange(len(free) + square.shape[1]) >= len(free)
     return replace(
         problem,
         A=xp.hstack([A[:, free], square]) if len(free) else square,
         penalty=Diagonal(penalised.astype(A.dtype), tuple(range(len(free)))),
-        squared=problem.squared or squared,
+        squared=problem.squared or R is not None,
         noise=None if row_space.sizes is None else rank.tolerance(square) * row_space.sizes,
     ), row_space
 

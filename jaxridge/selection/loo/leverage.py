@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.leave_one_out import Leverage, fraction
-from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, nonzero, norms
+from jaxridge.numerics.placement import kernel
 from jaxridge.problem.data.reduce import summarize
 from jaxridge.problem.data.rows import Data, Rows
 from jaxridge.problem.data.summary import unreflect
@@ -21,7 +22,7 @@ UNSHRUNK = 1e-10  # a row with no more than this in the penalised directions has
 UNKNOWN = 1e9  # stands for an infinite error, and can be squared
 
 
-def held_out(rows: Leverage, lams: np.ndarray) -> np.ndarray:
+def held_out(rows: Leverage, lams: np.ndarray) -> Array:
     """(rows, lams, targets): the held-out residuals."""
     least = float(rows.share.min())
     most = float(rows.share.max())
@@ -32,9 +33,14 @@ def held_out(rows: Leverage, lams: np.ndarray) -> np.ndarray:
             found[kinds == kind] = held_out(rows.take(kinds == kind), lams)
         return found
     ratio = (most - least) / nonzero(2 - most - least)
-    top, bottom = fraction(rows, lams, math.ceil(math.log(EPSILON, max(ratio, EPSILON))))
+    return _residuals(rows, lams, terms=math.ceil(math.log(EPSILON, max(ratio, EPSILON))))
+
+
+@kernel
+def _residuals(rows: Leverage, lams: Array, *, terms: int) -> Array:
+    top, bottom = fraction(rows, lams, terms)
     top /= bottom[:, :, None]
-    return hosted(top)
+    return top
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -53,9 +59,9 @@ def rounding(rows: Leverage, lams: np.ndarray, error: float, y_norm: np.ndarray)
     return np.nan_to_num(relative, nan=np.inf, posinf=UNKNOWN)
 
 
-def shares(path: SvdPath, rows: Rows) -> np.ndarray:
+def shares(path: SvdPath, rows: Rows) -> Array:
     """q: each row's share of the weight of all the rows."""
-    weight = np.ones(rows.n_rows) if rows.weight is None else np.asarray(rows.weight, float)
+    weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight
     return weight / float(path.summary.weight)
 
 
@@ -64,18 +70,21 @@ def in_block(path: SvdPath, block: Rows, least: float) -> Leverage:
     spectrum = path.spectrum
     U, z = path.directions(block)
     share = shares(path, block)
-    one_minus_h = 1 - share * (np.einsum("ij,ij->i", U, U) + path.problem.centred)
+    xp = namespace(U)
+    one_minus_h = 1 - share * (xp.einsum("ij,ij->i", U, U) + path.problem.centred)
     residual = z - U @ spectrum.uz
     U = U[:, spectrum.n_free :]
-    close = np.flatnonzero(one_minus_h < least)
-    if len(close):
+    if (close := one_minus_h < least).any():
         # A level that only this row has: least squares fits the row exactly.
-        F = path.features.expand(block.X[close])
-        mean = path.summary.mean.high[: F.shape[1]] / share[close, None]
-        lone = ((F == 1) & (abs(mean - 1) < 64 * EPSILON)).any(axis=1)
-        lone &= np.sqrt(share[close]) * norms(U[close].T) > UNSHRUNK
-        one_minus_h[close] = np.where(lone, 0, least / 2)
-        residual[close[lone]] = 0
+        index = hosted(xp.flatnonzero(close))
+        own = hosted(share[index])
+        F = path.features.expand(hosted(block.X[index]))
+        mean = path.summary.mean.high[: F.shape[1]] / own[:, None]
+        lone = np.zeros(len(close), bool)
+        lone[index] = ((F == 1) & (abs(mean - 1) < 64 * EPSILON)).any(axis=1)
+        lone[index] &= np.sqrt(own) * norms(U[index].T) > UNSHRUNK
+        one_minus_h = xp.where(lone, 0, xp.where(close, least / 2, one_minus_h))
+        residual = xp.where(lone[:, None], 0, residual)
     return Leverage(spectrum.squares, spectrum.shrunk, share, U, one_minus_h, residual)
 
 
@@ -100,7 +109,7 @@ def at_once(path: SvdPath, data: Data) -> tuple[Leverage, np.ndarray]:
     n = rows.n_rows
     spectrum = path.spectrum
     centred = path.problem.centred
-    share = shares(path, rows)
+    share = hosted(shares(path, rows))
     root = np.sqrt(share)[:, None]
     if spectrum.basis.dual is None:
         U, z = (root * part for part in path.directions(rows.floats()))

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.leave_one_out import Leverage
-from jaxridge.numerics.arrays import EPSILON, hosted
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, on_host
+from jaxridge.numerics.placement import kernel
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import summarize
-from jaxridge.problem.data.rows import Data, Rows
+from jaxridge.problem.data.rows import DEVICE_CELLS, Data, Rows
 from jaxridge.selection.loo import leverage
 from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
 from jaxridge.support import checks
@@ -28,10 +30,11 @@ CHEAP = 1e8  # refits × rows × features², up to which more rows may be
 NEAR = 1e-2  # a pass by blocks must keep its digits for leverages up to 1 − this
 BLOCK = 2**17  # entries of U that are worked on together
 BATCH = 2**21  # residuals held at once
+DEVICE_BATCH = 2**29
 
 Total: TypeAlias = np.ndarray | float
 # Takes the places of some rows, their shares, some of the lams, and their held-out residuals.
-Use: TypeAlias = Callable[[np.ndarray, np.ndarray, slice, np.ndarray], Total]
+Use: TypeAlias = Callable[[np.ndarray, Array, slice, Array], Total]
 # Takes some rows and their places, and applies a `Use` to them at every lam.
 AddUp: TypeAlias = Callable[[Leverage, np.ndarray], Total]
 
@@ -56,21 +59,13 @@ class LeaveOneOut:
         means = mean_weights(deviation)
         sums = np.zeros((2, len(lams), len(unit)))
 
-        def terms(_: np.ndarray, share: np.ndarray, some: slice, e: np.ndarray) -> np.ndarray:
-            """Σq·e² and Σq·e⁴, for each column of the scores."""
+        def terms(_: np.ndarray, share: Array, some: slice, e: Array) -> np.ndarray:
             found = np.zeros_like(sums)
-            e = np.multiply(e, e, out=e)
-            parts = [(EACH, e)] if len(means) == 1 else [(MEANS, e @ means), (EACH, e)]
-            for part, values in parts:
-                values *= 1 / unit[part]
-                found[0, some, part] = np.tensordot(share, values, 1)
-                found[1, some, part] = np.tensordot(share, np.square(values, out=values), 1)
+            found[:, some] = _moments(e, share, means, unit)
             return found
 
         found = self._visit(lams, terms)
         sums += found.total
-        if len(means) == 1:
-            sums[:, :, MEANS] = sums[:, :, EACH]
         scores = pooled(sums[0], sums[1], self.data.n_rows, unit)
         rounding = relative(
             np.asarray(found.rounding),
@@ -84,7 +79,7 @@ class LeaveOneOut:
         """(rows that count, lams, targets): each target less its held-out prediction."""
         found = np.empty((self.data.n_rows, len(lams), len(self.path.problem.c)))
 
-        def keep(index: np.ndarray, _: np.ndarray, some: slice, e: np.ndarray) -> float:
+        def keep(index: np.ndarray, _: Array, some: slice, e: Array) -> float:
             found[index, some] = e
             return 0.0
 
@@ -97,11 +92,12 @@ class LeaveOneOut:
             raise ValueError("Leave-one-out needs at least 2 rows, but there is 1 sample.")
 
         def add_up(rows: Leverage, index: np.ndarray) -> Total:
-            batch = max(BATCH // max(rows.residual.size, rows.uz.size, 1), 1)
+            held = BATCH if on_host(rows.U) else DEVICE_BATCH
+            batch = max(held // max(rows.residual.size, rows.uz.size, 1), 1)
             total: Total = 0.0
             for start in range(0, len(lams) if len(index) else 0, batch):
                 some = slice(start, start + batch)
-                total += use(index, hosted(rows.share), some, leverage.held_out(rows, lams[some]))
+                total += use(index, rows.share, some, leverage.held_out(rows, lams[some]))
             return total
 
         path, total, rounding, left = self._in_blocks(add_up, lams) or self._at_once(add_up, lams)
@@ -119,19 +115,21 @@ class LeaveOneOut:
         precise = self.path.direction_error <= TOLERANCE * NEAR
         path = self.path if precise else self._reorthogonalised
         least = max(path.direction_error, EPSILON) * 2 / TOLERANCE
-        size = max(BLOCK // (len(path.problem.d) + 100), 512)
+        size = max(
+            (DEVICE_CELLS if self.data.device else BLOCK) // (len(path.problem.d) + 100), 512
+        )
         error = leverage.error_of(path)
 
         def terms(block: Rows, start: int) -> list:
             index = start + np.arange(block.n_rows)
             rows = leverage.in_block(path, block, least)
-            close = (rows.one_minus_h < least) & (rows.one_minus_h != 0)
-            clear = ~close if close.any() else slice(None)
-            total = add_up(rows.take(clear), index[clear])
-            squares = np.zeros(len(lams))
-            if (fitted := rows.one_minus_h == 0).any():
-                errors = leverage.rounding(rows.take(fitted), lams, error, path.spectrum.y_norm)
-                squares = rows.share[fitted] @ errors**2
+            if rows.one_minus_h.min() >= least:
+                return [add_up(rows, index), np.zeros(len(lams)), []]
+            fitted = hosted(rows.one_minus_h == 0)
+            close = hosted(rows.one_minus_h < least) & ~fitted
+            exact = jax.device_get(rows.take(fitted))
+            squares = exact.share @ leverage.rounding(exact, lams, error, path.spectrum.y_norm) ** 2
+            total = add_up(rows.take(~close) if close.any() else rows, index[~close])
             return [total, squares, index[close].tolist()]
 
         total, squares, close = shards.numbered_total(self.data, terms, size)
@@ -147,7 +145,7 @@ class LeaveOneOut:
             "Leave-one-out on these data, which are wide or have many leverages near 1,",
             "Use k-fold cross-validation, such as cv=10.",
         )
-        path = leverage.row_by_row(self._reorthogonalised, self.data)
+        path = leverage.row_by_row(self._reorthogonalised.hosted(), self.data)
         rows, unsure = leverage.at_once(path, self.data)
         blocks = np.array_split(np.arange(n), n * rows.U.shape[1] // BLOCK + 1)
         sizes = leverage.error_of(path), path.spectrum.y_norm
@@ -175,7 +173,7 @@ class LeaveOneOut:
         path = self.path.with_summary(summarize(others, model, scored=True))
 
         def held_out(path: SvdPath) -> tuple[np.ndarray, np.ndarray]:
-            U, z = path.directions(row)
+            U, z = map(hosted, path.directions(row))
             residuals = z - (path.spectrum.filter_factors(lams) * U) @ path.spectrum.uz
             error = path.errors.of_predictions(lams, abs(U[0]))
             error += path.errors.floor(lams)[:, None] * abs(residuals)
@@ -190,3 +188,20 @@ class LeaveOneOut:
         if (np.sqrt(share) * error > TOLERANCE * path.spectrum.y_norm).any():
             residuals, error = held_out(path.reorthogonalised(others))
         return share, residuals, error
+
+
+@kernel
+def _moments(e: Array, share: Array, means: Array, unit: Array) -> Array:
+    """(2, lams, columns of the scores): Σq·e² and Σq·e⁴, in their units. It overwrites e."""
+    xp = namespace(e)
+
+    def sums(squares: Array, unit: Array) -> Array:
+        squares *= 1 / unit
+        first = xp.tensordot(share, squares, 1)
+        squares *= squares
+        return xp.stack([first, xp.tensordot(share, squares, 1)])
+
+    e *= e
+    if len(means) == 1:
+        return xp.tile(sums(e, unit[EACH]), len(unit))
+    return xp.concatenate([sums(e @ means, unit[MEANS]), sums(e, unit[EACH])], axis=2)
