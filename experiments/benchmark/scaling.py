@@ -9,8 +9,9 @@ import time
 import timeit
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from workloads import make_data
 
 JAXRIDGE = Path(sys.executable).with_name("jaxridge")
@@ -66,12 +67,13 @@ def command(folder, *arguments):
 
 
 def streamed(folder, rows):
-    columns = ", ".join(f"random() + {i} AS x{i}" for i in range(50))
-    query = f"SELECT *, x0 - 2 * x1 + random() AS y FROM (SELECT {columns} FROM range({rows}))"
     # A child inherits its parent's peak, so this process must stay small.
-    with duckdb.connect(config={"memory_limit": "300MB", "threads": 1}) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        connection.execute(f"COPY ({query}) TO '{folder / 'rows.parquet'}'")
+    rng, names = np.random.default_rng(0), [*(f"x{i}" for i in range(50)), "y"]
+    schema = pa.schema(dict.fromkeys(names, pa.float64()))
+    with pq.ParquetWriter(folder / "rows.parquet", schema) as writer:
+        for start in range(0, rows, 100_000):
+            X = rng.random((50, min(100_000, rows - start))) + np.arange(50)[:, None]
+            writer.write_table(pa.table([*X, X[0] - 2 * X[1] + rng.random(len(X[0]))], names))
     for cv in ("loo", "5"):
         seconds, peak = command(folder, "path", "rows.parquet", "--target", "y", "--cv", cv)
         print(f"path --cv {cv} on {rows:,}×50: {seconds:.0f} s, peak {peak:.2f} GB")

@@ -77,7 +77,7 @@ def main() -> None:
     # first search waits until well after them.
     gc.set_threshold(1_000_000)
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
-    with cache.enabled():
-        code = run(sys.argv[1:])
+    cache.enable()
+    code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

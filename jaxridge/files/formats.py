@@ -64,7 +64,7 @@ def open_source(name: str, form: Format, scratch: Path) -> InputFile:
         content = COMPRESSED[suffix](stream) if compressed else stream
         start = content.peek(PEEK)[:PEEK]
         if suffix in PARQUET or start.startswith(PARQUET_START):
-            from jaxridge.files import parquet  # DuckDB is slow to import
+            from jaxridge.files import parquet  # pyarrow.parquet is slow to import
 
             if compressed or not path.is_file():  # Parquet is read from its end
                 with scratch.open("wb") as copy:

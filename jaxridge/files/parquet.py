@@ -1,136 +1,102 @@
-"""Parquet, read by DuckDB. Folders such as city=a/ add columns."""
+"""Parquet, read by pyarrow. Folders such as city=a/ add columns."""
 
-import base64
 import contextlib
 import functools
-import glob
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
 
 from jaxridge.files import source
-from jaxridge.files.source import DATES, Chunk, InputFile
+from jaxridge.files.source import DATES, Chunk, Column, InputFile
 
-NUMERIC = r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)"
-NESTED = r".*\]|(STRUCT|MAP|UNION|BLOB).*"
-TEMPORAL = r"DATE|TIME.*|INTERVAL"
-ARROW_DURATION = 18  # among Arrow's types
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-VECTOR = 2048  # DuckDB hands over rows in multiples of this
-SCAN = "read_parquet($file, hive_partitioning=false)"
+NUMBERS_PER_CELL = 4  # that take the room of one cell of text
+BUFFER = 2**16  # bytes for each column, so that a large row group is not read whole
+TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def read(file: Path, label: str, folder: Path) -> InputFile:
-    with _query(f"DESCRIBE FROM {SCAN}", file, label) as result:
-        types = [row[1] for row in result.fetchall()]
-    names = _names(file, label)
-    unusable = {name: DATES for name, kind in zip(names, types) if re.fullmatch(TEMPORAL, kind)}
-    unusable |= {name: DATES for name, timed in zip(names, _durations(file, label)) if timed}
-    unusable |= {
-        name: "lists or records" for name, t in zip(names, types) if re.fullmatch(NESTED, t)
-    }
+    with _opened(file, label) as parquet:
+        fields = list(parquet.schema_arrow)
+        intervals = {each.path for each in parquet.schema if each.converted_type == "INTERVAL"}
+    names = [field.name.strip() for field in fields]
+    reasons = [DATES if field.name in intervals else _why_unusable(field) for field in fields]
     pairs = (unquote(part).partition("=") for part in folder.parts if "=" in part)
     partitions = {k: v.replace(NULL_PARTITION, "") for k, _, v in pairs if k not in names}
 
-    def cell(i: int, as_text: bool) -> str:
+    def column(batch: pa.RecordBatch, i: int, *, as_text: bool) -> Column:
         if i >= len(names):
-            return "'" + list(partitions.values())[i - len(names)].replace("'", "''") + "'"
-        if as_text or not re.fullmatch(NUMERIC, types[i]):
-            return f"coalesce(#{i + 1}::VARCHAR, '')"
-        return f"#{i + 1}" if types[i] == "FLOAT" else f"#{i + 1}::DOUBLE"
+            return [list(partitions.values())[i - len(names)]] * len(batch)
+        values = batch[i].dictionary_decode() if types.is_dictionary(batch[i].type) else batch[i]
+        return _numbers(values) if _is_numeric(values.type) and not as_text else _texts(values)
 
     def chunks(wanted: list[int], texts: list[int]) -> Iterator[Chunk]:
-        # With one column, an empty row is a missing value.
-        empty = [str(len(names) > 1), *(f"#{i + 1} IS NULL" for i in range(len(names)))]
-        cells = [*(cell(i, False) for i in wanted), *(cell(i, True) for i in texts)]
-        vectors = 4 * source.CHUNK_CELLS // VECTOR // (len(cells) + 1) + 1  # numbers take less room
-        named = (f"{each} AS v{j}" for j, each in enumerate([" AND ".join(empty), *cells]))
-        with _query(f"SELECT {', '.join(named)} FROM {SCAN}", file, label) as result:
-            while len(frame := result.fetch_df_chunk(vectors)):
-                is_empty, *columns = (np.asarray(column) for _, column in frame.items())
-                yield Chunk([c.tolist() if c.dtype == object else c for c in columns], is_empty)
+        size = NUMBERS_PER_CELL * source.CHUNK_CELLS // max(len(names), 1) + source.MIN_ROWS
+        with _opened(file, label) as parquet:
+            for batch in parquet.iter_batches(size):
+                columns = [column(batch, i, as_text=False) for i in wanted]
+                columns += [column(batch, i, as_text=True) for i in texts]
+                yield Chunk(columns, _is_empty(batch))
 
-    typed_text = frozenset(name for name, kind in zip(names, types) if kind == "VARCHAR")
     return InputFile(
         label,
         [*names, *partitions],
         chunks,
-        unusable=unusable,
-        typed_text=typed_text,
+        unusable={name: reason for name, reason in zip(names, reasons) if reason},
+        typed_text=frozenset(n for n, field in zip(names, fields) if _plain(field.type) in TEXT),
         partitions=partitions,
     )
 
 
-def _names(file: Path, label: str) -> list[str]:
-    """DuckDB's own names ignore letter case, and rename Price if there is a price."""
-    names = []
-    nested = 0  # fields still to come inside the last column
-    with _query("SELECT name, num_children FROM parquet_schema($file)", file, label) as result:
-        for name, children in result.fetchall()[1:]:
-            if not nested:
-                names.append(name.strip())
-            nested = max(nested - 1, 0) + (children or 0)
-    return names
-
-
-def _durations(file: Path, label: str) -> list[bool]:
-    """For each column, whether it holds durations or periods.
-
-    Parquet has no such types. pandas, polars and pyarrow store plain integers, and keep the type in
-    an Arrow schema beside them, which DuckDB does not read. That is a FlatBuffer, whose slots are
-    numbered in Arrow's Message.fbs and Schema.fbs.
-    """
-    sql = "SELECT value FROM parquet_kv_metadata($file) WHERE key = 'ARROW:schema'"
-    with _query(sql, file, label) as result:
-        if (row := result.fetchone()) is None:
-            return []
-    data = base64.b64decode(row[0]).removeprefix(b"\xff" * 4)[4:]  # after a marker and the length
-
-    def integer(at: int, size: int = 4) -> int:
-        return int.from_bytes(data[at : at + size], "little", signed=size == 4)
-
-    def follow(at: int) -> int:
-        return at + integer(at)
-
-    def slot(table: int, number: int) -> int:
-        """Where a table keeps one of its values, or 0 if it has none."""
-        vtable = table - integer(table)
-        entry = 4 + 2 * number
-        offset = integer(vtable + entry, 2) if entry < integer(vtable, 2) else 0
-        return offset and table + offset
-
-    def tables(at: int) -> list[int]:
-        count = min(integer(follow(at)), len(data)) if at else 0
-        return [follow(follow(at) + 4 + 4 * i) for i in range(count)]
-
-    def is_timed(field: int) -> bool:
-        values = (follow(slot(pair, 1)) + 4 for pair in tables(slot(field, 6)))  # custom_metadata
-        period = any(data.startswith(b"pandas.period", value) for value in values)
-        return period or integer(slot(field, 2), 1) == ARROW_DURATION  # type_type
-
-    schema = follow(slot(follow(0), 2))  # the message's header
-    return [is_timed(field) for field in tables(slot(schema, 1))]
-
-
-@functools.cache
-def _engine() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(
-        config={"autoinstall_known_extensions": False, "enable_external_file_cache": False}
-    )
-
-
 @contextlib.contextmanager
-def _query(sql: str, file: Path, label: str) -> Iterator[duckdb.DuckDBPyConnection]:
+def _opened(file: Path, label: str) -> Iterator[pq.ParquetFile]:
+    """By a file object, since pyarrow would take some names for addresses."""
     try:
-        with _engine().cursor() as cursor:
-            cursor.execute("SET enable_progress_bar = false")
-            # DuckDB would take brackets and stars in a name for a pattern.
-            yield cursor.execute(sql, {"file": glob.escape(str(file.absolute()))})
-    except (duckdb.Error, RuntimeError) as error:
-        if isinstance(error, duckdb.InterruptException) or "Query interrupted" in str(error):
-            raise KeyboardInterrupt from None
+        with file.open("rb") as stream:
+            yield pq.ParquetFile(stream, buffer_size=BUFFER, pre_buffer=False)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise ValueError(f"Cannot read {label}: {str(error).splitlines()[0][:300]}") from None
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if types.is_dictionary(kind) else kind
+
+
+def _why_unusable(field: pa.Field) -> str | None:
+    kind = _plain(field.type)
+    # A period is an integer to Arrow, unless pandas happens to have registered its type.
+    if types.is_temporal(kind) or "pandas.period" in f"{kind} {field.metadata}":
+        return DATES
+    stored = getattr(kind, "storage_type", kind)
+    return "lists or records" if types.is_nested(stored) or "binary" in str(kind) else None
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+
+
+def _numbers(values: pa.Array) -> np.ndarray:
+    """A narrow float stays one, so that its rank is judged as in Python."""
+    if types.is_decimal(values.type):  # only the way through text rounds correctly
+        values = values.cast(pa.string()).cast(pa.float64())
+    array = values.to_numpy(zero_copy_only=False)
+    return array.astype(np.float32 if array.dtype in (np.float16, np.float32) else float)
+
+
+def _texts(values: pa.Array) -> list[str]:
+    if values.type in TEXT or types.is_boolean(values.type) or types.is_integer(values.type):
+        return values.cast(pa.large_string()).fill_null("").to_pylist()
+    cells = _numbers(values) if types.is_floating(values.type) else values.to_pylist()
+    return [str(cell) if valid else "" for cell, valid in zip(cells, values.is_valid().to_pylist())]
+
+
+def _is_empty(batch: pa.RecordBatch) -> np.ndarray:
+    """With one column, an empty row is a missing value."""
+    if batch.num_columns == 1 or not all(values.null_count for values in batch.columns):
+        return np.zeros(len(batch), bool)
+    return functools.reduce(np.logical_and, (np.asarray(each.is_null()) for each in batch.columns))

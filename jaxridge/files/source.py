@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 CHUNK_CELLS = 2**18  # read at a time; as Python's strings they take about 20 MB
+MIN_ROWS = 100  # in a chunk, since each of its columns has a fixed cost
 DATES = "dates or times"  # the reason given for leaving such a column out
 
 

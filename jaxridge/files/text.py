@@ -31,7 +31,6 @@ MISSING_SPELLINGS = {"", "NaN", *MISSING, *map(str.upper, MISSING)}  # for the c
 HEAD = 1000  # lines that show the table's shape
 HEAD_SIZE = 2**18  # characters, past which MORE_LINES are enough for that
 MORE_LINES = 4
-MIN_ROWS = 100  # in a chunk, since each of its columns has a fixed cost
 MIN_COMPILED_ROWS = 200  # in a chunk, for pandas to make up for its own cost for each column
 MIN_HALVED = 2**20  # characters in a chunk, for a second call of pandas to pay
 # Before 3.1, pandas rounds correctly only on request. Since then it warns of that request.
@@ -121,7 +120,7 @@ def _bounds(head: list[Line], label: str, form: Format) -> TableBounds:
 
 
 def _chunk_rows(bounds: TableBounds) -> int:
-    return source.CHUNK_CELLS // len(bounds.names) + MIN_ROWS
+    return source.CHUNK_CELLS // len(bounds.names) + source.MIN_ROWS
 
 
 def _plain_columns(pattern: RowPattern, missing: set[str]) -> list[int]:

@@ -12,15 +12,6 @@ import pytest
 from jaxridge.cli import cache
 
 
-def test_the_entries_used_last_are_kept_within_the_bound(tmp_path):
-    for age, name in enumerate(["a/new-cache", "b/middle-cache", "a/old-cache", "a/notes.txt"]):
-        (entry := tmp_path / name).parent.mkdir(exist_ok=True)
-        entry.write_bytes(bytes(40))
-        os.utime(entry, (1000 - age, 1000 - age))
-    cache.trim(tmp_path, 100)
-    assert {e.name for e in tmp_path.glob("*/*")} == {"new-cache", "middle-cache", "notes.txt"}
-
-
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
@@ -34,19 +25,17 @@ def test_only_its_owner_can_enter_the_cache(home, exists):
     if exists:
         home.mkdir()
         home.chmod(0o777)
-    with cache.enabled():
-        folders = [home, os.environ[cache.FOLDER]]
-        assert [stat.S_IMODE(os.stat(folder).st_mode) for folder in folders] == [0o700, 0o700]
+    cache.enable()
+    assert os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] == str(10**8)
+    folders = [home, os.environ[cache.FOLDER]]
+    assert [stat.S_IMODE(os.stat(folder).st_mode) for folder in folders] == [0o700, 0o700]
 
 
-def test_a_folder_of_the_users_own_is_not_trimmed(home, monkeypatch):
-    (entry := home / "mine" / "a-cache").parent.mkdir(parents=True)
-    entry.write_bytes(bytes(40))
-    monkeypatch.setattr(cache, "MAX_BYTES", 0)
-    os.environ[cache.FOLDER] = str(entry.parent)
-    with cache.enabled():
-        pass
-    assert entry.exists()
+def test_a_folder_of_the_users_own_is_not_bounded(home):
+    os.environ[cache.FOLDER] = "mine"
+    cache.enable()
+    assert os.environ[cache.FOLDER] == "mine"
+    assert "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ
 
 
 def test_without_a_home_folder_there_is_no_cache(monkeypatch, tmp_path):
@@ -56,8 +45,8 @@ def test_without_a_home_folder_there_is_no_cache(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", unknown)
-    with cache.enabled():
-        assert cache.FOLDER not in os.environ and not list(tmp_path.iterdir())
+    cache.enable()
+    assert cache.FOLDER not in os.environ and not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow

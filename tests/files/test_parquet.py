@@ -1,6 +1,7 @@
 """Parquet's types and folders."""
 
 import gzip
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -108,3 +109,34 @@ def test_parquet_under_a_name_that_ends_in_gz(fit, frame, whole_file):
     )
     Path("t.parquet.gz").write_bytes(content)
     assert_fits(fit("t.parquet.gz").json, frame, "y")
+
+
+@pytest.mark.parametrize(("digits", "scale"), [(20, 2), (40, 2), (50, 10), (76, 38)])
+def test_a_decimal256_is_read_as_its_value(cli, digits, scale):
+    written = ["1.25", "-2.50", "12345678.75", "0.00", "-0.01"]
+    amounts = pa.array(map(Decimal, written), pa.decimal256(digits, scale))
+    y = [2 * float(amount) + 1 for amount in written]
+    pq.write_table(pa.table({"amount": amounts, "y": y}), "t.parquet")
+    found = cli("fit", "t.parquet", "--target", "y", "--lam", 0, "--json").json
+    assert [found["coef"]["amount"], found["intercept"]] == pytest.approx([2, 1])
+
+
+def test_each_type_has_the_text_that_a_csv_would(cli, fit, frame):
+    fit_on = frame.assign(one=1)
+    kept = {
+        "single": pa.array([0.1, None] * 15, pa.float32()),
+        "whole": pa.array([2**62 + 1, None] * 15),
+        "flag": pa.array([True, None] * 15),
+        "level": pa.array(["a", None] * 15).dictionary_encode(),
+        "day": pa.array([pd.Timestamp("2020-01-02 03:04:05"), None] * 15),
+    }
+    pq.write_table(pa.table(fit_on.to_dict("list") | kept), "t.parquet")
+    fit("t.parquet", "--drop", ",".join(["one", *kept]), "--save", "m.json")
+    rows = cli("predict", "m.json", "t.parquet", "--keep", ",".join(kept)).out.splitlines()
+    assert rows[1].startswith("0.1,4611686018427387905,true,a,2020-01-02 03:04:05,")
+    assert rows[2].startswith(",,,,,")
+
+
+def test_a_file_that_is_cut_short_is_named(fit, frame):
+    Path("t.parquet").write_bytes(frame.to_parquet()[:-20])
+    assert "Cannot read t.parquet" in fit("t.parquet", code=2).err

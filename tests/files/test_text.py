@@ -29,7 +29,7 @@ def read(file, **roles):
 def test_any_odd_cell_or_line_is_read_the_same_both_ways(cli, monkeypatch, sep, halved):
     monkeypatch.setattr(text, "MIN_HALVED", halved)
     monkeypatch.setattr(source, "CHUNK_CELLS", 0)
-    monkeypatch.setattr(text, "MIN_ROWS", 8)
+    monkeypatch.setattr(source, "MIN_ROWS", 8)
     odd = [*LINES, *(f"{cell},p,1" for cell in CELLS), *(f"1,q,{cell}" for cell in CELLS)]
     for k, line in enumerate(odd):
         lines = ["x,kind,y", *(f"{i / 4},{'pq'[i % 2]},{i}" for i in range(16))]
