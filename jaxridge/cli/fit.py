@@ -58,9 +58,9 @@ def fit(
     baselines = values.baselines(baseline or [])
     if baselines and not intervals:
         raise ValueError("--baseline changes the table of --intervals, so give that too.")
-    if intervals and model.solver == "krylov":
+    if intervals and given(model).get("solver") == "krylov":
         raise ValueError("--intervals needs the direct solver. Leave out --solver krylov.")
-    several_degrees = isinstance(model.degree, list)
+    several_degrees = isinstance(given(model).get("degree"), list)
     if radius is not None and several_degrees:
         raise ValueError("--radius takes one degree: cross-validation chooses among lams only.")
     writes = output.files(*FILES, *WITH_INTERVALS * intervals) + _numbered_figures(output)
@@ -75,7 +75,7 @@ def fit(
         if not reading.is_among(file, expand(files.files))
     ]
     with reading.loaded(files, columns, model, writes, choice.groups) as (data, plan, settings):
-        scheme = folds.arguments(choice, data, training.random_state)
+        scheme = folds.arguments(choice, data, given(training).get("random_state"))
         path = search = variances = None
         fitted: jaxridge.Ridge | jaxridge.RidgeCV
         if radius is None and (lam is None or several_degrees):

@@ -1,18 +1,20 @@
 """The flags that several commands share. None leaves an option at the library's default."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
 from typer import Argument, Option
 
 from jaxridge.cli import values
+from jaxridge.support.options import MODEL, OPTIONS, TRAINING
 
 if TYPE_CHECKING:
     from jaxridge.estimators import intervals
 
+T = TypeVar("T")
 Parsed = object  # the type of a flag that has its own parser
 Names = list[str] | None
 NUMBERS: dict = {"parser": values.numbers, "metavar": "LIST"}
@@ -30,16 +32,70 @@ _choice = _panel("Choosing lam")
 _output = _panel("Output")
 
 
-def _by_label(parse: Callable[[str], object], metavar: str, text: str) -> object:
-    text += f" compare also takes LABEL={metavar},..."
-    return _training(parser=values.by_label(parse), metavar=metavar, help=text)
+def _by_label(parse: Callable[[str], object], metavar: str) -> dict:
+    more = f"compare also takes a list of LABEL={metavar}."
+    return {"parser": values.by_label(parse), "metavar": metavar, "help": more}
+
+
+# How the options with a structure are typed. Each help goes on from the option's own.
+SYNTAX: dict[str, dict] = {
+    "degree": {"parser": values.degrees, "metavar": "N", "help": "fit and path also take 1-5."},
+    "standardize": {"type": bool, "help": "With categories, write --standardize numeric."},
+    "penalty_factor": {
+        "parser": values.factors,
+        "metavar": "LIST",
+        "help": "Such as age=0,region=2.",
+    },
+    "penalty_matrix": {
+        "parser": values.matrix,
+        "metavar": "ROWS",
+        "help": "Such as 1,-1,0;0,1,-1.",
+    },
+    "prior": {"parser": values.prior, "metavar": "LIST"},
+    "learning_rate": _by_label(values.rate, "RATE"),
+    "schedule": _by_label(str, "SHAPE"),
+    "average": _by_label(int, "STEP"),
+    "random_state": {"type": int},
+    "coef_init": {**NUMBERS, "help": "Such as 0.5,-1."},
+}
+
+
+def _flag(name: str) -> object:
+    """The annotation that makes an option a flag."""
+    default, allowed, text = OPTIONS[name]
+    syntax = dict(SYNTAX.get(name, {}))
+    sentences = [text, syntax.pop("help", "")]
+    kind = syntax.pop("type", int if isinstance(allowed, range) else allowed)
+    if isinstance(allowed, tuple):
+        sentences.append(f"One of {', '.join(allowed)}.")
+        kind = str
+    if default:
+        sentences.append(f"Default: {default}.")
+    kind = Parsed if "parser" in syntax else kind | None
+    word = name.replace("_", "-")
+    spelling = f"--{word}/--no-{word}" if default is True else f"--{word}"
+    panel = _model if name in MODEL else _training
+    return Annotated[kind, panel(spelling, help=" ".join(filter(None, sentences)), **syntax)]
+
+
+def _flags(names: Iterable[str], but: Container[str] = ()) -> Callable[[type[T]], type[T]]:
+    """Makes a dataclass, with a flag for each of these options."""
+
+    def made(group: type[T]) -> type[T]:
+        for name in names:
+            if name not in but:
+                group.__annotations__[name] = _flag(name)
+                setattr(group, name, None)
+        return dataclass(frozen=True)(group)
+
+    return made
 
 
 Lam = Annotated[float | None, _model(help="The penalty, in MSE + lam·‖w‖².")]
 Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with ‖w‖ ≤ radius.")]
 Lams = Annotated[Parsed, _choice(help="Such as 0.1,1,10, or 1e-3:10:9 on a log scale.", **NUMBERS)]
 Weights = Annotated[str | None, _columns(help="The column of sample weights.")]
-Unseen = Annotated[str | None, _model(help="A new category: error (default), or ignore it.")]
+Unseen = Annotated[str | None, _model(help="A new level: error (default), or ignore it.")]
 Kind = Annotated[str | None, Option(help="Of the intervals: bias-aware (default) or posterior.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")]
 Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")]
@@ -95,83 +151,19 @@ def with_numeric_joined(arguments: Sequence[str]) -> list[str]:
     return joined
 
 
-@dataclass(frozen=True)
+@_flags(MODEL, but=["categorical", "passthrough"])  # the columns set those
 class ModelFlags:
-    degree: Annotated[
-        Parsed,
-        _model(
-            parser=values.degrees, metavar="N", help="fit and path can choose from 1,2,3 or 1-5."
-        ),
-    ] = None
-    standardize: Annotated[
-        bool | None,
-        _model(
-            "--standardize",
-            help="Penalise as if columns had unit deviation. With categories, write "
-            "--standardize numeric, which leaves their levels unscaled.",
-        ),
-    ] = None
     standardize_numeric: Annotated[bool | None, _model(NUMERIC, hidden=True)] = None
-    fit_intercept: Annotated[
-        bool | None, _model("--fit-intercept/--no-fit-intercept", help="Default: fit one.")
-    ] = None
-    penalize_intercept: Annotated[
-        bool | None, _model("--penalize-intercept", help="Put the intercept inside the norm.")
-    ] = None
-    penalty_factor: Annotated[
-        Parsed,
-        _model(
-            parser=values.factors,
-            metavar="LIST",
-            help="A multiplier of lam for each feature, or by name: age=0,region=2.",
-        ),
-    ] = None
-    penalty_matrix: Annotated[
-        Parsed, _model(parser=values.matrix, metavar="ROWS", help="L in ‖Lw‖²: 1,-1,0;0,1,-1.")
-    ] = None
-    prior: Annotated[
-        Parsed,
-        _model(parser=values.prior, metavar="LIST", help="Shrink to this, or to these, not to 0."),
-    ] = None
-    missing: Annotated[
-        str | None, _model(help="error (default), or impute: fill in the mean, and mark it.")
-    ] = None
-    unseen: Unseen = None
-    solver: Annotated[
-        str | None, _model(help="auto (default), direct, or krylov to solve by products alone.")
-    ] = None
 
 
-@dataclass(frozen=True)
+@_flags(TRAINING, but=["learning_rate"])  # a sweep has several
 class TrainingFlags:
-    precondition: Annotated[
-        str | None, _training(help="auto (default), none, diagonal, orthogonal or whiten.")
-    ] = None
-    steps: Annotated[int | None, _training(help="The most steps to take.")] = None
-    tol: Annotated[float | None, _training(help="The relative error to prove. Default: 1e-6.")] = (
-        None
-    )
-    batch_size: Annotated[int | None, _training(help="Rows to a minibatch. Default: all.")] = None
-    random_state: Annotated[int | None, _training(help="The seed of the run.")] = None
-    sampling: Annotated[
-        str | None, _training(help="Batches: shuffle (default), or iid, with replacement.")
-    ] = None
-    schedule: Annotated[
-        Parsed, _by_label(str, "SHAPE", "The rate's shape: constant, linear, cosine or wsd.")
-    ] = None
-    average: Annotated[
-        Parsed, _by_label(int, "STEP", "Report the iterates' mean from this step on.")
-    ] = None
-    coef_init: Annotated[
-        Parsed, _training(help="The first coefficients, such as 0.5,-1. Default: 0.", **NUMBERS)
-    ] = None
+    pass
 
 
-@dataclass(frozen=True)
+@_flags(["learning_rate"])
 class OneRateFlags(TrainingFlags):
-    learning_rate: Annotated[
-        Parsed, _by_label(values.rate, "RATE", "A number, or auto (default).")
-    ] = None
+    pass
 
 
 @dataclass(frozen=True)

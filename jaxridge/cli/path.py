@@ -45,7 +45,7 @@ def path(
     ):
         data, _, settings = train
         settings |= {"lams": lams, "df": df, "radius": radius, "fraction": fraction}
-        settings |= folds.arguments(choice, data, training.random_state)
+        settings |= folds.arguments(choice, data, given(training).get("random_state"))
         if optimizer is not None:
             settings |= {"optimizer": optimizer, **given(training)}
         result = jaxridge.ridge_path(data, None, test=held_out, **settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, TypedDict, Unpack
 
 import jax
@@ -14,12 +14,13 @@ from jax.typing import ArrayLike as JaxLike
 from numpy.typing import ArrayLike
 
 from jaxridge.descent.schedule import Shape, checked_shape, read_decay
-from jaxridge.numerics.arrays import STATIC, Array, Scalar
+from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.data.names import coefficients
 from jaxridge.problem.data.rows import Layout
 from jaxridge.problem.model.options import ALL_OPTIONS, Model, ModelKeywords, finite_values
 from jaxridge.problem.objective import Params
 from jaxridge.support import checks, labels
+from jaxridge.support.options import COUNT, TRAINING, option
 
 MAX_BASIS = 2000  # features, beyond which a change of basis takes longer than a run
 MAX_SEEDS = 100_000  # each is a run, with a history of its own
@@ -59,24 +60,24 @@ class FitKeywords(ModelKeywords, TrainingKeywords, total=False):
 class Options:
     """The training options, checked, with their defaults."""
 
-    learning_rate: Scalar | str | optax.Schedule = field(default="auto", metadata=STATIC)
-    precondition: str = field(default="auto", metadata=STATIC)
-    steps: int | None = field(default=None, metadata=STATIC)
-    tol: Scalar = 1e-6
-    batch_size: int | None = field(default=None, metadata=STATIC)
-    random_state: int | Array | None = None
-    coef_init: Params | None = None
-    sampling: str = field(default="shuffle", metadata=STATIC)
-    average: int = field(default=False, metadata=STATIC)
-    schedule: str | Shape | None = field(default=None, metadata=STATIC)
+    learning_rate: Scalar | str | optax.Schedule = option("learning_rate")
+    precondition: str = option("precondition")
+    steps: int | None = option("steps")
+    tol: Scalar = option("tol", static=False)
+    batch_size: int | None = option("batch_size")
+    random_state: int | Array | None = option("random_state", static=False)
+    coef_init: Params | None = option("coef_init", static=False)
+    sampling: str = option("sampling")
+    average: int = option("average")
+    schedule: str | Shape | None = option("schedule")
 
     @staticmethod
     def of(**given: Unpack[TrainingKeywords]) -> Options:
         checks.known("option", given, TRAINING_OPTIONS, TypeError)
-        checked: dict = {
-            k: _CHECKS[k](k, v) if k == "coef_init" or not checks.traced(v) else v
-            for k, v in given.items()
-        }
+        checked: dict = dict(given)
+        for name, value in given.items():
+            if name == "coef_init" or not checks.traced(value):
+                checked[name] = _STRUCTURED.get(name, checks.option)(name, value)
         options = Options(random_state=checked.pop("random_state", 0), **checked)
         rate = options.learning_rate
         if options.schedule and not options.automatic and (callable(rate) or isinstance(rate, str)):
@@ -142,17 +143,10 @@ def _rate(name: str, value: object) -> object:
     return value if given else checks.number(name, value, positive=True)
 
 
-def _preconditioner(_: str, value: object) -> object:
-    checks.known("preconditioner", [value], ["auto", "none", "diagonal", "orthogonal", "whiten"])
-    return value
-
-
-def _count(name: str, value: object) -> int | None:
-    if value is None:
-        return None
-    if (count := checks.integer(name, value, minimum=int(name == "batch_size"))) >= 2**31:
-        raise ValueError(f"{name} must be below 2**31, not {value}.")
-    return count
+def _average(name: str, value: object) -> object:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    return value if value is None else checks.count(name, value, COUNT)
 
 
 def _seed(name: str, value: object) -> int:
@@ -173,18 +167,11 @@ def _start(name: str, value: object) -> Params | None:
     return Params._make(finite_values(name, part) for part in start)
 
 
-_CHECKS: dict[str, Callable[[str, object], object]] = {
+_STRUCTURED: dict[str, Callable[[str, object], object]] = {
     "learning_rate": _rate,
     "schedule": checked_shape,
-    "precondition": _preconditioner,
-    "steps": _count,
-    "tol": checks.number,
-    "batch_size": _count,
     "random_state": _seed,
     "coef_init": _start,
-    "sampling": lambda name, value: checks.choice(name, value, ["shuffle", "iid"]),
-    "average": lambda name, value: (
-        bool(value) if isinstance(value, bool | np.bool_) else _count(name, value)
-    ),
+    "average": _average,
 }
-TRAINING_OPTIONS = tuple(_CHECKS)
+TRAINING_OPTIONS = tuple(TRAINING)

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 import psutil
 
+from jaxridge.support.options import OPTIONS
+
 SMALL = 2**24  # float64 values: too few to be worth asking the system about
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -36,6 +38,12 @@ def integer(name: str, value: object, *, minimum: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
     return int(value)
+
+
+def count(name: str, value: object, allowed: range) -> int:
+    if (found := integer(name, value, minimum=allowed.start)) not in allowed:
+        raise ValueError(f"{name} must be below {allowed.stop:,}, not {value}.")
+    return found
 
 
 def numbers(name: str, value: object, *, positive: bool = False) -> np.ndarray:
@@ -72,6 +80,18 @@ def known(
 def choice(name: str, value: object, choices: Iterable[str]) -> str:
     known(f"value of {name}", [value], choices)
     return str(value)
+
+
+def option(name: str, value: object) -> object:
+    """A value of one of the options that have no structure."""
+    default, values, _ = OPTIONS[name]
+    if value is None and default is None:
+        return None
+    if isinstance(values, tuple):
+        return choice(name, value, values)
+    if isinstance(values, range):
+        return count(name, value, values)
+    return flag(name, value) if values is bool else number(name, value)
 
 
 def fits_in_memory(floats: int, what: str, remedy: str) -> None:

@@ -30,8 +30,8 @@ def test_every_optimizer_of_optax_is_supported_or_refused():
         and function.__module__.endswith(("alias", f"contrib._{name}"))
     }
     assert len(aliases) > 35
-    # A schedule, a wrapper, a name that optax has deprecated, and one for several targets.
-    others = {"reduce_on_plateau", "schedule_free", "optimistic_adam", "muon"}
+    # A schedule, a wrapper, a name that optax has deprecated, and two for several targets.
+    others = {"reduce_on_plateau", "schedule_free", "optimistic_adam", "muon", "galore"}
     assert aliases - {*OPTIMIZERS, *REFUSED} <= others
 
 

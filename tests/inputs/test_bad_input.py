@@ -80,7 +80,7 @@ def test_bad_data(entry, X, y, weight, message):
         ({"optimizer": "dpsgd"}, "for each example"),
         ({"optimizer": "lbfgs", "batch_size": 4}, "full gradient"),
         ({"optimizer": optax.sgd(0.1), "learning_rate": 0.1}, "its own learning rate"),
-        ({"optimizer": "sgd", "precondition": "jacobi"}, "Unknown preconditioner"),
+        ({"optimizer": "sgd", "precondition": "jacobi"}, "Unknown value of precondition"),
         ({"optimizer": "sgd", "learning_rate": 0}, "positive"),
     ],
 )

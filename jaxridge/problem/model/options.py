@@ -17,6 +17,7 @@ from scipy import sparse
 from jaxridge.numerics.arrays import STATIC, Array
 from jaxridge.problem.model.features import Features
 from jaxridge.support import checks, labels
+from jaxridge.support.options import MODEL, option
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -46,19 +47,19 @@ class ModelKeywords(CommonKeywords, total=False):
 class Model:
     """The model options, checked, with their defaults."""
 
-    degree: int = field(default=1, metadata=STATIC)
-    standardize: bool | Literal["numeric"] = field(default=False, metadata=STATIC)
-    fit_intercept: bool = field(default=True, metadata=STATIC)
-    penalize_intercept: bool = field(default=False, metadata=STATIC)
+    degree: int = option("degree")
+    standardize: bool | Literal["numeric"] = option("standardize")
+    fit_intercept: bool = option("fit_intercept")
+    penalize_intercept: bool = option("penalize_intercept")
     # Each of these three may be a dict by name, until `resolve` has met the columns.
-    penalty_factor: Array | dict[str, float] | None = None
-    penalty_matrix: Array | dict[str, Array] | None = None
-    prior: Array | dict | None = None
-    passthrough: int = field(default=0, metadata=STATIC)
-    categorical: tuple[str | int, ...] | None = field(default=None, metadata=STATIC)
-    missing: Literal["error", "impute"] = field(default="error", metadata=STATIC)
-    unseen: Literal["error", "ignore"] = field(default="error", metadata=STATIC)
-    solver: Literal["auto", "direct", "krylov"] = field(default="auto", metadata=STATIC)
+    penalty_factor: Array | dict[str, float] | None = option("penalty_factor", static=False)
+    penalty_matrix: Array | dict[str, Array] | None = option("penalty_matrix", static=False)
+    prior: Array | dict | None = option("prior", static=False)
+    passthrough: int = option("passthrough")
+    categorical: tuple[str | int, ...] | None = option("categorical")
+    missing: Literal["error", "impute"] = option("missing")
+    unseen: Literal["error", "ignore"] = option("unseen")
+    solver: Literal["auto", "direct", "krylov"] = option("solver")
     # Not an option: where penalty_factor is 0, kept apart because shapes depend on it.
     free: tuple[int, ...] = field(default=(), metadata=STATIC)
     # Nor this: how many of the last features are the markers and levels that "numeric" leaves.
@@ -69,7 +70,7 @@ class Model:
         """From the user's `ModelKeywords`, which may hold anything."""
         refuse_alpha(options, TypeError)
         checks.known("option", options, ALL_OPTIONS, TypeError)
-        checked = {name: _CHECKS[name](name, value) for name, value in options.items()}
+        checked = {k: _STRUCTURED.get(k, checks.option)(k, v) for k, v in options.items()}
         model = Model(**checked)
         for first, second, reason in CONFLICTS:
             if model.changed(first) and model.changed(second):
@@ -162,21 +163,14 @@ def _standardize(name: str, value: object) -> object:
     return bool(value)
 
 
-_CHECKS: dict[str, Callable] = {
-    "degree": lambda name, value: checks.integer(name, value, minimum=1),
+_STRUCTURED: dict[str, Callable] = {
     "standardize": _standardize,
-    "fit_intercept": checks.flag,
-    "penalize_intercept": checks.flag,
     "penalty_factor": _factor,
     "penalty_matrix": lambda name, value: finite_values(name, value, rows=False),
     "prior": finite_values,
-    "passthrough": lambda name, value: checks.integer(name, value, minimum=0),
     "categorical": _columns,
-    "missing": lambda name, value: checks.choice(name, value, ["error", "impute"]),
-    "unseen": lambda name, value: checks.choice(name, value, ["error", "ignore"]),
-    "solver": lambda name, value: checks.choice(name, value, ["auto", "direct", "krylov"]),
 }
-ALL_OPTIONS = tuple(_CHECKS)
+ALL_OPTIONS = tuple(MODEL)
 
 _IS_ALL_OF_L = "{} is the whole penalty, so it excludes {}. Scale its columns instead."
 # Pairs of options that cannot both leave their defaults.
