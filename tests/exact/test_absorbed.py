@@ -35,7 +35,7 @@ def close(ours, right, tolerance=1e-8):
 
 @pytest.mark.parametrize("nested", [False, True], ids=["crossed", "nested"])
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_it_is_the_dense_fit(absorbing, options, nested):
+def test_an_absorbed_fit_is_the_dense_fit(absorbing, options, nested):
     X, y = ratings(nested=nested)
     X["year"] -= 1980
     Y = np.c_[y, y**2, -y]
@@ -101,7 +101,7 @@ def test_one_category_alone_gives_its_means(absorbing):
         assert model.coef_table().to_frame()["std_error"].notna().all()
 
 
-def test_it_is_saved_pickled_streamed_and_added_to(absorbing, tmp_path, monkeypatch):
+def test_an_absorbed_fit_is_saved_pickled_streamed_and_added_to(absorbing, tmp_path, monkeypatch):
     X, y = ratings(200)
     X["country"] = "the same"
     options = {"penalty_factor": {"user": 0}, "standardize": True}

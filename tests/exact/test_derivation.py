@@ -28,7 +28,7 @@ def test_default_optimizers_reach_the_closed_form_in_raw_units(data, request):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_and_on_other_tables(seed):
+def test_the_derivation_holds_on_other_tables(seed):
     X, y = table(200, 10, seed=seed)
     X, y = X * 10.0 ** np.arange(-4, 6) + 50 * seed, y * 10.0 ** (2 * seed - 4)
     for run in compare(X, y, 0.1).runs.values():

@@ -27,7 +27,7 @@ FUNCTIONS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_it_lowers_for_accelerators_with_no_call_to_the_host(name):
+def test_each_function_lowers_for_accelerators_with_no_call_to_the_host(name):
     traced = jax.jit(FUNCTIONS[name]).trace(*table())
     assert "lapack" not in traced.lower(lowering_platforms=("tpu",)).as_text()
     program = traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -162,7 +162,7 @@ def test_a_slow_theory_is_given_in_steps():
 
 def test_a_trained_path_shows_its_test_error_its_points_and_what_is_cropped():
     X, y = table()
-    X = np.c_[X, X[:, 0] + 1e-3 * np.sin(np.arange(len(X)))]
+    X = np.c_[X, X[:, 0] + 1e-3 * np.cos(np.arange(len(X)) ** 2)]
     lams = np.geomspace(1e-9, 10, 11)
     path = jaxridge.ridge_path(X[:30], y[:30], lams, test=(X[30:], y[30:]), optimizer="momentum")
     trace, errors = path.plot().axes[:2]

@@ -35,7 +35,7 @@ def test_designs_on_which_0_2_was_wrong_in_silence(seed):
     check_designs([seed], 20_000)
 
 
-def test_and_designs_with_uneven_weights_near_copies_penalty_matrices_and_narrow_dtypes():
+def test_uneven_weights_near_copies_penalty_matrices_and_narrow_dtypes_are_right_or_flagged():
     check_designs(range(12), 20_000, (*DIRECT, "krylov"), designs.draw_harder)
 
 
@@ -96,24 +96,24 @@ def test_a_cubic_in_timestamps_whose_rows_repeat():
 
 
 @pytest.mark.slow
-def test_and_on_many_more_designs_with_many_more_rows():
+def test_designs_of_a_million_rows_are_right_or_flagged():
     needless = check_designs(range(15, 400), 1_200_000)
     # Powers of far outliers are near float64's limit, where a bound must often be gloomy.
     assert np.mean(needless[1]) < 0.01 and np.mean(needless[2] + needless[3]) < 0.06
 
 
 @pytest.mark.slow
-def test_and_on_many_harder_designs():
+def test_harder_designs_are_right_or_flagged_by_every_solver():
     check_designs(range(12, 200), 20_000, (*DIRECT, "krylov"), designs.draw_harder)
 
 
 @pytest.mark.slow
-def test_and_so_does_training():
+def test_training_on_harder_designs_is_right_or_flagged():
     check_designs(range(16), 1000, ["train"], designs.draw_harder)
 
 
 @pytest.mark.slow
-def test_and_so_does_the_pure_function():
+def test_the_pure_function_is_right_or_flagged():
     check_designs(range(500, 530), 100_000, (*DIRECT, "solve by auto"))
 
 

@@ -1,3 +1,8 @@
+"""Programs written against the released manuals. They change only as docs/upgrading.md says.
+
+They use only what is documented, and leave room for more keys, columns and options.
+"""
+
 import gc
 import json
 import os

@@ -111,7 +111,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_it_equals_the_mean_over_every_sequence_of_batches(case):
+def test_a_forecast_equals_the_mean_over_every_sequence_of_batches(case):
     optimizer, options, transformation, oracle = CASES[case]
     options = {"learning_rate": 0.2, **TEXTBOOK, **options}
     y = oracle.get("y", Y)
@@ -392,7 +392,7 @@ def test_the_command(cli):
 
 
 @pytest.mark.slow
-def test_it_lies_within_three_standard_errors_of_200_seeds_over_2000_steps():
+def test_a_forecast_lies_within_three_standard_errors_of_200_seeds_over_2000_steps():
     try:
         found = runpy.run_path(f"{Path(__file__).parents[2]}/experiments/benchmark/forecast.py")
     finally:

@@ -118,7 +118,7 @@ LINEAR = {
 
 @pytest.mark.parametrize("case", LINEAR)
 @pytest.mark.slow
-def test_it_is_the_mean_of_2000_plain_runs(case):
+def test_a_forecast_is_the_mean_of_2000_plain_runs(case):
     optimizer, rate, options, plain = LINEAR[case]
     found = forecast(
         POPULATION, LAM, optimizer, steps=200, batch_size=4, learning_rate=rate, **options
