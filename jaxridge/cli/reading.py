@@ -195,7 +195,8 @@ def describe_rows(counts: stream.RowCounts) -> None:
         "of weight 0": weightless,
     }
     left = ", ".join(f"{count:,} {why}" for why, count in reasons.items() if count)
-    terminal.note(f"Rows: {counts.used:,} used" + f"; left out {left}" * bool(left))
+    used = f"Rows: {counts.used:,} used"
+    terminal.note(f"{used}; left out {left}" if left else used)
 
 
 def _suggest_standardize(X: np.ndarray, encoding: Encoding) -> None:

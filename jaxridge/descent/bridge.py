@@ -1,4 +1,4 @@
-"""The bridge to optax. All its quirks stay in this file."""
+"""The bridge to optax's protocol. What is particular to one optimizer is in catalogue.py."""
 
 import functools
 from collections.abc import Callable

@@ -43,7 +43,7 @@ class Preset:
         """From optax's defaults, where they change the steps and the user has not chosen."""
         unseen = (*given, *SMOOTH, "adam_eps_root", "momentum", "nesterov")
         changed = [f"{key}={value!r}" for key, value in self.defaults.items() if key not in unseen]
-        return changed + [self.note] * bool(self.note)
+        return [*changed, self.note] if self.note else changed
 
     @property
     def full_batch(self) -> bool:

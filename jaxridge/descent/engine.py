@@ -132,7 +132,7 @@ def run(
         if plan.sampler is None:
             state = repeat_while(going, on_all_rows, state, gap)
         else:
-            state = repeat_while(going, on_batches, state, gap and 1)
+            state = repeat_while(going, on_batches, state, None if gap is None else 1)
         return state, record(plan.task, state.verdict)
 
     return jax.lax.scan(to_stop if gap is None else jax.checkpoint(to_stop), state, stops)
@@ -152,9 +152,10 @@ def _batches(plan: Plan, state: State, end: Array, gap: int | None) -> State:
         def one(state: State) -> State:
             return step(plan, state, plan.task.batch(rows[state.step - first]))
 
-        return repeat_while(lambda state: state.step < last, one, state, gap and ahead)
+        most = None if gap is None else ahead
+        return repeat_while(lambda state: state.step < last, one, state, most)
 
-    most = gap and math.ceil(gap / ahead)
+    most = None if gap is None else math.ceil(gap / ahead)
     return repeat_while(lambda state: state.step < end, several, state, most)
 
 

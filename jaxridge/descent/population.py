@@ -29,7 +29,8 @@ def takes_population(study: Callable[P, T]) -> Callable[P, T]:
         if penalty == "lam" and len(args) > 1 and isinstance(args[1], str):
             raise ValueError(f"After a Population comes lam. Give {args[1]!r} by keyword.")
         skips_y = len(args) > 1 and args[1] is not None and np.size(args[1]) == 1  # type: ignore[arg-type]
-        call = signature.bind(*args[:1], *[None] * skips_y, *args[1:], **DEFAULTS | kwargs)
+        given = (args[0], None, *args[1:]) if skips_y else args
+        call = signature.bind(*given, **DEFAULTS | kwargs)
         call.arguments.setdefault(penalty, 0.0)
         for name, reason in REFUSED_OPTIONS.items():
             if (call.arguments | call.kwargs).get(name) is not None:

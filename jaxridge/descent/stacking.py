@@ -67,6 +67,7 @@ def first_state(plan: Plan, levels: Levels) -> tuple[State, _Static]:
 
         state = engine.init(plan)
         verdict = jax.tree.map(lambda part: part + zero, state.verdict)  # each run has its own
+        # The loop never runs. To batch it, JAX finds all the parts that any step would batch.
         return jax.lax.while_loop(lambda _: False, step, state._replace(verdict=verdict))
 
     # One vmap over the numbers of both levels shows which parts any of them reaches.

@@ -88,7 +88,7 @@ class CoefTable(Report):
         for i, target in enumerate(layout.targets):
             lam = f"{groups};" if groups else f"{fit.lams[i]:.4g},"
             lines.append(
-                f"{target}: " * (not layout.flat)
+                ("" if layout.flat else f"{target}: ")
                 + f"lam {lam} df {fit.df[i]:.4g}, R² {r2[i]:.4g}; "
                 + f"σ {sigma[i]:.4g} on {reference.residual_df[i]:.6g} degrees of freedom"
                 + (f"; {held_out.cv} MSE {held_out.error[i]:.4g}." if held_out else ".")

@@ -185,7 +185,7 @@ class TableBounds:
         if max(widths.values(), default=0) >= MIN_ROWS:
             raise self._second_table(second or min(text))
         runs = zip((n for n in text if n - 1 not in text), (n for n in text if n + 1 not in text))
-        which = listing([f"{a}" + f"-{b}" * (b > a) for a, b in runs])
+        which = listing([f"{a}-{b}" if b > a else f"{a}" for a, b in runs])
         self.notes[where] = (
             f"Left out line{'s' * (len(text) > 1)} {which} of {self.label}, {where}: "
             f"{_shown(text[min(text)])}"

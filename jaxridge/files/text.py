@@ -115,7 +115,8 @@ def _first_lines(texts: Iterator[str]) -> list[str]:
 
 def _bounds(head: list[Line], label: str, form: Format) -> TableBounds:
     if not any(cell.strip() for _, cells in head for cell in cells):
-        raise ValueError(f"{label} is empty" + " below the lines to --skip" * bool(form.skip) + ".")
+        where = " below the lines to --skip" if form.skip else ""
+        raise ValueError(f"{label} is empty{where}.")
     return TableBounds(head, label, form)
 
 

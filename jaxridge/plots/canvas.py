@@ -101,7 +101,7 @@ def panels(
         return figure, list(figure.subplots(1, count, squeeze=False)[0])
     axes = _listed(ax)
     if not 0 < len(axes) <= count or not all(isinstance(each, Axes) for each in axes):
-        several = f", or a list of up to {count}" * (count > 1)
+        several = f", or a list of up to {count}" if count > 1 else ""
         raise ValueError(f"ax must be a Matplotlib Axes{several}, not {ax!r}.")
     return axes[0].figure.figure, axes  # the whole figure, from a subfigure too
 

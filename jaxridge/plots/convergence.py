@@ -61,7 +61,7 @@ def with_ranking(
                 se = np.nan_to_num(table.se[place])
                 right.errorbar(table.mean[place], place, xerr=se, fmt="o", color=colour, ms=4)
         right.set_yticks(range(len(curves)), [literal(name, 30) for name in table.names])
-        bars = ": mean ± standard error" * bool(np.nan_to_num(table.se).any())
+        bars = ": mean ± standard error" if np.nan_to_num(table.se).any() else ""
         right.set(ylim=(len(curves) - 0.5, -0.5), title=f"Ranking{bars}")
         right.set(xscale="log" if (table.mean > 0).all() else "linear")
         right.set_xlabel(LABELS.get(table.measure, "gradients to reach tol"))

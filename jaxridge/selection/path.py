@@ -199,7 +199,9 @@ class Path(Report):
         )
         test = None
         if self.test_error is not None:
-            label = "test error" + ", all targets" * bool(of) + ", trained" * (trained is not None)
+            label = "test error, all targets" if of else "test error"
+            if trained is not None:
+                label += ", trained"
             test = path.TestCurve(label, self.test_error)
         if self.cv is None:
             return path.draw(trace, None, test, ax=ax)
@@ -212,8 +214,8 @@ class Path(Report):
         }
         errors = path.ValidationCurve(
             label=f"{self.cv} error{of}"
-            + f", degree {self.degree}" * bool(others)
-            + ", closed form" * (trained is not None),
+            + (f", degree {self.degree}" if others else "")
+            + ("" if trained is None else ", closed form"),
             error=self.cv_error_per_target[:, i],
             se=self._cv_se_per_target[:, i],
             lam_min=np.broadcast_to(self.lam_min, len(names))[i],

@@ -133,8 +133,10 @@ def _check_histories(runs: int, problem: Problem, steps: int | None) -> None:
 
 def _labelled(given: Optimizers, options: Options) -> dict[str, OptimizerLike]:
     """A name is its own label, a function has its name, and a label that repeats gets a number."""
-    listed: Iterable = given if isinstance(given, Iterable) else [given] * (given is not None)
-    if isinstance(given, str) and given == "all":
+    listed: Iterable = given if isinstance(given, Iterable) else [given]
+    if given is None:
+        listed = []
+    elif isinstance(given, str) and given == "all":
         listed = [n for n in OPTIMIZERS if not (options.batch_size and PRESETS[n].full_batch)]
     elif isinstance(given, str) or bridge.is_transformation(given):  # which is a tuple
         listed = [given]

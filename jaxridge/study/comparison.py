@@ -243,7 +243,9 @@ class Comparison(Report):
         else:
             kind = "iid" if options.get("sampling") == "iid" else "shuffled"
             parts.append(f"on {kind} batches of {options['batch_size']:,}")
-        return ", ".join(parts + [f"with {seeds} seeds"] * (seeds > 1)) + "."
+        if seeds > 1:
+            parts.append(f"with {seeds} seeds")
+        return ", ".join(parts) + "."
 
     def _brief(self) -> pd.DataFrame:
         table = self.to_frame().drop(columns=["precondition", *SETTINGS, "average"])

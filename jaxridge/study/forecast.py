@@ -97,7 +97,8 @@ class Forecast(Report, Portable):
         from jaxridge.plots import forecast
 
         title = f"{self._title}, precondition={self.options['precondition']}"
-        title += ": unstable" * (not self.stable)
+        if not self.stable:
+            title += ": unstable"
         return forecast.draw(self.bias, self.variance, self.test_error, title, ax=ax)
 
     @property
@@ -113,7 +114,9 @@ class Forecast(Report, Portable):
             parts.append(f"{shape if isinstance(shape, str) else 'own'} schedule")
         whole = "the exact gradient" if isinstance(self._quadratic, Modes) else "all the rows"
         parts.append(f"batches of {self._batch_size:,}" if self._batch_size else whole)
-        return ", ".join(parts + [f"averaged from step {first or 0:,}"] * bool(first))
+        if first:
+            parts.append(f"averaged from step {first:,}")
+        return ", ".join(parts)
 
     def _brief(self) -> pd.DataFrame:
         return log_spaced(self.to_frame())

@@ -4,4 +4,5 @@ from collections.abc import Sequence
 
 
 def listing(items: Sequence[str], most: int = 20, between: str = ", ") -> str:
-    return between.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    shown = between.join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown

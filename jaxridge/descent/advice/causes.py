@@ -76,7 +76,9 @@ def _with_defaults(case: Case, cause: str, found: str, remedy: str, **options: o
     if given.steps is not None and given.steps < MIN_STEPS and not finished:
         options.setdefault("steps", None)
     settings = ", ".join(f"{k}={v and json.dumps(v)}" for k, v in options.items())
-    return Advice(cause, found, remedy + f" Try {settings}." * bool(options), **options)
+    if options:
+        remedy += f" Try {settings}."
+    return Advice(cause, found, remedy, **options)
 
 
 def _not_finite(case: Case) -> Advice | None:
@@ -136,7 +138,8 @@ def _too_high(case: Case) -> Advice | None:
     if not diverged or (limit is not None and case.plan.sampler is None):
         return None
     found = f"The steps overshoot: the loss rose from {loss[0]:.2g} to {loss[-1]:.2g}."
-    found += " Small batches need a lower rate than all the rows do." * bool(case.plan.sampler)
+    if case.plan.sampler:
+        found += " Small batches need a lower rate than all the rows do."
     return _with_defaults(case, "learning rate too high", found, "Lower the rate.")
 
 
@@ -321,7 +324,8 @@ def _too_low(case: Case) -> Advice | None:
         f"hardly moved: {min(left, 1):.0%} of the way is left." if left > 0.5 else "only crept on."
     )
     found += f" Its rate is {rate:.4g}, and the full gradient allows {limit:.4g}." if limit else ""
-    found += " Small batches allow less." * bool(limit and case.plan.sampler)
+    if limit and case.plan.sampler:
+        found += " Small batches allow less."
     return _with_defaults(case, "learning rate too low", found, "Raise the rate.")
 
 

@@ -95,7 +95,9 @@ def _propagate(
         answer = _dot(weights, mean) if k > 1 else mean[0]
         spread = sandwich([list(weights)], cov)[0][0] if k > 1 else cov[0][0]
         terms = [curvatures * (answer - centre) ** 2, curvatures * spread, error(answer, spread)]
-        bias, variance, *risks = _sums(terms + [error(mean[0], cov[0][0])] * (k > 1))
+        if k > 1:
+            terms.append(error(mean[0], cov[0][0]))
+        bias, variance, *risks = _sums(terms)
         found = jnp.array([bias / 2, jnp.abs(variance) / 2, risks[0] + noise])
         return (mean, cov, risks[-1] + noise), found
 

@@ -143,7 +143,10 @@ def equations_of(problem: Problem) -> NormalEquations:
 
 
 def judged(factor: Cholesky | QR) -> Attempt:
-    if isinstance(factor, QR) or (problem := factor.equations.problem).noise is None:
+    if not isinstance(factor, Cholesky):
+        return Attempt(factor, factor.digits())
+    problem = factor.equations.problem
+    if problem.noise is None:
         return Attempt(factor, factor.digits())
     # Very wide rows were not tested for dependencies, so each has its part of the inputs' rounding.
     each = norms((problem.noise / problem.d)[:, None]) / len(problem.A) ** 0.5

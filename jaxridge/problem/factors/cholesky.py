@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 
@@ -76,6 +77,16 @@ def has_dual_form(problem: Problem) -> bool:
     return isinstance(problem.penalty, Diagonal) and not problem.free
 
 
+class Sums(NamedTuple):
+    """Over the equations, for each target."""
+
+    fitted: Array  # the squares of x's effects
+    explained: Array  # xᵀb
+    signal: Array  # |b|
+    share: Array  # of the rows, and not the penalty, in the diagonal
+    n_tiny: Array  # diagonal entries that may have underflowed
+
+
 @dataclass(frozen=True)
 class Cholesky:
     """A `Factor`. If the factorisation broke down, all that comes from it is NaN."""
@@ -131,21 +142,22 @@ class Cholesky:
     @cached_property
     def terms(self) -> Array:
         """For each target, the size of the terms in an equation whose diagonal entry is 1."""
-        fitted, _, _, share, _ = self._sums
+        fitted = self._sums.fitted
+        share = self._sums.share
         if self.equations.dual:
             return fitted**0.5
         # Where the penalty outweighs every column, Aᵀz rounds little.
         return fitted**0.5 + namespace(share).minimum(share, 1) ** 0.5 * self.equations.y_norm
 
     @cached_property
-    def _sums(self) -> tuple[Array, ...]:
-        """For each target: x's effects, xᵀb, b's size, the rows' share, and the tiny diagonals."""
+    def _sums(self) -> Sums:
         G, b = self.equations.G, self.equations.b
         squares = self.equations.diagonal(self.lam)[:, None]
         ones = namespace(b).ones_like(b)
         tiny = (squares < smallest_exact(b)).astype(b.dtype)
         share = diagonal(G)[:, None] / squares
-        return sums(squares * self.x**2, self.x * b, namespace(b).abs(b), share * ones, tiny * ones)
+        terms = squares * self.x**2, self.x * b, namespace(b).abs(b), share * ones, tiny * ones
+        return Sums(*sums(*terms))
 
     def digits(self, off: Scalar = 0.0, noise: Scalar = 0.0) -> Array:
         """Both arguments are relative to the equations' terms.

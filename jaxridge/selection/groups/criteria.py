@@ -77,7 +77,8 @@ class Kernel(NamedTuple):
             rows = np.asarray(self.rows)[self.group == k]
             if len(rows) >= rows.shape[1] > 1:
                 variances = np.linalg.eigvalsh(rows.T @ rows)
-                found += [k] * bool(np.ptp(variances) < FLAT * variances.max())
+                if np.ptp(variances) < FLAT * variances.max():
+                    found.append(k)
         return found
 
     def factor(self, log_lams: Array, diagonal: Scalar = 1.0) -> Array:
