@@ -22,6 +22,7 @@ from jaxridge.descent.posing import posed
 from jaxridge.descent.precondition import Batch, Task
 from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, nonzero
 from jaxridge.numerics.compiled import compiled
+from jaxridge.numerics.control import nan_unless
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import array_layout, resolve
@@ -202,7 +203,7 @@ def _init(
     verdict = state.verdict
     verdict = verdict._replace(
         code=jnp.where(sound, verdict.code, jnp.int32(Code.invalid_input)),
-        point=verdict.point._replace(u=jnp.where(sound, verdict.point.u, jnp.nan)),
+        point=verdict.point._replace(u=nan_unless(sound, verdict.point.u)),
     )
     state = state._replace(verdict=verdict)
     return Training(setup.problem, plan, state, setup.options, features, flat)

@@ -133,7 +133,8 @@ class Comparison(Report):
         ax: Where = None,
     ) -> Figure:
         """`show` against steps: the median over any seeds, in a band from the 10th to the 90th
-        percentile. Beside "coef_error", the default, stands the error of the run named in
+        percentile. With minibatches the default is "loss_gap", by which they are ranked. Beside
+        "coef_error", the default otherwise, stands the error of the run named in
         `directions` (by default the first) along each eigenvector of the Hessian. Beside more
         than six runs stands their ranking instead. `forecast` lays the expected "loss_gap" or
         "test_error" over all the runs that have one, or over those it names. `ax` is where to draw.
@@ -144,7 +145,8 @@ class Comparison(Report):
         """
         from jaxridge.plots import convergence
 
-        show = show or ("loss_gap" if forecast else "coef_error")
+        noisy = self._first.options.get("batch_size") and not self._constrained
+        show = show or ("loss_gap" if forecast or (noisy and not directions) else "coef_error")
         self._check("show", show, ["loss_gap", "test_error"] if forecast else get_args(Measure))
         note = f"precondition={self._first.precondition}"
         curves = {name: self._curve(run, show) for name, run in self.runs.items()}

@@ -127,6 +127,26 @@ def test_bad_values_under_jit_give_nan_and_a_status(solver):
         assert fit.status == "invalid_input" and np.isnan(fit.coef).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda *a: exact.solve(*a, method="gram").coef,
+        lambda *a: exact.solve(*a).coef,
+        lambda X, y, lam: exact.path(X, y, lam[None], method="gram").coefs,
+        exact.cv_error,
+        lambda *a: descent.train(*a, "sgd", steps=5, tol=0).coef,
+    ],
+    ids=["gram", "auto", "path", "cv_error", "train"],
+)
+def test_bad_values_under_jit_give_derivatives_of_nan_and_not_of_zero(function):
+    X, y = table()
+    slopes = jax.jit(jax.grad(lambda *a: function(*a).sum(), argnums=(0, 2)))
+    for given in [(X, y, -1e-3), (X, y, -1e3), (np.r_[X[1:], X[:1] * np.nan], y, 1.0)]:
+        assert all(np.isnan(slope).any() for slope in slopes(*given))
+    assert all(np.isfinite(slope).all() for slope in slopes(X, y, 1.0))
+
+
 @pytest.mark.parametrize(
     "function",
     [

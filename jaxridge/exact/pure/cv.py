@@ -13,7 +13,7 @@ from jaxridge.exact.pure.implicit import Inverse
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision
 from jaxridge.numerics.compiled import compiled
-from jaxridge.numerics.control import saved, unless
+from jaxridge.numerics.control import nan_unless, saved, unless
 from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem.data.rows import Rows, valid
 from jaxridge.problem.factors.qr import QR
@@ -84,7 +84,7 @@ def _cv_error(
         error = by_refits()
     else:
         error = unless(*_by_leverages(whole, lam * (n - 1) / n), by_refits)
-    return jnp.where(valid(rows, lam), error, jnp.nan)
+    return jnp.asarray(nan_unless(valid(rows, lam), error))
 
 
 def _solved(J: Objective, lam: Array) -> tuple[Array, Inverse, Array]:

@@ -31,8 +31,8 @@ class Fit(NamedTuple):
     by_qr: Array
 
 
-def fit(J: Objective, factor: Cholesky | QR, lam: Array) -> Fit:
-    """The factor's minimiser, with its derivatives in J and in lam."""
+def fit(J: Objective, factor: Cholesky | QR, lam: Array, *, replaced: bool) -> Fit:
+    """The factor's minimiser, with its derivatives. `replaced`: a QR follows a failed Cholesky."""
     if isinstance(factor, QR):
         theta = Inverse.of(J, factor, lam).minimiser(saved(factor.minimiser))
         return Fit(
@@ -41,8 +41,9 @@ def fit(J: Objective, factor: Cholesky | QR, lam: Array) -> Fit:
     digits = equations.digits(J, factor)
     # Where the factorisation broke down, NaN must not reach the derivatives of what replaces it.
     sound = jnp.isfinite(digits)
+    kept = sound if replaced else True
     carrier = equations.system_of(J).differentiable(
-        factor.equations, lam, lambda g: jnp.where(sound, factor.inverse(g), 0)
+        factor.equations, lam, lambda g: jnp.where(kept, factor.inverse(g), 0)
     )
     theta = with_value(jnp.where(sound, factor.minimiser, 0), carrier)
     return Fit(theta, digits, jnp.where(sound, factor.condition, jnp.inf), jnp.bool(False))

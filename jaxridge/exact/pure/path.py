@@ -24,6 +24,7 @@ from jaxridge.exact.pure.result import Deferred, TracedMethod, method_name, on_d
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother, decomposed
 from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
 from jaxridge.numerics.compiled import compiled
+from jaxridge.numerics.control import nan_unless
 from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
@@ -186,4 +187,4 @@ def with_scores(found: PurePath, score: Callable[..., Array]) -> PurePath:
 
 def at_each(function: Callable[[Array], Array], lams: Array, valid: Array) -> Array:
     """NaN where the input is not valid."""
-    return jax.vmap(lambda lam, valid: jnp.where(valid, function(lam), jnp.nan))(lams, valid)
+    return jax.vmap(lambda lam, valid: nan_unless(valid, function(lam)))(lams, valid)

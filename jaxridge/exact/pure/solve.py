@@ -24,7 +24,7 @@ from jaxridge.exact.pure.rank import rank_of
 from jaxridge.exact.pure.result import Deferred, PureSolution, status_of
 from jaxridge.numerics.arrays import Array, constant, full_precision, nonzero, norms
 from jaxridge.numerics.compiled import compiled
-from jaxridge.numerics.control import saved
+from jaxridge.numerics.control import nan_unless, saved
 from jaxridge.numerics.mesh import partitioned
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.data.names import array_layout
@@ -127,7 +127,7 @@ def solution(
         fit, lam = minimise(J, given)
     digits = jnp.where(((given >= 0) & jnp.isfinite(given)).all(), fit.digits, jnp.nan)
     sound = jnp.isfinite(digits)
-    coef, intercept = (jnp.where(sound, part, jnp.nan) for part in J.problem.params(fit.theta))
+    coef, intercept = (nan_unless(sound, part) for part in J.problem.params(fit.theta))
     return PureSolution(
         coef=coef[0] if flat else coef,
         intercept=intercept[0] if flat else intercept,
@@ -156,7 +156,7 @@ def _minimise(
 ) -> _Found:
     def use(factor_at: Factoriser) -> _Found:
         def fit_at(lam: Array) -> implicit.Fit:
-            return implicit.fit(J, factor_at(constant(lam)), lam)
+            return implicit.fit(J, factor_at(constant(lam)), lam, replaced=method == "auto")
 
         lam = _multiplier(J, fit_at, given) if constrained else given
         return _Found(fit_at(lam), lam)
