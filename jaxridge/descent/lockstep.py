@@ -85,7 +85,8 @@ def in_groups(plans: Iterable[Plan], records: int) -> Iterator[list[Plan]]:
     """As many at a time as memory allows, where each lam has a task of its own."""
     plans = iter(plans)
     for first in plans:
-        yield [first, *itertools.islice(plans, BLOCK_FLOATS // _floats(first, records, 1))]
+        floats = _floats(first, records, settings=BLOCK_FLOATS)  # they share their batches
+        yield [first, *itertools.islice(plans, BLOCK_FLOATS // floats)]
 
 
 def _floats(plan: Plan, records: int, settings: int) -> int:

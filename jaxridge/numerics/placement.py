@@ -12,7 +12,7 @@ from jaxridge.numerics.arrays import P, T, on_host
 HOST_FLOPS = 1e11  # a second
 COPY_BYTES = 5e9  # a second
 LAUNCH = 3e-5  # seconds that a step of a loop takes on an accelerator, however small it is
-COMPILE = 1.0  # seconds more than the host would take to start
+COMPILE = 5.0  # seconds more than the host would take to start
 WITH_FLOAT64 = ("cpu", "gpu")
 
 

@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold
 
 from jaxridge import Ridge, RidgeCV, TooLargeError, compare, ridge_path, sweep
 from jaxridge.descent import lockstep
+from jaxridge.exact.direct import regression
 from jaxridge.numerics import placement
 from jaxridge.problem.data import reduce, summary
 
@@ -125,6 +126,20 @@ def test_wide_rows_are_solved_in_dual_form_there(card, large, cv):
     assert_allclose(ours.path_.cv_error, right.path_.cv_error, rtol=1e-9)
     assert relative(ours.coef_.T, refit(X, Y, ours.lam_)[0]) < 1e-9
     assert_allclose(ours.path_.held_out(), right.path_.held_out(), atol=1e-9)
+
+
+@slow
+def test_a_lam_for_each_target_stays_there_when_the_spectrum_proves_too_little(
+    card, large, monkeypatch, diabetes
+):
+    X, y = diabetes
+    Y = np.c_[y, np.log(y), y**2]
+    lams = np.array([1.0, 0.1, 1.0])
+    right = Ridge(lams).fit(X, Y)
+    monkeypatch.setattr(regression, "by_spectrum", lambda *_: None)
+    monkeypatch.setattr(regression, "DirectSolver", None)  # the host's
+    found = Ridge(lams).fit(*on(card, X, Y))
+    assert_allclose(found.predict(X), right.predict(X), rtol=1e-10)
 
 
 @slow

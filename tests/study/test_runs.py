@@ -34,7 +34,8 @@ def run(optimizer, X=X, y=Y, lam=LAM, **options):
 def plain_loop(optimizer, batches, start=(0.0,) * 6, weight=None):
     """Every iterate (w, b), from the rows."""
     weight = np.ones(len(X)) if weight is None else weight / weight.mean()
-    with jax.enable_x64(True):
+    # A schedule is in float32, which a GPU rounds otherwise.
+    with jax.enable_x64(True), jax.default_device("cpu"):
         iterates = [np.array(start)]
         state, update = optimizer.init(jnp.asarray(start)), jax.jit(optimizer.update)
         for rows in batches:

@@ -6,6 +6,7 @@ host then refines.
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.exact.direct.fit import equations_of, is_exact, judged, rank_of
@@ -20,16 +21,24 @@ from jaxridge.problem.quadratic import Problem
 
 
 def by_cholesky(problem: Problem, lam: PerTarget) -> Solution | None:
+    """Each distinct lam solves for every target, since a subset's shape would compile anew."""
     if not is_exact(problem):
         return None
-    theta, condition, digits = _cholesky(
-        replace(problem, null=None), lam, dual=problem.null is None
-    )
-    return _solution(problem, theta, lam, float(condition), float(digits))
+    dual = problem.null is None
+    theta = None
+    conditions = []
+    digits = []
+    for each in np.unique(lam):
+        found, condition, correct = _cholesky(replace(problem, null=None), float(each), dual=dual)
+        theta = found if theta is None else jnp.where(lam == each, found, theta)
+        conditions.append(float(condition))
+        digits.append(float(correct))
+    assert theta is not None
+    return _solution(problem, theta, lam, max(conditions), float(np.min(digits)))
 
 
 def by_spectrum(path: SvdPath, lams: PerTarget) -> Solution | None:
-    """One product serves a lam for each target."""
+    """One product serves a lam for each target, but proves fewer digits."""
     digits = accuracy.as_digits(path.error(np.unique(lams)).max())
     theta = path.spectrum.basis.lift(path.spectrum.at(np.asarray(lams)))
     return _solution(path.problem, theta, lams, path.spectrum.condition, float(digits))

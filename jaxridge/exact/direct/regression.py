@@ -76,7 +76,8 @@ class DirectRegression(Regression):
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         if radius is None and not on_host(self.summary.z):
             assert lam is not None
-            found = by_spectrum(self.path, lam) if np.ndim(lam) else by_cholesky(self.problem, lam)
+            found = by_spectrum(self.path, lam) if np.ndim(lam) else None
+            found = found or by_cholesky(self.problem, lam)
             if found is not None:
                 return found
         solver = DirectSolver(self.hosted().problem, self.model, self.rows)
