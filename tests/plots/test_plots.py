@@ -170,4 +170,4 @@ def test_a_trained_path_shows_its_test_error_its_points_and_what_is_cropped():
     assert lines["test error, trained"].get_ydata().tolist() == path.test_error.tolist()
     named = {line.get_color() for line in trace.lines if line.get_label().startswith("x")}
     assert named < {line.get_color() for line in trace.lines if line.get_marker() == "o"}
-    assert "2 coefficients cropped" in trace.texts[0].get_text()
+    assert "cropped, reaching 434" in trace.texts[0].get_text()
