@@ -107,13 +107,13 @@ def _device(plan: Plan, runs: int, steps: int, floats: int) -> jax.Device:
     arrays = [leaf for leaf in jax.tree.leaves(plan.task.sample) if isinstance(leaf, Array)]
     largest = max(arrays, key=np.size, default=None)
     copied = sum(array.nbytes for array in arrays)
-    flops = FLOPS_PER_ENTRY * runs * _entries(plan) * steps
+    flops = FLOPS_PER_ENTRY * runs * plan.task.start.size * _rows_read(plan) * steps
     return placement.device_for(largest, placement.Work(flops, copied, copied + 8 * floats, steps))
 
 
-def _entries(plan: Plan) -> int:
-    """Of one run's products in a step."""
-    return plan.task.start.size * (plan.sampler.size if plan.sampler else plan.task.z.shape[-2])
+def _rows_read(plan: Plan) -> int:
+    """In one step."""
+    return plan.sampler.size if plan.sampler else plan.task.z.shape[-2]
 
 
 def _block_shape(seeds: int, settings: int, floats: int, device: jax.Device) -> tuple[int, int]:
@@ -145,7 +145,7 @@ def _in_slices(
     progress.report(label, 0, until)
     state, axes = first_state(plan, levels)
     unknowns = state.verdict.point.u.size
-    entries = unknowns * (plan.sampler.size if plan.sampler else plan.task.z.shape[-2])
+    entries = unknowns * _rows_read(plan)
     serial = plan.sampler is not None and entries <= SERIAL_ENTRIES
     run = side_by_side(engine.run, jax.tree.structure((plan, state)), levels, axes.value, serial)
     quota = 1 + FIRST_WORK // (entries + STEP_ENTRIES)

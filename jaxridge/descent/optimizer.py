@@ -41,9 +41,7 @@ class Optimizer:
     fixed: Pairs = field(default=(), metadata=STATIC)  # hyperparameters that set a shape or branch
     fixed_rate: float | None = field(default=None, metadata=STATIC)  # if it sets a branch too
     apart: bool = field(default=False, metadata=STATIC)  # the intercept is kept out of the matrix
-    kin: str | None = field(
-        default=None, metadata=STATIC
-    )  # the name whose protocol a function gets
+    kin: str | None = field(default=None, metadata=STATIC)  # whose protocol a function gets
     traced: dict[str, Scalar] = field(default_factory=dict)  # the other hyperparameters
     rate: Scalar | None = None  # the peak; None until it is tuned
     schedule: Schedule = field(default_factory=Schedule)

@@ -17,8 +17,8 @@ from scipy import sparse
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.columns import Columns, check_not_numbers
 from jaxridge.inputs.containers import check_not_traced, column_names, numeric, positions
+from jaxridge.inputs.device import with_device
 from jaxridge.inputs.frames import Frames
-from jaxridge.numerics import placement
 from jaxridge.numerics.arrays import Array, PerTarget, on_host
 from jaxridge.problem.data import reduce
 from jaxridge.problem.data.rows import Data, Layout, Rows
@@ -32,8 +32,6 @@ from jaxridge.support.words import listing
 Table: TypeAlias = ArrayLike | IntoDataFrame | Frames | None  # what a user may give as X or y
 
 HELD_CELLS = 2**25  # `Frames` up to this size are read once and kept; larger ones, at every pass
-FACTORISING = 10  # products of a summary's size, in a path's decomposition
-DEVICE_COPIES = 12  # of a summary, in a cross-validation
 FEATURE_VECTORS = 10  # the fewest that a fit holds at once
 
 
@@ -89,32 +87,7 @@ def as_data(
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     if not data.layout.features(model).linear:
         _check_feature_count(data.layout, model)
-    return _with_device(data, model)
-
-
-def _with_device(data: Data, model: Model) -> Data:
-    """Only an array of numbers is summarised on a device. Shards stay on their own."""
-    rows = data.source
-    if not isinstance(rows, Rows) or not isinstance(rows.X, Array) or data.sharded:
-        return data
-    n, t = rows.Y.shape
-    p = data.layout.features(model).count(rows.X.shape[1])
-    k = min(n, p)
-    work = placement.Work(
-        flops=(n + FACTORISING * k) * k * (p + t),
-        copied=rows.X.nbytes + rows.Y.nbytes,
-        held=8 * DEVICE_COPIES * k * (p + t),
-    )
-    device = placement.device_for(rows.X, work)
-    if device == placement.host():
-        return data if on_host(rows.X) else replace(data, source=rows.fetch())
-    if work.held > (free := placement.memory(device)):
-        raise checks.TooLargeError(
-            f"Fitting {p:,} features and {t:,} target(s) needs about {work.held / 1e9:,.1f} GB on "
-            f"{device}, which has {free / 1e9:,.1f} GB free. Fit fewer targets at a time, or pass "
-            "NumPy arrays."
-        )
-    return replace(data, device=device)
+    return with_device(data, model)
 
 
 def _check_feature_count(layout: Layout, model: Model) -> None:

@@ -106,11 +106,11 @@ def with_value(value: Array, carrier: Array) -> Array:
     return value
 
 
-def nan_unless(valid: Array, value: Array) -> Array:
-    """Its derivative is NaN too, where `jnp.where` would give a 0 that looks like an optimum."""
-    return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
-
-
 @with_value.defjvp
 def _carried(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     return with_value(*primals), tangents[1]
+
+
+def nan_unless(valid: Array, value: Array) -> Array:
+    """Its derivative is NaN too, where `jnp.where` would give a 0 that looks like an optimum."""
+    return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)

@@ -21,7 +21,8 @@ def partitioned(function: Callable[..., T], *arguments: object) -> T:
     On a mesh with explicit axes, a sum over sharded rows would have to be told where to go. The
     compiler sums on each device and adds up, and gathers the rows only for a QR.
     """
-    for whole in filter(None, map(_whole, jax.tree.leaves(arguments))):
+    whole = next(filter(None, map(_whole, jax.tree.leaves(arguments))), None)
+    if whole is not None:
         return jax.sharding.auto_axes(function, out_sharding=whole)(*arguments)
     return function(*varying_alike(arguments))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 
 from jaxridge.numerics.arrays import P, T, on_host
+from jaxridge.numerics.compiled import compiled
 
 # Rough rates, which only have to tell small work from large.
 HOST_FLOPS = 1e11  # a second
@@ -58,14 +59,10 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
     Arguments that are given by keyword are static.
     """
 
-    @functools.cache
-    def compiled(names: tuple[str, ...]) -> Callable[..., T]:
-        return jax.jit(function, static_argnames=names)
-
     @functools.wraps(function)
     def call(*args: P.args, **static: P.kwargs) -> T:
         if all(map(on_host, jax.tree.leaves(args))):
             return function(*args, **static)
-        return compiled(tuple(static))(*args, **static)
+        return compiled(function)(*args, **static)
 
     return call

@@ -114,6 +114,7 @@ class Scheme:
         rows = data.where_they_lie("a splitter")
         counts = rows.is_counted
         every = np.arange(rows.n_rows)
+        places = np.cumsum(counts) - 1
 
         def take(train: np.ndarray, test: np.ndarray) -> tuple[Data, Data]:
             first, second = (
@@ -128,7 +129,7 @@ class Scheme:
             if len(test) and not len(train):
                 raise ValueError("A training split has no rows with a weight above zero.")
             if len(test):
-                yield Split(functools.partial(take, train, test), np.cumsum(counts)[test] - 1)
+                yield Split(functools.partial(take, train, test), places[test])
 
     def _dealt(self, counted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows' order must not matter, as it would in a sorted table."""

@@ -60,8 +60,10 @@ def cheapest(runs: Mapping[str, Run]) -> list[str]:
     """The verdict where no seed matters, if any run reached tol."""
     best = ranking(runs, "evaluations").index[0]
     run = runs[best]
+    if _failure(run):
+        return []
     text = f"{best} reached tol in the fewest gradients, {run.evaluations:,}"
-    return [f"{text}, with precondition={run.precondition}."] * (_failure(run) == 0)
+    return [f"{text}, with precondition={run.precondition}."]
 
 
 def _lead(runs: Mapping[str, Run], table: pd.DataFrame) -> str:

@@ -40,6 +40,8 @@ def by_cholesky(problem: Problem, lam: PerTarget) -> Solution | None:
 def by_spectrum(path: SvdPath, lams: PerTarget) -> Solution | None:
     """One product serves a lam for each target, but proves fewer digits."""
     digits = accuracy.as_digits(path.error(np.unique(lams)).max())
+    if digits < accuracy.spare_digits(path.spectrum.uz):  # before the large product
+        return None
     theta = path.spectrum.basis.lift(path.spectrum.at(np.asarray(lams)))
     return _solution(path.problem, theta, lams, path.spectrum.condition, float(digits))
 

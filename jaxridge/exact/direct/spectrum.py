@@ -90,7 +90,7 @@ class Spectrum:
     def shrink_rate(self, lam: np.ndarray) -> np.ndarray:
         """−d log‖d∘θ‖ / d lam, at one lam for each target."""
         squares = (self._gain(lam).T * self.shrunk) ** 2
-        rates = squares / (self.sigma[:, None] ** 2 + lam)
+        rates = squares / (self.squares[:, None] + lam)
         return rates.sum(axis=0) / nonzero(squares.sum(axis=0))
 
     def _gain(self, lams: np.ndarray) -> np.ndarray:

@@ -58,16 +58,17 @@ class SvdPath:
         if on_host(self.summary.z):
             return self
         summary = self.summary.hosted()
-        problem = replace(pose(summary, self.model), penalty=self.problem.penalty)
         old = self.spectrum
         steps = tuple(_hosted(step) for step in old.basis.steps)
         spectrum = replace(_hosted(old), basis=replace(old.basis, steps=steps))
-        return SvdPath(summary, self.model, problem, spectrum, spectrum)
+        return SvdPath(summary, self.model, self._posed(summary), spectrum, spectrum)
 
     def with_summary(self, summary: Summary) -> SvdPath:
-        """On other rows, but with the same penalty even if the model standardises."""
-        problem = replace(pose(summary, self.model), penalty=self.problem.penalty)
-        return SvdPath.of(summary, self.model, problem)
+        return SvdPath.of(summary, self.model, self._posed(summary))
+
+    def _posed(self, summary: Summary) -> Problem:
+        """On these rows, but with the same penalty even if the model standardises."""
+        return replace(pose(summary, self.model), penalty=self.problem.penalty)
 
     @cached_property
     def features(self) -> Features:
