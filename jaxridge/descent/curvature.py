@@ -17,7 +17,7 @@ from jaxridge.numerics.arrays import (
     norms,
 )
 from jaxridge.problem import rank
-from jaxridge.problem.factors.standard_form import standard_form
+from jaxridge.problem.factors.reduced import standard_form
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.population.quadratic import GaussianDesign
 from jaxridge.problem.quadratic import Problem

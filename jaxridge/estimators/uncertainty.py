@@ -19,6 +19,7 @@ from jaxridge.exact.solution import Solution
 from jaxridge.exact.solvers import Summarised
 from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
+from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
@@ -224,14 +225,15 @@ class Uncertainty:
         features = self.layout.features(self.model)
         of_new_levels = self._of_new_levels(X)
         n_numbers = X.shape[1] - len(features.levels)
-        magnitudes = np.hstack([abs(X[:, :n_numbers]), X[:, n_numbers:]])
+        rows = Rows(X, X[:, :0], None)
+        magnitudes = rows._replace(X=np.hstack([abs(X[:, :n_numbers]), X[:, n_numbers:]]))
 
         def variances(posterior: Posterior) -> np.ndarray:
             null, error = posterior.null
             if null.size == 0:
                 return posterior.of_rows(X)
-            moved = abs(features.times(X, null[1:]) + null[0])
-            allowed = features.times(magnitudes, error[1:, None]) + error[0]
+            moved = abs(Block.of(rows, features).times(null[1:]) + null[0])
+            allowed = Block.of(magnitudes, features).times(error[1:, None]) + error[0]
             return np.where((moved <= allowed).all(axis=1), posterior.of_rows(X), np.nan)
 
         found = self._by_target(variances).T + of_new_levels

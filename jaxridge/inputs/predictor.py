@@ -7,9 +7,10 @@ from scipy import sparse
 
 from jaxridge.inputs import data_warnings
 from jaxridge.inputs.data import Table, as_inputs
-from jaxridge.numerics.arrays import Array
+from jaxridge.numerics.arrays import Array, hosted
 from jaxridge.numerics.double import Double
 from jaxridge.problem.data import reduce
+from jaxridge.problem.data.blocks import Block
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
@@ -43,19 +44,19 @@ class Predictor:
         w = np.ascontiguousarray(coef.T)
         b = np.asarray(intercept)
 
-        def predict(block: np.ndarray) -> np.ndarray:
+        def predict(block: Rows) -> np.ndarray:
+            block = block._replace(X=np.ascontiguousarray(block.X))
             if low is None:
-                return features.times(block, w) + b
+                return hosted(Block.of(block, features).times(w)) + b
             exact = Double(w, np.ascontiguousarray(low.coef.T))
-            return features.predict_exactly(block, exact, Double(b, np.asarray(low.intercept)))
+            return features.predict_exactly(block.X, exact, Double(b, np.asarray(low.intercept)))
 
         width = len(w) - sum(features.levels) + len(features.levels)
         with np.errstate(over="ignore", invalid="ignore"):
             if sparse.issparse(inputs) and low is None:
                 predictions = expand(inputs, features) @ w + b
             else:
-                blocks = rows.blocks(block_rows(width))
-                predictions = np.concatenate([predict(np.ascontiguousarray(r.X)) for r in blocks])
+                predictions = np.concatenate(list(map(predict, rows.blocks(block_rows(width)))))
         if not np.isfinite(predictions).all():
             reduce.check_values(rows, self.layout, self.model)
             raise ValueError("The predictions overflow float64.")

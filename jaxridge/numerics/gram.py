@@ -9,10 +9,11 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf
 
-from jaxridge.numerics.arrays import Array, hosted, nonzero, on_host, smallest_singular_value
+from jaxridge.numerics.arrays import Array, hosted, nonzero, on_host
 from jaxridge.numerics.control import unless
 from jaxridge.numerics.parallel import blas_threads
 from jaxridge.numerics.placement import kernel
+from jaxridge.numerics.triangular import smallest_singular_value
 
 MAX_CONDITION = 1e5  # of MᵀM, so that about 11 digits survive
 TRUSTED = 3e-3  # of a column's length: a Gram product gives such a pivot 11 digits

@@ -5,13 +5,14 @@ The same estimate for all the lams of a path is in exact/direct/path_error.py.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import (
     Array,
+    Either,
     Scalar,
     all_rough_norms,
     epsilon,
@@ -48,11 +49,7 @@ def amplification(kappa: Array, squared: bool) -> Array:
     return kappa * namespace(kappa).clip(kappa, 1, MAX_SQUARED) if squared else kappa
 
 
-@overload
-def as_digits(relative_error: np.ndarray) -> np.ndarray: ...
-@overload
-def as_digits(relative_error: Array) -> Array: ...
-def as_digits(relative_error: Array) -> Array:
+def as_digits(relative_error: Either) -> Either:
     """−log10 of the error, from 0 to MAX_DIGITS. NaN has no digits."""
     xp = namespace(relative_error)
     return abs(xp.log10(xp.maximum(xp.fmin(relative_error, 1), 10**-MAX_DIGITS)))

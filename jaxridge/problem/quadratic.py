@@ -29,6 +29,7 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
 )
+from jaxridge.numerics.double import Double
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model
@@ -63,6 +64,10 @@ class Problem:
     @property
     def free(self) -> tuple[int, ...]:
         return self.penalty.free
+
+    @property
+    def mean(self) -> Double:
+        return Double.of(self.origin) + self.shift
 
     @property
     def dense(self) -> bool:

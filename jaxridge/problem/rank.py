@@ -20,11 +20,10 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
     on_host,
-    pivoted_qr,
     rough_norms,
-    solve_upper,
     sums,
 )
+from jaxridge.numerics.triangular import pivoted_qr, solve_upper
 from jaxridge.problem.data.null import Null
 
 ROUNDINGS = 3  # that an input may have been through, as in a change of unit

@@ -42,7 +42,7 @@ def direct_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
             scored.append(folds.score(split, train, test, model, lams, reread=not data.sharded))
         scores = scheme.pooled(scored, regression.summary.target_deviation)
     elif scheme.cv == "loo":
-        scores = LeaveOneOut(data, svd).scores(lams)
+        scores = LeaveOneOut.of(svd, data).scores(lams)
     elif scheme.cv == "gcv":
         scores = gcv(svd.hosted(), data.n_rows, lams)
     elif scheme.cv == "reml":  # it costs so little at any lam that the grid can gain its very best

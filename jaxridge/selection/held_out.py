@@ -64,7 +64,8 @@ class HeldOut:
         elif isinstance(regression, DirectRegression):
             lams, which = np.unique(lam, return_inverse=True)
             path = SvdPath.of(regression.summary, self.model).accurate(regression.rows, lams)
-            found[counts] -= LeaveOneOut(data, path).residuals(lams)[:, which, np.arange(len(lam))]
+            residuals = LeaveOneOut.of(path, data).residuals(lams)
+            found[counts] -= residuals[:, which, np.arange(len(lam))]
         else:
             raise ValueError("With the Krylov solver, held_out needs folds, such as cv=5.")
         if not counts.all():  # a row of weight 0 is held out of every fit

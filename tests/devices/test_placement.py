@@ -129,14 +129,11 @@ def test_wide_rows_are_solved_in_dual_form_there(card, large, cv):
 
 
 @slow
-def test_a_lam_for_each_target_stays_there_when_the_spectrum_proves_too_little(
-    card, large, monkeypatch, diabetes
-):
+def test_a_lam_for_each_target_stays_there(card, large, monkeypatch, diabetes):
     X, y = diabetes
     Y = np.c_[y, np.log(y), y**2]
     lams = np.array([1.0, 0.1, 1.0])
     right = Ridge(lams).fit(X, Y)
-    monkeypatch.setattr(regression, "by_spectrum", lambda *_: None)
     monkeypatch.setattr(regression, "DirectSolver", None)  # the host's
     found = Ridge(lams).fit(*on(card, X, Y))
     assert_allclose(found.predict(X), right.predict(X), rtol=1e-10)

@@ -1,8 +1,9 @@
-"""The closed form at one lam, for NumPy data: solve, and refine if need be."""
+"""The closed form of a summary at one lam: solve, and refine against the rows if need be."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.exact import method
@@ -12,7 +13,9 @@ from jaxridge.exact.solution import Solution, at_each_lam
 from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
+from jaxridge.numerics.placement import kernel
 from jaxridge.problem import accuracy
+from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.rows import Data
 from jaxridge.problem.data.summary import MAX_WIDE
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations, has_dual_form
@@ -71,14 +74,14 @@ class DirectSolver:
         problem = self.problem
         with blas_threads(problem.A):
             factor, digits = method.solve(
-                "auto" if is_exact(problem) else "qr",
-                lambda: equations_of(problem),
+                "auto" if _is_exact(problem) else "qr",
+                lambda: _equations_of(problem),
                 lambda: full_rank_form(problem),
-                lambda factor_at: judged(factor_at(lam)),
+                lambda factor_at: _judged(factor_at(lam)),
             )
         name = "qr" if isinstance(factor, QR) and not factor.reduced.small.squared else "gram"
         params = problem.params(factor.minimiser)
-        solution = Solution(*params, lam, "", rank_of(problem), float(factor.condition), 0.0, name)
+        solution = Solution(*params, lam, "", _rank_of(problem), float(factor.condition), 0.0, name)
         solution = _with_digits(solution, digits)
         if self.data is not None and digits < (wanted := self._digits_wanted(factor.minimiser)):
             solution = self._refined(factor, solution, wanted)
@@ -125,7 +128,38 @@ class DirectSolver:
         return _with_digits(refined, digits)
 
 
-def is_exact(problem: Problem) -> bool:
+def on_its_device(problem: Problem, lam: PerTarget) -> Solution | None:
+    """By Cholesky, or None if that leaves no digits to spare. Only the coefficients are fetched.
+
+    Each distinct lam solves for every target, since a subset's shape would compile anew.
+    """
+    if not _is_exact(problem):
+        return None
+    dual = problem.null is None
+    theta: Array = np.zeros(())
+    condition = 1.0
+    digits = np.inf
+    for each in np.unique(lam):
+        found, kappa, correct = _cholesky(replace(problem, null=None), float(each), dual=dual)
+        theta = jnp.where(lam == each, found, theta) if theta.ndim else found
+        condition = max(condition, float(kappa))
+        digits = min(digits, float(correct))
+    if digits < accuracy.spare_digits(theta) or problem.cancels(theta):
+        return None
+    params = problem.params(np.asarray(theta))
+    return Solution(*params, lam, "converged", _rank_of(problem), condition, digits, "gram")
+
+
+@kernel
+def _cholesky(problem: Problem, lam: PerTarget, *, dual: bool) -> tuple[Array, Array, Array]:
+    """A summary with dependent columns is on the host, so a tall one here has none."""
+    if not dual:
+        problem = replace(problem, null=Null.empty(len(problem.d)))
+    factor, digits = _judged(Cholesky.of(_equations_of(problem), lam))
+    return factor.minimiser, factor.condition, digits
+
+
+def _is_exact(problem: Problem) -> bool:
     """Whether the null space has no error, which only the estimate of a QR allows for."""
     null = problem.null
     if null is None:
@@ -134,7 +168,7 @@ def is_exact(problem: Problem) -> bool:
     return null.certain and problem.noise is None and not null.error.any() and not tied
 
 
-def equations_of(problem: Problem) -> NormalEquations:
+def _equations_of(problem: Problem) -> NormalEquations:
     if problem.null is not None:
         return NormalEquations.of(full_rank_form(problem))
     B, inverse = scaled_rows(problem)
@@ -142,7 +176,7 @@ def equations_of(problem: Problem) -> NormalEquations:
     return NormalEquations.of_dual(problem, row_products(problem), problem.z, problem.y_norm, basis)
 
 
-def judged(factor: Cholesky | QR) -> Attempt:
+def _judged(factor: Cholesky | QR) -> Attempt:
     if not isinstance(factor, Cholesky):
         return Attempt(factor, factor.digits())
     problem = factor.equations.problem
@@ -153,7 +187,7 @@ def judged(factor: Cholesky | QR) -> Attempt:
     return Attempt(factor, factor.digits(noise=factor.noise(each.repeat(len(problem.A)))))
 
 
-def rank_of(problem: Problem) -> int:
+def _rank_of(problem: Problem) -> int:
     """Of the data alone."""
     if problem.null is not None:
         return len(problem.d) - len(problem.null.dependent)

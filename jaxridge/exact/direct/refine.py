@@ -15,7 +15,7 @@ from jaxridge.numerics.arrays import EPSILON, hosted, nonzero, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import accuracy
 from jaxridge.problem.data import shards
-from jaxridge.problem.data.blocks import Block, block_size
+from jaxridge.problem.data.blocks import Block, block_size, split_mean
 from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.factors import Factor
 from jaxridge.problem.factors.qr import QR
@@ -48,7 +48,7 @@ def refine(
     p = problem.n_features
     features = data.layout.features(model)
     mean = problem.origin + problem.shift
-    mean_error = (Double.of(problem.origin) + problem.shift - mean).high[:p]
+    mean_error = (problem.mean - mean).high[:p]
     lengths = np.hypot(problem.lengths, np.sqrt(lam) * problem.d)[:, None]
 
     # A Cholesky factor is only used where the null space has no errors to allow for.
@@ -129,16 +129,15 @@ def _in_float64(
     """[F | 1]ᵀSr for the centred features F, and the sum of the weights."""
     p = problem.n_features
     mean = hosted(problem.origin + problem.shift)
-    origin = features.without_levels(mean[:p])
-    rest = (mean[:p] - origin)[:, None]
-    constant = mean[p:] + level.high + w.high[p:].sum(axis=0) - rest.T @ w.high[:p]
+    centring = split_mean(Double.of(mean[:p]), problem.lengths[:p], features)
+    constant = mean[p:] + level.high + w.high[p:].sum(axis=0)
 
     def terms(rows: Rows) -> list[np.ndarray]:
-        block = Block.of(rows, features, origin)
+        block = Block.of(rows, features, *centring)
         r = rows.Y - constant - block.times(w.high[:p])
         total = block.weighted(r).sum(axis=0, keepdims=True)
         weight = rows.n_rows if rows.weight is None else rows.weight.sum()
-        return [np.vstack([block.cross(r) - rest * total, total]), np.asarray(weight, float)]
+        return [np.vstack([block.cross(r), total]), np.asarray(weight, float)]
 
     size = block_size(next(data.chunks()).fetch(), features)
     return [Double.of(each) for each in shards.total_of(data, terms, size)]

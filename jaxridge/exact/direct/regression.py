@@ -9,8 +9,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from jaxridge.exact.direct.fit import DirectSolver
-from jaxridge.exact.direct.on_device import by_cholesky, by_spectrum
+from jaxridge.exact.direct.fit import DirectSolver, on_its_device
 from jaxridge.exact.direct.posterior import DensePosterior, Posterior
 from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.exact.direct.svd_path import SvdPath
@@ -76,9 +75,7 @@ class DirectRegression(Regression):
     def fit(self, lam: PerTarget | None, radius: PerTarget | None = None) -> Solution:
         if radius is None and not on_host(self.summary.z):
             assert lam is not None
-            found = by_spectrum(self.path, lam) if np.ndim(lam) else None
-            found = found or by_cholesky(self.problem, lam)
-            if found is not None:
+            if found := on_its_device(self.problem, lam):
                 return found
         solver = DirectSolver(self.hosted().problem, self.model, self.rows)
         if radius is not None:

@@ -13,8 +13,7 @@ import numpy as np
 from jaxridge.exact.direct.svd import svd
 from jaxridge.numerics.arrays import Array, hosted, namespace, nonzero, norms
 from jaxridge.numerics.roots import find_lam, multiplier_bound
-from jaxridge.problem.factors.reduced import Basis
-from jaxridge.problem.factors.standard_form import standard_form
+from jaxridge.problem.factors.reduced import Basis, standard_form
 from jaxridge.problem.model.penalty import Matrix
 from jaxridge.problem.quadratic import Problem
 

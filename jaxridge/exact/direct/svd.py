@@ -6,17 +6,8 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg.lapack import dgejsv
 
-from jaxridge.numerics.arrays import (
-    EPSILON,
-    Array,
-    hosted,
-    namespace,
-    nonzero,
-    norms,
-    on_host,
-    pivoted_qr,
-    smallest_singular_value,
-)
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, nonzero, norms, on_host
+from jaxridge.numerics.triangular import pivoted_qr, smallest_singular_value
 from jaxridge.problem import rank
 
 FEW_COLUMNS = 48  # below it, squaring saves no time worth its digits

@@ -18,7 +18,7 @@ from jaxridge.exact.direct.spectrum import Spectrum, decompose
 from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms, on_host
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
-from jaxridge.problem.data.blocks import Block
+from jaxridge.problem.data.blocks import Block, split_mean
 from jaxridge.problem.data.reduce import by_qr
 from jaxridge.problem.data.rows import Data, Rows, block_rows
 from jaxridge.problem.data.summary import Summary, centre
@@ -128,21 +128,10 @@ class SvdPath:
         """The coefficients, (lams, targets, features), and the intercepts."""
         size = 4 * len(lams) * len(self.problem.d) * len(self.problem.c)
         checks.fits_in_memory(size, "The coefficients of this path", "Use fewer lams.")
-        problem = self.problem
-        spectrum = self.spectrum
-        params = problem.params(spectrum.theta(lams))
-        if self.inner is None or not problem.centred:
-            return params
-        # The mean's product with rounded coefficients would cancel the intercept's digits.
-        p = problem.n_features
-        mean = Double.of(problem.origin) + problem.shift
-        centre_row = -(mean[:p, None] * self._T).sum()[None]
-        if problem.prior is not None:
-            mean = Double.join([mean[:p], mean[p:] - (mean[:p, None] * problem.prior).sum()], 0)
-        G, z = self.inner.rows(centre_row.high, -mean.high[None, p:])
-        return params._replace(
-            intercept=(spectrum.filter_factors(lams) * (G @ spectrum.M)) @ spectrum.uz - z
-        )
+        if self.inner is None:
+            return self.problem.params(self.spectrum.theta(lams))
+        each = (self.at(np.full(len(self.problem.c), lam))[0] for lam in lams)
+        return Params(*map(np.stack, zip(*each)))
 
     def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
         """At one lam for each target, with further digits if predictions would cancel the first."""
@@ -153,7 +142,7 @@ class SvdPath:
         params = problem.params(theta.high)
         if not problem.cancels(theta.high):
             return params, None
-        mean = Double.of(problem.origin) + problem.shift
+        mean = problem.mean
         intercept = Double.of(0.0)
         if self.inner is not None:
             theta = Double.of(self._T).times(v)
@@ -169,12 +158,13 @@ class SvdPath:
             return G @ self.spectrum.M, z
         problem = self.problem
         p = problem.n_features
-        F = Block.of(block, self.features, self._origin)
+        F = Block.of(block, self.features, *self._centring)
         U = F.times(self.lifted[:p])
-        U += self._constant
+        if problem.ones:
+            U += self.lifted[p:]
         z = block.Y - problem.origin[p:] - problem.shift[p:]
         if problem.prior is not None:
-            z -= F.times(problem.prior) - self._rest @ problem.prior
+            z -= F.times(problem.prior)
         return U, z
 
     @cached_property
@@ -184,7 +174,7 @@ class SvdPath:
         if self.inner is None:  # monomials are rounded before they are centred
             p = self.problem.n_features
             mean = (self.problem.origin + self.problem.shift)[:p]
-            offset = self._rest if self.features.linear else mean
+            offset = self._centring[1] if self.features.linear else mean
             error = error + EPSILON * norms(offset[:, None] * self.lifted[:p]) + self.errors.noise
         return float(error.max(initial=0))
 
@@ -193,21 +183,9 @@ class SvdPath:
         return self.spectrum.basis.lift(self.spectrum.M)
 
     @cached_property
-    def _constant(self) -> Array:
-        """The directions' values at the `_origin`."""
+    def _centring(self) -> tuple[np.ndarray, np.ndarray]:
         p = self.problem.n_features
-        return self.lifted[p:].sum(axis=0) - self._rest @ self.lifted[:p]
-
-    @cached_property
-    def _origin(self) -> np.ndarray:
-        """What is taken from the numbers before any product. Levels stay 0 or 1."""
-        return self.features.without_levels(hosted(self.problem.origin)[: self.problem.n_features])
-
-    @cached_property
-    def _rest(self) -> np.ndarray:
-        """What is left of the mean after that."""
-        p = self.problem.n_features
-        return hosted((self.problem.origin[:p] - self._origin) + self.problem.shift[:p])
+        return split_mean(self.problem.mean[:p], self.summary.deviation, self.features)
 
     @property
     def _T(self) -> Array:
@@ -220,7 +198,7 @@ class SvdPath:
         """The problem's rows times T, and its targets, each rounded only once."""
         problem = self.problem
         p = problem.n_features
-        mean = Double.of(problem.origin) + problem.shift
+        mean = problem.mean
         F = self.features.expand_exactly(block.X) - mean[:p]
         z = Double.of(block.Y) - mean[p:]
         if problem.prior is not None:

@@ -1,14 +1,17 @@
 """What the pure closed forms share in taking their arguments: checks, dtypes and devices."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Protocol, cast
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.method import Method, Result, quickest
-from jaxridge.numerics.arrays import Array, unshared
+from jaxridge.exact.pure.objective import Objective
+from jaxridge.numerics.arrays import STATIC, Array, unshared
 from jaxridge.numerics.mesh import partitioned
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import resolve_for_array
@@ -17,11 +20,31 @@ from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
 
-class Arguments(NamedTuple):
+class Observations(Protocol):
+    """A pytree that the closed form is made from: rows with a model, or their `Statistics`."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def flat(self) -> bool:
+        """Whether y is 1-D."""
+
+    def objective(self, *, residuals: bool = False) -> Objective: ...
+
+    def unweighted(self) -> "Observations":
+        """Weights do not change the rank, but could hide it in light rows."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Arguments:
+    """A `Observations` of rows."""
+
     rows: Rows
     model: Model
-    roundoff: float  # of X. A float64 y does not give a float32 X more digits
-    flat: bool  # y is 1-D
+    roundoff: float = field(metadata=STATIC)  # of X. A float64 y does not add to its digits
+    flat: bool = field(metadata=STATIC)
 
     @staticmethod
     def of(
@@ -30,6 +53,15 @@ class Arguments(NamedTuple):
         rows, flat = traceable(X, y, weight)
         model = resolve_for_array(Model.of(**options), rows.X.shape[1], rows.Y.shape[1])
         return Arguments(rows, model, traced.input_roundoff(X, rows), flat)
+
+    def objective(self, *, residuals: bool = False) -> Objective:
+        return Objective.of(self.rows, self.model, self.roundoff, residuals=residuals)
+
+    def weighted(self, weight: Array) -> "Arguments":
+        return replace(self, rows=self.rows._replace(weight=weight))
+
+    def unweighted(self) -> "Arguments":
+        return self if self.rows.weight is None else self.weighted(jnp.sign(self.rows.weight))
 
 
 def checked_method(method: object) -> Method:
@@ -45,14 +77,12 @@ def checked_numbers(
     return jnp.asarray(unshared(value), dtype)
 
 
-def by_method(
-    function: Callable[..., Result], method: Method, rows: Rows, *others: object
-) -> Result:
+def by_method(function: Callable[..., Result], method: Method, *arguments: object) -> Result:
     """Outside a trace, the slower method is compiled only once some input needs it."""
 
     def by(method: Method) -> Result:
-        return partitioned(partial(function, method=method), rows, *others)
+        return partitioned(partial(function, method=method), *arguments)
 
-    if method != "auto" or checks.traced((rows, others)):
+    if method != "auto" or checks.traced(arguments):
         return by(method)
     return quickest(method, lambda: by("gram"), lambda: by("qr"))

@@ -15,9 +15,9 @@ from jaxridge.numerics.arrays import Array, constant, epsilon, full_precision
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import nan_unless, saved, unless
 from jaxridge.numerics.mesh import partitioned
-from jaxridge.problem.data.rows import Rows, valid
+from jaxridge.problem.data.rows import valid
 from jaxridge.problem.factors.qr import QR
-from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.traced import shares
 from jaxridge.support import checks
 
@@ -48,30 +48,28 @@ def cv_error(
     >>> round(float(cv_error(jnp.zeros((2, 1)), jnp.array([0.0, 2.0]), 1.0)), 4)
     4.0
     """
-    rows, model, roundoff, _ = Arguments.of(X, y, sample_weight, options)
+    source = Arguments.of(X, y, sample_weight, options)
+    rows = source.rows
     lam = checked_numbers("lam", lam, rows.X.dtype)
     folds = None if cv == "loo" else checks.integer('cv, unless it is "loo",', cv, minimum=2)
     if len(rows.X) < (folds or 2):
         raise ValueError(f"cv={cv!r} needs at least {folds or 2} rows, not {len(rows.X)}.")
     if lam.ndim:
         raise ValueError("lam must be one number. For several, use exact.path or jax.vmap.")
-    return partitioned(partial(_cv_error, roundoff=roundoff, folds=folds), rows, lam, model)
+    return partitioned(partial(_cv_error, folds=folds), source, lam)
 
 
 @compiled
-def _cv_error(
-    rows: Rows, lam: Array, model: Model, *, roundoff: float, folds: int | None
-) -> jax.Array:
-    whole = Objective.of(rows, model, roundoff, residuals=True)
+def _cv_error(source: Arguments, lam: Array, *, folds: int | None) -> jax.Array:
+    rows = source.rows
+    whole = source.objective(residuals=True)
     share = shares(rows)
     n = len(share)
     fold = _folds(share, folds) if folds else jnp.arange(n)
 
     @jax.checkpoint
     def held_out(index: Array) -> Array:
-        rest = Objective.of(
-            rows._replace(weight=jnp.where(fold == index, 0, share)), model, roundoff
-        )
+        rest = source.weighted(jnp.where(fold == index, 0, share)).objective()
         rest = rest if folds else rest.with_penalty_of(whole)
         theta = _solved(rest, lam)[0]
         residuals = rest.problem.A @ theta - rest.problem.z

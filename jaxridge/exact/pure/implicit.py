@@ -26,6 +26,7 @@ class Fit(NamedTuple):
     """What a factor gives at one lam."""
 
     theta: Array
+    lam: Array
     digits: Array  # NaN if the data are not finite, and −∞ if the factorisation broke down
     condition: Array
     by_qr: Array
@@ -35,9 +36,8 @@ def fit(J: Objective, factor: Cholesky | QR, lam: Array, *, replaced: bool) -> F
     """The factor's minimiser, with its derivatives. `replaced`: a QR follows a failed Cholesky."""
     if isinstance(factor, QR):
         theta = Inverse.of(J, factor, lam).minimiser(saved(factor.minimiser))
-        return Fit(
-            theta, judged(J, factor.reduced, lam, factor.digits()), factor.condition, jnp.bool(True)
-        )
+        digits = judged(J, factor.reduced, lam, factor.digits())
+        return Fit(theta, lam, digits, factor.condition, jnp.bool(True))
     digits = equations.digits(J, factor)
     # Where the factorisation broke down, NaN must not reach the derivatives of what replaces it.
     sound = jnp.isfinite(digits)
@@ -46,7 +46,7 @@ def fit(J: Objective, factor: Cholesky | QR, lam: Array, *, replaced: bool) -> F
         factor.equations, lam, lambda g: jnp.where(kept, factor.inverse(g), 0)
     )
     theta = with_value(jnp.where(sound, factor.minimiser, 0), carrier)
-    return Fit(theta, digits, jnp.where(sound, factor.condition, jnp.inf), jnp.bool(False))
+    return Fit(theta, lam, digits, jnp.where(sound, factor.condition, jnp.inf), jnp.bool(False))
 
 
 def judged(J: Objective, reduced: Reduced, lam: Array, digits: Array) -> Array:

@@ -38,6 +38,7 @@ class Objective:
     # The same problem with no more rows than it needs and the inputs' rounding, as a constant.
     compressed: Callable[[], Problem]
     uncertainty: Callable[[], Array]  # of each column, relative to its values
+    count: Array  # of the rows with a weight above 0
     evidence: rank.Evidence
     products: Array | None = None  # of rows that are no longer held
     cancellation: Scalar = 0.0  # `traced.cancellation` of the monomials
@@ -76,7 +77,7 @@ class Objective:
             summary = traced.summarize(*constant((F, Y, share)), relative)
             return constant(pose(summary, model, deviation=deviation))
 
-        count = len(F) if rows.weight is None else (share > 0).sum()
+        count = jnp.asarray(len(F) if rows.weight is None else (share > 0).sum(), F.dtype)
         each = jnp.asarray(1 / len(F), F.dtype) if rows.weight is None else share[:, None]
         return Objective(
             *varying_alike((replace(problem, A=A, z=z), each)),
@@ -84,7 +85,8 @@ class Objective:
             roundoff,
             compressed,
             uncertainty,
-            traced.evidence(jnp.asarray(count, F.dtype), roundoff, model),
+            count,
+            traced.evidence(count, roundoff, model),
             cancellation=traced.cancellation(rows.X, share, model.features),
         )
 

@@ -15,20 +15,19 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxridge.exact.method import Method
 from jaxridge.exact.pure.arguments import (
     Arguments,
+    Observations,
     by_method,
     checked_method,
     checked_numbers,
 )
-from jaxridge.exact.pure.objective import Objective
 from jaxridge.exact.pure.result import Deferred, TracedMethod, method_name, on_demand, status_of
 from jaxridge.exact.pure.spectrum import Decomposition, Smoother, decomposed
 from jaxridge.numerics.arrays import STATIC, Array, constant, full_precision
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import nan_unless
 from jaxridge.numerics.mesh import partitioned
-from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.model.features import Features
-from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.objective import Params, predictions
 from jaxridge.support import checks
 from jaxridge.support.status import Status
@@ -97,28 +96,28 @@ def path(
     >>> [round(float(w), 4) for w in found.coefs[:, 0]], [round(float(df), 4) for df in found.df]
     ([1.0, 0.5], [0.5, 0.25])
     """
-    rows, model, roundoff, flat = Arguments.of(X, y, sample_weight, options)
-    lams = checked_lams(lams, rows.X.dtype)
-    targets = rows.Y.shape[1]
-    _check_size("A path", rows, lams, held=targets)
-    along_lams = partial(_path, roundoff=roundoff, flat=flat)
-    found, spectrum = by_method(along_lams, checked_method(method), rows, lams, model)
-
-    def score(digits: Array, *, name: str) -> Array:
-        if name == "cv_error":  # with weights, each row also has its own shrinkage
-            shrinkages = 0 if rows.weight is None else len(spectrum.data)
-            _check_size("Leave-one-out", rows, lams, held=targets + 2 + shrinkages)
-        scorer = partial(_score, name=name, roundoff=roundoff)
-        return partitioned(scorer, rows, lams, model, spectrum, digits)
-
-    return with_scores(found, score)
+    source = Arguments.of(X, y, sample_weight, options)
+    lams = checked_lams(lams, source.rows.X.dtype)
+    _check_size("A path", source.rows.n_rows, lams, held=source.rows.Y.shape[1])
+    return path_of(source, lams, checked_method(method))
 
 
-def _check_size(what: str, rows: Rows, lams: Array, held: int) -> None:
+def path_of(source: Observations, lams: Array, method: Method) -> PurePath:
+    found, spectrum = by_method(_path, method, source, lams)
+
+    def score(name: str) -> Array:
+        valid = jnp.asarray(found.status != "invalid_input")
+        return partitioned(partial(_score, name=name), source, lams, spectrum, valid)
+
+    scores = {name: Deferred(partial(score, name)) for name in ("df", "cv_error")}
+    return replace(found, **scores)  # type: ignore[arg-type]
+
+
+def _check_size(what: str, n_rows: int, lams: Array, held: int) -> None:
     """All the lams are solved at once, and each holds this many values for every row."""
-    what += f" on {rows.n_rows:,} rows at {len(lams):,} lams"
+    what += f" on {n_rows:,} rows at {len(lams):,} lams"
     remedy = "Use fewer lams, or exact.Statistics, whose path needs no rows."
-    checks.fits_in_memory(rows.n_rows * len(lams) * held, what, remedy)
+    checks.fits_in_memory(n_rows * len(lams) * held, what, remedy)
 
 
 def checked_lams(lams: ArrayLike, dtype: DTypeLike) -> Array:
@@ -129,37 +128,34 @@ def checked_lams(lams: ArrayLike, dtype: DTypeLike) -> Array:
 
 
 @compiled
-def _path(
-    rows: Rows, lams: Array, model: Model, *, roundoff: float, method: Method, flat: bool
-) -> Along:
-    J = Objective.of(rows, model, roundoff, residuals=True)
-    return along(J, lams, model, method, flat=flat)
+@full_precision
+def _score(
+    source: Observations, lams: Array, spectrum: Decomposition, valid: Array, *, name: str
+) -> Array:
+    J = source.objective(residuals=True)
+    smoother = Smoother(J, spectrum)
+    if name == "df":
+        return _at_each(smoother.df, lams, valid)
+    if J.products is not None:  # the rows are gone
+        return _at_each(smoother.gcv, lams, valid)
+    n_rows, targets = J.problem.z.shape
+    shrinkages = len(spectrum.data) if J.share.ndim else 0  # with weights, each row has its own
+    _check_size("Leave-one-out", n_rows, lams, held=targets + 2 + shrinkages)
+    return _at_each(smoother.leave_one_out, lams, valid)
 
 
 @compiled
-@full_precision
-def _score(
-    rows: Rows,
-    lams: Array,
-    model: Model,
-    spectrum: Decomposition,
-    valid: Array,
-    *,
-    name: str,
-    roundoff: float,
-) -> Array:
-    smoother = Smoother(Objective.of(rows, model, roundoff, residuals=True), spectrum)
-    return at_each(smoother.df if name == "df" else smoother.leave_one_out, lams, valid)
-
-
-def along(J: Objective, lams: Array, model: Model, method: Method, *, flat: bool) -> Along:
+def _path(source: Observations, lams: Array, *, method: Method) -> Along:
+    J = source.objective(residuals=True)
+    model = source.model
+    flat = source.flat
     admissible = (lams >= 0) & jnp.isfinite(lams)
     stand_in = jnp.max(jnp.where(admissible, lams, 0))
     spectrum, digits, by_qr = decomposed(
         J, constant(jnp.where(admissible, lams, stand_in)), model, method
     )
     digits = jnp.where(admissible, digits, jnp.nan)
-    thetas = at_each(Smoother(J, spectrum).minimiser, lams, jnp.isfinite(digits))
+    thetas = _at_each(Smoother(J, spectrum).minimiser, lams, jnp.isfinite(digits))
     coefs, intercepts = J.problem.params(thetas)
     found = PurePath(
         lams=lams,
@@ -176,15 +172,6 @@ def along(J: Objective, lams: Array, model: Model, method: Method, *, flat: bool
     return Along(found, spectrum)
 
 
-def with_scores(found: PurePath, score: Callable[..., Array]) -> PurePath:
-    """`score` gives the field of that name, for the lams that are valid."""
-
-    def later(name: str) -> Deferred:
-        return Deferred(lambda: score(jnp.asarray(found.status != "invalid_input"), name=name))
-
-    return replace(found, df=later("df"), cv_error=later("cv_error"))  # type: ignore[arg-type]
-
-
-def at_each(function: Callable[[Array], Array], lams: Array, valid: Array) -> Array:
+def _at_each(function: Callable[[Array], Array], lams: Array, valid: Array) -> Array:
     """NaN where the input is not valid."""
     return jax.vmap(lambda lam, valid: nan_unless(valid, function(lam)))(lams, valid)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxridge.numerics.arrays import Array, constant, triangle
+from jaxridge.numerics.arrays import Array, constant
 from jaxridge.numerics.control import unless
+from jaxridge.numerics.triangular import triangle
 
 FEW_BATCHES = 32  # too few for the rounding errors of their QRs to add up
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxridge.exact.method import Factoriser, Method
 from jaxridge.exact.pure import implicit
 from jaxridge.exact.pure.arguments import (
     Arguments,
+    Observations,
     by_method,
     checked_method,
     checked_numbers,
@@ -28,9 +29,7 @@ from jaxridge.numerics.control import nan_unless, saved
 from jaxridge.numerics.mesh import partitioned
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.data.names import array_layout
-from jaxridge.problem.data.rows import Rows
-from jaxridge.problem.model.features import Features
-from jaxridge.problem.model.options import Model, ModelKeywords
+from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.support import labels
 
 
@@ -65,13 +64,17 @@ def solve(
     (1.0, 2.0, converged)
     """
     method = checked_method(method)
-    rows, model, roundoff, flat = Arguments.of(X, y, sample_weight, options)
-    given = lam_or_radius(lam, radius, rows.Y.shape[1], rows.Y.dtype)
-    solver = partial(_solve, constrained=lam is None, flat=flat, roundoff=roundoff)
-    found = by_method(solver, method, rows, given, model)
-    rank = Deferred(
-        lambda: partitioned(partial(_rank, roundoff=roundoff, method=method), rows, model)
-    )
+    source = Arguments.of(X, y, sample_weight, options)
+    given = lam_or_radius(lam, radius, source.rows.Y.shape[1], source.rows.Y.dtype)
+    return solution_of(source, given, method, constrained=lam is None)
+
+
+def solution_of(
+    source: Observations, given: Array, method: Method, *, constrained: bool
+) -> PureSolution:
+    """At the lam that is given, or if it is `constrained`, at that radius."""
+    found = by_method(partial(_solve, constrained=constrained), method, source, given)
+    rank = Deferred(lambda: partitioned(partial(_rank, method=method), source))
     return replace(found, rank=rank)  # type: ignore[arg-type]
 
 
@@ -89,77 +92,52 @@ def lam_or_radius(
 
 
 @compiled
-def _solve(
-    rows: Rows,
-    given: Array,
-    model: Model,
-    *,
-    roundoff: float,
-    method: Method,
-    constrained: bool,
-    flat: bool,
-) -> PureSolution:
-    J = Objective.of(rows, model, roundoff)
-    return solution(J, given, model.features, method, constrained=constrained, flat=flat)
+@full_precision
+def _rank(source: Observations, *, method: Method) -> Array:
+    return rank_of(constant(source).unweighted().objective(), by_products=method == "gram")
 
 
 @compiled
-@full_precision
-def _rank(rows: Rows, model: Model, *, roundoff: float, method: Method) -> Array:
-    if rows.weight is not None:  # which do not change the rank, but could hide it in light rows
-        rows = rows._replace(weight=jnp.sign(rows.weight))
-    return rank_of(Objective.of(*constant((rows, model)), roundoff), by_products=method == "gram")
-
-
-def solution(
-    J: Objective, given: Array, features: Features, method: Method, *, constrained: bool, flat: bool
+def _solve(
+    source: Observations, given: Array, *, method: Method, constrained: bool
 ) -> PureSolution:
-    """At the lam or the radius that is given. The caller supplies the rank."""
+    J = source.objective()
+    flat = source.flat
     k = J.problem.z.shape[1]
     shared = not (given.ndim or constrained)
     minimise = partial(_minimise, method=method, constrained=constrained, shared=shared)
     if given.ndim or (constrained and not flat):  # each target has its own lam
         each = jax.vmap(lambda index, given: minimise(J.target(index), given))
-        fits, lam = each(jnp.arange(k), jnp.broadcast_to(given, (k,)))
-        worst = fits.digits.min(), fits.condition.max(), jnp.any(fits.by_qr)
+        fits = each(jnp.arange(k), jnp.broadcast_to(given, (k,)))
+        worst = fits.lam, fits.digits.min(), fits.condition.max(), jnp.any(fits.by_qr)
         fit = implicit.Fit(fits.theta[:, :, 0].T, *worst)
     else:
-        fit, lam = minimise(J, given)
+        fit = minimise(J, given)
     digits = jnp.where(((given >= 0) & jnp.isfinite(given)).all(), fit.digits, jnp.nan)
     sound = jnp.isfinite(digits)
     coef, intercept = (nan_unless(sound, part) for part in J.problem.params(fit.theta))
     return PureSolution(
         coef=coef[0] if flat else coef,
         intercept=intercept[0] if flat else intercept,
-        lam=lam,
+        lam=fit.lam,
         status=status_of(digits),
         rank=None,
         condition=fit.condition,
         digits=jnp.fmax(digits, 0),
         _by_qr=fit.by_qr,
-        _features=features,
+        _features=source.model.features,
         _flat=flat,
     )
 
 
-class _Found(NamedTuple):
-    fit: implicit.Fit
-    lam: Array
-
-    @property
-    def digits(self) -> Array:
-        return self.fit.digits
-
-
 def _minimise(
     J: Objective, given: Array, *, method: Method, constrained: bool, shared: bool
-) -> _Found:
-    def use(factor_at: Factoriser) -> _Found:
+) -> implicit.Fit:
+    def use(factor_at: Factoriser) -> implicit.Fit:
         def fit_at(lam: Array) -> implicit.Fit:
             return implicit.fit(J, factor_at(constant(lam)), lam, replaced=method == "auto")
 
-        lam = _multiplier(J, fit_at, given) if constrained else given
-        return _Found(fit_at(lam), lam)
+        return fit_at(_multiplier(J, fit_at, given) if constrained else given)
 
     least = 0 * given if constrained else given
     equations = partial(system_of(J).equations, given if shared else None)

@@ -17,8 +17,9 @@ from jaxridge.exact.method import Method, quickest
 from jaxridge.exact.pure import equations
 from jaxridge.exact.pure.implicit import Inverse, judged, null_root
 from jaxridge.exact.pure.objective import Objective
-from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero, solve_upper
+from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
 from jaxridge.numerics.control import with_value
+from jaxridge.numerics.triangular import solve_upper
 from jaxridge.problem import accuracy, rank
 from jaxridge.problem.accuracy import few_digits
 from jaxridge.problem.factors.cholesky import Cholesky
@@ -167,9 +168,10 @@ class Smoother:
         )
         return with_value(self.spectrum.data @ self.spectrum.gain(lam)[:, 0], carrier)
 
-    def gcv(self, count: Array, lam: Array) -> Array:
+    def gcv(self, lam: Array) -> Array:
         """MSE/(1 − df/n)². The intercept counts in df only if the model can interpolate."""
         J = self.objective
+        count = J.count
         centred = float(J.problem.centred)
         interpolates = self.spectrum.resolved.astype(count.dtype) + centred >= count
         slack = 1 - (self.df(lam) + jnp.where(interpolates, centred, 0)) / count

@@ -9,19 +9,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, Unpack
+from typing import Literal, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxridge.exact.pure.objective import Objective, mean_in_two_parts
-from jaxridge.exact.pure.path import PurePath, along, at_each, checked_lams, with_scores
-from jaxridge.exact.pure.rank import rank_of
-from jaxridge.exact.pure.result import Deferred, PureSolution
+from jaxridge.exact.pure.path import PurePath, checked_lams, path_of
+from jaxridge.exact.pure.result import PureSolution
 from jaxridge.exact.pure.running import Compensated, Factors, ScatterFactor
-from jaxridge.exact.pure.solve import lam_or_radius, solution
-from jaxridge.exact.pure.spectrum import Decomposition, Smoother
+from jaxridge.exact.pure.solve import lam_or_radius, solution_of
 from jaxridge.numerics.arrays import (
     STATIC,
     Array,
@@ -165,10 +163,8 @@ class Statistics:
             radius: In place of lam, the bound on ‖L(w − w₀)‖.
             **options: The model options, at degree 1.
         """
-        model = self._model(options)
         given = lam_or_radius(lam, radius, self._shape[1], self._origin.dtype)
-        found = _solve(*varying_alike((self, given, model)), constrained=lam is None)
-        return replace(found, rank=Deferred(lambda: _rank(self, model)))  # type: ignore[arg-type]
+        return solution_of(self._source(options), given, self._method, constrained=lam is None)
 
     @full_precision
     def path(self, lams: ArrayLike, **options: Unpack[ModelKeywords]) -> PurePath:
@@ -178,10 +174,7 @@ class Statistics:
             lams: The weights of the penalty, (lams,).
             **options: The model options, at degree 1.
         """
-        model = self._model(options)
-        arguments = varying_alike((self, checked_lams(lams, self._origin.dtype), model))
-        found, spectrum = _path(*arguments)
-        return with_scores(found, partial(_score, *arguments, spectrum))
+        return path_of(self._source(options), checked_lams(lams, self._origin.dtype), self._method)
 
     def __repr__(self) -> str:
         p, k, flat = self._shape
@@ -197,11 +190,28 @@ class Statistics:
     def _method(self) -> Literal["qr", "gram"]:
         return "gram" if self._factor is None else "qr"
 
-    def _model(self, options: ModelKeywords) -> Model:
+    def _source(self, options: ModelKeywords) -> _Summed:
         model = resolve_for_array(Model.of(**options), *self._shape[:2])
         if not model.features.linear:
             raise ValueError("Statistics hold degree 1 alone. Expand each batch before `update`.")
-        return model
+        return _Summed(self, model)
+
+
+class _Summed(NamedTuple):
+    """A `Observations`."""
+
+    statistics: Statistics
+    model: Model
+
+    @property
+    def flat(self) -> bool:
+        return self.statistics._flat
+
+    def objective(self, *, residuals: bool = False) -> Objective:
+        return _objective(*self)
+
+    def unweighted(self) -> _Summed:
+        return self
 
 
 @compiled
@@ -328,44 +338,7 @@ def _objective(statistics: Statistics, model: Model) -> Objective:
         statistics._roundoff,
         lambda: compressed,
         lambda: jnp.pad(uncertainty, ones),
+        statistics._count.total,
         traced.evidence(statistics._count.total, statistics._roundoff, model, precision),
         jnp.hstack([jnp.pad(G, [ones, ones]), jnp.pad(g, [ones, (0, 0)])]),
     )
-
-
-@compiled
-def _solve(
-    statistics: Statistics, given: Array, model: Model, *, constrained: bool
-) -> PureSolution:
-    J = _objective(statistics, model)
-    settings = {"constrained": constrained, "flat": statistics._flat}
-    return solution(J, given, model.features, statistics._method, **settings)
-
-
-@jax.jit
-@full_precision
-def _rank(statistics: Statistics, model: Model) -> Array:
-    J = _objective(*constant((statistics, model)))
-    return rank_of(J, by_products=statistics._factor is None)
-
-
-@compiled
-def _path(statistics: Statistics, lams: Array, model: Model) -> tuple[PurePath, Decomposition]:
-    J = _objective(statistics, model)
-    return along(J, lams, model, statistics._method, flat=statistics._flat)
-
-
-@compiled
-@full_precision
-def _score(
-    statistics: Statistics,
-    lams: Array,
-    model: Model,
-    spectrum: Decomposition,
-    valid: Array,
-    *,
-    name: str,
-) -> Array:
-    smoother = Smoother(_objective(statistics, model), spectrum)
-    score = smoother.df if name == "df" else partial(smoother.gcv, statistics._count.total)
-    return at_each(score, lams, valid)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import EPSILON, hosted, solve_upper
+from jaxridge.numerics.arrays import EPSILON, hosted
 from jaxridge.numerics.double import Double
+from jaxridge.numerics.triangular import solve_upper
 from jaxridge.problem import rank
 from jaxridge.problem.data.sources import MARGIN, Products, Source
 

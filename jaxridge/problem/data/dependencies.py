@@ -17,16 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import (
-    EPSILON,
-    Array,
-    hosted,
-    nonzero,
-    norms,
-    on_host,
-    pivoted_qr,
-    solve_upper,
-)
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, nonzero, norms, on_host
+from jaxridge.numerics.triangular import pivoted_qr, solve_upper
 from jaxridge.problem.data.cholesky_qr import Residuals, reorthogonalise
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.sources import MARGIN, Source

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrf
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, on_host, solve_upper
+from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, on_host
 from jaxridge.numerics.double import Double
-from jaxridge.numerics.placement import kernel
+from jaxridge.numerics.triangular import solve_upper
 from jaxridge.problem.data import dependencies, shards
-from jaxridge.problem.data.blocks import Block, block_size, unpack
+from jaxridge.problem.data.blocks import Block, block_size, moments, split_mean, whole_gram
 from jaxridge.problem.data.noise import FAR, far_inputs, input_uncertainty
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.data.rows import Data, Layout, Rows, block_rows
@@ -23,7 +23,6 @@ from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
 LARGEST = 1e150  # beyond it, a square overflows
-NEAR = 3  # deviations from 0, up to which an offset cancels no more than a digit
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
 MAX_SMALL_CONDITION = 3e3  # of a small Gram matrix, which then keeps about 13 digits
 MAX_SMALL_NOISE = 3e-6  # of a column's deviation: too little to make such columns dependent
@@ -198,24 +197,21 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
     guess = centre(Block.of(some, features).numbers, some.Y, some.weight)
     a = guess.R.shape[1]
     guessed = hosted(guess.origin) + hosted(guess.shift)
-    origin = np.zeros(p)
+    numbers = replace(features, levels=())
+    origin = np.pad(split_mean(Double.of(guessed[:a]), guess.deviation, numbers)[0], (0, p - a))
     y_origin = guessed[a:]
-    if (abs(guessed[:a]) > NEAR * guess.deviation).any():  # otherwise X is used as it lies
-        origin[:a] = guessed[:a]
     size = block_size(rows, features)
-    sums = shards.total(
-        lambda part: _moments(part, origin, y_origin, features=features), rows, size
-    )
-    if sums[0].size + sums[1].size <= HOST_CELLS:
-        sums = list(map(hosted, sums))
-    xp = namespace(sums[0])
-    y_sums = hosted(sums[2])
-    weight = float(y_sums[-1])
-    xx = unpack(sums[0] / weight, p, features.levels)
-    xy = sums[1][:, :-1] / weight
-    yy = hosted(sums[3])[:-1] / weight
-    x_mean = hosted(sums[1][:, -1]) / weight
-    y_mean = y_sums[:-1] / weight
+    sums = shards.total(lambda part: moments(part, origin, y_origin, features=features), rows, size)
+    weight = float(hosted(sums[0])[-1])
+    y_mean, yy = (hosted(each)[:-1] / weight for each in sums[:2])
+    xx = whole_gram(*sums[3:])
+    xy = sums[2]
+    if xx.size + xy.size <= HOST_CELLS:
+        xx, xy = np.array(xx), np.array(xy)
+    xp = namespace(xx)
+    x_mean = hosted(xy[:, -1]) / weight
+    xx /= weight
+    xy = xy[:, :-1] / weight
     sizes = np.sqrt(hosted(xx.diagonal()))
     spread = yy - y_mean**2
     mean = Double.of(origin) + x_mean
@@ -243,16 +239,6 @@ def _by_gram(rows: Rows, layout: Layout, features: Features) -> Summary | None:
         weight, rows.n_counted, *means, xx[:0], xy[:0], spread, True, uncertainty=uncertainty
     )
     return summary.with_rank(found, source)
-
-
-@kernel
-def _moments(rows: Rows, origin: np.ndarray, y_origin: Array, *, features: Features) -> list[Array]:
-    """With Y = [targets | 1]: FᵀSF, FᵀSY, and the weighted sums of Y and of its squares."""
-    xp = namespace(rows.X)
-    block = Block.of(rows, features, origin)
-    Y = xp.hstack([rows.Y - y_origin[None], xp.ones((rows.n_rows, 1))])
-    SY = block.weighted(Y)
-    return [block.gram(), block.cross(Y), SY[:, -1] @ Y, xp.einsum("ij,ij->j", SY, Y)]
 
 
 def check_entries(rows: Rows, layout: Layout, model: Model) -> None:

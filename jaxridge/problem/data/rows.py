@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
 from jaxridge.numerics import placement
-from jaxridge.numerics.arrays import Array, Scalar, namespace, on_device, on_host, unshared
+from jaxridge.numerics.arrays import Array, Either, Scalar, namespace, on_device, on_host, unshared
 from jaxridge.problem.model.encoding import Encoded, Encoding
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
@@ -132,11 +132,7 @@ class Layout:
         """Of the features."""
         return self.features(model).names(self.inputs, self.levels)
 
-    @overload
-    def shape(self, per_target: np.ndarray, axis: int = -1) -> np.ndarray: ...
-    @overload
-    def shape(self, per_target: Array, axis: int = -1) -> Array: ...
-    def shape(self, per_target: Array, axis: int = -1) -> Array:
+    def shape(self, per_target: Either, axis: int = -1) -> Either:
         """Drop the axis of targets if y has none."""
         return per_target.squeeze(axis)[()] if self.flat else per_target
 

@@ -5,7 +5,6 @@ F is the centred features, in the units of a `Scatter`, and each column of W com
 
 from __future__ import annotations
 
-import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,8 +17,8 @@ from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, norms
 from jaxridge.numerics.double import Double, power_of_two
 from jaxridge.problem import rank
 from jaxridge.problem.data import shards
-from jaxridge.problem.data.blocks import Block, SparseBlock, block_size
-from jaxridge.problem.data.noise import FAR, Noise, feature_uncertainty, input_uncertainty
+from jaxridge.problem.data.blocks import Block, block_size, split_mean
+from jaxridge.problem.data.noise import Noise, feature_uncertainty, input_uncertainty
 from jaxridge.problem.data.rows import Layout, Rows, block_rows
 from jaxridge.problem.model.features import Features
 
@@ -157,10 +156,7 @@ class RowSource(Source):
 
     def is_constant(self, W: np.ndarray) -> np.ndarray:
         V = W / self.scatter.scale[:, None]
-        if self._sums_of_levels(V):
-            return np.ones(V.shape[1], bool)
-        origin = self.features.without_levels(self.point.high)
-        origin *= abs(origin) > FAR * self.scatter.sizes * self.scatter.scale  # or spare the copy
+        origin = self.point.high * (self._centring[0] != 0)
         first = Block.of(self._sample.take(slice(1)), self.features, origin).times(V)
 
         def misses(block: Rows) -> list[np.ndarray]:
@@ -173,10 +169,10 @@ class RowSource(Source):
 
     def products(self, W: Double, precisely: bool) -> Products:
         scale = self.scatter.scale
-        origin = self.features.without_levels(self.mean.high)
+        origin = self._centring[0]
         used = np.asarray(W.high.any(axis=1))
 
-        def combine(rows: Rows, block: Block | SparseBlock) -> Double | np.ndarray:
+        def combine(rows: Rows, block: Block) -> Double | np.ndarray:
             if not precisely:
                 return hosted(block.times(W.high / scale[:, None]))
             F = self.features.expand_exactly(rows.X)[:, used] - origin[used]
@@ -209,7 +205,9 @@ class RowSource(Source):
         if precisely:
             return MARGIN * double.EPSILON * self.noise.magnitudes @ abs(W)
         # Monomials are rounded before they are centred.
-        sizes = self.scatter.sizes if self.features.linear else self.noise.magnitudes
+        sizes = self.noise.magnitudes
+        if self.features.linear:
+            sizes = np.hypot(self.scatter.deviation, self._centring[1] / self.scatter.scale)
         return EPSILON * sizes @ abs(W)
 
     @cached_property
@@ -235,13 +233,9 @@ class RowSource(Source):
         allowed = allowed[1:] + allowed[:-1] + MARGIN * np.median(allowed, axis=0)
         return bool((abs(np.diff(F @ W, axis=0)) <= allowed).all())
 
-    def _sums_of_levels(self, V: np.ndarray) -> bool:
-        """Whether V only adds up whole categories in which every row has a level: no pass then."""
-        edges = len(V) - np.cumsum([0, *self.features.levels[::-1]])[::-1]
-        spans = [slice(*pair) for pair in itertools.pairwise(edges) if V[slice(*pair)].any()]
-        complete = all(self.mean.high[span].sum() > 1 - 0.5 / self.rows.n_rows for span in spans)
-        even = all((V[span] == V[span.start]).all() for span in spans)
-        return self.rows.weight is None and not V[: edges[0]].any() and even and complete
+    @cached_property
+    def _centring(self) -> tuple[np.ndarray, np.ndarray]:
+        return split_mean(self.mean, self.scatter.deviation * self.scatter.scale, self.features)
 
     @cached_property
     def _host(self) -> Rows:

@@ -23,10 +23,10 @@ from jaxridge.numerics.arrays import (
     nonzero,
     norms,
     on_host,
-    triangle,
 )
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.placement import kernel
+from jaxridge.numerics.triangular import triangle
 from jaxridge.problem import rank
 from jaxridge.problem.data import dependencies
 from jaxridge.problem.data.dependencies import Factored

@@ -16,15 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxridge.numerics.arrays import (
-    Array,
-    epsilon,
-    namespace,
-    nonzero,
-    norms,
-    on_host,
-    solve_upper,
-)
+from jaxridge.numerics.arrays import Array, epsilon, namespace, nonzero, norms, on_host
+from jaxridge.numerics.triangular import solve_upper
 from jaxridge.problem import rank
 from jaxridge.problem.data.null import Null
 from jaxridge.problem.model.penalty import Diagonal, Matrix, Penalty

@@ -11,17 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import (
-    Array,
-    epsilon,
-    is_traced,
-    namespace,
-    nonzero,
-    norms,
-    on_host,
-    pivoted_qr,
-    solve_upper,
-)
+from jaxridge.numerics.arrays import Array, epsilon, is_traced, namespace, nonzero, norms, on_host
+from jaxridge.numerics.triangular import pivoted_qr, solve_upper
 from jaxridge.problem import rank
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, cached_per_problem

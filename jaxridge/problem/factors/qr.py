@@ -10,15 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jaxridge.numerics.arrays import (
-    Array,
-    Scalar,
-    epsilon,
-    namespace,
-    nonzero,
-    solve_upper,
-    triangle,
-)
+from jaxridge.numerics.arrays import Array, Scalar, epsilon, namespace, nonzero
+from jaxridge.numerics.triangular import solve_upper, triangle
 from jaxridge.problem import accuracy
 from jaxridge.problem.factors.reduced import Reduced
 

@@ -10,8 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from jaxridge.numerics.arrays import Array, namespace, norms, on_host, rough_norms
+import numpy as np
+
+from jaxridge.numerics.arrays import Array, hosted, namespace, nonzero, norms, on_host, rough_norms
 from jaxridge.numerics.control import unless
+from jaxridge.numerics.triangular import pivoted_qr, solve_upper
 from jaxridge.problem import rank
 from jaxridge.problem.factors.deflation import Deflation, deflate
 from jaxridge.problem.factors.dual import RowSpace, dual_form
@@ -158,3 +161,32 @@ def _by_the_rule(problem: Problem, evidence: rank.Evidence) -> Reduced:
         A, L, noise, deflation = deflated()
     small = replace(problem, A=A, penalty=Matrix(L) if L.ndim == 2 else Diagonal(L))
     return Reduced(replace(problem, noise=noise), small, Basis((deflation,)))
+
+
+def standard_form(problem: Problem) -> Reduced:
+    """A form of full rank whose penalty is diagonal: the identity, after some free columns."""
+    problem, small, basis = reduced = full_rank_form(problem)
+    if not isinstance(small.penalty, Matrix):
+        return reduced
+    T, penalised = _transformation(small.penalty, hosted(small.lengths))
+    small = replace(small, A=small.A @ T, penalty=Diagonal.of(1.0 * penalised))
+    return Reduced(problem, small, basis.then(Linear(T)))
+
+
+def _transformation(penalty: Matrix, lengths: np.ndarray) -> tuple[Array, Array]:
+    """T, with L·T = [0 Q] for an orthonormal Q, and which of its columns are penalised.
+
+    It comes from a pivoted QR of L, in units where A's columns have equal lengths (Drmač, 1998). So
+    A·T adds only short columns to long ones, and none is swamped.
+    """
+    qr = penalty.revealed()
+    keep = qr.independent
+    identity = np.eye(len(keep))
+    L = np.where(keep[:, None], qr.R, 0)[:, np.argsort(qr.order)] * qr.noise
+    scale = nonzero(lengths)
+    _, R, order = pivoted_qr(L / scale)
+    # With R = [R₁ R₂; 0 0], the inverse of [R₁ R₂; 0 I] is [R₁⁻¹ | null vectors].
+    inverse = solve_upper(np.where(keep[:, None], R, identity), identity)
+    T = inverse[np.argsort(order)] / scale[:, None]
+    T = T / np.where(keep, 1, norms(T))
+    return T[:, ::-1], keep[::-1]

@@ -59,10 +59,6 @@ class Features:
         others = np.repeat(range(count, n_inputs), [1] * self.passthrough + list(self.levels))
         return [*monomials, *zip(others.tolist())]
 
-    def without_levels(self, point: np.ndarray) -> np.ndarray:
-        """With 0 for each level. As an origin, it leaves their columns sparse."""
-        return point * (np.arange(len(point)) < len(point) - sum(self.levels))
-
     def expand(self, X: Array) -> Array:
         """Every feature as a column. With many levels, give it a block of rows at a time."""
         X = _dense(X)
@@ -71,24 +67,23 @@ class Features:
         count = self.count(X.shape[1])
         what = f"Degree {self.degree}, with {count:,} features,"
         checks.fits_in_memory(len(X) * count, what, "Lower the degree.")
-        return namespace(X).concatenate([*self._numeric(X, X.shape[1]), *self._one_hot(X)], axis=1)
+        return namespace(X).concatenate(
+            [*self._numeric(X, X.shape[1]), *self._indicators(X)], axis=1
+        )
 
     def expand_exactly(self, X: Array) -> Double:
         """`expand` to 32 digits. Rounded monomials alone would cap NIST's Filip at 7.6 digits."""
         X = _dense(X)
-        return Double.join([*self._numeric(Double.of(X), X.shape[1]), *self._one_hot(X)], axis=1)
+        return Double.join([*self._numeric(Double.of(X), X.shape[1]), *self._indicators(X)], axis=1)
 
-    def times(self, X: np.ndarray, w: np.ndarray) -> np.ndarray:
-        """expand(X) @ w, with a look-up for each category in place of its columns."""
-        first = X.shape[1] - len(self.levels)
-        F = Features(self.degree, self.passthrough).expand(X[:, :first])
-        product = np.asarray(F) @ w[: F.shape[1]]
-        start = F.shape[1]
-        for codes, count in zip(X[:, first:].T, self.levels):
-            effects = np.vstack([w[start : start + count], np.zeros(w.shape[1])])
-            product += effects[codes.astype(np.intp)]
-            start += count
-        return product
+    def one_hot(self, X: Array) -> sparse.csr_array:
+        """The levels' columns alone."""
+        codes = np.asarray(X[:, X.shape[1] - len(self.levels) :], np.int32, order="C")
+        starts = np.cumsum([0, *self.levels], dtype=np.int32)
+        known = codes >= 0
+        columns = (codes * known + starts[:-1]).ravel()
+        ends = np.arange(0, codes.size + 1, len(self.levels), dtype=np.int32)
+        return sparse.csr_array((1.0 * known.ravel(), columns, ends), (len(X), starts[-1]))
 
     def predict_exactly(self, X: Array, w: Double, intercept: Double) -> np.ndarray:
         """Far from 0 the terms of a polynomial cancel, so they are summed to 32 digits."""
@@ -134,7 +129,7 @@ class Features:
         by_degree.append(X[:, count : count + self.passthrough])
         return by_degree
 
-    def _one_hot(self, X: Array) -> list[Array]:
+    def _indicators(self, X: Array) -> list[Array]:
         codes = X[:, X.shape[1] - len(self.levels) :].T
         return [(c[:, None] == np.arange(k)).astype(X.dtype) for c, k in zip(codes, self.levels)]
 

@@ -59,10 +59,6 @@ class Diagonal:
     def absolute(self) -> Diagonal:
         return self
 
-    def gradient(self, rows: Array) -> Array:
-        """LᵀLθ, for each θ along the last axis."""
-        return rows * self.lengths * self.lengths
-
     def squared(self, theta: Array) -> Array:
         """‖Lθ‖² for each target, differentiable in a penalty factor of 0 as well."""
         squares = (self @ theta) ** 2
@@ -118,9 +114,6 @@ class Matrix:
 
     def absolute(self) -> Matrix:
         return Matrix(namespace(self.L).abs(self.L), self.free, self.n_free)
-
-    def gradient(self, rows: Array) -> Array:
-        return rows @ self.L.T @ self.L
 
     def squared(self, theta: Array) -> Array:
         return ((self.L @ theta) ** 2).sum(axis=0)

@@ -41,7 +41,7 @@ class Moments(NamedTuple):
     uncertainty: np.ndarray  # relative to the values
 
 
-def moments(F: sparse.csr_array, share: np.ndarray, roundoff: np.ndarray) -> Moments:
+def column_moments(F: sparse.csr_array, share: np.ndarray, roundoff: np.ndarray) -> Moments:
     """`roundoff` is that of each column, as the user gave its inputs."""
     shift = share @ F
     origin = np.zeros(F.shape[1])
@@ -55,14 +55,14 @@ def moments(F: sparse.csr_array, share: np.ndarray, roundoff: np.ndarray) -> Mom
         checks.fits_in_memory(4 * len(share) * len(far), "Centring X", "Use more even weights.")
         values = F[:, far].toarray()
         origin[far] = values[share.argmax()]  # a real row, so that a constant becomes exactly 0
-        moved = values - origin[far]
+        apart = values - origin[far]
         uncertainty[far] = rank.uncertainty(values, roundoff[far])
         # In a narrow dtype, values that are several roundings apart may be timestamps.
         slack = np.minimum(uncertainty[far], np.maximum(roundoff[far], rank.tolerance(values)))
-        moved[:, rank.is_constant(values, slack)] = 0
-        shift[far] = share @ moved
-        deviation[far] = norms(np.sqrt(share)[:, None] * (moved - shift[far]))
-        F = with_columns(F, far, moved)
+        apart[:, rank.is_constant(values, slack)] = 0
+        shift[far] = share @ apart
+        deviation[far] = norms(np.sqrt(share)[:, None] * (apart - shift[far]))
+        F = _with_columns(F, far, apart)
     return Moments(F, origin, shift, deviation, uncertainty)
 
 
@@ -71,7 +71,13 @@ def _deviation(F: sparse.csr_array, share: np.ndarray, mean: np.ndarray) -> np.n
     return np.sqrt(abs(share @ squares - mean**2))
 
 
-def with_columns(F: sparse.csr_array, index: np.ndarray, values: np.ndarray) -> sparse.csr_array:
+def moved(F: sparse.csr_array, origin: Array) -> sparse.csr_array:
+    """F less an origin that is 0 in most columns."""
+    far = np.flatnonzero(origin)
+    return _with_columns(F, far, F[:, far].toarray() - origin[far]) if len(far) else F
+
+
+def _with_columns(F: sparse.csr_array, index: np.ndarray, values: np.ndarray) -> sparse.csr_array:
     """A copy of F, with other values in these columns."""
     place = sparse.eye_array(F.shape[1], format="csr")[index]
     return F - F[:, index] @ place + sparse.csr_array(values) @ place

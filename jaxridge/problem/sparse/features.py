@@ -39,10 +39,8 @@ def expand(X: np.ndarray | sparse.csr_array, features: Features) -> sparse.csr_a
     parts = [sparse.csr_array(X[:, :numbers] if features.levels else X, dtype=float)]
     if not features.linear and (raised := numbers - features.passthrough):
         parts = [_monomials(parts[0][:, :raised], features.degree), parts[0][:, raised:]]
-    for column, count in enumerate(features.levels, numbers):
-        known = X[:, column] >= 0
-        index = X[known, column].astype(np.int32), np.r_[0, known.cumsum()].astype(np.int32)
-        parts.append(sparse.csr_array((np.ones(len(index[0])), *index), (len(known), count)))
+    if features.levels:
+        parts.append(features.one_hot(X))
     return sparse.hstack(parts, format="csr") if len(parts) > 1 else parts[0]
 
 

@@ -19,7 +19,7 @@ from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, pose, without_rows
-from jaxridge.problem.sparse.design import SparseDesign, moments, with_columns
+from jaxridge.problem.sparse.design import SparseDesign, column_moments, moved
 from jaxridge.problem.sparse.features import expand
 from jaxridge.support import checks
 
@@ -35,10 +35,7 @@ class SparseProblem(Problem):
     def on_rows(self, rows: Rows, features: Features) -> "SparseProblem":
         """`on`, for rows. A's `lengths` stay those of the rows that were fitted."""
         F = expand(rows.X, features)
-        p = self.n_features
-        if len(far := np.flatnonzero(self.origin[:p])):
-            F = with_columns(F, far, F[:, far].toarray() - self.origin[far])
-        return self._reading(F, rows)
+        return self._reading(moved(F, self.origin[: self.n_features]), rows)
 
     def of_columns(self, index: np.ndarray) -> Problem:
         """The dense problem in a few of the unknowns, under the one rule for rank."""
@@ -65,13 +62,13 @@ class SparseProblem(Problem):
             null=null,
         )
 
-    def _reading(self, moved: sparse.csr_array, rows: Rows) -> "SparseProblem":
+    def _reading(self, F: sparse.csr_array, rows: Rows) -> "SparseProblem":
         """Given the rows' features, less the origin."""
-        p = moved.shape[1]
+        p = F.shape[1]
         root = np.sqrt(_shares(rows))
         if self.ones:
-            moved = sparse.hstack([moved, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
-        A = replace(self.A, F=moved, root=root)
+            F = sparse.hstack([F, sparse.csr_array(np.ones((len(root), 1)))], format="csr")
+        A = replace(self.A, F=F, root=root)
         y = root[:, None] * (rows.Y - self.origin[p:] - self.shift[p:])
         return self.on(A, y, self.c)  # type: ignore[arg-type]
 
@@ -101,7 +98,9 @@ def pose_rows(rows: Rows, layout: Layout, model: Model, *, centring: bool = True
     F = expand(rows.X, layout.features(model))
     share = _shares(rows)
     y_origin = rows.Y[share.argmax()].astype(float)
-    x = moments(F, share, feature_uncertainty(layout.features(model), input_roundoff(layout)))
+    x = column_moments(
+        F, share, feature_uncertainty(layout.features(model), input_roundoff(layout))
+    )
     origin = np.r_[x.origin, y_origin]
     shift = np.r_[x.shift, share @ (rows.Y - y_origin)]
     magnitude = np.hypot(x.deviation, x.origin + x.shift)

@@ -24,18 +24,10 @@ from jax.scipy.linalg import solve_triangular
 from jaxridge.exact.direct.spectrum import Spectrum
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.reml import Likelihood
-from jaxridge.numerics.arrays import (
-    EPSILON,
-    STATIC,
-    Array,
-    Scalar,
-    hosted,
-    namespace,
-    nonzero,
-    solve_upper,
-)
+from jaxridge.numerics.arrays import EPSILON, STATIC, Array, Scalar, hosted, namespace, nonzero
+from jaxridge.numerics.triangular import solve_upper
 from jaxridge.problem.data.rows import Data
-from jaxridge.selection.loo import leverage
+from jaxridge.selection.loo.leverage import Hat
 from jaxridge.selection.schemes import FLAT
 from jaxridge.selection.scores import SHARED, mean_weights
 from jaxridge.support import checks
@@ -169,7 +161,7 @@ class LooCriterion:
             "The gradient of the leave-one-out error",
             'Use cv="reml", which needs no rows.',
         )
-        _, uz, share, U, one_minus_h, residual = leverage.at_once(path, data)[0]
+        _, uz, share, U, one_minus_h, residual = Hat(path, data).whole()
         root = np.sqrt(share)[:, None]
         say = np.sqrt(mean_weights(path.summary.target_deviation)[:, SHARED])
         scale = say / nonzero(np.linalg.norm(path.spectrum.y_norm * say))

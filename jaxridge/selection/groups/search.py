@@ -17,7 +17,7 @@ from jaxridge.numerics.arrays import nonzero, norms
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.selection.groups.criteria import Kernel, KernelFit, LooCriterion
 from jaxridge.selection.groups.found import FAR, Found
-from jaxridge.selection.loo import leverage
+from jaxridge.selection.loo.leverage import Hat
 from jaxridge.selection.reml import reml_scores
 from jaxridge.selection.scores import SHARED
 from jaxridge.support import checks
@@ -40,7 +40,7 @@ def search(regression: DirectRegression, member: np.ndarray, cv: str) -> Found:
     d = d * np.sqrt(totals @ member)
     problem = replace(problem, penalty=Diagonal(d, problem.free))
     path = SvdPath.of(regression.summary, regression.model, problem)
-    path = path if cv == "reml" else leverage.row_by_row(path, data)
+    path = path if cv == "reml" else Hat.of(path, data).path
     problem = path.problem
     spectrum = path.spectrum
     if len(spectrum.sigma) == 0:

@@ -5,57 +5,47 @@ A row for which even that formula has few digits, such as a far outlier, is left
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import jax
 import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.leave_one_out import Leverage
-from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, on_host
+from jaxridge.numerics.arrays import Array, hosted, namespace, norms, on_host
 from jaxridge.numerics.placement import kernel
-from jaxridge.problem.data import shards
 from jaxridge.problem.data.reduce import summarize
-from jaxridge.problem.data.rows import DEVICE_CELLS, Data, Rows
+from jaxridge.problem.data.rows import Data
 from jaxridge.selection.loo import leverage
+from jaxridge.selection.loo.leverage import Hat
 from jaxridge.selection.scores import EACH, MEANS, Scores, mean_weights, pooled, relative, units
-from jaxridge.support import checks
 
 TOLERANCE = 1e-9  # the relative error allowed to one row's residual
 FEW_REFITS = 8  # rows that may be refitted whatever it costs
 CHEAP = 1e8  # refits × rows × features², up to which more rows may be
-NEAR = 1e-2  # a pass by blocks must keep its digits for leverages up to 1 − this
-BLOCK = 2**17  # entries of U that are worked on together
 BATCH = 2**21  # residuals held at once
 DEVICE_BATCH = 2**29
 
 Total: TypeAlias = np.ndarray | float
 # Takes the places of some rows, their shares, some of the lams, and their held-out residuals.
 Use: TypeAlias = Callable[[np.ndarray, Array, slice, Array], Total]
-# Takes some rows and their places, and applies a `Use` to them at every lam.
-AddUp: TypeAlias = Callable[[Leverage, np.ndarray], Total]
-
-
-class _Pass(NamedTuple):
-    """What the formula gave."""
-
-    path: SvdPath  # that it was fed from
-    total: Total
-    rounding: Total  # the root mean square of the error that leverages near 1 brought
-    left: Sequence[int]  # the rows that must be refitted
 
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    data: Data
-    path: SvdPath
+    hat: Hat
+
+    @staticmethod
+    def of(path: SvdPath, data: Data) -> LeaveOneOut:
+        if data.n_rows < 2:
+            raise ValueError("Leave-one-out needs at least 2 rows, but there is 1 sample.")
+        return LeaveOneOut(Hat.of(path, data))
 
     def scores(self, lams: np.ndarray) -> Scores:
-        deviation = self.path.summary.target_deviation
-        unit = units(self.path.problem.y_norm, deviation)
+        path = self.hat.path
+        deviation = path.summary.target_deviation
+        unit = units(path.problem.y_norm, deviation)
         means = mean_weights(deviation)
         sums = np.zeros((2, len(lams), len(unit)))
 
@@ -64,20 +54,16 @@ class LeaveOneOut:
             found[:, some] = _moments(e, share, means, unit)
             return found
 
-        found = self._visit(lams, terms)
-        sums += found.total
-        scores = pooled(sums[0], sums[1], self.data.n_rows, unit)
-        rounding = relative(
-            np.asarray(found.rounding),
-            scores.error[:, EACH],
-            self.path.problem.spread,
-            found.path.errors.floor(lams),
-        )
+        total, rounding = self._visit(lams, terms)
+        sums += total
+        scores = pooled(sums[0], sums[1], self.hat.data.n_rows, unit)
+        floor = path.errors.floor(lams)
+        rounding = relative(rounding, scores.error[:, EACH], path.problem.spread, floor)
         return scores._replace(rounding=rounding)
 
     def residuals(self, lams: np.ndarray) -> np.ndarray:
         """(rows that count, lams, targets): each target less its held-out prediction."""
-        found = np.empty((self.data.n_rows, len(lams), len(self.path.problem.c)))
+        found = np.empty((self.hat.data.n_rows, len(lams), len(self.hat.path.problem.c)))
 
         def keep(index: np.ndarray, _: Array, some: slice, e: Array) -> float:
             found[index, some] = e
@@ -86,10 +72,9 @@ class LeaveOneOut:
         self._visit(lams, keep)
         return found
 
-    def _visit(self, lams: np.ndarray, use: Use) -> _Pass:
-        """Add up `use` over all the rows: by the formula where it holds, and else by refits."""
-        if self.data.n_rows < 2:
-            raise ValueError("Leave-one-out needs at least 2 rows, but there is 1 sample.")
+    def _visit(self, lams: np.ndarray, use: Use) -> tuple[Total, np.ndarray]:
+        """The sum of `use` over all the rows, and the root mean square of the residuals' errors."""
+        path = self.hat.path
 
         def add_up(rows: Leverage, index: np.ndarray) -> Total:
             held = BATCH if on_host(rows.U) else DEVICE_BATCH
@@ -100,77 +85,32 @@ class LeaveOneOut:
                 total += use(index, rows.share, some, leverage.held_out(rows, lams[some]))
             return total
 
-        path, total, rounding, left = self._in_blocks(add_up, lams) or self._at_once(add_up, lams)
-        rounding = rounding + path.errors.of_predictions(lams, np.ones(len(path.spectrum.uz)))
-        for i in left:
+        rounding = path.errors.of_predictions(lams, np.ones(len(path.spectrum.uz)))
+        total, close = self.hat.total(add_up)
+        if close is None:
+            return total, rounding
+
+        errors = leverage.rounding(close.rows, lams, self.hat.error, path.spectrum.y_norm)
+        errors[close.unsure] = leverage.UNKNOWN
+        worst = errors.max(axis=1)
+        n, p = self.hat.data.n_rows, len(path.problem.d)
+        allowed = max(FEW_REFITS, int(CHEAP / (n * p * min(n, p))))
+        refitted, kept = np.split(np.argsort(-worst), [min((worst > TOLERANCE).sum(), allowed)])
+        total += add_up(close.rows.take(kept), close.places[kept])
+        rounding = rounding + norms(errors[kept])[:, None] * path.problem.y_norm
+        for i in close.places[refitted]:
             share, residuals, error = self._refit(i, lams)
             rounding = np.hypot(rounding, np.sqrt(share) * error)
             total += use(np.array([i]), np.array([share]), slice(None), residuals[None])
-        return _Pass(path, total, rounding, [])
-
-    def _in_blocks(self, add_up: AddUp, lams: np.ndarray) -> _Pass | None:
-        """With U recomputed from the rows, a block at a time. None if too many rows are close."""
-        if self.path.spectrum.U.shape[1] + 1 >= self.data.n_rows or self.path.problem.wide:
-            return None
-        precise = self.path.direction_error <= TOLERANCE * NEAR
-        path = self.path if precise else self._reorthogonalised
-        least = max(path.direction_error, EPSILON) * 2 / TOLERANCE
-        size = max(
-            (DEVICE_CELLS if self.data.device else BLOCK) // (len(path.problem.d) + 100), 512
-        )
-        error = leverage.error_of(path)
-
-        def terms(block: Rows, start: int) -> list:
-            index = start + np.arange(block.n_rows)
-            rows = leverage.in_block(path, block, least)
-            if rows.one_minus_h.min() >= least:
-                return [add_up(rows, index), np.zeros(len(lams)), []]
-            fitted = hosted(rows.one_minus_h == 0)
-            close = hosted(rows.one_minus_h < least) & ~fitted
-            exact = jax.device_get(rows.take(fitted))
-            squares = exact.share @ leverage.rounding(exact, lams, error, path.spectrum.y_norm) ** 2
-            total = add_up(rows.take(~close) if close.any() else rows, index[~close])
-            return [total, squares, index[close].tolist()]
-
-        total, squares, close = shards.numbered_total(self.data, terms, size)
-        rounding = np.sqrt(squares)[:, None] * path.problem.y_norm
-        return None if len(close) > FEW_REFITS else _Pass(path, total, rounding, close)
-
-    def _at_once(self, add_up: AddUp, lams: np.ndarray) -> _Pass:
-        """With all of U in memory, a row's part outside its span is found without cancelling."""
-        n = self.data.n_rows
-        p = len(self.path.problem.d)
-        checks.fits_in_memory(
-            6 * n * min(n, p),
-            "Leave-one-out on these data, which are wide or have many leverages near 1,",
-            "Use k-fold cross-validation, such as cv=10.",
-        )
-        path = leverage.row_by_row(self._reorthogonalised.hosted(), self.data)
-        rows, unsure = leverage.at_once(path, self.data)
-        blocks = np.array_split(np.arange(n), n * rows.U.shape[1] // BLOCK + 1)
-        sizes = leverage.error_of(path), path.spectrum.y_norm
-        errors = np.concatenate([leverage.rounding(rows.take(i), lams, *sizes) for i in blocks])
-        errors[unsure] = leverage.UNKNOWN
-        errors *= np.sqrt(rows.share)[:, None]
-        worst = errors.max(axis=1)
-        allowed = max(FEW_REFITS, int(CHEAP / (n * p * min(n, p))))
-        left = np.argsort(-worst)[: min((worst > TOLERANCE).sum(), allowed)]
-        rounding = np.linalg.norm(np.delete(errors, left, 0), axis=0)[:, None] * path.problem.y_norm
-        blocks = [np.setdiff1d(block, left) for block in blocks]
-        total = sum(add_up(rows.take(block), block) for block in blocks)
-        return _Pass(path, total, rounding, left.tolist())
-
-    @cached_property
-    def _reorthogonalised(self) -> SvdPath:
-        return self.path if self.data.sharded else self.path.reorthogonalised(self.data)
+        return total, rounding
 
     def _refit(self, i: int, lams: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Row i's share of the weight, its held-out residuals, and their error."""
-        model = self.path.model
-        others = self.data.without(i, i + 1)
-        (row,) = self.data.between(i, i + 1).blocks(1)
-        share = float(leverage.shares(self.path, row)[0])
-        path = self.path.with_summary(summarize(others, model, scored=True))
+        whole = self.hat.path
+        others = self.hat.data.without(i, i + 1)
+        (row,) = self.hat.data.between(i, i + 1).blocks(1)
+        share = float(self.hat.shares(row)[0])
+        path = whole.with_summary(summarize(others, whole.model, scored=True))
 
         def held_out(path: SvdPath) -> tuple[np.ndarray, np.ndarray]:
             U, z = map(hosted, path.directions(row))
@@ -179,7 +119,7 @@ class LeaveOneOut:
             error += path.errors.floor(lams)[:, None] * abs(residuals)
             return residuals, error
 
-        if path.spectrum.n_free < self.path.spectrum.n_free:
+        if path.spectrum.n_free < whole.spectrum.n_free:
             raise ValueError(
                 f"Leave-one-out is undefined: row {i} alone determines an unpenalised coefficient. "
                 "Give it a penalty_factor above 0, or use k-fold cross-validation."

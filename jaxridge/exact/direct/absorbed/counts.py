@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from jaxridge.numerics.arrays import solve_upper
 from jaxridge.numerics.gram import pivoted_cholesky
+from jaxridge.numerics.triangular import solve_upper
+from jaxridge.problem.data.blocks import dense
 
 AnyMatrix: TypeAlias = np.ndarray | sparse.csr_array
 
@@ -47,7 +48,3 @@ def weighted_gram(M: AnyMatrix, weights: np.ndarray) -> np.ndarray:
     """Mᵀ·diag(weights)·M."""
     rooted = sparse.diags_array(np.sqrt(weights)) @ M
     return dense(rooted.T @ rooted)
-
-
-def dense(M: AnyMatrix) -> np.ndarray:
-    return M if isinstance(M, np.ndarray) else M.toarray()

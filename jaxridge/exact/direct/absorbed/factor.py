@@ -18,16 +18,11 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dpocon, dpotrf, dpotrs, dtrtri
 
-from jaxridge.exact.direct.absorbed.counts import (
-    AnyMatrix,
-    dense,
-    made_whole,
-    null_space,
-    weighted_gram,
-)
+from jaxridge.exact.direct.absorbed.counts import AnyMatrix, made_whole, null_space, weighted_gram
 from jaxridge.exact.direct.absorbed.summary import LevelSummary, NotAbsorbableError
 from jaxridge.numerics.arrays import hosted
 from jaxridge.numerics.parallel import blas_threads
+from jaxridge.problem.data.blocks import dense
 from jaxridge.problem.data.rows import block_rows
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import penalty_of

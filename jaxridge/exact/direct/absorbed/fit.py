@@ -25,8 +25,9 @@ from jaxridge.exact.regression import Regression
 from jaxridge.exact.solution import Solution, at_each_lam
 from jaxridge.numerics.arrays import PerTarget, hosted
 from jaxridge.numerics.parallel import blas_threads
+from jaxridge.problem.data.blocks import LEVEL_CELLS
 from jaxridge.problem.data.noise import feature_uncertainty
-from jaxridge.problem.data.rows import Data
+from jaxridge.problem.data.rows import Data, block_rows
 from jaxridge.problem.data.sources import MARGIN
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.objective import Params
@@ -134,8 +135,8 @@ class AbsorbedRegression(Regression):
         levels = summary.others[summary.numbers.stop :]
         v[levels] = vectors @ np.random.default_rng(0).normal(size=(vectors.shape[1], 1))
         v[summary.absorbed] = -summary.means @ v[summary.others]
-        for block, _ in summary.blocks(data):
-            if np.abs(block.times(v[1:])).max() > WHOLE:
+        for rows in data.blocks(block_rows(len(self.layout.inputs), LEVEL_CELLS)):
+            if np.abs(summary.features.one_hot(rows.X) @ v[summary.numbers.stop :]).max() > WHOLE:
                 raise NotAbsorbableError
 
     def _rank(self, data: Data) -> tuple[int | None, float]:

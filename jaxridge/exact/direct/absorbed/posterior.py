@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from jaxridge.exact.direct.absorbed.counts import WHOLE, dense
+from jaxridge.exact.direct.absorbed.counts import WHOLE
 from jaxridge.exact.direct.absorbed.factor import SchurFactor
 from jaxridge.numerics.arrays import EPSILON
+from jaxridge.problem.data.blocks import dense
 from jaxridge.problem.data.rows import block_rows
 from jaxridge.problem.sparse.features import expand
 

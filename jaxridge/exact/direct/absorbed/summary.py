@@ -8,35 +8,27 @@ With u for that category's terms, v for all the others, and nₖ for level k's s
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from jaxridge.exact.direct.absorbed.counts import (
-    AnyMatrix,
-    NullSpace,
-    dense,
-    null_space,
-    weighted_gram,
-)
+from jaxridge.exact.direct.absorbed.counts import AnyMatrix, NullSpace, null_space, weighted_gram
 from jaxridge.numerics import gram
-from jaxridge.numerics.arrays import hosted, solve_upper
 from jaxridge.numerics.double import Double
-from jaxridge.numerics.parallel import blas_threads
+from jaxridge.numerics.triangular import solve_upper
 from jaxridge.problem import rank
-from jaxridge.problem.data.blocks import Block
+from jaxridge.problem.data import shards
+from jaxridge.problem.data.blocks import Block, block_size, dense, moments
 from jaxridge.problem.data.noise import input_roundoff
-from jaxridge.problem.data.rows import Data, Layout, block_rows
+from jaxridge.problem.data.rows import Data, Layout, Rows
+from jaxridge.problem.data.sources import sample
 from jaxridge.problem.data.summary import Summary, centre
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
 
-BLOCK_CELLS = 2**19  # values in a block of rows: enough to outweigh its tables of counts
 MIN_FILL = 0.1  # the share of entries from which BLAS multiplies the means sooner than SciPy does
 SQUARABLE = 1e280  # a mean square, or its inverse, beyond which products leave float64's range
 MAX_OFFSET = 100  # deviations from the origin, beyond which a variance would lose four digits
@@ -121,10 +113,6 @@ class LevelSummary:
         """`gram.pivoted_cholesky` of what the levels leave of the numbers."""
         return gram.pivoted_cholesky(self.unexplained[1], least)
 
-    def blocks(self, data: Data) -> Iterator[tuple[Block, np.ndarray]]:
-        """The rows' features and targets, less their origins."""
-        return _blocks(data, self.features, self.origin[1:], self.y_origin)
-
     def root(self) -> np.ndarray:
         """Dense rows A, with a column for each term, whose AᵀA is that of the data."""
         between = np.sqrt(self.shares)[:, None] * self._level_rows()
@@ -176,110 +164,85 @@ class LevelSummary:
         return rows
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def summarize_levels(data: Data, model: Model) -> LevelSummary:
-    """One pass over the rows. With few numbers it is mostly look-ups, which BLAS's threads slow."""
+    """One pass over the rows."""
     features = data.layout.features(model)
-    few = features.count(len(data.layout.inputs)) - sum(features.levels) <= gram.FEW_COLUMNS
-    with np.errstate(over="ignore", invalid="ignore"), blas_threads() if few else nullcontext():
-        return _summarize(data, model)
-
-
-def _summarize(data: Data, model: Model) -> LevelSummary:
-    features = data.layout.features(model)
-    p = features.count(len(data.layout.inputs))
-    a = p - sum(features.levels)
-    origin, y_origin = _guess_means(data, features, p)
-    products, sums, counts = _products(_blocks(data, features, origin, y_origin))
-    weight = products[0, 0]
-    products = products / weight
-    sums = sums / weight
-    counts.data /= weight
-
-    # Until the end, the columns are [1 | numbers | targets | other levels].
+    size = block_size(next(data.chunks()).fetch(), features)
+    origin, y_origin = _guess_means(next(data.blocks(size)), features)
+    y_sums, yy, FY, XX, DX, DD = shards.total_of(
+        data, lambda rows: moments(rows.counted(), origin, y_origin, features=features), size
+    )
+    weight = y_sums[-1]
+    a = len(XX)
     largest = int(np.argmax(features.levels))
-    start = sum(features.levels[:largest])
-    inside = slice(start, start + features.levels[largest])
-    outside = np.delete(np.arange(len(sums)), inside)
-    shares = sums[inside, 0]
-    means = sparse.hstack([sparse.csr_array(sums[inside]), counts[inside][:, outside]], "csr")
-    means.data /= np.repeat(shares, np.diff(means.indptr))  # so that a share of all is exactly 1
+    start = 1 + a + sum(features.levels[:largest])
+    absorbed = slice(start, start + features.levels[largest])
+    others = np.delete(np.arange(1 + len(FY)), absorbed)
+
+    # Each term's products with the targets, and with the others.
+    sums, cross = np.r_[weight, FY[:, -1]], np.vstack([y_sums, FY])[:, :-1]
+    left = np.column_stack([sums, np.vstack([sums[1 : 1 + a], XX, DX])])
+    levels = others[1 + a :]
+    right = sparse.vstack([sparse.csr_array(left[levels].T), DD[:, levels - 1 - a]])
+    products = sparse.hstack([sparse.csr_array(left), right], "csr")
+
+    shares = sums[absorbed] / weight
+    y_means = cross[absorbed] / sums[absorbed, None]
+    means = products[absorbed]
+    means.data /= np.repeat(sums[absorbed], np.diff(means.indptr))  # a share of all is exactly 1
     if means.nnz > MIN_FILL * np.prod(means.shape):
         means = means.toarray()
-    within = np.block(
-        [[products, sums[outside].T], [sums[outside], dense(counts[outside][:, outside])]]
-    )
+    within = products[others].toarray() / weight
     squares = within.diagonal().copy()
     within -= weighted_gram(means, shares)
-    within[0] = within[:, 0] = 0
+    within_y = (cross[others] - means.T @ cross[absorbed]) / weight
+    within[0] = within[:, 0] = within_y[0] = 0
+    within_yy = yy[:-1] / weight - shares @ y_means**2
 
-    variance = np.maximum(products.diagonal() - products[0] ** 2, 0)
-    own = products.diagonal()[1:]
-    usable = (own > 1 / SQUARABLE) & (own < SQUARABLE) & (own <= MAX_OFFSET**2 * variance[1:])
-    if not (usable | ~sums[:, 1:].any(axis=0) & (own == 0)).all():
+    mean = sums / weight
+    own = np.r_[XX.diagonal(), yy[:-1]] / weight
+    variance = np.maximum(own - np.r_[mean[1 : 1 + a], y_sums[:-1] / weight] ** 2, 0)
+    is_usable = (own > 1 / SQUARABLE) & (own < SQUARABLE) & (own <= MAX_OFFSET**2 * variance)
+    is_constant = (own == 0) & ~np.hstack([DX, cross[1 + a :]]).any(axis=0)
+    if not (is_usable | is_constant).all():
         raise NotAbsorbableError
-    mean = np.r_[products[0, : 1 + a], sums[:, 0]]
+
+    origin = np.r_[0, origin]
     if not model.free_intercept:
-        moved = np.r_[0, origin[:a], y_origin, np.zeros(len(outside))]
-        means = means + means[:, [0]] @ sparse.csr_array(moved[None])
-        mean = mean + np.r_[0, origin]
+        means = means + means[:, [0]] @ sparse.csr_array(origin[None, others])
+        y_means += y_origin
+        mean += origin
         origin = 0 * origin
         y_origin = 0 * y_origin
-    targets = np.arange(1 + a, len(products))
-    columns = np.delete(np.arange(len(within)), targets)
     return LevelSummary(
         data.layout,
         features,
         weight,
         data.n_rows,
-        np.r_[0, origin],
+        origin,
         y_origin,
-        absorbed=slice(1 + a + inside.start, 1 + a + inside.stop),
-        others=np.r_[: 1 + a, 1 + a + outside],
-        shares=shares,
-        means=means[:, columns],
-        y_means=dense(means[:, targets]),
-        within=within[np.ix_(columns, columns)],
-        within_y=within[np.ix_(columns, targets)],
-        within_yy=within[targets, targets],
-        squares=squares[columns],
+        absorbed,
+        others,
+        shares,
+        means,
+        y_means,
+        within,
+        within_y,
+        within_yy,
+        squares,
         shift=mean,
-        deviation=np.sqrt(np.r_[variance[1 : 1 + a], _level_variances(sums[:, 0], features)]),
-        target_deviation=np.sqrt(variance[targets]),
+        deviation=np.sqrt(np.r_[variance[:a], _level_variances(mean[1 + a :], features)]),
+        target_deviation=np.sqrt(variance[a:]),
     )
 
 
-def _blocks(
-    data: Data, features: Features, origin: np.ndarray, y_origin: np.ndarray
-) -> Iterator[tuple[Block, np.ndarray]]:
-    width = len(origin) - sum(features.levels) + len(features.levels) + len(y_origin)
-    for rows in data.blocks(block_rows(width, BLOCK_CELLS)):
-        block = Block.of(rows, features, origin)
-        assert isinstance(block, Block)
-        yield block, hosted(rows.Y) - y_origin
-
-
-def _guess_means(data: Data, features: Features, p: int) -> tuple[np.ndarray, np.ndarray]:
+def _guess_means(rows: Rows, features: Features) -> tuple[np.ndarray, np.ndarray]:
     """Of the numbers and the targets. Products about 0 would cancel the digits of an offset."""
-    block, Y = next(_blocks(data, features, np.zeros(p), np.zeros(len(data.layout.targets))))
-    M = np.hstack([block.numbers, Y])
-    mean = M[0] + np.average(M - M[0], 0, block.weight)  # so that a constant is its own mean
-    a = block.numbers.shape[1]
-    return np.pad(mean[:a], (0, p - a)), mean[a:]
-
-
-def _products(
-    blocks: Iterator[tuple[Block, np.ndarray]],
-) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
-    """With Z = [1 | numbers | targets] and the levels' columns D: ZᵀSZ, DᵀSZ and DᵀSD."""
-    totals: list[AnyMatrix] = []
-    for block, Y in blocks:
-        Z = np.empty((len(Y), 1 + block.numbers.shape[1] + Y.shape[1]))
-        np.concatenate([np.ones((len(Y), 1)), block.numbers, Y], axis=1, out=Z)
-        SZ = block.weighted(Z)
-        D = block.one_hot
-        parts = [Z.T @ SZ, D.T @ SZ, sparse.csr_array(D.T @ block.weighted(D))]
-        totals = [total + part for total, part in zip(totals, parts)] if totals else parts
-    return totals[0], totals[1], totals[2]
+    some = sample(rows)
+    mean = centre(Block.of(some, features).numbers, some.Y, some.weight).mean.high
+    numbers, targets = np.split(mean, [-rows.Y.shape[1]])
+    return np.pad(numbers, (0, sum(features.levels))), targets
 
 
 def _level_variances(shares: np.ndarray, features: Features) -> np.ndarray:
