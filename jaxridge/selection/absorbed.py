@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,22 +14,9 @@ from jaxridge.selection.grid import Grid
 from jaxridge.selection.groups.found import warn_if_unsettled
 from jaxridge.selection.groups.newton import infinite_log_lams, search_absorbed
 from jaxridge.selection.held_out import HeldOut
+from jaxridge.selection.path import Solved
 from jaxridge.selection.reml import reml_scores
 from jaxridge.selection.schemes import Scheme
-
-
-@dataclass(frozen=True)
-class Refits:
-    """The `Solutions` of a path, by a factorisation for each lam."""
-
-    regression: AbsorbedRegression
-
-    def path(self, lams: np.ndarray) -> Params:
-        return Params(*map(np.stack, zip(*(self.at(lam)[0] for lam in lams))))
-
-    def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
-        solution = self.regression.fit(lam)
-        return Params(solution.coef, solution.intercept), solution.low
 
 
 def absorbed_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
@@ -43,14 +30,16 @@ def absorbed_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
         lams = found.lams
     fit = regression.reml(lams.item())
     infinite = replace(fit, log_lams=infinite_log_lams(regression, penalised))
+    solution = regression.fit(lams.item())
+    params = Params(solution.coef[None], solution.intercept[None])
     return Candidate.of(
         regression,
         lams,
-        Refits(replace(regression, data=None)),
+        Solved(lams, params, replace(regression, data=None).fit),
         reml_scores(fit, np.ones(len(fit.J), bool), infinite.log_volume),
         HeldOut(),
         df=np.array([fit.factor.df - regression.problem.centred]),
         radius=np.sqrt(fit.penalties / lams),
         mse=fit.J - fit.penalties,
-        digits=np.array([regression.fit(lams.item()).digits]),
+        digits=np.array([solution.digits]),
     )

@@ -11,6 +11,7 @@ import numpy as np
 from jaxridge.exact.direct.regression import DirectRegression
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.regression import Regression
+from jaxridge.exact.solution import Solution
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import hosted, nonzero
 from jaxridge.problem.data.rows import Rows
@@ -50,6 +51,9 @@ class HeldOut:
         if not np.allclose(_fingerprint(regression.problem), self.fingerprint, 0, UNCHANGED):
             raise ValueError("The rows have changed since this path was made. Make it again.")
         return regression
+
+    def solve(self, lam: np.ndarray) -> Solution:
+        return self.unchanged("A lam off the grid").solve(lam)
 
     @jax.enable_x64(True)
     def __call__(self, lam: np.ndarray) -> np.ndarray:

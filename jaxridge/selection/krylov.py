@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,13 +16,12 @@ from jaxridge.numerics.arrays import norms
 from jaxridge.problem.accuracy import as_digits
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import deviations
-from jaxridge.problem.objective import Params
 from jaxridge.problem.sparse.design import AT_ONCE
 from jaxridge.problem.sparse.quadratic import pose_rows
 from jaxridge.selection.candidate import Candidate
 from jaxridge.selection.grid import Grid
 from jaxridge.selection.held_out import HeldOut
-from jaxridge.selection.path import on_grid
+from jaxridge.selection.path import Solved
 from jaxridge.selection.schemes import Fold, Scheme, Split
 from jaxridge.support import checks, progress
 
@@ -55,7 +53,7 @@ def krylov_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
     return Candidate.of(
         regression,
         lams,
-        Solved(lams, params, held_out),
+        Solved(lams, params, held_out.solve),
         scores,
         held_out,
         df=df.value,
@@ -64,25 +62,6 @@ def krylov_candidate(scheme: Scheme, model: Model, grid: Grid) -> Candidate:
         mse=np.stack([each.mse for each in fits], axis=-1),
         digits=as_digits(np.max([each.error for each in fits], axis=0)),
     )
-
-
-@dataclass(frozen=True)
-class Solved:
-    """The `Solutions` on a grid. Any other lam takes the rows."""
-
-    lams: np.ndarray
-    params: Params
-    rows: HeldOut
-
-    def path(self, lams: np.ndarray) -> Params:
-        assert np.array_equal(lams, self.lams)
-        return self.params
-
-    def at(self, lam: np.ndarray) -> tuple[Params, None]:
-        if np.isin(lam, self.lams).all():
-            return on_grid(self.params, self.lams, lam), None
-        solution = self.rows.unchanged("A lam off the grid").solve(lam)
-        return Params(solution.coef, solution.intercept), None
 
 
 def _lams(solver: Krylov, grid: Grid) -> np.ndarray:

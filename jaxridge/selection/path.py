@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxridge.exact.solution import Solution
 from jaxridge.inputs.data import Table
 from jaxridge.inputs.predictor import Predictor
 from jaxridge.numerics.arrays import Array, hosted, nonzero
@@ -36,7 +38,26 @@ class Solutions(Protocol):
     def at(self, lam: np.ndarray) -> tuple[Params, Params | None]: ...
 
 
-def on_grid(params: Params, lams: np.ndarray, each: np.ndarray) -> Params:
+@dataclass(frozen=True)
+class Solved:
+    """The `Solutions` on a grid, with a way to find those at any other lam."""
+
+    lams: np.ndarray
+    params: Params
+    solve: Callable[[np.ndarray], Solution]
+
+    def path(self, lams: np.ndarray) -> Params:
+        assert np.array_equal(lams, self.lams)
+        return self.params
+
+    def at(self, lam: np.ndarray) -> tuple[Params, Params | None]:
+        if not np.isin(lam, self.lams).all():
+            solution = self.solve(lam)
+            return Params(solution.coef, solution.intercept), solution.low
+        return _on_grid(self.params, self.lams, lam), None
+
+
+def _on_grid(params: Params, lams: np.ndarray, each: np.ndarray) -> Params:
     """From the fits at all the `lams`, those at one for `each` target."""
     places = (each[:, None] == lams).argmax(axis=1), np.arange(len(each))
     return Params(*(part[places] for part in params))
@@ -124,7 +145,7 @@ class Path(Report):
                 "A trained path predicts only at its own lams. For any other, make the path "
                 "without an optimizer."
             )
-        return self._predictor(X, *on_grid(self._trained, self.lams, each))
+        return self._predictor(X, *_on_grid(self._trained, self.lams, each))
 
     def held_out(self, lam: ArrayLike | None = None) -> np.ndarray:
         """Each row's prediction by the closed form without it, or without its fold.

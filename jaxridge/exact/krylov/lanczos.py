@@ -31,8 +31,6 @@ BASIS_FLOATS = 2**25  # 268 MB: and between those, as many as this allows
 ROUNDING = 1e-14  # a residual below this times ‖H‖·‖x‖ is lost in the rounding of H·x
 EDGE_STEPS = 30  # from a random start, they find the largest eigenvalue to within EDGE_MARGIN
 EDGE_MARGIN = 1.01
-BEYOND = 6  # e-folds past the shifts, over which an interpolation must hold
-RESOLUTION = 1e-10  # of its least squares: finer weights would amplify the solutions' own errors
 
 
 class Tridiagonal(NamedTuple):
@@ -158,16 +156,3 @@ def conjugate_gradients(
         before = now
     solution[:, active] = x
     return solution * unit
-
-
-def interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Weights that turn the solutions at the known shifts into guesses at those in between.
-
-    Σ cᵢ/(s + knownᵢ) ≈ 1/(s + wanted) for every eigenvalue s ≥ 0, so the weights need nothing of H.
-    """
-    low = np.log(known.min()) - BEYOND
-    high = np.log(known.max()) + BEYOND
-    s = np.exp(np.linspace(low, high, 4 * (len(known) + 2 * BEYOND)))[:, None]
-    terms = (s + wanted[:, None, None]) / (s + known)
-    sizes = np.linalg.norm(terms, axis=1, keepdims=True)
-    return np.linalg.pinv(terms / sizes, rtol=RESOLUTION).sum(axis=2) / sizes[:, 0]

@@ -32,9 +32,7 @@ from jaxridge.problem.sparse.quadratic import SparseProblem
 
 TOLERANCE = 5e-10  # the bound that a run aims for
 SLACK = 2  # a bound that misses its aim by no more than this is left as it is
-OWN_RUNS = 20  # a whole grid by preconditioned runs costs about this many single ones
 UNEVEN = 3  # the spread of the diagonal at which dividing by it starts to pay
-SPACINGS = (1.0, 0.5)  # in log(lam). Between the first, lams start with 4 digits; the second, 8
 PROVABLE = 1e-9  # of the largest eigenvalue: at this lam, rounding leaves a bound of 6 digits
 MAX_DWARFING = 32  # columns that may go into the dense block for their size
 DWARFS = 1e4  # how far their squares exceed those of the next one
@@ -97,7 +95,7 @@ class Krylov:
         return self.diagonal * (self.problem.A.shape[0] > np.count_nonzero(self.inverse))
 
     def shares_a_run(self, lams: np.ndarray) -> bool:
-        """Whether one Lanczos run for all these lams beats preconditioned runs for some.
+        """Whether one Lanczos run for all these lams beats a preconditioned run for each.
 
         The steps go as the root of the condition number, which the diagonal's spread inflates.
         """
@@ -109,37 +107,23 @@ class Krylov:
         if own:
             return False
         spread = sizes.max() / (np.median(sizes) + least)
-        return len(lams) > 1 and spread < UNEVEN * min(len(lams), OWN_RUNS) ** 2
+        return len(lams) > 1 and spread < UNEVEN * len(lams) ** 2
 
     def solve(self, lams: np.ndarray, target: int, tolerance: float = TOLERANCE) -> Fits:
-        distinct, back = np.unique(lams, return_inverse=True)
-        v = np.zeros((len(distinct), len(self.inverse)))
-        mse, error = np.zeros((2, len(distinct)))
-        theta = np.empty((len(lams), len(self.inverse)))
-        rounds = _coarse_to_fine(distinct)
-
-        def improve(some: np.ndarray) -> None:
-            fits = self.improve(found := v[some].T.copy(), distinct[some], target, tolerance)
-            v[some] = found.T
-            mse[some] = fits.mse
-            error[some] = fits.error
-            for i, each in zip(some, fits.theta.T):
-                theta[back == i] = each
-
+        v = np.zeros((len(lams), len(self.inverse)))
+        mse, error = np.zeros((2, len(lams)))
         with parallel.blas_threads():
             if self.shares_a_run(lams):
                 b = self._adjoint(self._left(hosted(self.problem.z)[:, [target]], None))[:, 0]
-                v = lanczos.solve_shifted(self.product, b, distinct, tolerance)
-                rounds = 0 * rounds
-            for now in np.unique(rounds):
-                known = rounds < now
-                wanted = np.flatnonzero(rounds == now)
-                if known.any():
-                    v[wanted] = lanczos.interpolation(distinct[known], distinct[wanted]) @ v[known]
-                for some in np.array_split(wanted, math.ceil(len(wanted) / AT_ONCE)):
-                    improve(some)
-        hidden = self._hidden_dependency(theta.T, mse[back], lams)
-        return Fits(theta.T, mse[back], np.maximum(error[back], hidden))
+                v = lanczos.solve_shifted(self.product, b, lams, tolerance)
+            theta = v  # each lam's row takes the place of its v, to spare the memory
+            for some in np.array_split(np.argsort(lams), math.ceil(len(lams) / AT_ONCE)):
+                fits = self.improve(v[some].T.copy(), lams[some], target, tolerance)
+                theta[some] = fits.theta.T
+                mse[some] = fits.mse
+                error[some] = fits.error
+        hidden = self._hidden_dependency(theta.T, mse, lams)
+        return Fits(theta.T, mse, np.maximum(error, hidden))
 
     @np.errstate(divide="ignore", over="ignore", invalid="ignore")
     def _hidden_dependency(
@@ -273,16 +257,6 @@ class Krylov:
         product = self.problem.A.T @ rows
         product *= self.inverse[:, None]
         return product
-
-
-def _coarse_to_fine(lams: np.ndarray) -> np.ndarray:
-    """For sorted lams, the round in which each is solved: the ends and a coarse grid come first."""
-    logs = np.log(np.maximum(lams, np.finfo(float).tiny))
-    rounds = np.full(len(lams), len(SPACINGS))
-    for i, spacing in reversed(list(enumerate(SPACINGS))):
-        rounds[np.unique((logs - logs[0]) // spacing, return_index=True)[1]] = i
-    rounds[-1] = 0
-    return rounds
 
 
 def fit(krylov: Krylov, lam: float | np.ndarray) -> Solution:

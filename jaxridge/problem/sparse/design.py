@@ -7,9 +7,6 @@ Subtracting the mean would fill F, so it is subtracted from the products instead
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import STATIC, Array, hosted, norms, on_host
 from jaxridge.numerics.gram import SMALLEST
 from jaxridge.problem import rank
@@ -28,7 +24,6 @@ from jaxridge.support import checks
 OFFSET = 4  # deviations from 0. Beyond it a column is 94% full, and its products would cancel
 AT_ONCE = 16  # columns to a product: enough to share the reading of F, few enough to stay in cache
 SHORT_ROW = 4  # entries, as in ratings with a user and an item
-PAIRED = 2**21  # entries × columns of a product, from which a second thread repays its start
 
 
 class Moments(NamedTuple):
@@ -120,25 +115,6 @@ class Entries:
         return Entries(values, rows, columns, ends, (count, self.shape[1]), self.width)
 
 
-class Part(NamedTuple):
-    """Some consecutive rows, in F's own memory."""
-
-    rows: slice
-    F: sparse.csr_array
-    transposed: sparse.csc_array
-
-    @staticmethod
-    def of(F: sparse.csr_array, start: int, stop: int) -> Part:
-        shape = (stop - start, F.shape[1])
-        entries = slice(F.indptr[start], F.indptr[stop])
-        views = sparse.csr_array(shape), sparse.csc_array(shape[::-1])
-        for view in views:  # SciPy's constructors would copy
-            view.data = F.data[entries]
-            view.indices = F.indices[entries]
-            view.indptr = F.indptr[start : stop + 1] - F.indptr[start]
-        return Part(slice(start, stop), *views)
-
-
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class SparseDesign:
@@ -166,8 +142,7 @@ class SparseDesign:
         if not on_host(theta) or isinstance(self.F, Entries):
             theta = jnp.asarray(theta)
             return self.root[:, None] * (self._entries @ theta - self.mean @ theta)
-        theta = np.ascontiguousarray(theta)
-        rows = np.concatenate(self._by_parts(lambda part: part.F @ theta, theta))
+        rows = self.F @ theta
         rows -= self.mean @ theta
         rows *= self.root[:, None]
         return rows
@@ -178,14 +153,10 @@ class SparseDesign:
 
     def normal(self, theta: np.ndarray) -> np.ndarray:
         """AᵀA·θ, with the least work on the rows: FᵀQF·θ − mean·(mean·θ)."""
-
-        def term(part: Part) -> np.ndarray:
-            rows = part.F @ theta
-            rows *= self._share[part.rows]
-            return part.transposed @ rows
-
         if self._gram is None:
-            product = functools.reduce(operator.iadd, self._by_parts(term, theta))
+            rows = self.F @ theta
+            rows *= self._share
+            product = self._transposed @ rows
         else:
             product = self._gram @ theta
         product -= self.mean[:, None] * (self.mean @ theta)
@@ -208,18 +179,9 @@ class SparseDesign:
     def _entries(self) -> Entries:
         return Entries.of(self.F) if sparse.issparse(self.F) else self.F
 
-    def _by_parts(self, work: Callable[[Part], np.ndarray], block: np.ndarray) -> list[np.ndarray]:
-        """SciPy's products use one core, so a large one is split between two."""
-        whole, *halves = self._parts
-        if self.size * block.shape[1] < PAIRED:
-            return [work(whole)]
-        return parallel.in_pairs(work, iter(halves))
-
     @cached_property
-    def _parts(self) -> list[Part]:
-        n = self.shape[0]
-        middle = int(np.searchsorted(self.F.indptr, self.size // 2))
-        return [Part.of(self.F, *ends) for ends in [(0, n), (0, middle), (middle, n)]]
+    def _transposed(self) -> sparse.csc_array:
+        return self.F.T
 
     @cached_property
     def _share(self) -> np.ndarray:
@@ -243,8 +205,6 @@ class Transposed(NamedTuple):
 
     def __matmul__(self, rows: np.ndarray) -> np.ndarray:
         A = self.A
-        scaled = A.root[:, None] * rows
-        terms = A._by_parts(lambda part: part.transposed @ scaled[part.rows], rows)
-        product = functools.reduce(operator.iadd, terms)
+        product = A._transposed @ (A.root[:, None] * rows)
         product -= A.mean[:, None] * (A.root @ rows)
         return product
