@@ -12,14 +12,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxridge.descent import bridge, stop
 from jaxridge.descent.batches import Sampler
 from jaxridge.descent.history import Probes, Record
 from jaxridge.descent.optimizer import Optimizer
-from jaxridge.descent.precondition import Batch, Task
+from jaxridge.descent.precondition import Batch, Point, Task
 from jaxridge.descent.seeds import Seed
 from jaxridge.numerics.arrays import Array, T, constant
+from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import all_members, repeat_while
 from jaxridge.support.status import Code
 
@@ -49,7 +51,7 @@ class Verdict(NamedTuple):
     code: Array
     step: Array
     evaluations: Array
-    point: stop.Point  # after a failed step, the last good one
+    point: Point  # after a failed step, the last good one
     probed: dict[str, Array]
 
 
@@ -68,13 +70,13 @@ class State(NamedTuple):
 
 
 def init(plan: Plan) -> State:
-    """Stand at the start."""
+    """Stand at the start. On a plan of NumPy's arrays, only the optimizer's own part compiles."""
     u = plan.task.start
-    zero = jnp.zeros((), jnp.int32)
+    zero = np.zeros((), np.int32)
     mean = None if plan.average_from is None else u
-    untested = Verdict(zero, zero, zero, stop.evaluate(plan.task, u), {})
-    state = State(zero, u, plan.seeded.init(u), mean, untested)
-    return state._replace(verdict=_verdict(plan, state))
+    untested = Verdict(zero, zero, zero, plan.task.first, {})
+    state = State(zero, u, compiled(Optimizer.init)(plan.seeded, u), mean, untested)
+    return state._replace(verdict=_verdict(plan, state, plan.task.first))
 
 
 def step(plan: Plan, state: State, batch: Batch | None = None) -> State:
@@ -127,36 +129,31 @@ def run(
             return tested(plan, step(plan, state), live(state))
 
         def on_batches(state: State) -> State:
-            return tested(plan, _batches(plan, state, end, gap), live(state) & (stop <= until))
+            first = state.step
+            last = jnp.minimum(end, first + ahead)
+            rows = _rows_at(plan, first + jnp.arange(ahead, dtype=jnp.int32))
+            return repeat_while(
+                lambda state: state.step < last,
+                lambda state: step(plan, state, plan.task.batch(rows[state.step - first])),
+                state,
+                None if gap is None else ahead,
+            )
 
         if plan.sampler is None:
             state = repeat_while(going, on_all_rows, state, gap)
         else:
-            state = repeat_while(going, on_batches, state, None if gap is None else 1)
+            ahead = min(math.ceil(DRAWN / plan.sampler.size), gap or DRAWN)
+            is_due = going(state) & (stop <= until)
+            state = repeat_while(going, on_batches, state, gap and math.ceil(gap / ahead))
+            state = jax.lax.cond(is_due, lambda: tested(plan, state, live(state)), lambda: state)
         return state, record(plan.task, state.verdict)
 
     return jax.lax.scan(to_stop if gap is None else jax.checkpoint(to_stop), state, stops)
 
 
-def _batches(plan: Plan, state: State, end: Array, gap: int | None) -> State:
-    """The minibatch steps up to `end`. Their rows are drawn for several steps at once."""
+def _rows_at(plan: Plan, steps: Array) -> Array:
     assert plan.sampler is not None
-    ahead = min(math.ceil(DRAWN / plan.sampler.size), gap or DRAWN)
-    draw = jax.vmap(functools.partial(plan.sampler.rows, plan.seed))
-
-    def several(state: State) -> State:
-        first = state.step
-        rows = draw(first + jnp.arange(ahead, dtype=jnp.int32))
-        last = jnp.minimum(end, first + ahead)
-
-        def one(state: State) -> State:
-            return step(plan, state, plan.task.batch(rows[state.step - first]))
-
-        most = None if gap is None else ahead
-        return repeat_while(lambda state: state.step < last, one, state, most)
-
-    most = None if gap is None else math.ceil(gap / ahead)
-    return repeat_while(lambda state: state.step < end, several, state, most)
+    return jax.vmap(functools.partial(plan.sampler.rows, plan.seed))(steps)
 
 
 def batch_at(plan: Plan, t: Array) -> Batch | None:
@@ -166,7 +163,8 @@ def batch_at(plan: Plan, t: Array) -> Batch | None:
 
 def tested(plan: Plan, state: State, wanted: Array) -> State:
     """With a new verdict, where one is wanted."""
-    return state._replace(verdict=_choose(wanted, _verdict(plan, state), state.verdict))
+    verdict = _verdict(plan, state, stop.evaluate(plan.task, state.answer))
+    return state._replace(verdict=_choose(wanted, verdict, state.verdict))
 
 
 def record(task: Task, verdict: Verdict) -> Record:
@@ -177,10 +175,8 @@ def record(task: Task, verdict: Verdict) -> Record:
     return Record(verdict.step, loss, slope, task.theta(u), task.lam, verdict.probed)
 
 
-def _verdict(plan: Plan, state: State) -> Verdict:
-    """Look at the answer on all the rows."""
+def _verdict(plan: Plan, state: State, point: Point) -> Verdict:
     before = state.verdict.point
-    point = stop.evaluate(plan.task, state.answer)
     line_search = bridge.searches_lines(state.opt_state)
     code, failed = stop.stopping_test(
         plan.task, plan.goal, state.step, before, point, line_search=line_search

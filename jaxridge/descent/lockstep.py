@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jaxridge.descent import engine, history
 from jaxridge.descent.engine import Plan
 from jaxridge.descent.history import Record
 from jaxridge.descent.stacking import Levels, first_state, side_by_side, stacked
-from jaxridge.numerics import parallel, placement
+from jaxridge.numerics import placement
 from jaxridge.numerics.arrays import Array, T, own_arithmetic
 from jaxridge.numerics.stopwatch import Stopwatch
 from jaxridge.support import checks, progress
@@ -34,51 +34,97 @@ STATE_COPIES = 40  # of the unknowns, in the largest optimizers' states
 
 
 class Block(NamedTuple):
-    """Finished runs. The first two axes of the arrays are the seed and the setting."""
+    """Runs that step together."""
 
     seeds: range  # their places among those given
     settings: range
+    shape: tuple[int, int]  # of all the blocks. A short one is filled up, so as not to compile anew
+    plan: Plan  # stacked
+    levels: Levels
+    device: jax.Device
+    until: int
+    records: int  # the most that a run keeps after its first
+
+
+class Ended(NamedTuple):
+    """The first two axes of the arrays are the block's seeds and settings."""
+
+    block: Block
     code: Array
     evaluations: Array
     records: Record  # a run that has ended repeats its last one
 
 
-def lockstep(
-    plans: Sequence[Plan],
-    seeds: Sequence[int] | None,
-    records: int,
-    report: Callable[[Block], T],
-    until: int | None = None,
-) -> list[T]:
-    """Run plans that differ only in their numbers, and return what `report` makes of each block.
+@contextlib.contextmanager
+def _float64() -> Iterator[None]:
+    with jax.enable_x64(True), own_arithmetic():
+        yield
 
-    Each plan runs with each of the seeds, or else with the first plan's, and keeps at most
-    `records` records after its first. Blocks bound the memory, and two run at a time, since XLA
-    spreads small operations poorly.
+
+@_float64()  # each thread has its own
+def lockstep(block: Block) -> Ended:
+    """`engine.run`, in slices that grow until each lasts a moment."""
+    seeds, settings, shape, plan, levels, device, until, count = block
+
+    def fetch(tree: T) -> T:
+        grid = jax.tree.map(lambda a: np.asarray(a).reshape(shape + a.shape[len(levels) :]), tree)
+        return history.take(grid, np.s_[: len(seeds), : len(settings)])
+
+    label = f"Training {plan.optimizer.family}"
+    progress.report(label, 0, until)
+    with jax.default_device(device):
+        state, axes = first_state(plan, levels)
+    plan, state = jax.device_put((plan, state), device)
+    unknowns = state.verdict.point.u.size
+    entries = unknowns * _rows_read(plan)
+    serial = plan.sampler is not None and entries <= SERIAL_ENTRIES
+    run = side_by_side(engine.run, jax.tree.structure((plan, state)), levels, axes, serial)
+    quota = 1 + FIRST_WORK // (entries + STEP_ENTRIES)
+    per_call = np.arange(np.clip(SLICE_FLOATS // unknowns, 2, MAX_STOPS))
+    stops, wanted = _stops(plan, until, count)
+    pieces = []
+    reached = 0
+    while len(stops):
+        ahead = stops.take(per_call, mode="clip").astype(np.int32)
+        end = min(reached + quota, int(ahead[-1]))
+        with Stopwatch() as watch:
+            state, records = run(plan, state, ahead, np.int32(end))
+            records = fetch(records)
+        passed = np.searchsorted(stops, end, "right")
+        pieces.append(history.take(records, np.s_[:, :, np.flatnonzero(wanted[:passed])]))
+        if watch.running < SLICE / 4 and end == reached + quota:
+            quota = min(4 * quota, MAX_QUOTA)
+        reached = end
+        stops = stops[passed:]
+        wanted = wanted[passed:]
+        if (np.asarray(state.verdict.code) != Code.running).all():
+            break
+        progress.report(label, reached, until)
+    progress.report(label, until, until)
+    pieces.append(history.take(records, np.s_[:, :, -1:]))
+    recorded = jax.tree.map(lambda *parts: np.concatenate(parts, 2), *pieces)
+    return Ended(block, *fetch((state.verdict.code, state.verdict.evaluations)), recorded)
+
+
+def blocks_of(
+    plans: Sequence[Plan], seeds: Sequence[int] | None, records: int, until: int | None = None
+) -> Iterator[Block]:
+    """Plans that differ only in their numbers, each with every seed, or else with the first's.
+
+    Blocks bound the memory. They suit `parallel.in_pairs`, as XLA spreads small operations poorly.
     """
     plans = [plan._replace(replica=np.asarray(bool(seeds))) for plan in plans]
     seeds = seeds or [int(plans[0].seed)]
     until = max(int(plan.goal.steps) for plan in plans) if until is None else until
     floats = _floats(plans[0], records, len(plans))
     device = _device(plans[0], len(seeds) * len(plans), until, floats)
-    height, width = _block_shape(len(seeds), len(plans), floats, device)
+    shape = height, width = _block_shape(len(seeds), len(plans), floats, device)
     with _float64():
         sample = jax.device_put(plans[0].task.sample, device)  # the rows are copied once
-
-    def run_block(places: tuple[range, range]) -> T:
-        rows, columns = places
-        # A short block is filled up, so that it has the shape of those already compiled.
+    for rows, columns in itertools.product(_ranges(len(seeds), height), _ranges(len(plans), width)):
         own_seeds = [seeds[i] for i in _filled(rows, height)]
-        own_plans = [plans[j] for j in _filled(columns, width)]
-        with jax.default_device(device), _float64():  # each thread has its own
-            plan, levels = stacked(own_plans, own_seeds, sample)
-            found = _in_slices(plan, levels, (height, width), until, records)
-        return report(
-            Block(rows, columns, *history.take(found, np.s_[: len(rows), : len(columns)]))
-        )
-
-    blocks = list(itertools.product(_ranges(len(seeds), height), _ranges(len(plans), width)))
-    return parallel.in_pairs(run_block, iter(blocks)) if blocks[1:] else [run_block(blocks[0])]
+        plan, levels = stacked([plans[j] for j in _filled(columns, width)], own_seeds, sample)
+        yield Block(rows, columns, shape, plan, levels, device, until, records)
 
 
 def in_groups(plans: Iterable[Plan], records: int) -> Iterator[list[Plan]]:
@@ -133,48 +179,6 @@ def _filled(places: range, size: int) -> list[int]:
     return [*places, *[places[-1]] * (size - len(places))]
 
 
-def _in_slices(
-    plan: Plan, levels: Levels, shape: tuple[int, int], until: int, count: int
-) -> tuple[Array, Array, Record]:
-    """The codes, the evaluations and `count` records."""
-
-    def fetch(tree: T) -> T:
-        return jax.tree.map(lambda a: np.asarray(a).reshape(shape + a.shape[len(levels) :]), tree)
-
-    label = f"Training {plan.optimizer.family}"
-    progress.report(label, 0, until)
-    state, axes = first_state(plan, levels)
-    unknowns = state.verdict.point.u.size
-    entries = unknowns * _rows_read(plan)
-    serial = plan.sampler is not None and entries <= SERIAL_ENTRIES
-    run = side_by_side(engine.run, jax.tree.structure((plan, state)), levels, axes.value, serial)
-    quota = 1 + FIRST_WORK // (entries + STEP_ENTRIES)
-    per_call = np.arange(np.clip(SLICE_FLOATS // unknowns, 2, MAX_STOPS))
-    stops, wanted = _stops(plan, until, count)
-    pieces = []
-    reached = 0
-    while len(stops):
-        ahead = stops.take(per_call, mode="clip").astype(np.int32)
-        end = min(reached + quota, int(ahead[-1]))
-        with Stopwatch() as watch:
-            state, records = run(plan, state, ahead, np.int32(end))
-            records = fetch(records)
-        passed = np.searchsorted(stops, end, "right")
-        pieces.append(history.take(records, np.s_[:, :, np.flatnonzero(wanted[:passed])]))
-        if watch.running < SLICE / 4 and end == reached + quota:
-            quota = min(4 * quota, MAX_QUOTA)
-        reached = end
-        stops = stops[passed:]
-        wanted = wanted[passed:]
-        if (np.asarray(state.verdict.code) != Code.running).all():
-            break
-        progress.report(label, reached, until)
-    progress.report(label, until, until)
-    pieces.append(history.take(records, np.s_[:, :, -1:]))
-    recorded = jax.tree.map(lambda *parts: np.concatenate(parts, 2), *pieces)
-    return *fetch((state.verdict.code, state.verdict.evaluations)), recorded
-
-
 def _stops(plan: Plan, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Where the loop pauses, and which of those steps are kept. Minibatches are tested at each."""
     if plan.sampler is None:
@@ -186,9 +190,3 @@ def _stops(plan: Plan, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     most = max(count, history.CURVE) if is_wasted else history.MAX_RECORDS
     stops = np.union1d(history.recorded_steps(steps, most, history.PER_DOUBLING), ends)
     return stops, np.isin(stops, history.recorded_steps(steps, count, history.PER_DOUBLING))
-
-
-@contextlib.contextmanager
-def _float64() -> Iterator[None]:
-    with jax.enable_x64(True), own_arithmetic():
-        yield

@@ -10,7 +10,7 @@ The penalty is carried along, so the minimiser stays the same.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -54,6 +54,14 @@ class Batch(NamedTuple):
     rows: Array | None = None  # their numbers, unless they are the caller's own
 
 
+class Point(NamedTuple):
+    """An optimizer's answer, and what all the rows say of it."""
+
+    u: Array  # a vector if there is one target, as optimizers expect
+    losses: Array
+    gradient: Array
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Task:
@@ -68,13 +76,11 @@ class Task:
     T: Array  # a vector stands for a diagonal matrix
     origin: Array
     scale: Array  # for each target, so that the first gradient has a length near 1
-    start: Array  # the first u: a vector if there is one target, as optimizers expect
+    first: Point
     # The rest sizes learning rates and bounds the error.
     hessian: Hessian
     lengths: Array  # of the columns, in u
-    distance: Array  # the furthest that one unknown would move, were it the only one
     y_norm: Array
-    first_loss: Array  # or that of predicting 0, for any target whose start is better
     origin_norm: Array  # of the terms that went into z with the origin
     prior: Array  # the coefficients are θ + prior
     rounding: Array  # the relative error that rounding in T and A may add
@@ -84,6 +90,15 @@ class Task:
     def is_population(self) -> bool:
         """The rows are a population's."""
         return isinstance(self.A, GaussianDesign)
+
+    @property
+    def start(self) -> Array:
+        return self.first.u
+
+    @property
+    def first_loss(self) -> Array:
+        """Or that of predicting 0, for any target whose start is better."""
+        return namespace(self.y_norm).maximum(self.first.losses, self.y_norm**2).sum()
 
     def move(self, u: Array) -> Array:
         return _times(self.T, u.reshape(len(u), -1))
@@ -99,9 +114,6 @@ class Task:
 
     def loss(self, u: Array) -> Array:
         return self.losses(u).sum()
-
-    def with_sample(self, sample: AnySample | None) -> Task:
-        return replace(self, sample=sample)
 
     def batch(self, rows: Array) -> Batch:
         """The sample's rows with these numbers. One past the last stands for no row."""
@@ -174,7 +186,8 @@ def precondition(
         reached = T @ whitened(problem, lam, T, start)
         start = xp.where(problem.wide | (lengths == 0).any(), reached, start)
     z = problem.z - problem.A @ start
-    gradient = 2 * _times(T.T, lam * L.adjoint(L @ start) - problem.A.T @ z)
+    fitted = A.T @ z if T.ndim == 2 else T[:, None] * (A.T @ z)
+    gradient = 2 * (_times(T.T, lam * L.pull(start)) - fitted)
     residuals = z
     if kind == "none":
         origin = zero
@@ -185,9 +198,8 @@ def precondition(
         origin = start
         u = xp.zeros_like(gradient)
         scale = xp.maximum(nonzero(norms(gradient)), epsilon(lam) * fixed.y_norm)
-    at_start = (
-        objective(residuals / scale[None], L, start / scale[None], lam) + problem.c / scale**2
-    )
+    losses = objective(residuals / scale[None], L, start / scale[None], lam) + problem.c / scale**2
+    shape = u.shape[:1] if u.shape[1] == 1 else u.shape
     return Task(
         A=A,
         z=z / scale[None],
@@ -198,12 +210,10 @@ def precondition(
         T=T,
         origin=origin / scale[None],
         scale=scale,
-        start=u[:, 0] if u.shape[1] == 1 else u,
+        first=Point(u.reshape(shape), losses, (gradient / scale[None]).reshape(shape)),
         hessian=curvature.measure(problem, lam, T, lengths),
         lengths=lengths,
-        distance=nonzero(xp.max(abs(gradient / scale[None]) / nonzero(2 * lengths**2)[:, None])),
         y_norm=fixed.y_norm / scale,
-        first_loss=xp.maximum(at_start, (fixed.y_norm / scale) ** 2).sum(),
         origin_norm=norms(columns[:, None] * origin) / scale,
         prior=problem.params(zero).coef.T / scale[None],
         rounding=rounding,

@@ -7,6 +7,7 @@ from typing import Unpack
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -20,7 +21,15 @@ from jaxridge.descent.options import FitKeywords, Options, split
 from jaxridge.descent.planning import Setup
 from jaxridge.descent.posing import posed
 from jaxridge.descent.precondition import Batch, Task
-from jaxridge.numerics.arrays import STATIC, Array, Scalar, full_precision, nonzero
+from jaxridge.numerics.arrays import (
+    STATIC,
+    Array,
+    Scalar,
+    full_precision,
+    namespace,
+    nonzero,
+    on_host,
+)
 from jaxridge.numerics.compiled import compiled
 from jaxridge.numerics.control import nan_unless
 from jaxridge.numerics.mesh import gathered
@@ -179,15 +188,18 @@ def started(
         options,
         learning_rate="auto" if options.automatic else "traced",  # the optimizer holds it now
         steps=DEFAULT_STEPS if options.steps is None else options.steps,
-        random_state=jnp.asarray(options.random_state, jnp.uint32),
+        random_state=namespace(options.random_state).asarray(options.random_state, np.uint32),
     )
     problem, sample, task, sound = posed(data, lam, model, options, roundoff)
     setup = Setup(problem, sample, optimizer, options).using(optimizer)
+    # With no search to run, NumPy is done long before XLA has compiled.
+    is_quick = on_host(task.z) and not (setup.tuning == "search" or checks.traced(optimizer))
+    start = _init if is_quick else compiled(_init)
     lenient = "tol" not in keywords
-    return _init(setup, task, sound, features=model.features, flat=flat, lenient=lenient)
+    training = start(setup, task, sound, features=model.features, flat=flat, lenient=lenient)
+    return jax.device_put(training) if is_quick else training
 
 
-@compiled
 def _init(
     setup: Setup, task: Task, sound: Array, *, features: Features, flat: bool, lenient: bool
 ) -> Training:
@@ -196,13 +208,14 @@ def _init(
     def adjust(plan: Plan) -> Plan:
         if not lenient or plan.goal.tol.dtype != jnp.float32:
             return plan
-        return plan._replace(goal=plan.goal._replace(last_tol=jnp.float32(FLOAT32_TOL)))
+        last_tol = np.asarray(FLOAT32_TOL, np.float32)
+        return plan._replace(goal=plan.goal._replace(last_tol=last_tol))
 
     plan = tune.traced(setup, task, adjust)
     state = engine.init(plan)
     verdict = state.verdict
     verdict = verdict._replace(
-        code=jnp.where(sound, verdict.code, jnp.int32(Code.invalid_input)),
+        code=namespace(sound).where(sound, verdict.code, np.int32(Code.invalid_input)),
         point=verdict.point._replace(u=nan_unless(sound, verdict.point.u)),
     )
     state = state._replace(verdict=verdict)

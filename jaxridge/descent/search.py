@@ -88,7 +88,10 @@ def span(task: Task, optimizer: Optimizer, options: Options) -> tuple[Array, Arr
     Preconditioning makes both about 1; without it the span covers the two.
     """
     xp = namespace(task.lam)
-    scales = task.distance, 1 / task.hessian.largest
+    curvatures = nonzero(2 * task.lengths[:, None] ** 2)
+    # The furthest that one unknown would move, were it the only one.
+    distance = xp.abs(task.first.gradient.reshape(len(curvatures), -1) / curvatures).max()
+    scales = nonzero(distance), 1 / task.hessian.largest
     least = xp.minimum(*scales)
     if task.is_population and options.batch_size:  # many inputs make small batches unstable
         least = xp.minimum(least, options.batch_size / nonzero(2 * (task.lengths**2).sum()))

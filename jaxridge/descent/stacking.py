@@ -6,6 +6,7 @@ seed, and a step is a matrix product.
 
 import functools
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -22,16 +23,16 @@ Levels: TypeAlias = tuple[tuple[int, Axes], ...]  # each vmap's size and plan ax
 
 
 def stacked(plans: list[Plan], seeds: list[int], sample: AnySample | None) -> tuple[Plan, Levels]:
-    """One plan on the device. What all the runs share has no axis, and so is worked out once."""
+    """One plan. What all the runs share has no axis, and so is worked out once."""
     seed = np.array(seeds, np.uint32).squeeze()
-    plans = [plan._replace(task=plan.task.with_sample(sample), seed=seed) for plan in plans]
+    plans = [plan._replace(task=replace(plan.task, sample=sample), seed=seed) for plan in plans]
     columns = list(zip(*map(jax.tree.leaves, plans)))
     by_setting = tuple(None if _shared(column) else 0 for column in columns)
     leaves = [c[0] if axis is None else np.stack(c) for c, axis in zip(columns, by_setting)]
     plan = _like(plans[0], leaves)
     by_seed = tuple(0 if leaf is seed else None for leaf in jax.tree.leaves(plan))
     levels = [(len(plans), by_setting), (len(seeds), by_seed)]
-    return jax.device_put(plan), tuple(level for level in levels if level[0] > 1)
+    return plan, tuple(level for level in levels if level[0] > 1)
 
 
 def _like(tree: T, leaves: Iterable) -> T:
@@ -50,15 +51,19 @@ class _Static(NamedTuple):
     value: Axes
 
 
+def first_state(plan: Plan, levels: Levels) -> tuple[State, Axes]:
+    """The first state, and its axes. A part that stays the same in all the runs has none."""
+    if not levels:
+        return engine.init(plan), ()
+    state, axes = _first_states(plan, levels)
+    return state, axes.value
+
+
 # It runs once, so LLVM's optimisations would take longer than they save.
 @functools.partial(
     jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0}
 )
-def first_state(plan: Plan, levels: Levels) -> tuple[State, _Static]:
-    """The first state, and its axes. A part that stays the same in all the runs has none."""
-    if not levels:
-        return engine.init(plan), _Static(())
-
+def _first_states(plan: Plan, levels: Levels) -> tuple[State, _Static]:
     def stepped(given: tuple) -> State:
         plan, zero = given
 

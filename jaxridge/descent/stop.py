@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxridge.descent.precondition import Task
+from jaxridge.descent.precondition import Point, Task
 from jaxridge.numerics.arrays import Array, constant, epsilon, namespace, nonzero
 from jaxridge.support.status import Code
 
@@ -18,14 +19,6 @@ class Goal(NamedTuple):
     tol: Array
     last_tol: Array  # what will do once the run can go no further
     max_growth: Array  # a run that ends at this many times its first loss was on its way out
-
-
-class Point(NamedTuple):
-    """The optimizer's current answer, and what all the rows say of it."""
-
-    u: Array
-    losses: Array
-    gradient: Array
 
 
 def evaluate(task: Task, u: Array) -> Point:
@@ -42,19 +35,22 @@ def noise(task: Task, u: Array) -> Array:
 
 def error_bound(task: Task, u: Array, slope: Array) -> Array:
     """From strong convexity: the most that w, or the predictions, can be off, relatively."""
-    size = jnp.linalg.norm((task.origin + task.move(u))[: task.n_features] + task.prior, axis=0)
+    xp = namespace(u)
+    size = xp.linalg.norm((task.origin + task.move(u))[: task.n_features] + task.prior, axis=0)
     distance = task.hessian.inverse_norm * slope
-    in_w = jnp.where(size > distance, distance / nonzero(size - distance), jnp.inf)
-    in_fit = slope / jnp.sqrt(2 * task.hessian.smallest) / nonzero(task.y_norm)
-    return jnp.where(slope == 0, 0, jnp.maximum(in_w, in_fit)).max() + task.rounding
+    in_w = xp.where(size > distance, distance / nonzero(size - distance), xp.inf)
+    in_fit = slope / xp.sqrt(2 * task.hessian.smallest) / nonzero(task.y_norm)
+    return xp.where(slope == 0, 0, xp.maximum(in_w, in_fit)).max() + task.rounding
 
 
+@np.errstate(all="ignore")
 def stopping_test(
     task: Task, goal: Goal, step: Array, before: Point, now: Point, *, line_search: bool
 ) -> tuple[Array, Array]:
     """The status, and whether the step to `now` failed. A `line_search` may have set its size."""
+    xp = namespace(now.u)
     task, goal, before, now = constant((task, goal, before, now))
-    slope = jnp.linalg.norm(now.gradient.reshape(len(now.u), -1), axis=0)
+    slope = xp.linalg.norm(now.gradient.reshape(len(now.u), -1), axis=0)
     floor = noise(task, now.u)
     loss = now.losses.sum()
     y_loss = (task.y_norm**2).sum()
@@ -67,7 +63,7 @@ def stopping_test(
     spent = step >= goal.steps
     # With tol = 0 every step is taken, unless a line search would be searching in noise.
     exhausted = (slope <= floor).all() & ((goal.tol > 0) | line_search)
-    tol = jnp.where(exhausted | spent, goal.last_tol, goal.tol)
+    tol = xp.where(exhausted | spent, goal.last_tol, goal.tol)
     endings = [
         (failed, Code.stalled if line_search else Code.diverged),
         ((error_bound(task, now.u, slope + floor) <= tol) & (tol > 0), Code.converged),
@@ -75,7 +71,7 @@ def stopping_test(
         (spent & (loss > goal.max_growth * first), Code.diverged),
         (spent, Code.max_steps),
     ]
-    code = jnp.int32(Code.running)
+    code: Array = np.asarray(Code.running, np.int32)
     for met, ending in reversed(endings):
-        code = jnp.where(met, jnp.int32(ending), code)
+        code = xp.where(met, np.int32(ending), code)
     return code, failed

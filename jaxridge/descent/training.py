@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 
 from jaxridge.descent import history, lagrangian, tune
 from jaxridge.descent.history import Record
-from jaxridge.descent.lockstep import Block, lockstep
+from jaxridge.descent.lockstep import Ended, blocks_of, lockstep
 from jaxridge.descent.options import Options
 from jaxridge.descent.outcome import Cost, Outcome
 from jaxridge.descent.planning import Setup
 from jaxridge.descent.precondition import first_theta
+from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.numerics.stopwatch import Stopwatch
 from jaxridge.support.status import Code
@@ -42,8 +43,8 @@ def train(
         with Stopwatch() as tuning:
             tuned = tune.best_of_grid(setup, task, grid) if grid else tune.tuned(setup, [task])[0]
     with Stopwatch() as running:
-        blocks = lockstep([tuned.plan], seeds, history.capacity(task.start.size), _each_seed)
-    ends = [end for block in blocks for end in block]
+        blocks = blocks_of([tuned.plan], seeds, history.capacity(task.start.size))
+        ends = [end for runs in parallel.in_pairs(lockstep, blocks) for end in _each_seed(runs)]
     cost = Cost(
         time=preparing.running + running.running / len(ends),
         compile_time=preparing.compiling + running.compiling / len(ends),
@@ -56,12 +57,10 @@ def train(
     ]
 
 
-def _each_seed(block: Block) -> list[tuple[int, int, Record]]:
-    ends = []
-    for i in range(len(block.seeds)):
-        records = history.without_repeats(history.take(block.records, (i, 0)))
-        ends.append((int(block.code[i, 0]), int(block.evaluations[i, 0]), records))
-    return ends
+def _each_seed(runs: Ended) -> Iterator[tuple[int, int, Record]]:
+    for i in range(len(runs.code)):
+        records = history.without_repeats(history.take(runs.records, (i, 0)))
+        yield int(runs.code[i, 0]), int(runs.evaluations[i, 0]), records
 
 
 def _by_target(

@@ -15,10 +15,11 @@ from jaxridge.descent.expectation import work
 from jaxridge.descent.expectation.course import expect
 from jaxridge.descent.expectation.linear import if_linear, linearize
 from jaxridge.descent.expectation.modes import Modes
-from jaxridge.descent.lockstep import Block, lockstep
+from jaxridge.descent.lockstep import Block, blocks_of, lockstep
 from jaxridge.descent.planning import Setup
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.search import Trial
+from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, constant
 from jaxridge.problem.population.quadratic import ENDLESS
 from jaxridge.support import progress
@@ -94,11 +95,13 @@ def _searched(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:
 
     def by_runs(rates: Array, horizon: Array, limit: Array, seed: Array) -> Trial:
         def trials(block: Block) -> Trial:
-            own = history.take(block.records, 0)
-            return Trial.of(block.code[0], own, rates[block.settings], horizon)
+            runs = lockstep(block)
+            own = history.take(runs.records, 0)
+            return Trial.of(runs.code[0], own, rates[block.settings], horizon)
 
         plans = [setup.plan(task, r, horizon) for task, r in zip(itertools.cycle(tasks), rates)]
-        found = history.joined(lockstep(plans, [int(seed)], records, trials, int(limit)))
+        blocks = blocks_of(plans, [int(seed)], records, int(limit))
+        found = history.joined(parallel.in_pairs(trials, blocks))
         lengths = np.abs(found.steps).astype(int)
         # Rates that step together each cost as much as the longest.
         taken[:] += len(rates) * lengths.max() if noisy else lengths

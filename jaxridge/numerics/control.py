@@ -6,9 +6,10 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxridge.numerics.arrays import Array, T, on_host
+from jaxridge.numerics.arrays import Array, T, namespace, on_host
 
 Result = TypeVar("Result")
 KEEP_SAVED = jax.checkpoint_policies.save_only_these_names("saved")
@@ -113,4 +114,4 @@ def _carried(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tup
 
 def nan_unless(valid: Array, value: Array) -> Array:
     """Its derivative is NaN too, where `jnp.where` would give a 0 that looks like an optimum."""
-    return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
+    return value * namespace(valid).where(valid, 1, np.nan).astype(value.dtype)

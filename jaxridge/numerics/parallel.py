@@ -21,6 +21,10 @@ _lock = threading.Lock()
 
 def in_pairs(work: Callable[[Item], T], items: Iterator[Item]) -> list[T]:
     """`map`, with a helper thread. After an error or Ctrl-C, it stops at its next report."""
+    head = list(itertools.islice(items, 2))
+    if len(head) < 2:
+        return list(map(work, head))
+    items = itertools.chain(head, items)
     stop = threading.Event()
     results = list[T]()
 

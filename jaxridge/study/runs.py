@@ -184,7 +184,7 @@ def graded_run(
         assert past.coef_error is not None and past.loss_gap is not None
         status = str(grader.status(run.code, run.records.theta[-1], options.tol))
         distance = past.coef_error * np.linalg.norm(grader.size)
-        plan = run.plan._replace(task=run.plan.task.with_sample(None))  # a run keeps no rows
+        plan = run.plan._replace(task=replace(run.plan.task, sample=None))  # a run keeps no rows
         case = Case(status, options, plan, past, unique, distance)
         if not unique and single and status not in ("converged", "diverged"):
             coef = setup.problem.params(run.records.theta[-1]).coef

@@ -17,13 +17,14 @@ from numpy.typing import ArrayLike
 from jaxridge.descent import history
 from jaxridge.descent.engine import Plan
 from jaxridge.descent.history import CURVE
-from jaxridge.descent.lockstep import Block, in_groups, lockstep
+from jaxridge.descent.lockstep import Block, Ended, blocks_of, in_groups, lockstep
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import Options, RunKeywords, checked_seeds, split
 from jaxridge.descent.planning import Setup
 from jaxridge.descent.population import takes_population
 from jaxridge.exact.solvers import regression_for, training_needs
 from jaxridge.inputs.data import Table
+from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.population.gaussian import Population
@@ -181,11 +182,12 @@ def _cells(
             yield from (setups[i].plan(task) for i in members)
 
     def grade(places: Array, block: Block) -> tuple[Array, Cells]:
+        runs = lockstep(block)
         own = places[block.settings]
         parts = []
         for lam in np.unique(own // len(setups)):
             same = own // len(setups) == lam
-            parts.append(_graded(block, same, graders[lam], marks, setups[0].options.tol))
+            parts.append(_graded(runs, same, graders[lam], marks, setups[0].options.tol))
         order = own[:, None] * count + np.array(block.seeds)
         return order.ravel(), history.joined(parts)
 
@@ -194,7 +196,8 @@ def _cells(
     for members in alike.values():
         places = (np.arange(len(graders))[:, None] * len(setups) + members).ravel()
         for group in in_groups(plans(members), CURVE):
-            found += lockstep(group, seeds, CURVE, functools.partial(grade, places))
+            blocks = blocks_of(group, seeds, CURVE)
+            found += parallel.in_pairs(functools.partial(grade, places), blocks)
             places = places[len(group) :]
             done = sum(len(order) for order, _ in found)
             progress.report("Sweeping", done, len(graders) * len(setups) * count)
@@ -202,24 +205,22 @@ def _cells(
     return history.take(cells, np.argsort(order))
 
 
-def _graded(
-    block: Block, chosen: Array, grader: grading.Grader, marks: Array, tol: Scalar
-) -> Cells:
+def _graded(runs: Ended, chosen: Array, grader: grading.Grader, marks: Array, tol: Scalar) -> Cells:
     """The chosen settings of a block, which share a lam."""
 
     def flat(part: Array) -> Array:
         return part[:, chosen].swapaxes(0, 1).reshape(-1, *part.shape[2:])
 
     # The runs were recorded at the first marks, until all had ended.
-    at = np.arange(len(marks)).clip(max=block.records.step.shape[2] - 1)
-    theta = flat(block.records.theta)[:, at]
+    at = np.arange(len(marks)).clip(max=runs.records.step.shape[2] - 1)
+    theta = flat(runs.records.theta)[:, at]
     records = theta.reshape(-1, *theta.shape[2:])
     test_error = grader.test_error(records)
     return Cells(
         theta=theta[:, -1].copy(),
-        status=np.asarray(grader.status(flat(block.code), theta[:, -1], tol)),
-        steps=flat(block.records.step)[:, -1].astype(int),
-        loss=flat(block.records.loss)[:, at],
+        status=np.asarray(grader.status(flat(runs.code), theta[:, -1], tol)),
+        steps=flat(runs.records.step)[:, -1].astype(int),
+        loss=flat(runs.records.loss)[:, at],
         coef_error=grader.coef_error(records).reshape(len(theta), -1),
         loss_gap=grader.loss_gap(theta[:, -1]),
         test_error=None if test_error is None else test_error.reshape(len(theta), -1),

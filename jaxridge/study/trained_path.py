@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxridge.descent.lockstep import Block, in_groups, lockstep
+from jaxridge.descent.lockstep import blocks_of, in_groups, lockstep
 from jaxridge.descent.optimizer import Optimizer, OptimizerLike
 from jaxridge.descent.options import split
 from jaxridge.descent.planning import Setup
 from jaxridge.descent.precondition import Task
 from jaxridge.descent.tune import tuned
 from jaxridge.exact.regression import Regression
+from jaxridge.numerics import parallel
 from jaxridge.numerics.arrays import Array
 from jaxridge.problem.objective import Params
 from jaxridge.selection.path import Path
@@ -78,8 +79,6 @@ def _one_after_another(setup: Setup, lams: Array) -> list[tuple[int, Array]]:
 def _ends(setup: Setup, tasks: list[Task]) -> list[tuple[int, Array]]:
     """Tune and train. Each run gives its code and its last record's θ."""
 
-    def report(block: Block) -> list[tuple[int, Array]]:
-        return list(zip(block.code[0], block.records.theta[0, :, -1:]))
-
-    blocks = lockstep([each.plan for each in tuned(setup, tasks)], None, 1, report)
-    return [end for block in blocks for end in block]
+    blocks = blocks_of([each.plan for each in tuned(setup, tasks)], None, 1)
+    found = parallel.in_pairs(lockstep, blocks)
+    return [end for runs in found for end in zip(runs.code[0], runs.records.theta[0, :, -1:])]

@@ -150,12 +150,12 @@ def test_one_hot_columns_are_found_dependent_there(card):
 
 
 def test_a_small_problem_stays_on_the_host(card, monkeypatch, diabetes):
-    def watched(plan, *rest):
-        devices.update(plan.task.z.devices())
-        return in_slices(plan, *rest)
+    def watched(plan, levels):
+        devices.add(jax.default_device.value)
+        return first_state(plan, levels)
 
-    devices, in_slices = set(), lockstep._in_slices
-    monkeypatch.setattr(lockstep, "_in_slices", watched)
+    devices, first_state = set(), lockstep.first_state
+    monkeypatch.setattr(lockstep, "first_state", watched)
     with fetches(card) as sizes:
         RidgeCV().fit(*diabetes)
         compare(*diabetes, 0.1, optimizers="sgd")

@@ -55,8 +55,10 @@ class Primal:
         J = self.objective.fixed()
         A = J.problem.A
         if J.products is not None:
-            return equations.b @ mix - equations.G @ x - lam * J.pull(x)
-        return weighted_product(A, J.share, J.problem.z @ mix - A @ x) - lam * J.pull(x)
+            return equations.b @ mix - equations.G @ x - lam * J.problem.penalty.pull(x)
+        return weighted_product(
+            A, J.share, J.problem.z @ mix - A @ x
+        ) - lam * J.problem.penalty.pull(x)
 
     def noise(self, equations: NormalEquations, lam: Array) -> Array:
         """The length of the inputs' rounding errors in each column."""

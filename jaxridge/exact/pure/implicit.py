@@ -92,7 +92,7 @@ class Inverse:
         # One Newton step from any point is exact, so it carries every derivative.
         step = self.solve(J.descent(theta, self.lam))
         # In the limit lam → 0 the least penalty decides: LᵀLθ stays in the span of the rows.
-        pull = J.pull(theta)
+        pull = J.problem.penalty.pull(theta)
         held = J.problem.A.T @ constant(J.share * (J.problem.A @ self.within(pull)))
         if J.products is not None:
             held += J.products[:, : len(theta)] @ constant(self.within(pull))

@@ -17,7 +17,6 @@ from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.factors.cholesky import has_dual_form
 from jaxridge.problem.factors.reduced import Reduced, full_rank_form
 from jaxridge.problem.model.options import Model
-from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, pose, without_rows
 
 FEW_ROWS = 64  # too few for the rounding errors of a sum over them to add up
@@ -177,22 +176,17 @@ class Objective:
         squares, sizes = sums(self.share * z**2, self.share * jnp.abs(z))
         return jnp.maximum(jnp.sqrt(squares + constant(self.problem.c)), sizes)
 
-    def pull(self, theta: Array) -> Array:
-        """LᵀLθ."""
-        L = self.problem.penalty
-        onset = L.onset if isinstance(L, Diagonal) else None
-        return L.adjoint(L @ theta) + (0 if onset is None else onset[:, None] * theta)
-
     def times(self, v: Array, lam: Scalar) -> Array:
         """Hv, where H = AᵀA + lam·LᵀL is half the Hessian."""
         A = self.problem.A
-        product = weighted_product(A, self.share, A @ v) + lam * self.pull(v)
+        product = weighted_product(A, self.share, A @ v) + lam * self.problem.penalty.pull(v)
         return product if self.products is None else product + self.products[:, : len(v)] @ v
 
     def descent(self, theta: Array, lam: Scalar) -> Array:
         """Minus half the gradient."""
         A = self.problem.A
-        g = weighted_product(A, self.share, self.problem.z - A @ theta) - lam * self.pull(theta)
+        g = weighted_product(A, self.share, self.problem.z - A @ theta)
+        g -= lam * self.problem.penalty.pull(theta)
         if self.products is None:
             return g
         return g + self.products[:, len(g) :] - self.products[:, : len(g)] @ theta

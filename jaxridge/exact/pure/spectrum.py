@@ -137,7 +137,8 @@ def _by_svd(J: Objective, lams: Array) -> tuple[Decomposition, Array]:
         theta = spectrum.minimiser(lam)
         solve = spectrum.inverse(J, lam).within
         # The SVD's errors are relative to the largest lam, so they are measured.
-        descent = problem.A.T @ (problem.z - problem.A @ theta) - lam * J.pull(theta)
+        descent = problem.A.T @ (problem.z - problem.A @ theta)
+        descent -= lam * J.problem.penalty.pull(theta)
         v = unknowns @ (spectrum.gain(lam) * projected)
         drift = reduced.drift(theta, v, solve)
         found = accuracy.digits(problem, lam, theta, solve, correction=solve(descent), drift=drift)

@@ -102,7 +102,7 @@ class Reduced(NamedTuple):
         problem, _, basis = self
         L = problem.penalty
         # At the minimum LᵀLθ = Aᵀu, and ‖u‖ says how far errors in A turn the span of its rows.
-        u = rough_norms(problem.A @ solve(L.adjoint(L @ theta))) if basis.dual else 0 * problem.c
+        u = rough_norms(problem.A @ solve(L.pull(theta))) if basis.dual else 0 * problem.c
         moved = basis.drift(v, u)
         if basis.deflation is not None and (seen := basis.deflation.seen) is not None:
             moved += abs(seen @ ((L @ seen).T @ (L @ theta)))  # the way left to the least penalty

@@ -56,6 +56,11 @@ class Diagonal:
         """Lᵀv."""
         return self @ v
 
+    def pull(self, theta: Array) -> Array:
+        """LᵀLθ."""
+        found = self @ (self @ theta)
+        return found if self.onset is None else found + self.onset[:, None] * theta
+
     def absolute(self) -> Diagonal:
         return self
 
@@ -111,6 +116,9 @@ class Matrix:
 
     def adjoint(self, v: Array) -> Array:
         return self.L.T @ v
+
+    def pull(self, theta: Array) -> Array:
+        return self.L.T @ (self.L @ theta)
 
     def absolute(self) -> Matrix:
         return Matrix(namespace(self.L).abs(self.L), self.free, self.n_free)
