@@ -34,7 +34,7 @@ WIDTH = 8  # rates that are tried side by side, on the same batches
 SHORTER = 8  # times, that the runs of the first two rounds are
 MIN_HORIZON = 100  # steps, below which a short run says little
 SEEDS = np.array([1, 1, 1, 3], np.int32)  # in each round
-BURST = 100  # times its first loss, which the noise of a stable rate seldom reaches
+BURST = 10  # times as high as the calmest rate's loss, which a stable rate's seldom rises
 FIRST_SEED = 0x7A5E0000  # of the search's own seeds, far from any that a user would type
 
 
@@ -190,14 +190,13 @@ def _over_seeds(attempt: Attempt, rates: Array, horizon: Array, round_: Array | 
 
 
 def _marked_risky(trials: Trial) -> Trial:
-    """Of rising rates, mark any whose loss burst just below one that diverged.
+    """Mark the rates whose loss burst.
 
-    With noise, the edge of stability is not sharp. Such a rate can end lowest on a few seeds,
-    having recovered from its bursts, and diverge on others.
+    With noise, the edge of stability is not sharp. A rate near it can end lowest on a few seeds,
+    having recovered from its bursts, and end far higher on others.
     """
     xp = namespace(trials.loss)
-    at_edge = xp.append(trials.rank[1:] == DIVERGED, False)
-    risky = at_edge & (trials.rise > BURST) & (trials.rank < RISKY)
+    risky = (trials.rise > BURST * trials.rise.min()) & (trials.rank < RISKY)
     return trials._replace(rank=xp.where(risky, np.int32(RISKY), trials.rank))
 
 

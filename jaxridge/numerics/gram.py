@@ -35,11 +35,16 @@ def weighted_product(A: Array, share: Array, B: Array) -> Array:
     return _by_blocks(A, share * B) if share.ndim else share * _by_blocks(A, B)
 
 
+def in_blocks(A: Array) -> bool:
+    """In float32 the error of a product comes from its long sums, so those are cut short."""
+    return len(A) >= 2 * BLOCK and A.dtype == np.float32 and jax.typeof(A).sharding.mesh.empty
+
+
 def _by_blocks(A: Array, B: Array) -> Array:
-    """AᵀB. In float32 its error comes from the long sums, so those are cut short."""
-    count = len(A) // BLOCK
-    if count < 2 or A.dtype != np.float32 or not jax.typeof(A).sharding.mesh.empty:
+    """AᵀB."""
+    if not in_blocks(A):
         return A.T @ B
+    count = len(A) // BLOCK
     end = count * BLOCK
     left, right = (M[:end].reshape(count, BLOCK, -1) for M in (A, B))
     # Without the barrier, XLA would make one long sum of it again.
@@ -84,9 +89,13 @@ def normal_products(A: Array, share: Array, z: Array) -> tuple[Array, Array]:
         # XLA is slow to transpose inside a batch of small products.
         columns = jax.lax.optimization_barrier(A.T)
         return share * (columns @ columns.T), share * (columns @ z)
-    parts = [A] if p < LARGE else jnp.split(A, [p // 2], axis=1)
-    cross = jnp.vstack([weighted_product(part, share, z) for part in parts])
-    return symmetric_product(A, share), cross
+    return symmetric_product(A, share), by_halves(A, share, z)
+
+
+def by_halves(A: Array, share: Array, B: Array) -> Array:
+    """`weighted_product`, on the halves that `symmetric_product` has copied already."""
+    parts = [A] if A.shape[1] < LARGE else jnp.split(A, [A.shape[1] // 2], axis=1)
+    return jnp.vstack([weighted_product(part, share, B) for part in parts])
 
 
 @kernel

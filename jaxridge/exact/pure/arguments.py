@@ -39,7 +39,7 @@ class Observations(Protocol):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Arguments:
-    """A `Observations` of rows."""
+    """The `Observations` of rows."""
 
     rows: Rows
     model: Model

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxridge.exact.pure.objective import FEW_ROWS, Objective
 from jaxridge.numerics.arrays import Array, Scalar, constant, diagonal, nonzero, rough_norms, sums
-from jaxridge.numerics.gram import LARGE, rough_product, weighted_product
+from jaxridge.numerics.gram import LARGE, by_halves, rough_product
 from jaxridge.problem import accuracy
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations
 from jaxridge.problem.factors.dual import RowSpace
@@ -39,7 +39,7 @@ class Primal:
         else:
             fixed = constant(lam)
             G = rough_product(A, J.share, fixed * P)
-            b = J.cross()
+            b = by_halves(A, J.share, J.problem.z)
             residual = lambda g, x: g - J.times(x, fixed)  # noqa: E731
         lengths = jnp.sqrt(diagonal(G))
         return NormalEquations(J.problem, G, P, b, lengths, J.y_norm(), residual=residual)
@@ -54,11 +54,10 @@ class Primal:
         """Of the equations for a mixture of the targets, from the rows if they are there."""
         J = self.objective.fixed()
         A = J.problem.A
+        pull = lam * J.problem.penalty.pull(x)
         if J.products is not None:
-            return equations.b @ mix - equations.G @ x - lam * J.problem.penalty.pull(x)
-        return weighted_product(
-            A, J.share, J.problem.z @ mix - A @ x
-        ) - lam * J.problem.penalty.pull(x)
+            return equations.b @ mix - equations.G @ x - pull
+        return by_halves(A, J.share, J.problem.z @ mix - A @ x) - pull
 
     def noise(self, equations: NormalEquations, lam: Array) -> Array:
         """The length of the inputs' rounding errors in each column."""
@@ -159,14 +158,13 @@ def digits(J: Objective, factor: Cholesky, *, stable: bool = True) -> Array:
     off: Scalar = 2 * J.precision
     if len(J.problem.A) > FEW_ROWS or not stable:  # the errors add up where values repeat
         k = factor.x.shape[1]
-        mix = accuracy.probes(k, lam.dtype, seed=1)[:, :MIXTURES] * (accuracy.PROBES / k) ** 0.5
-        mix = (np.eye(k, dtype=lam.dtype) if k <= MIXTURES else mix) / nonzero(factor.terms)[
-            :, None
-        ]
+        mix: Array = np.eye(k, dtype=lam.dtype)
+        if k > MIXTURES:
+            mix = accuracy.probes(k, lam.dtype, seed=1)[:, :MIXTURES] * (accuracy.PROBES / k) ** 0.5
+        mix = mix / nonzero(factor.terms)[:, None]
         residual = system.residual(equations, lam, factor.x @ mix, mix)
         off += 2 * rough_norms(residual / jnp.sqrt(equations.diagonal(lam))[:, None]).max()
     found = J.at_most_summed(factor.digits(off, factor.noise(system.noise(equations, lam))))
     found = jnp.where(jnp.isfinite(factor.condition), found, -jnp.inf)
-    return jnp.where(
-        jnp.isfinite(sums(diagonal(equations.G))[0] + equations.y_norm.sum()), found, jnp.nan
-    )
+    size = sums(diagonal(equations.G))[0] + equations.y_norm.sum()
+    return jnp.where(jnp.isfinite(size), found, jnp.nan)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxridge.exact.method import Method
 from jaxridge.numerics.arrays import Array, Scalar, constant, sums
 from jaxridge.numerics.control import varying_alike
-from jaxridge.numerics.gram import LARGE, TINY, normal_products, weighted_product
+from jaxridge.numerics.gram import LARGE, TINY, in_blocks, normal_products, weighted_product
 from jaxridge.problem import accuracy, rank, traced
 from jaxridge.problem.data.rows import Rows
 from jaxridge.problem.factors.cholesky import has_dual_form
@@ -63,7 +63,7 @@ class Objective:
         shift = jnp.concatenate([x_shift, y_shift])
         problem = without_rows(model, origin, shift, deviation)
         A, z = problem.rows(F, Y)
-        if len(A) > max(FEW_ROWS, A.shape[1]) and TINY < A.shape[1] < LARGE:
+        if max(FEW_ROWS, A.shape[1]) < len(A) and TINY < A.shape[1] < LARGE and not in_blocks(A):
             A = jax.lax.optimization_barrier(A.T).T  # or XLA holds the rows in both layouts
 
         # Only QR reads these, so they must not be computed outside its branch.

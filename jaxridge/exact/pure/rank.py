@@ -3,23 +3,38 @@
 import jax.numpy as jnp
 
 from jaxridge.exact.pure.objective import Objective
-from jaxridge.numerics.arrays import Array, nonzero
-from jaxridge.numerics.gram import weighted_product
+from jaxridge.numerics.arrays import Array, epsilon, nonzero
+from jaxridge.numerics.control import unless
+from jaxridge.numerics.gram import exceeds, weighted_product
 from jaxridge.problem import rank
 
 
 def rank_of(J: Objective, *, by_products: bool) -> Array:
     """With `by_products`, tall rows are only multiplied, so sharded ones stay where they are."""
-    if J.wide or not by_products:
-        problem = J.compressed()
-        assert problem.noise is not None
-        return _revealed(problem.A, jnp.maximum(problem.noise, J.precision * problem.lengths))
+    if J.wide:
+        return _by_qr(J)
     G = J.normal_equations()[0]
     lengths = jnp.sqrt(jnp.diag(G))
-    # Where no rows are left to measure short directions, the products' rounding hides them.
-    floor = 0.0 if J.products is None else jnp.sqrt(J.precision + rank.tolerance(G))
     noise = J.uncertainty() * jnp.hypot(lengths, J.mean)
-    return _revealed(_factor(J, G), jnp.maximum(noise, floor * lengths))
+
+    def revealed() -> Array:
+        if not by_products:
+            return _by_qr(J)
+        # Where no rows are left to measure short directions, the products' rounding hides them.
+        floor = 0.0 if J.products is None else jnp.sqrt(J.precision + rank.tolerance(G))
+        return _revealed(_factor(J, G), jnp.maximum(noise, floor * lengths))
+
+    # If G outweighs all that rounding could have put there, only the columns of zeros are null.
+    rounding = jnp.sqrt((epsilon(G) ** 0.5 + J.precision) * lengths**2 + len(G) * noise**2)
+    is_zero = lengths == 0
+    is_plain = exceeds(G + jnp.diag(is_zero), jnp.where(is_zero, 0, rounding))
+    return unless(is_plain, jnp.sum(~is_zero, dtype=jnp.int32), revealed)
+
+
+def _by_qr(J: Objective) -> Array:
+    problem = J.compressed()
+    assert problem.noise is not None
+    return _revealed(problem.A, jnp.maximum(problem.noise, J.precision * problem.lengths))
 
 
 def _revealed(A: Array, noise: Array) -> Array:
