@@ -128,6 +128,7 @@ def thinning(steps: int, per_doubling: int) -> np.ndarray:
 
 def recorded_steps(steps: int, count: int, per_doubling: int = 512) -> np.ndarray:
     """At most `count` steps after step 0, thinning out with time."""
+    per_doubling = min(per_doubling, 2 ** count.bit_length())
     while len(found := thinning(steps, per_doubling)) > count + 1:
         if per_doubling == 1:
             return np.r_[0, found[-count:]]

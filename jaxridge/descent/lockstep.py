@@ -74,7 +74,7 @@ def lockstep(block: Block) -> Ended:
     progress.report(label, 0, until)
     with jax.default_device(device):
         state, axes = first_state(plan, levels)
-    plan, state = jax.device_put((plan, state), device)
+    state = jax.device_put(state, device)  # as it will be after the first slice
     unknowns = state.verdict.point.u.size
     entries = unknowns * _rows_read(plan)
     serial = plan.sampler is not None and entries <= SERIAL_ENTRIES

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from jaxridge.descent.options import Options
 from jaxridge.descent.precondition import Task, task_for
 from jaxridge.numerics.arrays import Array, Scalar
 from jaxridge.numerics.compiled import compiled
+from jaxridge.numerics.parallel import blas_threads
 from jaxridge.problem import traced
 from jaxridge.problem.data.rows import Rows, valid
 from jaxridge.problem.model.options import Model
@@ -41,7 +43,7 @@ def posed(
         is_placed = any(array.committed for array in jax.tree.leaves(data))
         if data.X.size <= SMALL and not is_placed and valid(*jax.device_get((data, lam))):
             # After an overflow NumPy raises, where XLA goes on to a status.
-            with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+            with np.errstate(all="ignore"), contextlib.suppress(LinAlgError), blas_threads():
                 return _pose(*jax.device_get(request), roundoff=roundoff)
     return compiled(_pose)(*request, roundoff=roundoff)
 
