@@ -167,7 +167,7 @@ def test_a_reservoir_in_float32_predicts_as_well_as_in_float64():
     empty = exact.Statistics.empty(27, 3)
     statistics, _ = jax.lax.scan(lambda s, batch: (s.update(*batch), None), empty, batches)
     best = error(refit(np.float64(F), np.float64(Y), 1e-8)[0])
-    for fit in [exact.solve(F, Y, 1e-8, method="qr"), statistics.solve(1e-8)]:
+    for fit in [exact.solve(F, Y, 1e-8), statistics.solve(1e-8)]:
         assert error(fit.coef.T) < 1.5 * best
 
 

@@ -21,7 +21,7 @@ from jaxridge.problem.data.summary import MAX_WIDE
 from jaxridge.problem.factors.cholesky import Cholesky, NormalEquations, has_dual_form
 from jaxridge.problem.factors.dual import RowSpace, row_products, scaled_rows
 from jaxridge.problem.factors.qr import QR
-from jaxridge.problem.factors.reduced import Basis, full_rank_form
+from jaxridge.problem.factors.reduced import Basis, Reduced, full_rank_form
 from jaxridge.problem.model.options import Model
 from jaxridge.problem.model.penalty import Matrix
 from jaxridge.problem.objective import Params
@@ -29,6 +29,7 @@ from jaxridge.problem.quadratic import Problem
 
 PLENTY_OF_DIGITS = 13  # a small problem with this many is not refined
 CHEAP = 50_000  # rows × features × targets, up to which refining takes a few milliseconds
+MAX_REFINABLE = 1e12  # the condition number up to which refinement is sure to converge
 NEWTON_STEPS = 6  # on the multiplier of a radius; each doubles its digits
 ON_THE_SPHERE = 1e-13  # the relative distance from the radius at which they stop
 
@@ -107,6 +108,11 @@ class DirectSolver:
         lam = factor.lam
         assert self.data is not None
         start = hosted(factor.minimiser)
+        if lam and problem.wide and solution.rank == len(problem.A):
+            # Independent rows leave the rule for rank nothing to drop. So the penalty alone can
+            # settle the other directions, which spares them the rounding of a basis.
+            whole = QR.of(Reduced.unchanged(problem), lam)
+            factor = whole if whole.condition < MAX_REFINABLE else factor
         if isinstance(factor, Cholesky) and factor.equations.dual:
             factor = QR.of(full_rank_form(problem), lam)
         w, b, digits = refine(self.data, self.model, problem, factor, start, wanted)

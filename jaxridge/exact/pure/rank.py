@@ -28,7 +28,8 @@ def rank_of(J: Objective, *, by_products: bool) -> Array:
     rounding = jnp.sqrt((epsilon(G) ** 0.5 + J.precision) * lengths**2 + len(G) * noise**2)
     is_zero = lengths == 0
     is_plain = exceeds(G + jnp.diag(is_zero), jnp.where(is_zero, 0, rounding))
-    return unless(is_plain, jnp.sum(~is_zero, dtype=jnp.int32), revealed)
+    full: Array = jnp.sum(~is_zero, dtype=jnp.int32)
+    return unless(is_plain, full, revealed)
 
 
 def _by_qr(J: Objective) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxridge.numerics import gram
 from jaxridge.numerics.arrays import Array, epsilon, is_traced, namespace, nonzero, norms, on_host
 from jaxridge.numerics.triangular import pivoted_qr, solve_upper
-from jaxridge.problem import rank
+from jaxridge.problem import accuracy, rank
 from jaxridge.problem.model.penalty import Diagonal
 from jaxridge.problem.quadratic import Problem, cached_per_problem
 
@@ -47,8 +47,11 @@ class RowSpace:
     def drift(self, theta: Array, u: Array) -> Array:
         """An error δA moves d²∘θ by δAᵀu. This is the part of that outside the span."""
         assert self.errors is not None
-        share = 1 if self.R is not None else abs(1 - (self.Q**2).sum(axis=1)) ** 0.5
-        moved = norms((self.errors * self.inverse * share)[:, None]) / len(theta) ** 0.5
+        errors = (self.errors * self.inverse)[:, None]
+        if self.R is None:  # Q is orthonormal
+            errors = errors * accuracy.probes(len(theta), theta.dtype, seed=0)
+            errors -= self.Q @ (self.Q.T @ errors)
+        moved = norms(errors.reshape(-1, 1)) / len(theta) ** 0.5
         return (self.inverse * moved)[:, None] * u[None]
 
 

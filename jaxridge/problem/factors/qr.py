@@ -24,9 +24,7 @@ class QR:
 
     reduced: Reduced
     lam: Scalar
-    times_root: Callable[
-        [Array], Array
-    ]  # `reduced_root @`, by substitution, which keeps more digits
+    times_root: Callable[[Array], Array]  # `reduced_root @`, by substitution, for more digits
     rotated: Array  # Qᵀz
     root: Array  # W, where WWᵀ = H⁻¹
     reduced_root: Array  # the same for the reduced problem
