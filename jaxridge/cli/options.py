@@ -95,7 +95,7 @@ Lam = Annotated[float | None, _model(help="The penalty, in MSE + lam·‖w‖².
 Radius = Annotated[float | None, _model(help="In place of lam: minimise MSE with ‖w‖ ≤ radius.")]
 Lams = Annotated[Parsed, _choice(help="Such as 0.1,1,10, or 1e-3:10:9 on a log scale.", **NUMBERS)]
 Weights = Annotated[str | None, _columns(help="The column of sample weights.")]
-Unseen = Annotated[str | None, _model(help="A new level: error (default), or ignore it.")]
+Unseen = Annotated[str | None, _model(help="error or ignore, in place of the model's own choice.")]
 Kind = Annotated[str | None, Option(help="Of the intervals: bias-aware (default) or posterior.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from `fit --save`.")]
 Json = Annotated[bool, _output("--json", help="Print one JSON object and nothing else.")]

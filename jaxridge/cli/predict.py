@@ -42,7 +42,7 @@ def predict(
         kept = list(plan.kept.values())
         targets = fitted.layout.targets
         ends = [] if interval is None else ["lower", "upper"]
-        names = [t + " (predicted)" * (t in kept) for t in targets]
+        names = [f"{t} (predicted)" if t in kept else t for t in targets]
         names += [f"{target} ({end})" for end in ends for target in targets]
         rows: Iterable[list] = _rows(
             fitted, table, plan, unseen, interval, kind, files.drop_missing

@@ -88,8 +88,10 @@ def axis(text: str) -> tuple[str, list[float | None]]:
         raise typer.BadParameter(f"{text!r} is not like b1=0.8,0.9.")
     parts = [part for part in listed.split(",") if part != "None"]  # None is the full batch
     found = [float(f"{value:.12g}") for value in numbers(",".join(parts))]
-    whole = [int(value) if value.is_integer() else value for value in found]
-    return name.replace("-", "_"), [*whole, *[None] * ("None" in listed.split(","))]
+    whole: list[float | None] = [int(value) if value.is_integer() else value for value in found]
+    if "None" in listed.split(","):
+        whole.append(None)
+    return name.replace("-", "_"), whole
 
 
 def degrees(text: str) -> int | list[int]:

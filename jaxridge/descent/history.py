@@ -94,7 +94,7 @@ class Probes:
                     f"record maps a name to a function of (params, opt_state), not {name!r} to "
                     f"{probe!r}."
                 )
-            if name in History._fields:
+            if hasattr(History, name):
                 raise ValueError(f"A history has {name!r} already. Record it under another name.")
         return Probes(tuple(given.items()))
 

@@ -86,7 +86,8 @@ class Optimizer:
         With `intercept`, the unknowns have a last row for it.
         """
         values = self.hyperparameters
-        shape = (features + intercept, targets)[: 1 if targets == 1 else 2]
+        rows = features + intercept
+        shape = (rows,) if targets == 1 else (rows, targets)
         plain = self
         if callable(self.source):
             plain = replace(self, kin=_kin(self.source, tuple(values.items()), shape))
@@ -234,7 +235,7 @@ def _failure(
     except jax.errors.ConcretizationTypeError:
         return BRANCHES
     except Exception as error:
-        last = ", with the intercept last" * intercept
+        last = ", with the intercept last" if intercept else ""
         return (
             f"Its parameters are one array of shape {shape}{last}, and not Params or another "
             f"pytree. The error was: {str(error) or repr(error)}"

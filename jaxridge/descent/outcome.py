@@ -18,6 +18,11 @@ class Cost(NamedTuple):
     def plus(self, *others: Cost) -> Cost:
         return Cost._make(map(sum, zip(self, *others)))
 
+    def shared(self, replicas: int) -> Cost:
+        """One replica's part of the times, so that those of a study add up."""
+        times = ("time", "compile_time", "tuning_time")
+        return self._replace(**{name: getattr(self, name) / replicas for name in times})
+
 
 class Outcome(NamedTuple):
     plan: Plan

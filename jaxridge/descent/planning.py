@@ -41,6 +41,7 @@ class Setup(NamedTuple):
     optimizer: Optimizer
     options: Options
     probes: Probes = Probes()
+    last_tol: Scalar | None = None  # as in `Goal`, if it is not tol
 
     def using(self, optimizer: Optimizer) -> Setup:
         """With this optimizer, prepared for the problem's unknowns."""
@@ -109,10 +110,11 @@ class Setup(NamedTuple):
             sampler = Sampler.of(len(task.sample), options.batch_size, options.sampling)
         max_growth = MAX_NOISY_GROWTH if sampler else MAX_GROWTH
         tol = xp.asarray(options.tol, dtype)
+        last_tol = tol if self.last_tol is None else xp.asarray(self.last_tol, dtype)
         return Plan(
             task=task,
             optimizer=jax.tree.map(lambda number: xp.asarray(number, dtype), optimizer),
-            goal=Goal(xp.asarray(steps, np.int32), tol, tol, xp.asarray(max_growth, dtype)),
+            goal=Goal(xp.asarray(steps, np.int32), tol, last_tol, xp.asarray(max_growth, dtype)),
             sampler=sampler,
             seed=xp.asarray(options.random_state, np.uint32),
             average_from=np.asarray(options.average, np.int32) if options.average else None,

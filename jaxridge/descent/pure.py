@@ -35,7 +35,7 @@ from jaxridge.numerics.control import nan_unless
 from jaxridge.numerics.mesh import gathered
 from jaxridge.problem import traced
 from jaxridge.problem.data.names import array_layout, resolve
-from jaxridge.problem.data.rows import Rows, traceable
+from jaxridge.problem.data.rows import Rows, traceable, valid
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.objective import Params, predictions
 from jaxridge.problem.population.gaussian import Population
@@ -46,7 +46,9 @@ from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Code, Status
 
 DEFAULT_STEPS = 10_000  # the loop's length must be known before the data are
-FLOAT32_TOL = 1e-3  # about what float32 can prove at a condition number of 1,000
+# What will do by default for a float32 run that can go no further: about what it can prove at a
+# condition number of 1,000.
+FLOAT32_TOL = 1e-3
 
 
 @jax.tree_util.register_dataclass
@@ -192,34 +194,26 @@ def started(
     )
     problem, sample, task, sound = posed(data, lam, model, options, roundoff)
     setup = Setup(problem, sample, optimizer, options).using(optimizer)
+    if "tol" not in keywords and task.z.dtype == np.float32:
+        setup = setup._replace(last_tol=FLOAT32_TOL)
+    if not on_host(task.z) or setup.tuning == "search" or checks.traced(optimizer):
+        return compiled(_init)(setup, task, sound, features=model.features, flat=flat)
     # With no search to run, NumPy is done long before XLA has compiled.
-    is_quick = on_host(task.z) and not (setup.tuning == "search" or checks.traced(optimizer))
-    start = _init if is_quick else compiled(_init)
-    lenient = "tol" not in keywords
-    training = start(setup, task, sound, features=model.features, flat=flat, lenient=lenient)
-    return jax.device_put(training) if is_quick else training
+    training = _init(setup, task, sound, features=model.features, flat=flat)
+    return jax.device_put(training, may_alias=False)  # or it could not be donated
 
 
-def _init(
-    setup: Setup, task: Task, sound: Array, *, features: Features, flat: bool, lenient: bool
-) -> Training:
-    """With `lenient`, a float32 run that can go no further has converged at `FLOAT32_TOL`."""
-
-    def adjust(plan: Plan) -> Plan:
-        if not lenient or plan.goal.tol.dtype != jnp.float32:
-            return plan
-        last_tol = np.asarray(FLOAT32_TOL, np.float32)
-        return plan._replace(goal=plan.goal._replace(last_tol=last_tol))
-
-    plan = tune.traced(setup, task, adjust)
-    state = engine.init(plan)
-    verdict = state.verdict
-    verdict = verdict._replace(
-        code=namespace(sound).where(sound, verdict.code, np.int32(Code.invalid_input)),
-        point=verdict.point._replace(u=nan_unless(sound, verdict.point.u)),
-    )
-    state = state._replace(verdict=verdict)
+def _init(setup: Setup, task: Task, sound: Array, *, features: Features, flat: bool) -> Training:
+    plan = tune.traced(setup, task)
+    state = _invalid_unless(sound, engine.init(plan))
     return Training(setup.problem, plan, state, setup.options, features, flat)
+
+
+def _invalid_unless(sound: Array, state: State) -> State:
+    verdict = state.verdict
+    code = namespace(sound).where(sound, verdict.code, np.int32(Code.invalid_input))
+    point = verdict.point._replace(u=nan_unless(sound, verdict.point.u))
+    return state._replace(verdict=verdict._replace(code=code, point=point))
 
 
 @full_precision
@@ -263,6 +257,9 @@ def _step(training: Training, rows: Rows | None) -> State:
         X, Y = training._problem.rows(training._features.expand(rows.X), rows.Y)
         weight = jnp.ones(len(Y), Y.dtype) if rows.weight is None else rows.weight
         batch = Batch(X, Y, weight / nonzero(weight.sum()))
+        # A batch may be all padding, of weight 0.
+        is_valid = valid(rows._replace(weight=jnp.where(weight == 0, 1, weight)), plan.task.lam)
+        state = _invalid_unless(is_valid, state)
     sound = state.verdict.code != int(Code.invalid_input)
     return engine.tested(plan, engine.step(plan, state, batch), sound)
 
@@ -279,8 +276,19 @@ def run(training: Training, steps: int | Array) -> Training:
     if not checks.traced(steps):
         steps = checks.integer("steps", steps, minimum=0)
         # A loop of fixed length can be differentiated, and the other compiles once for all lengths.
-        gap = steps if any(map(checks.traced, jax.tree.leaves(training))) else None
+        gap = steps if _is_traced(training) else None
     return replace(training, _state=_run(training._plan, training._state, steps, gap=gap))
+
+
+def _is_traced(training: Training) -> bool:
+    """The user's optimizer or schedule may also hold a tracer in its closure."""
+    if checks.traced(training):
+        return True
+    optimizer = training._plan.optimizer
+    schedule = optimizer.schedule
+    if isinstance(optimizer.source, str) and not (schedule.own or callable(schedule.shape)):
+        return False
+    return checks.traced(jax.make_jaxpr(_step)(training, None).consts)
 
 
 @compiled

@@ -33,7 +33,8 @@ def train(
     `grid` has hyperparameters to search along with the rate.
     """
     if seeds and not setup.is_random:
-        return train(setup, lam, radius, None, start, grid) * len(seeds)
+        (only,) = train(setup, lam, radius, None, start, grid)
+        return [only._replace(cost=only.cost.shared(len(seeds)))] * len(seeds)
     if radius is not None or np.ndim(lam):
         if grid:
             raise ValueError("tune= needs one lam, not a radius or a lam for each target.")
@@ -46,11 +47,11 @@ def train(
         blocks = blocks_of([tuned.plan], seeds, history.capacity(task.start.size))
         ends = [end for runs in parallel.in_pairs(lockstep, blocks) for end in _each_seed(runs)]
     cost = Cost(
-        time=preparing.running + running.running / len(ends),
-        compile_time=preparing.compiling + running.compiling / len(ends),
+        time=preparing.running + running.running,
+        compile_time=preparing.compiling + running.compiling,
         tuning_steps=tuned.steps,
         tuning_time=tuning.running if tuned.steps else 0.0,
-    )
+    ).shared(len(ends))
     return [
         Outcome(tuned.plan, code, records, cost._replace(evaluations=evaluations), tuned.edges)
         for code, evaluations, records in ends

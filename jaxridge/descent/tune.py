@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -62,10 +62,10 @@ def at_edge(value: object, values: Sequence[object], floor: int = 0) -> bool:
     return len(numbers) > 2 and value in (min(numbers), max(numbers)) and value != floor
 
 
-def traced(setup: Setup, task: Task, adjust: Callable[[Plan], Plan]) -> Plan:
-    """`tuned`, inside a trace. `adjust` has the last word on each plan."""
+def traced(setup: Setup, task: Task) -> Plan:
+    """`tuned`, inside a trace."""
     if setup.tuning != "search":
-        return adjust(setup.plan(task))
+        return setup.plan(task)
     fixed, at = constant((setup, task))
     steps = setup.steps(task)
     stops = history.thinning(steps, history.PER_DOUBLING).astype(np.int32)
@@ -76,12 +76,12 @@ def traced(setup: Setup, task: Task, adjust: Callable[[Plan], Plan]) -> Plan:
             return jax.lax.map(one, rates) if rates.ndim else one(rates)
         if rates.ndim:
             return jax.vmap(lambda rate: attempt(rate, horizon, limit, seed))(rates)
-        plan = adjust(fixed.plan(at, rates, horizon))._replace(seed=seed)
+        plan = fixed.plan(at, rates, horizon)._replace(seed=seed)
         state, records = engine.run(plan, engine.init(plan), jnp.minimum(stops, limit), limit)
         return Trial.of(state.verdict.code, records, rates, horizon)
 
     best = search.best(attempt, fixed, *search.span(at, fixed.optimizer, fixed.options), steps)
-    return adjust(setup.plan(task, best.rate, best.horizon))
+    return setup.plan(task, best.rate, best.horizon)
 
 
 def _searched(setup: Setup, tasks: Sequence[Task]) -> list[Tuned]:

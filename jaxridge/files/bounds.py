@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jaxridge.files.cells import is_number, missing_markers
 from jaxridge.files.source import Format
-from jaxridge.support.words import listing
+from jaxridge.support.words import listing, plural
 
 Cells = list[str]
 Line = tuple[int, Cells]  # with its number in the file, from 1
@@ -187,7 +187,7 @@ class TableBounds:
         runs = zip((n for n in text if n - 1 not in text), (n for n in text if n + 1 not in text))
         which = listing([f"{a}-{b}" if b > a else f"{a}" for a, b in runs])
         self.notes[where] = (
-            f"Left out line{'s' * (len(text) > 1)} {which} of {self.label}, {where}: "
+            f"Left out {plural('line', len(text))} {which} of {self.label}, {where}: "
             f"{_shown(text[min(text)])}"
         )
 

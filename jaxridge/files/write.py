@@ -17,5 +17,5 @@ def write_csv(file: Path, rows: Iterable[Iterable[object]]) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, str):  # an apostrophe stops a spreadsheet from running it as a formula
         formula = value.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number(value)
-        return "'" * formula + value
+        return f"'{value}" if formula else value
     return "" if isinstance(value, float) and math.isnan(value) else value

@@ -173,7 +173,7 @@ def real_numbers(name: str, array: Array, columns: Sequence[str] | None = None) 
         remedy = " If that column is a category, name it in categorical= when fitting."
         raise ValueError(
             f"{name} must be numeric, but has the text or date "
-            f"'{np.atleast_1d(array)[tuple(place)]}' at {where}.{remedy * (name == 'X')}"
+            f"'{np.atleast_1d(array)[tuple(place)]}' at {where}.{remedy if name == 'X' else ''}"
         )
     missing = np.frompyfunc(is_missing, 1, 1)
     return np.where(np.asarray(missing(array), bool), np.nan, array).astype(float)

@@ -164,7 +164,7 @@ def sums(*terms: Array, axes: tuple[int, ...] = (0,)) -> tuple[Array, ...]:
     """
     if on_host(terms[0]):
         return tuple(term.sum(axis=axes) for term in terms)
-    lone = [jnp.zeros_like(terms[0])] * (len(terms) == 1)  # XLA would split one sum into a tree
+    lone = [] if terms[1:] else [jnp.zeros_like(terms[0])]  # XLA would split one sum into a tree
     arrays = (*constant(terms), *lone)
     zeros = tuple(np.zeros((), array.dtype) for array in arrays)
     found = jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), axes)

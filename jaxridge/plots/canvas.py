@@ -128,7 +128,8 @@ def log_steps(axis: Axes) -> None:
 def literal(name: str, longest: int = 60) -> str:
     """A user's name as a label. Matplotlib would read `$…$` as maths, and hide a leading `_`."""
     name = name if len(name) <= longest else name[: longest - 1] + "…"
-    return " " * name.startswith("_") + name.replace("$", r"\$")
+    name = name.replace("$", r"\$")
+    return f" {name}" if name.startswith("_") else name
 
 
 def colours(count: int) -> list[ColorType]:

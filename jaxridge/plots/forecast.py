@@ -36,11 +36,11 @@ def draw(
     total = bias + variance
     shown = total[(total > 0) & (total < np.inf)]
     low, high = (shown.min() / BELOW, min(shown.max(), ABOVE * shown[0])) if len(shown) else (1, 10)
-    for gap, colour, dashes, label in [
-        (total, "black", "-", "expected"),
-        (bias, "tab:blue", "--", "left from the start (bias)"),
-        (variance, "tab:orange", ":", "from the batches' noise (variance)"),
-    ][: 3 if variance.any() else 1]:
+    curves = [(total, "black", "-", "expected")]
+    if variance.any():
+        curves.append((bias, "tab:blue", "--", "left from the start (bias)"))
+        curves.append((variance, "tab:orange", ":", "from the batches' noise (variance)"))
+    for gap, colour, dashes, label in curves:
         # A logarithmic axis overflows long before a float does.
         step, drawn = thinned(gap)
         drawn = np.where(drawn > 0, np.minimum(drawn, ABOVE * high), np.nan)

@@ -70,7 +70,8 @@ def draw(
         places = np.repeat(_place(limits, xs if across else ys), 2)
         edges = np.repeat(np.arange(len(limits) + 1) - 0.5, 2)[1:-1]
         label = "stability limit" + (" (off the grid)" if np.isnan(places).all() else "")
-        keys += axis.plot(*(places, edges)[:: 1 if across else -1], color="red", label=label)
+        line = (places, edges) if across else (edges, places)
+        keys += axis.plot(*line, color="red", label=label)
     ncols = 3 if inches_wide(axis) > 4 else 1  # a wider legend would squeeze the panel
     axis.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=ncols)
     return figure

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from jaxridge.numerics.arrays import Array
 from jaxridge.plots.canvas import Where, colours, literal, panels, styled
+from jaxridge.support.words import plural
 
 LABELLED = 10  # the largest coefficients get a colour and a name; the rest are grey
 DOTS = 25  # lams at which trained coefficients are marked
@@ -88,7 +89,7 @@ def _coefficients(axis: Axes, trace: CoefficientPaths, order: Array, chosen: flo
         axis.plot(lams, coefs[:, j], color=colour, marker=marker, label=label)
     if len(rest):
         lines = [np.column_stack([lams, coefs[:, j]]) for j in rest]
-        label = f"{len(rest)} other{'s' * (len(rest) > 1)}"
+        label = f"{len(rest)} {plural('other', len(rest))}"
         axis.add_collection(LineCollection(lines, label=label, color="0.75", lw=0.5, zorder=1))
         if marker:  # a line through one point does not show
             axis.plot(np.repeat(lams, len(rest)), coefs[0, rest], ".", color="0.75", zorder=1)
@@ -105,7 +106,7 @@ def _coefficients(axis: Axes, trace: CoefficientPaths, order: Array, chosen: flo
         beyond = (coefs < near.min() - margin) | (coefs > near.max() + margin)
         count = beyond.any(axis=0).sum()
         furthest = coefs[beyond][abs(coefs[beyond]).argmax()]
-        text = f"{count} coefficient{'s' * int(count > 1)} cropped, reaching {furthest:.3g}"
+        text = f"{count} {plural('coefficient', count)} cropped, reaching {furthest:.3g}"
         axis.text(0.99, 0.01, text, transform=axis.transAxes, ha="right", fontsize="small")
     axis.set_ylabel(literal(trace.label))
 

@@ -62,4 +62,5 @@ def log_spaced(table: pd.DataFrame) -> pd.DataFrame:
 
 def lam_text(lam: object) -> str:
     values = np.ravel(np.asarray(lam)).tolist()
-    return ", ".join(f"{value:.6g}" for value in values[:6]) + ", …" * (len(values) > 6)
+    text = ", ".join(f"{value:.6g}" for value in values[:6])
+    return f"{text}, …" if len(values) > 6 else text

@@ -209,7 +209,7 @@ class Path(Report):
 
         names = self._layout.targets
         i = position("target", target, names)
-        of = f" of {names[i]}" * (len(names) > 1)
+        of = f" of {names[i]}" if len(names) > 1 else ""
         standardised = self._predictor.model.standardize
         scale = self._to_standardised[i] if standardised else 1
         kind = "standardised " if standardised else ""

@@ -84,8 +84,12 @@ class Comparison(Report):
         1
         """
         rows = [(name, each) for name, run in self.runs.items() for each in run.replicas]
-        keys = COLUMNS + TIMES + ["lam"] * self._constrained + SETTINGS
-        keys += ["test_error"] * (self._first.test_error is not None)
+        keys = COLUMNS + TIMES
+        if self._constrained:
+            keys.append("lam")
+        keys += SETTINGS
+        if self._first.test_error is not None:
+            keys.append("test_error")
         columns = {key: [getattr(run, key) for _, run in rows] for key in keys}
         columns["schedule"] = ["own" if callable(each) else each for each in columns["schedule"]]
         columns["average"] = [int(run.options.get("average", 0)) or None for _, run in rows]
@@ -318,9 +322,8 @@ def _settings(run: Run) -> str:
         parts.append(f"momentum {run.momentum:.4g}")
     parts += [f"{name}={value!r}" for name, value in run._tuned.items()]
     if run.tuning_steps:
-        runs = (
-            f"{run.tuning_steps / max(run.steps, 1):,.0f} times this run, {run.tuning_time:.2g} s"
-        )
+        seconds = sum(each.tuning_time for each in run.replicas)
+        runs = f"{run.tuning_steps / max(run.steps, 1):,.0f} times this run, {seconds:.2g} s"
         parts.append(f"tuned in {run.tuning_steps:,} more steps ({runs})")
     text = ", ".join(parts)
     if edges := " and ".join(run.tuning_edges):

@@ -30,7 +30,9 @@ def plot_contours(
     first = next(iter(runs.values()))
     model = first._predictor.model
     layout = first._predictor.layout
-    names = layout.names(model) + ["intercept"] * model.fit_intercept
+    names = layout.names(model)
+    if model.fit_intercept:
+        names = [*names, "intercept"]
     if len(names) < 2:
         raise ValueError("Contours need two coefficients, and this model has one.")
     both = [position("feature", each, names) for each in pair]
@@ -54,14 +56,14 @@ def plot_contours(
         error = contours.Paraboloid(
             np.r_[error.residual, 0], np.vstack([error.slopes, mean @ moves])
         )
-    plain = np.array_equal(problem.penalty @ own, own) and problem.prior is None
+    ball = "‖w‖ ≤ r" if np.array_equal(problem.penalty @ own, own) else "‖Lw‖ ≤ r"
     plane = contours.Plane(
         names=tuple(names[j] if j < p else None for j in both),
         solution=best[0, both],
         lam=float(np.broadcast_to(exact.lam, t)[i]),
         error=error,
         penalty=contours.Paraboloid((problem.penalty @ theta)[:, 0], problem.penalty @ own),
-        ball="‖w‖ ≤ r" if plain else "‖Lw‖ ≤ r" if problem.prior is None else "‖L(w − w₀)‖ ≤ r",
+        ball=ball if problem.prior is None else "‖L(w − w₀)‖ ≤ r",
         precondition=first.precondition,
         whole=np.count_nonzero(own) == len(theta),
     )

@@ -83,7 +83,8 @@ class Forecast(Report, Portable):
         11
         """
         keys = ["step", "loss_gap", "bias", "variance"]
-        keys += ["test_error"] * (self.test_error is not None)
+        if self.test_error is not None:
+            keys.append("test_error")
         return frame({key: getattr(self, key) for key in keys})
 
     def plot(self, *, ax: Where = None) -> Figure:

@@ -24,7 +24,8 @@ def of_settings(setups: list[Setup], lams: Array, shape: tuple[int, ...]) -> Arr
         task = setups[0].task(lam)
         possible = n and affordable and (problem.dense or task.is_population)
         analysis = None
-        for j, (_, _, optimizer, options, _) in enumerate(setups):
+        for j, setup in enumerate(setups):
+            optimizer, options = setup.optimizer, setup.options
             formula = theory.stability_limit(optimizer, task.hessian.largest)
             if formula and not options.batch_size:
                 limits[i, j] = formula

@@ -173,8 +173,9 @@ def _cells(
 ) -> Cells:
     """For each grader's lam and each setup. Setups that differ only in numbers run together."""
     alike = defaultdict(list)
-    for i, (_, _, optimizer, options, _) in enumerate(setups):
-        alike[jax.tree.structure(optimizer), options.batch_size, bool(options.average)].append(i)
+    for i, setup in enumerate(setups):
+        structure = jax.tree.structure(setup.optimizer)
+        alike[structure, setup.options.batch_size, bool(setup.options.average)].append(i)
 
     def plans(members: list[int]) -> Iterator[Plan]:
         for grader in graders:

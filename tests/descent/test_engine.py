@@ -119,6 +119,7 @@ def test_a_recorded_function_becomes_a_column():
     [
         ({"loss": lambda *_: 0}, "has 'loss' already"),
         ({"w": lambda params, _: params}, "must give one number"),
+        ({"count": lambda *_: 0}, "has 'count' already"),
         ({"w": 3}, "record maps a name to a function"),
         ({"b": {"w": jnp.vdot}}, "run in record"),
     ],
@@ -126,6 +127,51 @@ def test_a_recorded_function_becomes_a_column():
 def test_a_bad_record_is_refused(record, message):
     with pytest.raises(ValueError, match=message):
         one("sgd", record=record)
+
+
+@pytest.mark.parametrize(
+    "request_at",
+    [
+        lambda rate: {"optimizer": optax.sgd(rate)},
+        lambda rate: {"optimizer": "sgd", "learning_rate": lambda t: rate},
+    ],
+    ids=["optimizer", "schedule"],
+)
+@jax.enable_x64(True)
+def test_a_run_has_a_derivative_in_a_value_that_a_closure_holds(request_at):
+    def loss(rate):
+        return descent.run(descent.init(X, Y, LAM, **request_at(rate)), 5).loss
+
+    assert_allclose(jax.grad(loss)(0.1), (loss(0.1 + 1e-6) - loss(0.1 - 1e-6)) / 2e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam"])
+def test_a_new_training_can_be_donated(name):
+    kept, given = (descent.init(X, Y, LAM, name, learning_rate=0.1) for _ in range(2))
+    stepped = jax.jit(descent.step, donate_argnums=0)(given)
+    assert_allclose(stepped.coef, descent.step(kept).coef, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("factor", "weight", "status"),
+    [(np.nan, 1, "invalid_input"), (1, -1, "invalid_input"), (1, 0, "running")],
+)
+def test_a_bad_batch_ends_the_run_for_good_and_padding_does_not(factor, weight, status):
+    training = descent.init(X, Y, LAM, "sgd", learning_rate=0.1)
+    training = descent.step(training, batch=(factor * X[:8], Y[:8], np.full(8, weight)))
+    for each in (training, descent.step(training)):
+        assert each.status == status
+        assert np.isnan(each.coef).all() == (status == "invalid_input")
+
+
+@pytest.mark.parametrize("batch_size", [None, 8])
+def test_the_times_of_replicas_add_up_to_no_more_than_the_call(batch_size):
+    started = time.perf_counter()
+    result = compare(X, Y, LAM, optimizers="adam", batch_size=batch_size, steps=200, seeds=range(8))
+    elapsed = time.perf_counter() - started
+    replicas = result.runs["adam"].replicas
+    assert 0 < sum(run.time + run.compile_time for run in replicas) <= elapsed
+    assert all(0 < run.tuning_time <= run.time for run in replicas)
 
 
 def test_an_update_gets_its_rows_and_the_full_loss():

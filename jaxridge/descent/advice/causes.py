@@ -338,11 +338,13 @@ def _conditioning(case: Case) -> Advice | None:
         found = "The Hessian is singular to working precision (its condition number is beyond "
         found += f"{0.5 / epsilon(case.task.z):.0e}), so no number of steps is sure to be enough."
     else:
-        found = f"The Hessian's condition number is {'at least ' * floor}{kappa:.2g}. At that, "
+        number = f"at least {kappa:.2g}" if floor else f"{kappa:.2g}"
+        found = f"The Hessian's condition number is {number}. At that, "
         found += f"gradient descent needs about {needed:.1e} steps, and momentum "
         found += f"{needed / kappa**0.5:.1e}."
     remedy = 'Precondition more strongly, raise lam, or use "cg".'
-    remedy += ' "diagonal" may be enough.' * (case.options.precondition == "none")
+    if case.options.precondition == "none":
+        remedy += ' "diagonal" may be enough.'
     return _with_defaults(case, "ill conditioning", found, remedy)
 
 

@@ -32,7 +32,7 @@ def svd(B: Array, lengths: np.ndarray) -> Svd:
     """
     k, p = B.shape
     if 0 < p <= k and lengths.all():
-        for method in [_by_eigh] * (p >= FEW_COLUMNS) + [_by_bidiagonal]:
+        for method in [_by_bidiagonal] if p < FEW_COLUMNS else [_by_eigh, _by_bidiagonal]:
             if found := _checked(B, lengths, method(B, np.argsort(-lengths))):
                 return found
     B = hosted(B)

@@ -101,10 +101,11 @@ class SvdPath:
         """Re-orthogonalised, if these lams need it and there are rows to read again."""
         if data is None:
             return self
-        cheap = data.n_rows * len(self.problem.d) <= CHEAP and not data.device
-        dear = data.n_rows * len(self.problem.d) ** 2 > DEAR
-        poor = self.error(lams).max() > (FINE if cheap else POOR if dear else ACCEPTABLE)
-        return self.reorthogonalised(data) if poor else self
+        p = len(self.problem.d)
+        allowed = POOR if data.n_rows * p**2 > DEAR else ACCEPTABLE
+        if data.n_rows * p <= CHEAP and not data.device:
+            allowed = FINE
+        return self.reorthogonalised(data) if self.error(lams).max() > allowed else self
 
     def reorthogonalised(self, data: Data) -> SvdPath:
         old = self.spectrum

@@ -21,6 +21,7 @@ from jaxridge.problem.data.summary import CANCELLED, HOST_CELLS, Summary, centre
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import Model
 from jaxridge.support import checks
+from jaxridge.support.words import bad_value
 
 LARGEST = 1e150  # beyond it, a square overflows
 FEW_CELLS = 2**18  # entries that are copied sooner than they are cut into blocks
@@ -271,9 +272,7 @@ def check_values(rows: Rows, layout: Layout, model: Model) -> None:
                         f"The monomial {labels[j]} overflows at {where}: its square must fit in "
                         "float64. Rescale the inputs or lower the degree."
                     )
-                value = values[i, j]
-                what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
-                what = what or f"{value:g}, whose square overflows float64,"
-                hint = ' To fill missing values, fit with missing="impute".'
-                hint *= (kind, what) == ("X", "NaN")
+                what = bad_value(float(values[i, j]))
+                is_missing = kind == "X" and what == "NaN"
+                hint = ' To fill missing values, fit with missing="impute".' if is_missing else ""
                 raise ValueError(f"{kind} contains {what} at {where}, column {labels[j]!r}.{hint}")

@@ -233,4 +233,5 @@ class Survey:
     def _levels(self, seen: set[str]) -> tuple[str, ...]:
         """In the order of their texts, each under its first spelling, and a missing one last."""
         spelled = {meaning(text): text for text in sorted(seen - {GAP}, reverse=True)}
-        return (*sorted(spelled.values()), *[GAP] * (self._impute and GAP in seen))
+        levels = tuple(sorted(spelled.values()))
+        return (*levels, GAP) if self._impute and GAP in seen else levels

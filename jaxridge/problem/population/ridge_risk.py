@@ -46,8 +46,10 @@ def ridge_risk(
 
     def parts(lam: float) -> tuple[float, float]:
         kappa = _effective_penalty(h, n, lam)
-        if kappa == 0:  # least squares
-            return 0.0, noise**2 * len(h) / (n - len(h)) if n > len(h) else np.inf if noise else 0.0
+        if kappa == 0 and n > len(h):  # least squares
+            return 0.0, noise**2 * len(h) / (n - len(h))
+        if kappa == 0:  # at the threshold of interpolation
+            return 0.0, np.inf if noise else 0.0
         filters = h / (h + kappa)
         lost = kappa / (h + kappa)
         slack = lam / kappa + filters @ lost / n  # 1 − γ, with nothing to cancel

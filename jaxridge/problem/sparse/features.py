@@ -5,6 +5,7 @@ from scipy import sparse
 
 from jaxridge.problem.model.features import Features
 from jaxridge.support import checks
+from jaxridge.support.words import bad_value
 
 LARGEST = 1e150 / 4  # beyond it, a sum of squares overflows
 
@@ -26,8 +27,7 @@ def canonical(X: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
     values = rows.data
     if not (float(values.min(initial=0)) > -LARGEST and float(values.max(initial=0)) < LARGEST):
         at = np.argmin(abs(values.astype(float)) < LARGEST)
-        what = "NaN" if np.isnan(values[at]) else "infinity" if np.isinf(values[at]) else None
-        what = what or f"{values[at]:g}, whose square overflows float64,"
+        what = bad_value(values[at])
         row = np.searchsorted(rows.indptr, at, side="right") - 1
         raise ValueError(f"X contains {what} at row {row}, column 'x{rows.indices[at]}'.")
     return rows
