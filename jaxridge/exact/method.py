@@ -1,4 +1,4 @@
-"""The closed form's one decision, for `Ridge` and for `exact.solve` alike: Cholesky, or else QR."""
+"""The order of the factors, for `Ridge` and for `exact.solve` alike: Cholesky, or else QR."""
 
 from collections.abc import Callable
 from functools import partial

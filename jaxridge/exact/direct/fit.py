@@ -10,6 +10,7 @@ from jaxridge.exact import method
 from jaxridge.exact.direct.refine import refine, squared_error
 from jaxridge.exact.direct.spectrum import decompose
 from jaxridge.exact.solution import Solution, at_each_lam
+from jaxridge.numerics import double
 from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero, norms
 from jaxridge.numerics.double import Double
 from jaxridge.numerics.parallel import blas_threads
@@ -108,13 +109,10 @@ class DirectSolver:
         lam = factor.lam
         assert self.data is not None
         start = hosted(factor.minimiser)
-        if lam and problem.wide and solution.rank == len(problem.A):
-            # Independent rows leave the rule for rank nothing to drop. So the penalty alone can
-            # settle the other directions, which spares them the rounding of a basis.
-            whole = QR.of(Reduced.unchanged(problem), lam)
-            factor = whole if whole.condition < MAX_REFINABLE else factor
         if isinstance(factor, Cholesky) and factor.equations.dual:
             factor = QR.of(full_rank_form(problem), lam)
+        if isinstance(factor, QR) and solution.digits < accuracy.spare_digits(start):
+            factor = _best_to_refine(factor, start)
         w, b, digits = refine(self.data, self.model, problem, factor, start, wanted)
         if not np.isfinite(w.high).all() or digits < solution.digits - 1:
             return solution
@@ -157,6 +155,17 @@ def _cholesky(problem: Problem, lam: PerTarget, *, dual: bool) -> tuple[Array, A
         problem = replace(problem, null=Null.empty(len(problem.d)))
     factor, digits = _judged(Cholesky.of(_equations_of(problem), lam))
     return factor.minimiser, factor.condition, digits
+
+
+def _best_to_refine(factor: QR, theta: Array) -> QR:
+    """The penalty alone can settle what the rows do not see, without the rounding of a basis."""
+    problem, _, basis = factor.reduced
+    if not (factor.lam and basis.steps and basis.certain):
+        return factor
+    whole = QR.of(Reduced.unchanged(problem), factor.lam)
+    if not whole.condition < MAX_REFINABLE:
+        return factor
+    return max(factor, whole, key=lambda each: float(each.digits(theta, precision=double.EPSILON)))
 
 
 def _is_exact(problem: Problem) -> bool:
