@@ -12,7 +12,8 @@ from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.factors.reduced import Reduced
 
 Method: TypeAlias = Literal["auto", "gram", "qr"]
-Factoriser: TypeAlias = Callable[[Scalar], Cholesky | QR]  # from lam to the factor there
+DenseFactor: TypeAlias = Cholesky | QR
+Factoriser: TypeAlias = Callable[[Scalar], DenseFactor]  # from lam to the factor there
 
 
 class Judged(Protocol):

@@ -9,6 +9,7 @@ import numpy as np
 from jaxridge.exact import method
 from jaxridge.exact.direct.refine import refine, squared_error
 from jaxridge.exact.direct.spectrum import decompose
+from jaxridge.exact.method import DenseFactor
 from jaxridge.exact.solution import Solution, at_each_lam
 from jaxridge.numerics import double
 from jaxridge.numerics.arrays import Array, PerTarget, hosted, nonzero, norms
@@ -36,7 +37,7 @@ ON_THE_SPHERE = 1e-13  # the relative distance from the radius at which they sto
 
 
 class Attempt(NamedTuple):
-    factor: Cholesky | QR
+    factor: DenseFactor
     digits: Array
 
 
@@ -104,7 +105,7 @@ class DirectSolver:
         lost = (terms / nonzero(np.abs(problem.params(theta).intercept))).max()
         return PLENTY_OF_DIGITS + np.log10(max(lost, 1))
 
-    def _refined(self, factor: Cholesky | QR, solution: Solution, wanted: float) -> Solution:
+    def _refined(self, factor: DenseFactor, solution: Solution, wanted: float) -> Solution:
         problem = self.problem
         lam = factor.lam
         assert self.data is not None
@@ -185,8 +186,8 @@ def _equations_of(problem: Problem) -> NormalEquations:
     return NormalEquations.of_dual(problem, row_products(problem), problem.z, problem.y_norm, basis)
 
 
-def _judged(factor: Cholesky | QR) -> Attempt:
-    if not isinstance(factor, Cholesky):
+def _judged(factor: DenseFactor) -> Attempt:
+    if isinstance(factor, QR):
         return Attempt(factor, factor.digits())
     problem = factor.equations.problem
     if problem.noise is None:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxridge.exact.method import DenseFactor
 from jaxridge.exact.pure import equations
 from jaxridge.exact.pure.objective import Objective
 from jaxridge.numerics.arrays import Array, constant, epsilon, nonzero
 from jaxridge.numerics.control import saved, with_value
 from jaxridge.problem import accuracy, traced
-from jaxridge.problem.factors.cholesky import Cholesky
 from jaxridge.problem.factors.qr import QR
 from jaxridge.problem.factors.reduced import Reduced
 from jaxridge.problem.model.penalty import Diagonal
@@ -32,7 +32,7 @@ class Fit(NamedTuple):
     by_qr: Array
 
 
-def fit(J: Objective, factor: Cholesky | QR, lam: Array, *, replaced: bool) -> Fit:
+def fit(J: Objective, factor: DenseFactor, lam: Array, *, replaced: bool) -> Fit:
     """The factor's minimiser, with its derivatives. `replaced`: a QR follows a failed Cholesky."""
     if isinstance(factor, QR):
         theta = Inverse.of(J, factor, lam).minimiser(saved(factor.minimiser))
