@@ -42,6 +42,7 @@ from jaxridge.problem.population.gaussian import Population
 from jaxridge.problem.quadratic import Problem
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
+from jaxridge.support.labels import Columns
 from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Code, Status
 
@@ -62,6 +63,7 @@ class Training(Brief, Portable):
     _options: Options
     _features: Features = field(metadata=STATIC)
     _flat: bool = field(metadata=STATIC)
+    _columns: Columns = field(metadata=STATIC, default=Columns())
     _shown = ("status", "steps", "loss", "coef", "intercept")
 
     @property
@@ -95,7 +97,7 @@ class Training(Brief, Portable):
         >>> training.predict(jnp.array([[1.0]])).tolist()
         [2.0]
         """
-        return predictions(self, X, self._features, flat=self._flat)
+        return predictions(self, X, self._features, self._columns, flat=self._flat)
 
     def _params(self, theta: Array) -> Params:
         coef, intercept = self._problem.params(theta)
@@ -111,7 +113,7 @@ def _reading(training: Training) -> tuple[Params, Array]:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class Trained(Brief):
+class Trained(Brief, Portable):
     """What `train` returns."""
 
     coef: Array
@@ -131,7 +133,12 @@ class Trained(Brief):
         >>> round(float(fit.predict(jnp.array([[1.0]]))[0]), 2)
         3.0
         """
-        return predictions(self, X, self._training._features, flat=self._training._flat)
+        run = self._training
+        return predictions(self, X, run._features, self._columns, flat=run._flat)
+
+    @property
+    def _columns(self) -> Columns:
+        return self._training._columns
 
     @property
     def advice(self) -> Advice | None:
@@ -162,7 +169,8 @@ def init(
     """
     rows, flat = traceable(X, y, sample_weight, lam)
     roundoff = traced.input_roundoff(X, rows)
-    return started(gathered(rows), lam, optimizer, options, roundoff=roundoff, flat=flat)
+    training = started(gathered(rows), lam, optimizer, options, roundoff=roundoff, flat=flat)
+    return replace(training, _columns=Columns.of(X, y))
 
 
 def started(
@@ -237,6 +245,7 @@ def _checked_batch(training: Training, batch: tuple[ArrayLike, ...]) -> Rows:
         raise ValueError("batch must be (X, y), with sample weights as a third if any.")
     if training._plan.optimizer.preset.full_batch:
         raise ValueError(f"{training._plan.optimizer.family} needs the full gradient, not a batch.")
+    training._columns.check(Columns.of(batch[0], batch[1]))
     weight = batch[2] if len(batch) == 3 else None
     rows, _ = traceable(batch[0], batch[1], weight, dtype=problem.z.dtype)
     found = training._features.count(rows.X.shape[1]), rows.Y.shape[1]

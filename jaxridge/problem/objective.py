@@ -70,6 +70,7 @@ def loss(
     0.75
     """
     rows, flat = traceable(X, y, sample_weight, lam)
+    getattr(params, "_columns", labels.Columns()).check(labels.Columns.of(X, y))
     model = resolve_for_array(Model.of(**options), rows.X.shape[1], rows.Y.shape[1])
     lam = labels.by_target("lam", lam, array_layout(0, rows.Y.shape[1]).targets)
     if isinstance(params, Mapping):
@@ -101,8 +102,11 @@ def _loss(params: Params, rows: Rows, lam: Array, model: Model) -> jax.Array:
 
 
 @full_precision
-def predictions(fit: HasParams, X: ArrayLike, features: Features, *, flat: bool) -> jax.Array:
+def predictions(
+    fit: HasParams, X: ArrayLike, features: Features, columns: labels.Columns, *, flat: bool
+) -> jax.Array:
     """Of a pure result. `flat` says that y was 1-D. Any axes that vmap gave the fit come first."""
+    columns.check(labels.Columns.of(X))
     X = on_device(X)
     coef = jnp.asarray(fit.coef)
     if X.ndim != 2 or features.count(X.shape[1]) != coef.shape[-1]:

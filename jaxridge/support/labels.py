@@ -5,11 +5,42 @@ They are read by duck typing, so that the pure functions need not import pandas.
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxridge.support.words import listing
+
+
+class Columns(NamedTuple):
+    """The labels of X's and of y's columns, for those of the two that came as frames."""
+
+    X: tuple[str, ...] = ()
+    y: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(X: object, y: object = None) -> "Columns":
+        return Columns(_column_labels(X), _column_labels(y))
+
+    def check(self, later: "Columns") -> None:
+        """Refuse a label that has moved, since the pure functions pair columns by position."""
+        for name, first, second in zip(self._fields, self, later):
+            known = set(first)
+            if any(new != old and new in known for old, new in zip(first, second)):
+                raise ValueError(
+                    f"The columns of {name} were {listing(list(map(repr, first)))}, and now come "
+                    f"in another order. Put them in that one, or pass {name}.to_numpy()."
+                )
+
+    def merge(self, later: "Columns") -> "Columns":
+        self.check(later)
+        return Columns(self.X or later.X, self.y or later.y)
+
+
+def _column_labels(table: Any) -> tuple[str, ...]:  # noqa: ANN401
+    if len(getattr(table, "shape", ())) != 2:
+        return ()
+    return tuple(map(str, getattr(table, "column_names", getattr(table, "columns", ()))))
 
 
 def check_rows(**given: object) -> None:

@@ -3,6 +3,7 @@
 import pickle
 
 import cloudpickle
+import jax
 
 
 class Portable:
@@ -12,7 +13,8 @@ class Portable:
         return cloudpickle.dumps(self._kept())
 
     def _kept(self) -> dict[str, object]:
-        return vars(self)
+        return {name: getattr(self, name) for name in vars(self)}  # some are computed when read
 
     def __setstate__(self, state: bytes) -> None:
-        vars(self).update(pickle.loads(state))
+        with jax.enable_x64(True):  # or JAX would round float64 arrays as it loads them
+            vars(self).update(pickle.loads(state))

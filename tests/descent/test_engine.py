@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import batches, table
 
-from jaxridge import Ridge, compare, descent, forecast, sweep
+from jaxridge import Ridge, compare, descent, exact, forecast, sweep
 from jaxridge.descent.catalogue import PRESETS
 from jaxridge.support import progress
 
@@ -263,6 +263,26 @@ def test_rprop_in_a_chain_has_its_rate_applied_once():
     rate = optax.linear_schedule(0.1, 0.05, 10)
     found = one(rprop, learning_rate=rate, steps=8, **TEXTBOOK)
     assert_allclose(found.coef, one(rprop(rate), steps=8, **TEXTBOOK).coef, rtol=1e-6)
+
+
+@slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X, y: descent.init(X, y, 0.1, "adam", learning_rate=0.1),
+        lambda X, y: descent.train(X, y, 0.1, "sgd", steps=3),
+        lambda X, y: descent.forecast(X, y, 0.1, steps=3),
+        lambda X, y: exact.solve(X, y, 0.1, method="gram"),
+        lambda X, y: exact.path(X, y, [0.1], method="gram"),
+        lambda X, y: exact.Statistics.empty(X.shape[1], dtype=float, method="gram").update(X, y),
+    ],
+)
+def test_a_pickle_keeps_float64_where_that_is_not_enabled(make, diabetes):
+    with jax.enable_x64(True):
+        saved = make(*diabetes)
+    loaded = pickle.loads(pickle.dumps(saved))
+    for before, after in zip(jax.tree.leaves(saved), jax.tree.leaves(loaded), strict=True):
+        assert_array_equal(np.asarray(after), np.asarray(before), strict=True)
 
 
 def test_a_model_pickles_with_an_optimizer_that_has_no_name():

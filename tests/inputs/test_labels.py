@@ -169,6 +169,41 @@ def test_training_starts_from_the_coefficients_of_each_label(tmp_path):
     assert_allclose(model.intercept_, [7, 8])
 
 
+PURE_FITS = {
+    "solve": lambda X, y: exact.solve(X, y, 0.1, method="gram"),
+    "path": lambda X, y: exact.path(X, y, [0.1], method="gram"),
+    "streamed": lambda X, y: exact.Statistics.empty(3, 2, method="gram").update(X, y).solve(0.1),
+    "init": lambda X, y: descent.init(X, y, 0.1, "sgd"),
+    "train": lambda X, y: descent.train(X, y, 0.1, "sgd", steps=3),
+    "forecast": lambda X, y: descent.forecast(X, y, 0.1, steps=3),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", PURE_FITS)
+def test_a_pure_fit_refuses_columns_in_another_order(entry):
+    fit = PURE_FITS[entry](X, Y)
+    assert_allclose(fit.predict(X), fit.predict(X.to_numpy()))
+    for swapped in X.iloc[:, ::-1], pl.from_pandas(X.iloc[:, ::-1]):
+        with pytest.raises(ValueError, match="columns of X were 'wt', 'drat', 'carb'"):
+            fit.predict(swapped)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("later", [(X.iloc[:, ::-1], Y), (X, Y.iloc[:, ::-1])])
+def test_further_rows_with_columns_in_another_order_are_refused(later):
+    empty = exact.Statistics.empty(3, 2, method="gram")
+    first = empty.update(X, Y).update(X.to_numpy(), Y.to_numpy())
+    for use in [
+        lambda: first.update(*later),
+        lambda: first.merge(empty.update(*later)),
+        lambda: loss(first.solve(0.1), *later, 0.1),
+        lambda: descent.step(descent.init(X, Y, 0.1, "sgd"), batch=later),
+    ]:
+        with pytest.raises(ValueError, match="in another order"):
+            use()
+
+
 @pytest.mark.slow
 def test_the_pure_functions_match_labels_to_their_own_names():
     arrays = X.to_numpy(), Y.to_numpy()

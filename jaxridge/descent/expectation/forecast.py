@@ -24,12 +24,14 @@ from jaxridge.problem.objective import predictions
 from jaxridge.problem.population.gaussian import Population
 from jaxridge.support import checks
 from jaxridge.support.display import Brief
+from jaxridge.support.labels import Columns
+from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Code
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class Expected(Brief):
+class Expected(Brief, Portable):
     """What `forecast` returns. The first four have a value for each t = 0 … steps."""
 
     loss_gap: Array  # E[J(wₜ)] − J*
@@ -40,6 +42,7 @@ class Expected(Brief):
     intercept: Array
     _features: Features = field(metadata=STATIC)
     _flat: bool = field(metadata=STATIC)
+    _columns: Columns = field(metadata=STATIC)
     _shown = ("loss_gap", "coef", "intercept")
 
     def predict(self, X: ArrayLike) -> Array:
@@ -49,7 +52,7 @@ class Expected(Brief):
         >>> round(float(forecast(X, y, 1.0, steps=5).predict(X)[1]), 2)
         3.0
         """
-        return predictions(self, X, self._features, flat=self._flat)
+        return predictions(self, X, self._features, self._columns, flat=self._flat)
 
 
 @takes_population
@@ -98,5 +101,5 @@ def _expected(run: pure.Training, recurrence: Recurrence) -> Expected:
     mark = jnp.where(sound & recurrence.linear, 1, jnp.nan)
     bias, variance, risk, theta = jax.tree.map(lambda a: a * mark, found)
     coef, intercept = (part[0] if run._flat else part for part in problem.params(theta))
-    gap = bias + variance
-    return Expected(gap, bias, variance, risk, coef, intercept, run._features, run._flat)
+    curves = bias + variance, bias, variance, risk
+    return Expected(*curves, coef, intercept, run._features, run._flat, run._columns)

@@ -30,13 +30,15 @@ from jaxridge.problem.model.features import Features
 from jaxridge.problem.model.options import ModelKeywords
 from jaxridge.problem.objective import Params, predictions
 from jaxridge.support import checks
+from jaxridge.support.labels import Columns
+from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Status
 
 
 @jax.tree_util.register_dataclass
 @on_demand("df", "cv_error")
 @dataclass(frozen=True)
-class PurePath:
+class PurePath(Portable):
     """What `exact.path` returns. Each array has an axis for the lams first, in the order given."""
 
     lams: Array
@@ -49,6 +51,7 @@ class PurePath:
     _by_qr: Array = field(repr=False)
     _features: Features = field(repr=False, metadata=STATIC)
     _flat: bool = field(repr=False, metadata=STATIC)  # y was 1-D
+    _columns: Columns = field(repr=False, metadata=STATIC, default=Columns())
 
     @property
     def method(self) -> str | np.ndarray | TracedMethod:
@@ -57,7 +60,8 @@ class PurePath:
 
     def predict(self, X: ArrayLike) -> jax.Array:
         """For each lam, one prediction for each row of `X`."""
-        return predictions(Params(self.coefs, self.intercepts), X, self._features, flat=self._flat)
+        params = Params(self.coefs, self.intercepts)
+        return predictions(params, X, self._features, self._columns, flat=self._flat)
 
 
 class Along(NamedTuple):
@@ -99,10 +103,10 @@ def path(
     source = Arguments.of(X, y, sample_weight, options)
     lams = checked_lams(lams, source.rows.X.dtype)
     _check_size("A path", source.rows.n_rows, lams, held=source.rows.Y.shape[1])
-    return path_of(source, lams, checked_method(method))
+    return path_of(source, lams, checked_method(method), Columns.of(X, y))
 
 
-def path_of(source: Observations, lams: Array, method: Method) -> PurePath:
+def path_of(source: Observations, lams: Array, method: Method, columns: Columns) -> PurePath:
     found, spectrum = by_method(_path, method, source, lams)
 
     def score(name: str) -> Array:
@@ -110,7 +114,7 @@ def path_of(source: Observations, lams: Array, method: Method) -> PurePath:
         return partitioned(partial(_score, name=name), source, lams, spectrum, valid)
 
     scores = {name: Deferred(partial(score, name)) for name in ("df", "cv_error")}
-    return replace(found, **scores)  # type: ignore[arg-type]
+    return replace(found, _columns=columns, **scores)  # type: ignore[arg-type]
 
 
 def _check_size(what: str, n_rows: int, lams: Array, held: int) -> None:

@@ -16,6 +16,8 @@ from jaxridge.problem.accuracy import few_digits
 from jaxridge.problem.model.features import Features
 from jaxridge.problem.objective import predictions
 from jaxridge.support import checks
+from jaxridge.support.labels import Columns
+from jaxridge.support.pickling import Portable
 from jaxridge.support.status import Code, Status
 
 
@@ -72,12 +74,8 @@ def on_demand(*names: str) -> Callable[[type[T]], type[T]]:
         return property(read, lambda self, value: vars(self).update({name: value}))
 
     def decorate(cls: type[T]) -> type[T]:
-        def state(self: T) -> dict[str, object]:
-            return {name: getattr(self, name) for name in vars(self)}
-
         for name in names:
             setattr(cls, name, lazy(name))
-        cls.__getstate__ = state  # type: ignore[method-assign, assignment]
         return cls
 
     return decorate
@@ -85,13 +83,14 @@ def on_demand(*names: str) -> Callable[[type[T]], type[T]]:
 
 @on_demand("rank")
 @dataclass(frozen=True, kw_only=True)
-class PureSolution(Solution):
+class PureSolution(Solution, Portable):
     method: str = field(  # type: ignore[assignment]
         init=False, default=property(lambda self: method_name(self._by_qr))
     )
     _by_qr: Array = field(repr=False)
     _features: Features = field(repr=False)
     _flat: bool = field(repr=False)  # y was 1-D
+    _columns: Columns = field(repr=False, default=Columns())
 
     def predict(self, X: ArrayLike) -> jax.Array:
         """One prediction for each row of `X`, which has the inputs that were fitted.
@@ -101,11 +100,11 @@ class PureSolution(Solution):
         >>> round(float(fit.predict([[1.0]])[0]), 4)
         3.0
         """
-        return predictions(self, X, self._features, flat=self._flat)
+        return predictions(self, X, self._features, self._columns, flat=self._flat)
 
 
 jax.tree_util.register_dataclass(
     PureSolution,
     ["coef", "intercept", "lam", "status", "rank", "condition", "digits", "low", "_by_qr"],
-    ["_features", "_flat"],
+    ["_features", "_flat", "_columns"],
 )

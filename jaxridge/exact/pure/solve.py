@@ -30,7 +30,7 @@ from jaxridge.numerics.mesh import partitioned
 from jaxridge.numerics.roots import find_lam, multiplier_bound
 from jaxridge.problem.data.names import array_layout
 from jaxridge.problem.model.options import ModelKeywords
-from jaxridge.support import labels
+from jaxridge.support.labels import Columns, by_target
 
 
 @full_precision
@@ -66,16 +66,16 @@ def solve(
     method = checked_method(method)
     source = Arguments.of(X, y, sample_weight, options)
     given = lam_or_radius(lam, radius, source.rows.Y.shape[1], source.rows.Y.dtype)
-    return solution_of(source, given, method, constrained=lam is None)
+    return solution_of(source, given, method, Columns.of(X, y), constrained=lam is None)
 
 
 def solution_of(
-    source: Observations, given: Array, method: Method, *, constrained: bool
+    source: Observations, given: Array, method: Method, columns: Columns, *, constrained: bool
 ) -> PureSolution:
     """At the lam that is given, or if it is `constrained`, at that radius."""
     found = by_method(partial(_solve, constrained=constrained), method, source, given)
     rank = Deferred(lambda: partitioned(partial(_rank, method=method), source))
-    return replace(found, rank=rank)  # type: ignore[arg-type]
+    return replace(found, rank=rank, _columns=columns)  # type: ignore[arg-type]
 
 
 def lam_or_radius(
@@ -84,7 +84,7 @@ def lam_or_radius(
     if (lam is None) == (radius is None):
         raise ValueError("Give either lam or radius.")
     name, value = ("radius", radius) if lam is None else ("lam", lam)
-    ordered = labels.by_target(name, value, array_layout(0, targets).targets)
+    ordered = by_target(name, value, array_layout(0, targets).targets)
     given = checked_numbers(name, ordered, dtype, positive=lam is None)
     if given.shape not in [(), (targets,)]:
         raise ValueError("lam or radius must be one number, or one for each target.")

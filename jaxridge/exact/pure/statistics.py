@@ -40,11 +40,13 @@ from jaxridge.problem.data.summary import Summary
 from jaxridge.problem.model.options import Model, ModelKeywords
 from jaxridge.problem.quadratic import pose
 from jaxridge.support import checks
+from jaxridge.support.labels import Columns
+from jaxridge.support.pickling import Portable
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class Statistics:
+class Statistics(Portable):
     """Rows that were taken a batch at a time. Make one with `Statistics.empty`.
 
     >>> first = Statistics.empty(1).update(jnp.array([[-1.0]]), jnp.array([0.0]))
@@ -68,6 +70,7 @@ class Statistics:
     _uncertainty: Array
     _roundoff: Array
     _flat: bool = field(metadata=STATIC)  # y is 1-D
+    _columns: Columns = field(metadata=STATIC, default=Columns())
 
     @staticmethod
     def empty(
@@ -135,7 +138,8 @@ class Statistics:
                 f"X must be (rows, {p}) and y {'(rows,)' if self._flat else f'(rows, {k})'}, as "
                 f"Statistics.empty was told. Their shapes are {jnp.shape(X)} and {jnp.shape(y)}."
             )
-        return partitioned(partial(_update, roundoff=traced.input_roundoff(X, rows)), self, rows)
+        updated = partitioned(partial(_update, roundoff=traced.input_roundoff(X, rows)), self, rows)
+        return replace(updated, _columns=self._columns.merge(Columns.of(X, y)))
 
     @full_precision
     def merge(self, other: Statistics) -> Statistics:
@@ -146,7 +150,7 @@ class Statistics:
         """
         if not isinstance(other, Statistics) or repr(self) != repr(other):
             raise ValueError(f"{self!r} can only be merged with its like, not with {other!r}.")
-        return _merge(self, other)
+        return replace(_merge(self, other), _columns=self._columns.merge(other._columns))
 
     @full_precision
     def solve(
@@ -164,7 +168,8 @@ class Statistics:
             **options: The model options, at degree 1.
         """
         given = lam_or_radius(lam, radius, self._shape[1], self._origin.dtype)
-        return solution_of(self._source(options), given, self._method, constrained=lam is None)
+        source = self._source(options)
+        return solution_of(source, given, self._method, self._columns, constrained=lam is None)
 
     @full_precision
     def path(self, lams: ArrayLike, **options: Unpack[ModelKeywords]) -> PurePath:
@@ -174,7 +179,8 @@ class Statistics:
             lams: The weights of the penalty, (lams,).
             **options: The model options, at degree 1.
         """
-        return path_of(self._source(options), checked_lams(lams, self._origin.dtype), self._method)
+        lams = checked_lams(lams, self._origin.dtype)
+        return path_of(self._source(options), lams, self._method, self._columns)
 
     def __repr__(self) -> str:
         p, k, flat = self._shape
