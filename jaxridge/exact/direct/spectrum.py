@@ -112,14 +112,15 @@ def decompose(problem: Problem) -> Spectrum:
         overlap += part
     second = svd(B, lengths[~free] / d)
     U = second.U
-    M = second.V
-    M /= second.sigma
+    M_penalised = second.V
+    M_penalised /= second.sigma
+    M = M_penalised
     if free.any():
         U = np.hstack([first.U, U])
         M_free = first.V / first.sigma
         M = np.zeros((len(free), U.shape[1]))
-        M[free] = np.hstack([M_free, -M_free @ (overlap @ second.V)])
-        M[~free, n_free:] = second.V
+        M[free] = np.hstack([M_free, -M_free @ (overlap @ M_penalised)])
+        M[~free, n_free:] = M_penalised
     M *= ((lengths > 0) / nonzero(small.d))[:, None]
     uz = U.T @ small.z
     rest = hosted(small.c)

@@ -11,14 +11,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxridge.exact.direct.svd_path import SvdPath
 from jaxridge.exact.leave_one_out import Leverage, fraction
-from jaxridge.numerics.arrays import EPSILON, Array, hosted, namespace, nonzero, norms
+from jaxridge.numerics.arrays import EPSILON, Array, T, hosted, namespace, nonzero, norms
 from jaxridge.numerics.placement import kernel
 from jaxridge.problem.data import shards
 from jaxridge.problem.data.blocks import Block
@@ -34,9 +34,6 @@ BLOCK = 2**17  # entries of U that are worked on together
 DOMINANT = 0.99  # a row with this share of a column's variance hides the other rows' digits
 UNSHRUNK = 1e-10  # a row with no more than this in the penalised directions has none
 UNKNOWN = 1e9  # stands for an infinite error, and can be squared
-
-
-T = TypeVar("T")
 
 
 def held_out(rows: Leverage, lams: np.ndarray) -> Array:
@@ -173,7 +170,6 @@ class Hat:
     def _is_dominant(self, close: Projected) -> np.ndarray:
         """Which of these rows outweigh all others, in a column of numbers that others have too."""
         summary = self.path.summary
-
         p = len(summary.deviation) - sum(self.path.features.levels)
         mean = summary.mean.high[:p]
         q = hosted(close.share)
